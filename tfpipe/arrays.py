@@ -1,0 +1,201 @@
+"""Columns in memory: NumPy arrays and jagged arrays, and the operations that both share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from tfpipe.errors import DataError
+
+Array: TypeAlias = NDArray[Any]
+
+# TensorFlow adopts a NumPy buffer without copying it only at this alignment.
+ALIGNMENT = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Jagged:
+    """A column whose rows are lists: row `i` is `values[offsets[i]:offsets[i + 1]]`.
+
+    `values` is itself `Jagged` for lists of lists. `nulls` marks the rows that hold no list at all;
+    it is `None` when there are none.
+
+        >>> Jagged.from_lengths(np.array([1, 2, 3]), [2, 0, 1]).tolist()
+        [[1, 2], [], [3]]
+    """
+
+    values: Column
+    offsets: Array
+    nulls: Array | None = None
+
+    def __post_init__(self) -> None:
+        offsets = np.asarray(self.offsets, np.int64)
+        spans_values = len(offsets) and offsets[0] == 0 and offsets[-1] == len(self.values)
+        if not spans_values or (offsets[1:] < offsets[:-1]).any():
+            raise DataError(f"Jagged offsets must rise from 0 to the {len(self.values)} values.")
+        object.__setattr__(self, "offsets", offsets)
+
+    @classmethod
+    def from_lengths(cls, values: Column, lengths: Any, nulls: Array | None = None) -> Jagged:
+        """Build a column from all values in order and the length of each row."""
+        offsets = np.zeros(len(lengths) + 1, np.int64)
+        np.cumsum(lengths, out=offsets[1:])
+        return cls(values, offsets, nulls if nulls is not None and nulls.any() else None)
+
+    @property
+    def lengths(self) -> Array:
+        """The number of items in each row."""
+        return np.diff(self.offsets)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of the innermost values."""
+        return self.values.dtype
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, rows: Any) -> Any:
+        """Return one row for an integer, and a `Jagged` for a slice, indices or a mask."""
+        if isinstance(rows, int | np.integer):
+            row = range(len(self))[rows]
+            if self.nulls is not None and self.nulls[row]:
+                return None
+            return self.values[self.offsets[row] : self.offsets[row + 1]]
+        starts = self.offsets[:-1][rows]
+        lengths = self.offsets[1:][rows] - starts
+        if isinstance(rows, slice) and rows.step in (None, 1) and len(starts):
+            values = self.values[starts[0] : starts[-1] + lengths[-1]]
+        else:
+            values = take(self.values, expand_ranges(starts, lengths))
+        return Jagged.from_lengths(values, lengths, None if self.nulls is None else self.nulls[rows])
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[row] for row in range(len(self)))
+
+    def tolist(self) -> list[Any]:
+        """Return the rows as Python lists, with `None` for nulls."""
+        return [None if row is None else row.tolist() for row in self]
+
+    def pad(self, length: int, value: Any = 0) -> tuple[Array, Array]:
+        """Return the first `length` items of each row, filled up with `value`, and their mask."""
+        if isinstance(self.values, Jagged):
+            raise DataError("Lists of lists cannot be padded; use them ragged.")
+        lengths = self.lengths
+        mask = np.arange(length) < lengths[:, None]
+        kept = self.values
+        if len(lengths) and lengths.max() > length:
+            kept = kept[expand_ranges(self.offsets[:-1], np.minimum(lengths, length))]
+        padded = np.full((len(self), length, *kept.shape[1:]), value, kept.dtype)
+        if np.ma.isMaskedArray(kept):
+            padded = np.ma.array(padded)
+        padded[mask] = kept
+        return padded, mask
+
+
+Column: TypeAlias = Array | Jagged
+Columns: TypeAlias = dict[str, Column]
+
+
+def expand_ranges(starts: Array, lengths: Array) -> Array:
+    """Concatenate `range(start, start + length)` for each pair."""
+    ends = np.cumsum(lengths)
+    indices = np.repeat(starts - ends + lengths, lengths)
+    indices += np.arange(len(indices))
+    return indices
+
+
+def allocate(shape: tuple[int, ...], dtype: DTypeLike, *, zeros: bool = False) -> Array:
+    """Return a new array that TensorFlow can adopt without a copy."""
+    dtype = np.dtype(dtype)
+    if dtype.hasobject:
+        return np.empty(shape, dtype)
+    size = math.prod(shape) * dtype.itemsize
+    buffer = (np.zeros if zeros else np.empty)(size + ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, buffer, -buffer.ctypes.data % ALIGNMENT)
+
+
+def take(column: Column, rows: Array) -> Column:
+    """Copy rows, which must be in range, out of a column."""
+    if isinstance(column, Jagged) or np.ma.isMaskedArray(column):
+        return column[rows]
+    if not (column.flags.c_contiguous and column.flags.aligned):
+        return column[rows]  # `take` would first copy the whole column
+    out = allocate((len(rows), *column.shape[1:]), column.dtype)
+    return np.take(column, rows, axis=0, out=out, mode="clip")  # "raise" buffers `out`
+
+
+def concatenate(pieces: Sequence[Column]) -> Column:
+    """Join columns of one type, end to end."""
+    if len(pieces) == 1:
+        return pieces[0]
+    if lists := [piece for piece in pieces if isinstance(piece, Jagged)]:
+        nulls = [np.zeros(len(p), bool) if p.nulls is None else p.nulls for p in lists]
+        return Jagged.from_lengths(
+            concatenate([piece.values for piece in lists]),
+            np.concatenate([piece.lengths for piece in lists]),
+            np.concatenate(nulls),
+        )
+    arrays: Any = pieces
+    join = np.ma.concatenate if any(map(np.ma.isMaskedArray, pieces)) else np.concatenate
+    return join(arrays)
+
+
+def join_tables(tables: Sequence[Columns]) -> Columns:
+    """Join tables with the same columns, end to end."""
+    return {name: concatenate([table[name] for table in tables]) for name in tables[0]}
+
+
+def merge(pieces: Sequence[Column], places: Sequence[Array]) -> Column:
+    """Build a column that holds row `j` of piece `i` at `places[i][j]`."""
+    count = sum(map(len, places))
+    if any(isinstance(piece, Jagged) or np.ma.isMaskedArray(piece) for piece in pieces):
+        origins = np.empty(count, np.int64)
+        origins[np.concatenate(places)] = np.arange(count)
+        return take(concatenate(pieces), origins)
+    arrays: Any = pieces
+    out = allocate((count, *arrays[0].shape[1:]), arrays[0].dtype)
+    for piece, place in zip(arrays, places, strict=True):
+        _as_records(out)[place] = _as_records(np.ascontiguousarray(piece))
+    return out
+
+
+def _as_records(array: Array) -> Array:
+    """View each row as one opaque item, which NumPy moves with a single `memcpy`."""
+    width = math.prod(array.shape[1:])
+    if array.ndim == 1 or array.dtype.hasobject or not width:
+        return array
+    return array.reshape(len(array), width).view(f"V{width * array.itemsize}")[:, 0]
+
+
+def cast(column: Column, dtype: DTypeLike, what: str) -> Column:
+    """Convert a column to a wider type. Integers that a float cannot hold are an error."""
+    if column.dtype == dtype:
+        return column
+    if isinstance(column, Jagged):
+        return Jagged(cast(column.values, dtype, what), column.offsets, column.nulls)
+    wide = column.astype(dtype)
+    if column.dtype.kind in "iu" and wide.dtype.kind == "f":
+        with np.errstate(invalid="ignore"):
+            changed = np.ma.filled(wide.astype(column.dtype) != column, False)
+        if changed.any():
+            raise DataError(
+                f"{what} mixes integers and floats, and {column[changed][0]} does not fit a "
+                f"{wide.dtype}. Store the column with one type everywhere."
+            )
+    return wide
+
+
+def byte_size(column: Column) -> int:
+    """Estimate the memory that a column holds, its Python strings included."""
+    if isinstance(column, Jagged):
+        return byte_size(column.values) + column.offsets.nbytes
+    if column.dtype.hasobject:
+        texts = np.ma.compressed(column)
+        return column.nbytes + 50 * len(texts) + sum(map(len, texts))
+    return column.nbytes

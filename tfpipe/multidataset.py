@@ -1,0 +1,234 @@
+"""`MultiDataset`: batches filled from several processes by weight."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfpipe.arrays import Columns
+from tfpipe.errors import ConfigError, DataError, check_choice, check_integer, check_number, suggest
+from tfpipe.order.hashing import derive_key, resolve_seed
+from tfpipe.order.mixing import Concatenation
+from tfpipe.order.schedule import Schedule
+from tfpipe.order.shares import BatchPlan, parse_correction, plan_exact, plan_rounded
+from tfpipe.pipeline.dataset import StreamDataset
+from tfpipe.pipeline.replicas import several_replicas_possible
+from tfpipe.pipeline.streams import MixedStream, Picked, SourceStream, split_budget
+from tfpipe.process_data import ProcessData, layout_columns, map_layout, read_process
+from tfpipe.sources.base import DEFAULT_MEMORY_BUDGET
+from tfpipe.sources.combined import common_schema, widened
+from tfpipe.sources.schema import ColumnType
+from tfpipe.summary import Summary
+
+logger = logging.getLogger(__name__)
+
+
+class MultiDataset(StreamDataset):
+    """A `tf.data.Dataset` of `(features, target, weights)` that mixes processes by weight.
+
+    Every training batch holds the same number of rows of each process. Each process yields each of
+    its rows once per pass, and starts over while the others go on. Batch `k` depends only on the
+    seed and `k`.
+
+        train = MultiDataset({"signal": signal, "top": top}, 1024, shuffle=True, seed=0)
+        valid = MultiDataset(held_out, 1024, kind="valid")
+        model.fit(train, steps_per_epoch=train.steps_per_epoch, validation_data=valid)
+
+    Args:
+        data: for each process, a name or an `order.Process`, its `features`, `target` and
+            `train_weights`, as attributes, keys, or columns of a source. Arrays are not copied.
+        batch_size: the rows in a global batch, or a mapping of process to rows.
+        correct_batch_size: when the sum of whole-number weights does not divide `batch_size`,
+            `"down"` and `"up"` (or `True`) move it to a multiple, and `False` leaves it.
+        kind: `"train"`, or `"valid"` for every event once, in order, with its weight scaled so
+            that each process counts as much as in a training batch.
+        seed: fixes the shuffling. `None` draws one and exposes it as `.seed`.
+        buffersize: 0 keeps the given order; anything above shuffles each process completely.
+        weights: `{name: weight}`, in place of `process.x.ml_process_weight` or 1.
+        shuffle: whether to shuffle, whatever `buffersize` says.
+        interleave: whether to spread each process over the batch, so that every replica sees all.
+            By default, whenever several replicas may consume it.
+        start_step: where the stream starts.
+        shard: `(index, count)`, this worker's slice of every batch.
+        exact_shares: give each process its exact share over time, even below one row per batch.
+            Batches are then always interleaved, and `batch_sizes` are averages.
+        memory_budget: bytes for the decoded chunks of all sources together.
+        on_error: `"skip"` leaves out each batch that touches a damaged chunk, with a warning.
+    """
+
+    def __init__(
+        self,
+        data: Mapping[Any, Any],
+        batch_size: int | Mapping[Any, int] = 128,
+        correct_batch_size: str | bool = "down",
+        kind: str = "train",
+        seed: int | None = None,
+        buffersize: int = 0,
+        *,
+        weights: Mapping[Any, float] | None = None,
+        shuffle: bool | None = None,
+        interleave: bool | None = None,
+        start_step: int = 0,
+        shard: tuple[int, int] = (0, 1),
+        exact_shares: bool = False,
+        memory_budget: int = DEFAULT_MEMORY_BUDGET,
+        on_error: str = "raise",
+    ) -> None:
+        self._names = names = _process_names(data)
+        self.processes = list(data)
+        self.n_datasets = len(names)
+        self.weights = _process_weights(self.processes, names, weights or {})
+        self._plan = plan = _plan(names, self.weights, batch_size, correct_batch_size, exact_shares)
+        self.batch_sizes = list(plan.sizes)
+
+        self._data = [read_process(*pair) for pair in zip(names, data.values(), strict=True)]
+        self._schema = _shared_schema(names, self._data)
+        self.counts = [len(process.source) for process in self._data]
+        rows, passes = sum(self.counts), plan.steps_per_pass(self.counts)
+
+        check_choice("shuffle", shuffle, (None, True, False))
+        if check_integer("buffersize", buffersize, 0) and shuffle is None:
+            shuffle = True
+        seed, training = resolve_seed(seed), kind == "train"
+        schedule = Schedule.checked(rows, plan.batch_size, kind, start_step, shard)
+        check_choice("interleave", interleave, (None, True, False))
+        if interleave is None and (schedule.shard[1] > 1 or several_replicas_possible()):
+            interleave = True
+
+        self._budgets = split_budget([process.source for process in self._data], memory_budget)
+        parts = [
+            self._process_stream(
+                index,
+                key=derive_key(seed, "process", name) if shuffle and training else None,
+                factor=1.0 if training else plan.shares[index] * rows / self.counts[index],
+            )
+            for index, name in enumerate(names)
+        ]
+        super().__init__(
+            MixedStream(parts, plan.mixer() if training else Concatenation(self.counts)),
+            replace(schedule, spread=interleave),
+            rows=rows,
+            seed=seed,
+            structure=partial(_arrange, self._data[0].layout),
+            on_error=on_error,
+        )
+        self.max_iter_valid = max(passes) if training else self.steps_per_epoch
+        self.iter_smallest_process = min(passes)
+        if training:
+            self.steps_per_epoch = self.iter_smallest_process
+        logger.info("%s", self.summary())
+
+    @cached_property
+    def datasets(self) -> list[tf.data.Dataset]:
+        """Each process's rows, one at a time and in the given order."""
+        return [
+            StreamDataset(
+                self._process_stream(index, None, 1.0),
+                Schedule(1024, count),
+                rows=count,
+                seed=self.seed,
+                structure=self._arrange,
+            )
+            .unbatch()
+            .apply(tf.data.experimental.assert_cardinality(count))
+            for index, count in enumerate(self.counts)
+        ]
+
+    def summary(self) -> Summary:
+        """A table of each process's rows, share, sub-batch, steps per pass and repeats."""
+        title = f"{self.kind}: batches of {self.batch_size:,}, {self.steps_per_epoch:,} per epoch"
+        steps = self.steps_per_epoch if self.kind == "train" else None
+        return self._plan.summary(title, "process", self._names, self.counts, steps)
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    def _process_stream(self, index: int, key: int | None, factor: float) -> SourceStream:
+        source = self._data[index].source
+        transform = partial(_finish, self._schema, source.name, factor)
+        return SourceStream(source, key, transform, self._budgets[index])
+
+
+def _finish(schema: dict[str, ColumnType], place: str, factor: float, picked: Picked) -> Columns:
+    table = widened(picked.columns, schema, place)
+    if factor != 1:
+        weights = np.asanyarray(table["train_weights"])
+        table["train_weights"] = (weights * np.float64(factor)).astype(weights.dtype)
+    return table
+
+
+def _arrange(layout: Any, columns: dict[str, Any]) -> Any:
+    return map_layout(columns.__getitem__, layout)
+
+
+def _name(process: Any) -> str:
+    # Equal `order.Process` objects hash differently after a copy, so all look-ups go by name.
+    return str(getattr(process, "name", process))
+
+
+def _process_names(data: Any) -> list[str]:
+    if not isinstance(data, Mapping) or not data:
+        raise DataError(f"data must map at least one process to its arrays, got {data!r:.80}.")
+    names = [_name(process) for process in data]
+    name, count = Counter(names).most_common(1)[0]
+    if count > 1:
+        raise DataError(f"{count} processes are named {name!r}. Give each its own name.")
+    return names
+
+
+def _by_name(setting: str, values: Any, names: Sequence[str]) -> dict[str, Any]:
+    if not isinstance(values, Mapping):
+        raise ConfigError(f"{setting} must map process names to numbers, got {values!r}.")
+    named = {_name(process): value for process, value in values.items()}
+    for name in named.keys() - set(names):
+        raise ConfigError(f"{setting} names the unknown process {name!r}. {suggest(name, names)}")
+    return named
+
+
+def _process_weights(processes: list[Any], names: list[str], overrides: Any) -> list[float]:
+    given = _by_name("weights", overrides, names)
+    weights = []
+    for process, name in zip(processes, names, strict=True):
+        own = process.x("ml_process_weight", 1) if hasattr(process, "has_aux") else 1
+        weights.append(given.get(name, own))
+        check_number(f"The weight of process {name!r}", weights[-1])
+    return weights
+
+
+def _plan(
+    names: list[str], weights: list[float], batch_size: Any, correct: Any, exact: bool
+) -> BatchPlan:
+    parse_correction(correct)
+    if isinstance(batch_size, Mapping):
+        given = _by_name("batch_size", batch_size, names)
+        sizes = [check_integer(f"batch_size of process {n!r}", given.get(n), 1) for n in names]
+        return BatchPlan(sum(sizes), sizes)
+    exact_weights = [float(weight) for weight in weights]
+    if check_choice("exact_shares", exact, (True, False)):
+        return plan_exact(exact_weights, batch_size)
+    return plan_rounded(dict(zip(names, exact_weights, strict=True)), batch_size, correct)
+
+
+def _shared_schema(names: list[str], data: list[ProcessData]) -> dict[str, ColumnType]:
+    for name, process in zip(names, data, strict=True):
+        if process.layout != data[0].layout:
+            raise DataError(
+                f"Process {name!r} has the arrays {process.layout}, but {names[0]!r} has "
+                f"{data[0].layout}. All processes need the same structure."
+            )
+    schemas = {
+        f"process {name!r}": {key: own.source.schema[key] for key in layout_columns(own.layout)}
+        for name, own in zip(names, data, strict=True)
+    }
+    schema = common_schema(schemas, widen=True)
+    weights = schema["train_weights"]
+    if weights.varies:
+        raise DataError(f"Process {names[0]!r}: train_weights must be numbers, got {weights}.")
+    # Validation scales the weights, which integers and half precision could not hold.
+    schema["train_weights"] = replace(weights, dtype=np.promote_types(weights.dtype, np.float32))
+    return schema

@@ -1,0 +1,121 @@
+"""Which part of a mixture fills each position of a stream, and with which of its own positions."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from tfpipe.arrays import Array
+from tfpipe.order.schedule import Span
+
+
+class Draw(NamedTuple):
+    """Row `places[i]` of a span is position `positions[i]` of the stream of `part`."""
+
+    part: int
+    places: Array
+    positions: Array
+
+
+class Mixer(Protocol):
+    def split(self, span: Span) -> Iterator[Draw]:
+        """Assign every row of the span to a part."""
+
+
+class FixedShares:
+    """Every batch holds `sizes[i]` rows of part `i`, one part after another or interleaved."""
+
+    def __init__(self, sizes: Sequence[int]) -> None:
+        self._sizes = list(sizes)
+
+    def split(self, span: Span) -> Iterator[Draw]:
+        steps = np.arange(len(span.steps))[:, None]
+        for part, slots in enumerate(self._spread if span.spread else self._grouped):
+            first, stop = np.searchsorted(slots, [span.slots.start, span.slots.stop])
+            if first < stop:
+                places = steps * len(span.slots) + (slots[first:stop] - span.slots.start)
+                positions = (steps + span.steps.start) * len(slots) + np.arange(first, stop)
+                yield Draw(part, places.ravel(), positions.ravel())
+
+    @cached_property
+    def _grouped(self) -> list[Array]:
+        return np.split(np.arange(sum(self._sizes)), np.cumsum(self._sizes[:-1], dtype=int))
+
+    @cached_property
+    def _spread(self) -> list[Array]:
+        """Each slot goes to the part whose next row is due soonest, and never ahead of its share.
+
+        Every prefix is then less than one row from each share, and so any slice less than two.
+        """
+        total = sum(self._sizes)
+        slots: list[list[int]] = [[] for _ in self._sizes]
+        waiting = [(0, part) for part in range(len(self._sizes))]
+        ready: list[tuple[int, int]] = []
+        for slot in range(total):
+            while waiting and waiting[0][0] <= slot:
+                _, part = heapq.heappop(waiting)
+                deadline = -(-(len(slots[part]) + 1) * total // self._sizes[part])
+                heapq.heappush(ready, (deadline, part))
+            _, part = heapq.heappop(ready)
+            slots[part].append(slot)
+            heapq.heappush(waiting, (len(slots[part]) * total // self._sizes[part], part))
+        return [np.array(own) for own in slots]
+
+
+class _Fork(NamedTuple):
+    """Sends `fraction / 2**32` of the positions that reach it to the left."""
+
+    fraction: int
+    left: _Fork | int
+    right: _Fork | int
+
+
+class ExactShares:
+    """Parts are interleaved so that each stays near its share, however small, at every position.
+
+    The parts are the leaves of a Huffman tree, and each fork rounds its share of the positions so
+    far. That needs no state, and the rounding errors of a leaf add up to less than two rows.
+    """
+
+    def __init__(self, weights: Sequence[float]) -> None:
+        nodes: list[tuple[float, int, _Fork | int]] = [(w, i, i) for i, w in enumerate(weights)]
+        heapq.heapify(nodes)
+        while len(nodes) > 1:
+            (light, index, left), (heavy, _, right) = heapq.heappop(nodes), heapq.heappop(nodes)
+            fraction = max(1, round(light / (light + heavy) * 2**32))
+            heapq.heappush(nodes, (light + heavy, index, _Fork(fraction, left, right)))
+        self._root = nodes[0][2]
+
+    def split(self, span: Span) -> Iterator[Draw]:
+        pending = [(self._root, np.arange(len(span)), span.positions())]
+        while pending:
+            node, places, positions = pending.pop()
+            if not len(places):
+                continue
+            if not isinstance(node, _Fork):
+                yield Draw(node, places, positions)
+                continue
+            # position * fraction in two halves, because the product exceeds 64 bits.
+            low = (positions & 0xFFFFFFFF) * node.fraction + 2**31
+            sent_left = (positions >> 32) * node.fraction + (low >> 32)
+            left = (low & 0xFFFFFFFF) + node.fraction >= 2**32
+            pending.append((node.left, places[left], sent_left[left]))
+            pending.append((node.right, places[~left], (positions - sent_left)[~left]))
+
+
+class Concatenation:
+    """One pass over each part in turn."""
+
+    def __init__(self, counts: Sequence[int]) -> None:
+        self._edges = np.concatenate([[0], np.cumsum(counts)])
+
+    def split(self, span: Span) -> Iterator[Draw]:
+        positions = span.positions()
+        cuts = np.searchsorted(positions, self._edges)
+        for part in np.flatnonzero(np.diff(cuts)).tolist():
+            places = np.arange(cuts[part], cuts[part + 1])
+            yield Draw(part, places, positions[places] - self._edges[part])

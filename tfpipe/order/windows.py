@@ -1,0 +1,64 @@
+"""An order for data that is decoded in blocks and does not fit in memory.
+
+Each pass shuffles the blocks, groups them into windows, and shuffles the rows within each window.
+Every row still comes once per pass, and every block is needed for one window only.
+"""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from tfpipe.arrays import Array
+from tfpipe.order.hashing import derive_key
+from tfpipe.order.permutation import shuffled_rows
+
+
+class Window(NamedTuple):
+    """The stream positions `start` to `stop`, which hold the rows of `blocks`."""
+
+    start: int
+    stop: int
+    blocks: tuple[int, ...]
+
+
+class BlockWindows:
+    """Windows of at most `window_rows` rows, or one block. `key=None` keeps the stored order."""
+
+    def __init__(self, edges: Array, window_rows: int, key: int | None) -> None:
+        self._sizes = np.diff(edges)
+        self._count = int(edges[-1])
+        self._key = key
+        # Cuts fall on the first block edge past an even split, so leave room for one block.
+        room = max(window_rows - int(self._sizes.max()), window_rows // 2, 1)
+        parts = min(-(-self._count // room), len(self._sizes))
+        self._cuts = [self._count * part // parts for part in range(parts + 1)]
+        self._plan = lru_cache(maxsize=2)(self._plan_pass)
+
+    def window_at(self, position: int) -> Window:
+        """The window that holds a position of the stream."""
+        number, offset = divmod(position, self._count)
+        blocks, firsts, starts = self._plan(number)
+        index = int(np.searchsorted(starts, offset, "right")) - 1
+        start, stop = (starts[index : index + 2] + number * self._count).tolist()
+        return Window(start, stop, tuple(blocks[firsts[index] : firsts[index + 1]].tolist()))
+
+    def locate(self, positions: Array) -> Iterator[tuple[Window, Array]]:
+        """For rising positions, yield each window and the rows of its joined blocks to read."""
+        while len(positions):
+            window = self.window_at(int(positions[0]))
+            inside = int(np.searchsorted(positions, window.stop))
+            rows, positions = positions[:inside] - window.start, positions[inside:]
+            if self._key is not None:
+                key = derive_key(self._key, "window", window.start)
+                rows = shuffled_rows(rows, window.stop - window.start, key)
+            yield window, rows
+
+    def _plan_pass(self, number: int) -> tuple[Array, Array, Array]:
+        blocks = np.arange(len(self._sizes))
+        if self._key is not None:
+            blocks = shuffled_rows(blocks + number * len(blocks), len(blocks), self._key)
+        edges = np.concatenate([[0], np.cumsum(self._sizes[blocks])])
+        firsts = np.unique(np.searchsorted(edges, self._cuts))
+        return blocks, firsts, edges[firsts]

@@ -1,0 +1,179 @@
+"""A stream as a `tf.data.Dataset`. This is the only module that uses TensorFlow's private names."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+import tensorflow as tf
+from tensorflow.python.data.ops.iterator_ops import OwnedIterator
+
+from tfpipe.errors import ConfigError, check_choice
+from tfpipe.order.schedule import Schedule
+from tfpipe.pipeline.bridge import as_tensor_function
+from tfpipe.pipeline.loader import BlockLoader
+from tfpipe.pipeline.streams import Stream
+from tfpipe.sources.schema import ColumnType
+from tfpipe.sources.threads import usable_cores
+
+# Arranges a dict with one entry per column into what the dataset yields.
+Structure: TypeAlias = Callable[[dict[str, Any]], Any]
+
+_MAX_LOADING_THREADS = 4
+
+
+class StreamDataset(tf.data.Dataset):
+    """The base of every tfpipe dataset.
+
+    Attributes:
+        kind: "train" or "valid".
+        seed: the seed that fixes the stream.
+        batch_size: the rows in a global batch.
+        steps_per_epoch: the batches that make one pass.
+        batches_seen: `None`, then the batches handed out by the latest Python iteration.
+    """
+
+    def __init__(
+        self,
+        stream: Stream,
+        schedule: Schedule,
+        *,
+        rows: int,
+        seed: int,
+        structure: Structure = dict,
+        on_error: str = "raise",
+    ) -> None:
+        self.kind = "train" if schedule.rows is None else "valid"
+        self.seed = seed
+        self.batch_size = schedule.batch_size
+        self.steps_per_epoch = -(-rows // schedule.batch_size)
+        self._stream, self._schedule, self._arrange = stream, schedule, structure
+        self._on_error = check_choice("on_error", on_error, ("raise", "skip"))
+        if on_error == "skip" and schedule.shard[1] > 1:
+            raise ConfigError("on_error='skip' cannot be sharded: workers would fall out of step.")
+        self._latest_count: list[int] | None = None
+        self._loader = BlockLoader(stream, schedule, skip_errors=on_error == "skip")
+        self._batches = self._build()
+        super().__init__(self._batches._variant_tensor)
+
+    @property
+    def batches_seen(self) -> int | None:
+        return self._latest_count[0] if self._latest_count else None
+
+    @property
+    def skipped_batches(self) -> int:
+        """How many batches `on_error="skip"` has left out, those read ahead included."""
+        return len(self._loader.skipped_steps)
+
+    @property
+    def element_spec(self) -> Any:
+        return self._batches.element_spec
+
+    def __iter__(self) -> Any:
+        # Keras passes the iterator into a tf.function, so it must be TensorFlow's own.
+        self._latest_count = [0]
+        return _CountingIterator(self, self._latest_count, self._loader)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} kind={self.kind!r}, element_spec={self.element_spec}>"
+
+    def _inputs(self) -> list[Any]:
+        return [self._batches]
+
+    def _rescheduled(self, change: Callable[[Schedule], Schedule]) -> "StreamDataset":
+        """The same stream on another schedule."""
+        return StreamDataset(
+            self._stream,
+            change(self._schedule),
+            rows=self.steps_per_epoch * self.batch_size,
+            seed=self.seed,
+            structure=self._arrange,
+            on_error=self._on_error,
+        )
+
+    def _build(self) -> Any:
+        schedule, schema, arrange = self._schedule, self._loader.schema, self._arrange
+        skips = self._on_error == "skip"
+        rows = len(schedule.slots) if schedule.rows is None else None
+
+        @tf.autograph.experimental.do_not_convert
+        def split_into_steps(sizes: Any, *flat: Any) -> Any:
+            remaining, size = iter(flat), sizes[1] if rows is None else rows
+            pickers = {name: _StepPicker(remaining, t, sizes[0], size) for name, t in schema.items()}
+            if not any(type_.depth for type_ in schema.values()):
+                # Slices of a tensor share its memory, where `unbatch` would copy each.
+                blocks = {name: picker.values for name, picker in pickers.items()}
+                return tf.data.Dataset.from_tensor_slices(arrange(blocks))
+
+            @tf.autograph.experimental.do_not_convert
+            def pick(step: Any) -> Any:
+                return arrange({name: picker.at(step) for name, picker in pickers.items()})
+
+            return tf.data.Dataset.range(sizes[0]).map(pick)
+
+        full, short = (
+            tf.data.Dataset.range(starts.start, starts.stop, starts.step)
+            for starts in schedule.block_starts(self._loader.steps_per_block)
+        )
+        in_order = self._stream.sequential or skips
+        batches = (
+            full.concatenate(short)
+            .map(
+                tf.autograph.experimental.do_not_convert(as_tensor_function(self._loader)),
+                num_parallel_calls=1 if in_order else min(usable_cores(), _MAX_LOADING_THREADS),
+                deterministic=True,
+            )
+            .prefetch(1)
+            .flat_map(split_into_steps)
+        )
+        if schedule.rows is None:
+            batches = batches.repeat()  # never reached, but marks the dataset as infinite
+        elif not skips:
+            steps = schedule.stop_step - schedule.start_step
+            batches = batches.apply(tf.data.experimental.assert_cardinality(steps))
+        options = tf.data.Options()
+        options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+        # Blocks are prefetched already; a thread that hands over single batches only costs time.
+        options.experimental_optimization.inject_prefetch = False
+        options.autotune.enabled = False
+        return batches.with_options(options)
+
+
+class _StepPicker:
+    """One column of a block, rebuilt from its flat arrays."""
+
+    def __init__(self, flat: Iterator[Any], type_: ColumnType, steps: Any, rows: Any) -> None:
+        self._rows = rows
+        self._offsets = [tf.ensure_shape(next(flat), [None]) for _ in range(type_.depth)]
+        if type_.depth:
+            self.values = tf.ensure_shape(next(flat), [None, *type_.shape])
+        else:
+            self.values = tf.reshape(next(flat), [steps, rows, *type_.shape])
+
+    def at(self, step: Any) -> Any:
+        if not self._offsets:
+            return self.values[step]
+        start, stop, splits = step * self._rows, (step + 1) * self._rows, []
+        for offsets in self._offsets:
+            own = offsets[start : stop + 1]
+            start, stop = own[0], own[-1]
+            splits.append(own - start)
+        if isinstance(self._rows, int):
+            splits[0] = tf.ensure_shape(splits[0], [self._rows + 1])
+        return tf.RaggedTensor.from_nested_row_splits(self.values[start:stop], splits, validate=False)
+
+
+class _CountingIterator(OwnedIterator):
+    """Counts its batches, and raises a loader's `DataError` in place of TensorFlow's wrapper."""
+
+    def __init__(self, dataset: StreamDataset, count: list[int], loader: BlockLoader) -> None:
+        super().__init__(dataset)
+        self._count, self._loader = count, loader
+
+    def __next__(self) -> Any:
+        try:
+            batch = super().__next__()
+        except tf.errors.OpError:
+            if self._loader.last_error is None:
+                raise
+            raise self._loader.last_error from None
+        self._count[0] += 1
+        return batch

@@ -1,0 +1,85 @@
+"""Loading a block of steps as the flat arrays that TensorFlow takes."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tfpipe.arrays import Array, Column, Columns, Jagged, join_tables
+from tfpipe.errors import DataError
+from tfpipe.order.schedule import NO_ROWS, Schedule
+from tfpipe.pipeline.streams import Stream
+from tfpipe.sources.schema import ColumnType
+
+MAX_SKIPS_IN_A_ROW = 100
+
+# A block hides the cost of entering Python, and should still fit the processor's last cache.
+_BLOCK_BYTES = 2**23
+_BLOCK_ROWS = 2**17
+
+
+class BlockLoader:
+    """Reads many steps in one call. With `skip_errors`, a step that cannot be read is left out."""
+
+    def __init__(self, stream: Stream, schedule: Schedule, skip_errors: bool) -> None:
+        self._stream, self._schedule, self._skip_errors = stream, schedule, skip_errors
+        self._blank = stream.read(NO_ROWS)
+        self.schema = {name: ColumnType.of(column) for name, column in self._blank.items()}
+        fixed = sum(t.dtype.itemsize * math.prod(t.shape) for t in self.schema.values())
+        rows = min(_BLOCK_ROWS, _BLOCK_BYTES // max(fixed, stream.row_bytes))
+        self.steps_per_block = max(1, rows // max(1, len(schedule.slots)))
+        self.skipped_steps: set[int] = set()
+        self.last_error: Exception | None = None
+
+    def flat_types(self) -> list[np.dtype[Any]]:
+        """The type of each array that `load` returns."""
+        return [array.dtype for array in self._flatten(self._blank, 0, 0)]
+
+    def load(self, first_step: int) -> list[Array]:
+        """Return (steps, rows), and then for each column its list offsets and its values."""
+        span = self._schedule.span(first_step, self.steps_per_block)
+        try:
+            return self._flatten(self._stream.read(span), len(span.steps), len(span.slots))
+        except DataError as error:
+            if not self._skip_errors:
+                self.last_error = error
+                raise
+        tables = [table for step in span.steps for table in self._read_or_skip(step)]
+        return self._flatten(join_tables(tables or [self._blank]), len(tables), len(span.slots))
+
+    def _read_or_skip(self, step: int) -> Iterator[Columns]:
+        try:
+            yield self._stream.read(self._schedule.span(step, 1))
+        except DataError as error:
+            self.skipped_steps.add(step)
+            if all(step - back in self.skipped_steps for back in range(MAX_SKIPS_IN_A_ROW)):
+                message = f"Gave up after {MAX_SKIPS_IN_A_ROW} skipped batches in a row: {error}"
+                self.last_error = DataError(message)
+                raise self.last_error from error
+            warnings.warn(f"Skipped the batch of step {step}: {error}", stacklevel=1)
+
+    def _flatten(self, table: Columns, steps: int, rows: int) -> list[Array]:
+        flat = [np.array([steps, rows])]
+        for name in self.schema:
+            flat += _plain_arrays(name, table[name])
+        return flat
+
+
+def null_error(name: str) -> DataError:
+    return DataError(
+        f"Column {name!r} has nulls, which TensorFlow cannot hold. Say what they stand for, as in "
+        f"to_dataset(..., fill={{{name!r}: value}})."
+    )
+
+
+def _plain_arrays(name: str, column: Column) -> list[Array]:
+    if isinstance(column, Jagged):
+        if column.nulls is not None:
+            raise null_error(name)
+        return [column.offsets, *_plain_arrays(name, column.values)]
+    if np.ma.is_masked(column) and column.dtype.kind != "f":
+        raise null_error(name)
+    values = np.ma.filled(column, np.nan) if np.ma.is_masked(column) else np.asarray(column)
+    return [values.view(np.int64) if values.dtype.kind in "Mm" else values]

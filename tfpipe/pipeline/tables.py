@@ -1,0 +1,103 @@
+"""`to_dataset`: any source as a dataset of dicts."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tfpipe.arrays import Column, Columns, Jagged
+from tfpipe.errors import ConfigError, DataError, check_integer, suggest
+from tfpipe.order.hashing import derive_key, resolve_seed
+from tfpipe.order.schedule import Schedule
+from tfpipe.pipeline.dataset import StreamDataset
+from tfpipe.pipeline.loader import null_error
+from tfpipe.pipeline.streams import Picked, SourceStream
+from tfpipe.sources.base import DEFAULT_MEMORY_BUDGET, Source
+from tfpipe.sources.opening import open_source
+
+
+def to_dataset(
+    source: Any,
+    batch_size: int,
+    kind: str = "train",
+    seed: int | None = 0,
+    *,
+    start_step: int = 0,
+    shard: tuple[int, int] = (0, 1),
+    pad: Mapping[str, int] | None = None,
+    fill: Mapping[str, Any] | None = None,
+    memory_budget: int = DEFAULT_MEMORY_BUDGET,
+    on_error: str = "raise",
+) -> StreamDataset:
+    """Return a `tf.data.Dataset` of `{column: batch}`, in which batch `k` depends on `seed` and `k`.
+
+        train = to_dataset(open_source("events.h5"), 4096, pad={"jet_pt": 6})
+
+    Args:
+        source: a source, or anything that `open_source` takes.
+        batch_size: the rows in a global batch.
+        kind: `"train"` is endless, with each row once per pass and a new order each pass.
+            `"valid"` is one pass in the stored order.
+        seed: fixes the stream. `None` draws one and exposes it as `.seed`.
+        start_step: where the stream starts.
+        shard: `(index, count)`, this worker's slice of every batch.
+        pad: jagged columns to cut or pad with zeros to a length, each with a `{name}_mask`.
+            Other jagged columns become `tf.RaggedTensor`s.
+        fill: what each column's nulls stand for; a null list becomes empty. Without an entry, a
+            null float is NaN and any other null is an error.
+        memory_budget: bytes for decoded chunks. Data that exceed it are shuffled in windows.
+        on_error: `"skip"` leaves out each batch that touches a damaged chunk, with a warning.
+    """
+    source, seed = open_source(source), resolve_seed(seed)
+    schedule = Schedule.checked(len(source), batch_size, kind, start_step, shard)
+    lengths, fills = dict(pad or {}), dict(fill or {})
+    _check_columns(source, lengths, fills)
+
+    def finish(picked: Picked) -> Columns:
+        table = picked.columns
+        table |= {name: _filled(table[name], value) for name, value in fills.items()}
+        for name, length in lengths.items():
+            lists = table[name]
+            if not isinstance(lists, Jagged) or lists.nulls is not None:
+                raise null_error(name)
+            blank = "" if lists.dtype.hasobject else 0
+            table[name], table[f"{name}_mask"] = lists.pad(length, blank)
+        return table
+
+    key = derive_key(seed, "rows") if kind == "train" else None
+    stream = SourceStream(source, key, finish, memory_budget)
+    return StreamDataset(stream, schedule, rows=len(source), seed=seed, on_error=on_error)
+
+
+def _check_columns(source: Source, lengths: dict[str, int], fills: dict[str, Any]) -> None:
+    for name in (*lengths, *fills):
+        if name not in source.schema:
+            raise DataError(f"{source.name} has no column {name!r}. {suggest(name, source.schema)}")
+    for name, length in lengths.items():
+        check_integer(f"pad[{name!r}]", length, 1, 2**24)
+        if source.schema[name].depth != 1:
+            raise ConfigError(f"pad needs a column of lists, but {name!r} is {source.schema[name]}.")
+        if f"{name}_mask" in source.schema:
+            raise ConfigError(f"pad would overwrite the column '{name}_mask' of {source.name}.")
+    for name, value in fills.items():
+        if not _holds(source.schema[name].dtype, value):
+            raise ConfigError(f"fill[{name!r}] is {value!r}, which is no {source.schema[name]}.")
+    for name, type_ in source.schema.items():
+        if type_.has_nulls and type_.dtype.kind != "f" and name not in fills:
+            raise DataError(f"{source.name}: {null_error(name)}")
+
+
+def _holds(dtype: np.dtype[Any], value: Any) -> bool:
+    if dtype.hasobject:
+        return isinstance(value, str | bytes)
+    try:
+        stored = np.asarray(value).astype(dtype)
+    except (TypeError, ValueError, OverflowError):
+        return False
+    return stored.ndim == 0 and (dtype.kind not in "biu" or stored.item() == value)
+
+
+def _filled(column: Column, value: Any) -> Column:
+    if isinstance(column, Jagged):
+        return Jagged(_filled(column.values, value), column.offsets)
+    return np.ma.filled(column, value)

@@ -1,0 +1,83 @@
+"""Reading the arrays of one process of a `MultiDataset`, whatever holds them."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from tfpipe.errors import DataError, suggest
+from tfpipe.sources.base import Source
+from tfpipe.sources.memory import ArraySource
+from tfpipe.sources.schema import MAX_NESTING
+
+FIELDS = ("features", "target", "train_weights")
+
+
+class ProcessData(NamedTuple):
+    """`layout` is `(features, target, weights)` with a column name in place of each array."""
+
+    source: Source
+    layout: tuple[Any, ...]
+
+
+def read_process(name: str, data: Any) -> ProcessData:
+    """View a source, a mapping or an object with the three fields as one flat source."""
+    what = f"Process {name!r}"
+    if isinstance(data, Source):
+        process = ProcessData(data, tuple(_source_layout(what, data, field) for field in FIELDS))
+    else:
+        columns: dict[str, Any] = {}
+        layout = tuple(_collect(field, _field(what, data, field), columns) for field in FIELDS)
+        process = ProcessData(ArraySource(columns, what), layout)
+    if not len(process.source):
+        raise DataError(f"{what} has no rows. Leave it out, or loosen its selection.")
+    if not isinstance(process.layout[2], str):
+        raise DataError(f"{what}: train_weights must be one array.")
+    return process
+
+
+def map_layout(function: Callable[[str], Any], layout: Any) -> Any:
+    """Replace each column name in a layout."""
+    if isinstance(layout, dict):
+        return {key: map_layout(function, inner) for key, inner in layout.items()}
+    if isinstance(layout, tuple):
+        return tuple(map_layout(function, inner) for inner in layout)
+    return function(layout)
+
+
+def layout_columns(layout: Any) -> Iterator[str]:
+    """Yield the column names in a layout."""
+    if isinstance(layout, str):
+        yield layout
+    else:
+        for inner in layout.values() if isinstance(layout, dict) else layout:
+            yield from layout_columns(inner)
+
+
+def _field(what: str, data: Any, field: str) -> Any:
+    if hasattr(data, field):
+        return getattr(data, field)
+    if hasattr(data, "keys"):
+        if field in data.keys():  # noqa: SIM118  (a DotDict or NpzFile may lack __contains__)
+            return data[field]
+        raise DataError(f"{what} has no {field!r}. {suggest(field, map(str, data.keys()))}")
+    raise DataError(f"{what} has no {field!r}: it is a {type(data).__name__}, and needs {FIELDS}.")
+
+
+def _collect(name: str, value: Any, columns: dict[str, Any], depth: int = 0) -> Any:
+    if depth > MAX_NESTING:
+        raise DataError(f"{name} is nested deeper than the limit of {MAX_NESTING}.")
+    if isinstance(value, Mapping):
+        return {k: _collect(f"{name}/{k}", inner, columns, depth + 1) for k, inner in value.items()}
+    if isinstance(value, tuple):
+        return tuple(_collect(f"{name}/{i}", v, columns, depth + 1) for i, v in enumerate(value))
+    columns[name] = value
+    return name
+
+
+def _source_layout(what: str, source: Source, field: str) -> Any:
+    """A group or struct named like the field becomes a dict."""
+    if field in source.schema:
+        return field
+    inner = [name for name in source.schema if name.startswith((f"{field}/", f"{field}."))]
+    if not inner:
+        raise DataError(f"{what}: {source.name} has no {field!r}. {suggest(field, source.schema)}")
+    return {name[len(field) + 1 :]: name for name in inner}

@@ -1,0 +1,87 @@
+"""From Arrow arrays to our columns. Parquet, ROOT and CSV all arrive this way."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfpipe.arrays import Array, Column, Jagged
+from tfpipe.errors import DataError
+from tfpipe.sources.schema import MAX_NESTING
+
+
+def leaves(name: str, array: Any, depth: int = 0) -> Iterator[tuple[str, Column]]:
+    """Yield the columns in an array: itself, or each field of its structs as `name.field`."""
+    if depth > MAX_NESTING:
+        raise DataError(f"Column {name!r} is nested deeper than the limit of {MAX_NESTING}.")
+    if isinstance(array, pa.ChunkedArray):
+        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    type_, types = array.type, pa.types
+    if isinstance(type_, pa.BaseExtensionType):
+        yield from leaves(name, array.storage, depth)
+    elif types.is_dictionary(type_):
+        yield from leaves(name, array.dictionary_decode(), depth)
+    elif types.is_struct(type_):
+        for field, child in zip(type_, array.flatten(), strict=True):
+            yield from leaves(f"{name}.{field.name}", child, depth + 1)
+    elif types.is_map(type_):
+        pair = pa.struct([type_.key_field, type_.item_field])
+        yield from leaves(name, array.cast(pa.list_(pair)), depth)
+    elif types.is_fixed_size_list(type_):
+        yield from _fixed_lists(name, array, depth)
+    elif types.is_list(type_) or types.is_large_list(type_):
+        lengths = pc.list_value_length(array).fill_null(0).to_numpy()
+        for leaf, values in leaves(name, array.flatten(), depth + 1):
+            yield leaf, Jagged.from_lengths(values, lengths, _nulls(array))
+    else:
+        yield name, _values(array)
+
+
+def _fixed_lists(name: str, array: Any, depth: int) -> Iterator[tuple[str, Column]]:
+    size, nulls = array.type.list_size, _nulls(array)
+    items = array.values.slice(array.offset * size, len(array) * size)
+    for leaf, values in leaves(name, items, depth + 1):
+        if isinstance(values, Jagged):
+            yield leaf, Jagged.from_lengths(values, np.full(len(array), size), nulls)
+            continue
+        values = values.reshape(len(array), size, *values.shape[1:])
+        if nulls is not None:
+            mask = np.ma.getmaskarray(values).copy()
+            mask[nulls] = True
+            values = _masked(np.ma.getdata(values), mask)
+        yield leaf, values
+
+
+def _values(array: Any) -> Array:
+    type_, types = array.type, pa.types
+    if types.is_null(type_):
+        array = array.cast(pa.float64())
+    elif types.is_decimal(type_):
+        array = array.cast(pa.string())  # a float would lose digits
+    elif types.is_time(type_):
+        array = array.cast(pa.time64("ns")).view(pa.duration("ns"))
+    nulls = _nulls(array)
+    if nulls is None:
+        return array.to_numpy(zero_copy_only=False)
+    # Arrow would turn integers with nulls into floats.
+    present = array.drop_null().to_numpy(zero_copy_only=False)
+    values = np.empty(len(array), present.dtype)
+    values[~nulls] = present
+    return _masked(values, nulls)
+
+
+def _masked(values: Array, mask: Array) -> Array:
+    """Hide the nulls, over a value that is not taken for a zero should the mask be lost."""
+    kind, values = values.dtype.kind, values.copy()
+    if kind in "iu":
+        limits = np.iinfo(values.dtype)
+        values[mask] = limits.min or limits.max
+    else:
+        values[mask] = {"f": np.nan, "M": "NaT", "m": "NaT", "b": False}.get(kind)
+    return np.ma.array(values, mask=mask)
+
+
+def _nulls(array: Any) -> Array | None:
+    return array.is_null().to_numpy(zero_copy_only=False) if array.null_count else None

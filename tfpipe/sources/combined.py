@@ -1,0 +1,133 @@
+"""Sources made of other sources: many as one, and some of the rows of one."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from tfpipe import arrays
+from tfpipe.arrays import Array, Columns
+from tfpipe.errors import DataError, listing
+from tfpipe.sources.base import Source, coarsen, group_by_edges, merge_tables
+from tfpipe.sources.schema import ColumnType
+from tfpipe.sources.threads import parallel_map
+
+
+class ConcatenatedSource(Source):
+    """The rows of each part in turn. With `widen`, parts may differ in their type of number."""
+
+    def __init__(self, parts: Sequence[Source], widen: bool = False) -> None:
+        # Writers give the columns of an empty part any type, so those have no say.
+        self._parts = [part for part in parts if len(part)]
+        schema = common_schema({part.name: part.schema for part in self._parts or parts}, widen)
+        self._edges = np.cumsum([0, *map(len, self._parts)])
+        self.random_access = all(part.random_access for part in self._parts)
+        self.in_memory = all(part.in_memory for part in self._parts)
+        name = parts[0].name + (f" and {len(parts) - 1} more" if len(parts) > 1 else "")
+        engine = "+".join(dict.fromkeys(part.engine for part in self._parts or parts))
+        super().__init__(name, int(self._edges[-1]), schema, engine)
+
+    def read(self, start: int, stop: int) -> Columns:
+        tables = []
+        first, last = np.searchsorted(self._edges, [start, stop - 1], "right") - 1
+        for index in range(first, last + 1):
+            part, offset = self._parts[index], int(self._edges[index])
+            table = part.read(max(start - offset, 0), min(stop - offset, len(part)))
+            tables.append(widened(table, self.schema, part.name))
+        return arrays.join_tables(tables)
+
+    def gather(self, rows: Array) -> Columns:
+        def pick(group: tuple[int, Array]) -> Columns:
+            part = self._parts[group[0]]
+            table = part.gather(rows[group[1]] - self._edges[group[0]])
+            return widened(table, self.schema, part.name)
+
+        groups = group_by_edges(rows, self._edges)
+        tables = list(map(pick, groups)) if self.in_memory else parallel_map(pick, groups)
+        return merge_tables(tables, [places for _, places in groups])
+
+    @cached_property
+    def block_edges(self) -> Array:
+        starts = zip(self._parts, self._edges, strict=False)
+        return np.concatenate([[0], *(part.block_edges[1:] + start for part, start in starts)])
+
+    def close(self) -> None:
+        for part in self._parts:
+            part.close()
+
+
+class FilteredSource(Source):
+    """The rows that a rule keeps. Only their number per block is stored, however many there are.
+
+    `keys` has the rows of `source`, but just the columns that `keep` needs for counting.
+    """
+
+    def __init__(self, source: Source, keys: Source, keep: Callable[[Columns], Array]) -> None:
+        self._source, self._keep = source, keep
+        edges = source.block_edges
+        self._edges = np.zeros(len(edges), np.int64)
+        for first, last in _runs(edges, 2**20):
+            start = int(edges[first])
+            kept = np.cumsum(keep(keys.read(start, int(edges[last]))))
+            ends = edges[first + 1 : last + 1] - start - 1
+            self._edges[first + 1 : last + 1] = self._edges[first] + kept[ends]
+        super().__init__(source.name, int(self._edges[-1]), source.schema, source.engine)
+
+    def read(self, start: int, stop: int) -> Columns:
+        first, last = np.searchsorted(self._edges, [start, stop - 1], "right") - 1
+        table = self._source.read(*self._source.block_edges[[first, last + 1]].tolist())
+        offset = self._edges[first]
+        rows = np.flatnonzero(self._keep(table))[start - offset : stop - offset]
+        return {name: arrays.take(column, rows) for name, column in table.items()}
+
+    @cached_property
+    def block_edges(self) -> Array:
+        return np.unique(self._edges)
+
+    @cached_property
+    def row_bytes(self) -> int:
+        return self._source.row_bytes
+
+
+def _runs(edges: Array, rows: int) -> list[tuple[int, int]]:
+    cuts = np.searchsorted(edges, coarsen(edges, rows)).tolist()
+    return list(zip(cuts[:-1], cuts[1:], strict=True))
+
+
+def common_schema(
+    schemas: Mapping[str, dict[str, ColumnType]], widen: bool
+) -> dict[str, ColumnType]:
+    """Return the schema that all places share, or name the two that disagree."""
+    first = next(iter(schemas))
+    schema = dict(schemas[first])
+    for place, other in schemas.items():
+        if odd := sorted(set(other) ^ set(schema)):
+            raise DataError(
+                f"{place} and {first} differ in their columns: only one has {listing(odd)}. "
+                "Name the columns that both have."
+            )
+        for name, own in other.items():
+            known = schema[name]
+            dtype = _wider(known.dtype, own.dtype) if widen else None
+            if dtype is not None:
+                known, own = replace(known, dtype=dtype), replace(own, dtype=dtype)
+            if own != known:
+                raise DataError(
+                    f"Column {name!r} is {other[name]} in {place} but {schemas[first][name]} in "
+                    f"{first}. Give it one type and shape."
+                )
+            schema[name] = replace(known, has_nulls=known.has_nulls or own.has_nulls)
+    return schema
+
+
+def _wider(one: np.dtype[np.generic], other: np.dtype[np.generic]) -> np.dtype[np.generic] | None:
+    return np.promote_types(one, other) if {one.kind, other.kind} <= set("biuf") else None
+
+
+def widened(table: Columns, schema: dict[str, ColumnType], place: str) -> Columns:
+    """Convert a part's columns to the common schema."""
+    return {
+        name: arrays.cast(table[name], type_.dtype, f"{place}: column {name!r}")
+        for name, type_ in schema.items()
+    }

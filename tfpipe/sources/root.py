@@ -1,0 +1,145 @@
+"""A ROOT TTree or RNTuple as a source, read through uproot."""
+
+import threading
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tfpipe.arrays import Array, Columns
+from tfpipe.errors import DataError, import_extra, listing, suggest
+from tfpipe.sources.arrow import leaves
+from tfpipe.sources.base import Source
+from tfpipe.sources.handles import Handle, map_file, reading
+from tfpipe.sources.schema import ColumnType, Entry, select_columns
+
+_TABLES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
+
+
+class _OpenFile:
+    def __init__(self, path: Path) -> None:
+        uproot = import_extra("uproot", "root", f"Reading {path}")
+        # Given a name, uproot holds a descriptor until the garbage collector finds its cycles.
+        content = map_file(path)
+        self.directory = uproot.open(pa.BufferReader(content), array_cache=None, use_threads=False)
+        if self.directory.file.fEND > len(content):
+            raise DataError(f"{path} is truncated: it should have {self.directory.file.fEND} bytes.")
+        classes = self.directory.classnames(cycle=False)
+        self.tables = [name for name, kind in classes.items() if kind in _TABLES]
+        self.lock = threading.Lock()  # reads seek in one shared buffer
+        self._branches: dict[str, dict[str, Any]] = {}
+
+    def branches(self, table: str) -> dict[str, Any]:
+        """The branches that hold values: a tree's leaves, or an RNTuple's named fields."""
+        if table not in self._branches:
+            tree = self.directory[table]
+            if hasattr(tree, "branches"):
+                found = {path: leaf for path, leaf in tree.iteritems() if not leaf.branches}
+                short = {leaf.name: leaf for leaf in found.values()}
+                self._branches[table] = short if len(short) == len(found) else found
+            else:
+                fields = tree.iteritems(recursive=False)
+                self._branches[table] = {n: f for n, f in fields if not n.startswith("_collection")}
+        return self._branches[table]
+
+
+class RootSource(Source):
+    """Reads only the chosen branches, in ranges where their baskets or clusters end together."""
+
+    def __init__(self, path: Path, columns: Sequence[str] | None, group: str | None) -> None:
+        self._handle = Handle(path, _OpenFile)
+        with reading(path):
+            file = self._handle.get()
+            self._table = _choose_table(path, file.tables, group)
+            branches = file.branches(self._table)
+            stored, unreadable = _leaf_types(branches, columns)
+            self._names = select_columns(path, columns, [*stored, *unreadable])
+            if columns is None and unreadable:
+                message = f"{path}: leaving out {listing(unreadable)}, which are no arrays."
+                warnings.warn(message, stacklevel=2)
+                self._names = {name: name for name in stored}
+            if named := [name for name in self._names.values() if name in unreadable]:
+                raise DataError(f"{path}: uproot cannot read {listing(named)} as an array.")
+            self._to_read = list({stored[name][0]: 0 for name in self._names.values()})
+            tree = file.directory[self._table]
+            self._edges = _common_edges(tree, [branches[name] for name in self._to_read])
+        schema = {name: stored[found][1] for name, found in self._names.items()}
+        super().__init__(str(path), int(self._edges[-1]), schema, "uproot")
+
+    def read(self, start: int, stop: int) -> Columns:
+        found: Columns = {}
+        with reading(self.name, (start, stop)):
+            file = self._handle.get()
+            with file.lock:
+                for name in self._to_read:
+                    found |= _read_branch(name, file.branches(self._table)[name], start, stop)
+        return {name: found[stored] for name, stored in self._names.items()}
+
+    def stored_edges(self) -> Array:
+        return self._edges
+
+    def close(self) -> None:
+        self._handle.close()
+
+
+def _choose_table(path: Path, tables: list[str], group: str | None) -> str:
+    if group is None:
+        if len(tables) != 1:
+            raise DataError(f"{path} has {len(tables)} trees ({listing(tables)}). Name a group.")
+        return tables[0]
+    if group.strip("/").partition(";")[0] not in tables:
+        raise DataError(f"{path} has no tree {group!r}. {suggest(group, tables)}")
+    return group.strip("/")
+
+
+def _read_branch(name: str, branch: Any, start: int, stop: int) -> Columns:
+    awkward = import_extra("awkward", "root", "Reading ROOT files")
+    array = branch.array(entry_start=start, entry_stop=stop)
+    return dict(leaves(name, awkward.to_arrow(array, extensionarray=False)))
+
+
+def _leaf_types(
+    branches: dict[str, Any], wanted: Sequence[str] | None
+) -> tuple[dict[str, tuple[str, ColumnType]], list[str]]:
+    """For each column the branch that holds it and its type; and the branches left over."""
+    asked = [name for name in branches if wanted is None or any(_related(name, w) for w in wanted)]
+    types, others = {}, [name for name in branches if name not in asked]
+    for name in asked:
+        try:
+            empty = _read_branch(name, branches[name], 0, 0)
+        except Exception:  # uproot has many errors for C++ classes that it cannot interpret
+            others.append(name)
+        else:
+            types |= {leaf: (name, ColumnType.of(column)) for leaf, column in empty.items()}
+    return types, others
+
+
+def _related(branch: str, name: str) -> bool:
+    return f"{name}.".startswith(f"{branch}.") or branch.startswith((f"{name}.", f"{name}/"))
+
+
+def _common_edges(tree: Any, branches: list[Any]) -> Array:
+    if not hasattr(tree, "branches"):
+        return np.cumsum([0, *(cluster.num_entries for cluster in tree.cluster_summaries)])
+    # Baskets of different branches need not line up; the coarsest one decides.
+    edges = min((branch.entry_offsets for branch in branches), key=len, default=[0])
+    return np.union1d(np.minimum(edges, tree.num_entries), [0, tree.num_entries])
+
+
+def describe(path: Path) -> list[Entry]:
+    """List every column of every tree."""
+    entries = []
+    with reading(path):
+        file = _OpenFile(path)
+        for table in file.tables:
+            branches, rows = file.branches(table), file.directory[table].num_entries
+            stored, unreadable = _leaf_types(branches, None)
+            types = {name: (branch, str(type_)) for name, (branch, type_) in stored.items()}
+            types |= {name: (name, "unsupported") for name in unreadable}
+            for name, (branch, type_) in types.items():
+                codec = getattr(branches[branch], "compression", file.directory.file.compression)
+                entries.append(Entry(table, name, type_, rows, str(codec).lower()))
+    return entries

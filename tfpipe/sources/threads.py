@@ -1,0 +1,39 @@
+"""Decoding on several threads. No thread outlives its call, so forking stays safe."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_MAX_THREADS = 8
+_PREFIX = "tfpipe-decode"
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, which a batch system may have limited."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def in_decoding_thread() -> bool:
+    """Whether the caller is one of several threads already, so that more would only compete."""
+    return threading.current_thread().name.startswith(_PREFIX)
+
+
+def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Apply `function` to each item and keep the order. A nested call stays on its thread."""
+    threads = min(len(items), usable_cores(), _MAX_THREADS)
+    if threads > 1 and not in_decoding_thread():
+        with ThreadPoolExecutor(threads, _PREFIX) as pool:
+            try:
+                results = pool.map(function, items)
+            except RuntimeError:  # Python is exiting and starts no more threads
+                pass
+            else:
+                return list(results)
+    return [function(item) for item in items]
