@@ -73,7 +73,9 @@ class Jagged:
             values = self.values[starts[0] : starts[-1] + lengths[-1]]
         else:
             values = take(self.values, expand_ranges(starts, lengths))
-        return Jagged.from_lengths(values, lengths, None if self.nulls is None else self.nulls[rows])
+        return Jagged.from_lengths(
+            values, lengths, None if self.nulls is None else self.nulls[rows]
+        )
 
     def __iter__(self) -> Iterator[Any]:
         return (self[row] for row in range(len(self)))

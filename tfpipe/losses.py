@@ -71,7 +71,9 @@ def cumulated_crossentropy(
 
 def _check_shapes(true: tuple[int | None, ...], predicted: tuple[int | None, ...]) -> None:
     sizes = zip(true, predicted, strict=False)
-    if len(true) != len(predicted) or any(None not in pair and pair[0] != pair[1] for pair in sizes):
+    if len(true) != len(predicted) or any(
+        None not in pair and pair[0] != pair[1] for pair in sizes
+    ):
         raise DataError(
             f"y_true has shape {true} but y_pred has {predicted}. The target needs one entry per "
             "class; one-hot encode class numbers first."

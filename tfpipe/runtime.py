@@ -10,17 +10,23 @@ from types import ModuleType
 
 _cpu_devices: int | None = None
 _started = False
+_hold_back = False
 
 
-def plan_tensorflow(cpu_devices: int) -> None:
+def plan_tensorflow(cpu_devices: int, several_workers: bool) -> None:
     """Say how TensorFlow should start, without importing it yet.
 
     Reading through tensorflow-io starts it long before training does, and by then its devices can
-    no longer change.
+    no longer change. Several workers must even connect first, so there reading may not start it.
     """
-    global _cpu_devices
+    global _cpu_devices, _hold_back
+    _hold_back = several_workers
     _cpu_devices = max(_cpu_devices or 1, cpu_devices)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+
+def reading_may_start_tensorflow() -> bool:
+    return _started or not _hold_back
 
 
 def start_tensorflow() -> ModuleType:

@@ -1,7 +1,7 @@
 """A small table that prints as text and renders in a notebook."""
 
 import html
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
@@ -29,19 +29,27 @@ class Summary:
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
+        return self.as_html({})
+
+    def as_html(self, renderers: Mapping[str, Callable[[str], str]]) -> str:
+        """The table as HTML. Cells are escaped, unless their heading has its own renderer."""
+        render = [renderers.get(heading, html.escape) for heading in self.rows[0]]
         sides = ["right" if numeric else "left" for numeric in self._numeric()]
         lines = [f"<table><caption>{html.escape(self.title)}</caption>"]
         for index, row in enumerate(self._cells()):
             tag = "td" if index else "th"
             cells = (
-                f'<{tag} style="text-align:{side}">{html.escape(cell)}</{tag}>'
-                for cell, side in zip(row, sides, strict=True)
+                f'<{tag} style="text-align:{side}">{as_html(cell)}</{tag}>'
+                for cell, side, as_html in zip(row, sides, render, strict=True)
             )
             lines.append(f"<tr>{''.join(cells)}</tr>")
         return "\n".join([*lines, "</table>"])
 
     def _cells(self) -> list[list[str]]:
-        return [list(self.rows[0]), *([_text(value) for value in row.values()] for row in self.rows)]
+        return [
+            list(self.rows[0]),
+            *([_text(value) for value in row.values()] for row in self.rows),
+        ]
 
     def _numeric(self) -> list[bool]:
         return [any(isinstance(row[key], Real) for row in self.rows) for key in self.rows[0]]

@@ -1,0 +1,1 @@
+"""Collision events: from an analyst's files to a checked, deployable classifier."""

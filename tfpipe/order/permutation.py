@@ -5,7 +5,9 @@ other. The halves span fewer than sqrt(count) numbers too many; a result among t
 again until it is a row (cycle walking, Black and Rogaway 2002).
 """
 
+import threading
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -35,6 +37,33 @@ class FeistelShape:
         low_bits = bits // 2
         # Narrow halves collide often, so they need more rounds to look uniform.
         return cls(low_bits, -(-count >> low_bits), 2 * max(2, -(-24 // bits)))
+
+
+class Shuffle:
+    """`shuffled_rows` for a reader that asks for one short run of positions after another.
+
+    On short runs NumPy's call overhead and the hand-overs of the GIL cost more than the arithmetic,
+    so whole pages are computed and the latest two kept.
+    """
+
+    def __init__(self, count: int, key: int) -> None:
+        self._count, self._key = count, key
+        self._lock = threading.Lock()
+        self._page = lru_cache(maxsize=2)(
+            lambda page: shuffled_rows(np.arange(page * _SLICE, (page + 1) * _SLICE), count, key)
+        )
+
+    def rows(self, positions: Array) -> Array:
+        """The rows at these rising positions."""
+        start, stop = int(positions[0]), int(positions[-1]) + 1
+        if stop - start != len(positions) or len(positions) > _SLICE:
+            return shuffled_rows(positions, self._count, self._key)
+        page, offset = divmod(start, _SLICE)
+        with self._lock:
+            rows = self._page(page)[offset : offset + len(positions)]
+            if len(rows) < len(positions):
+                rows = np.concatenate([rows, self._page(page + 1)[: len(positions) - len(rows)]])
+        return rows
 
 
 def shuffled_rows(positions: Array, count: int, key: int) -> Array:

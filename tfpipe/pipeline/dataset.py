@@ -1,10 +1,12 @@
 """A stream as a `tf.data.Dataset`. This is the only module that uses TensorFlow's private names."""
 
 from collections.abc import Callable, Iterator
+from operator import itemgetter
 from typing import Any, TypeAlias
 
 import tensorflow as tf
 from tensorflow.python.data.ops.iterator_ops import OwnedIterator
+from tensorflow.python.ops import gen_dataset_ops
 
 from tfpipe.errors import ConfigError, check_choice
 from tfpipe.order.schedule import Schedule
@@ -97,7 +99,9 @@ class StreamDataset(tf.data.Dataset):
         @tf.autograph.experimental.do_not_convert
         def split_into_steps(sizes: Any, *flat: Any) -> Any:
             remaining, size = iter(flat), sizes[1] if rows is None else rows
-            pickers = {name: _StepPicker(remaining, t, sizes[0], size) for name, t in schema.items()}
+            pickers = {
+                name: _StepPicker(remaining, t, sizes[0], size) for name, t in schema.items()
+            }
             if not any(type_.depth for type_ in schema.values()):
                 # Slices of a tensor share its memory, where `unbatch` would copy each.
                 blocks = {name: picker.values for name, picker in pickers.items()}
@@ -158,7 +162,9 @@ class _StepPicker:
             splits.append(own - start)
         if isinstance(self._rows, int):
             splits[0] = tf.ensure_shape(splits[0], [self._rows + 1])
-        return tf.RaggedTensor.from_nested_row_splits(self.values[start:stop], splits, validate=False)
+        return tf.RaggedTensor.from_nested_row_splits(
+            self.values[start:stop], splits, validate=False
+        )
 
 
 class _CountingIterator(OwnedIterator):
@@ -167,13 +173,37 @@ class _CountingIterator(OwnedIterator):
     def __init__(self, dataset: StreamDataset, count: list[int], loader: BlockLoader) -> None:
         super().__init__(dataset)
         self._count, self._loader = count, loader
+        specs = tf.nest.flatten(dataset.element_spec)
+        self._pack = None
+        if all(isinstance(spec, tf.TensorSpec) for spec in specs):
+            self._pack = _packer(tf.nest.pack_sequence_as(dataset.element_spec, range(len(specs))))
+            self._types = [spec.dtype.as_datatype_enum for spec in specs]
+            self._shapes = [spec.shape.as_list() for spec in specs]
 
     def __next__(self) -> Any:
         try:
-            batch = super().__next__()
+            if self._pack is None or not tf.executing_eagerly():
+                batch = super().__next__()
+            else:
+                # The general way spends three quarters of its time on finding the structure anew.
+                get_next = gen_dataset_ops.iterator_get_next
+                batch = self._pack(get_next(self._iterator_resource, self._types, self._shapes))
+        except tf.errors.OutOfRangeError:
+            raise StopIteration from None
         except tf.errors.OpError:
             if self._loader.last_error is None:
                 raise
             raise self._loader.last_error from None
         self._count[0] += 1
         return batch
+
+
+def _packer(indices: Any) -> Callable[[list[Any]], Any]:
+    """Return a function that puts flat tensors where a structure holds their indices."""
+    if isinstance(indices, dict):
+        by_key = {key: _packer(inner) for key, inner in indices.items()}
+        return lambda flat: {key: pack(flat) for key, pack in by_key.items()}
+    if isinstance(indices, tuple):
+        in_order = [_packer(inner) for inner in indices]
+        return lambda flat: tuple([pack(flat) for pack in in_order])
+    return itemgetter(indices)

@@ -16,7 +16,7 @@ from tfpipe.sources.schema import ColumnType
 MAX_SKIPS_IN_A_ROW = 100
 
 # A block hides the cost of entering Python, and should still fit the processor's last cache.
-_BLOCK_BYTES = 2**23
+_BLOCK_BYTES = 2**24
 _BLOCK_ROWS = 2**17
 
 

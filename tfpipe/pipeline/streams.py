@@ -9,7 +9,7 @@ import numpy as np
 from tfpipe.arrays import Array, Columns, join_tables
 from tfpipe.errors import DataError, check_integer
 from tfpipe.order.mixing import Mixer
-from tfpipe.order.permutation import MAX_ROWS, shuffled_rows
+from tfpipe.order.permutation import MAX_ROWS, Shuffle
 from tfpipe.order.schedule import Span
 from tfpipe.order.windows import BlockWindows
 from tfpipe.pipeline.cache import BlockCache
@@ -52,7 +52,8 @@ class SourceStream:
     ) -> None:
         if not 0 < len(source) <= MAX_ROWS:
             raise DataError(f"{source.name} has {len(source)} rows; a dataset needs 1 to 2**48.")
-        self._source, self._key, self._transform = source, key, transform
+        self._source, self._transform = source, transform
+        self._shuffle = None if key is None else Shuffle(len(source), key)
         self.row_bytes = source.row_bytes
         budget_rows = check_integer("memory_budget", memory_budget, 1) // self.row_bytes
         fits = len(source) <= budget_rows
@@ -81,8 +82,7 @@ class SourceStream:
         return self._transform(picked) if self._transform else picked.columns
 
     def _from_anywhere(self, positions: Array) -> Picked:
-        count = len(self._source)
-        rows = positions % count if self._key is None else shuffled_rows(positions, count, self._key)
+        rows = self._shuffle.rows(positions) if self._shuffle else positions % len(self._source)
         if not self._cached_whole:
             return Picked(self._source.gather(rows), positions, lambda: rows)
         blocks = range(len(self._source.block_edges) - 1)

@@ -76,7 +76,9 @@ def _check_columns(source: Source, lengths: dict[str, int], fills: dict[str, Any
     for name, length in lengths.items():
         check_integer(f"pad[{name!r}]", length, 1, 2**24)
         if source.schema[name].depth != 1:
-            raise ConfigError(f"pad needs a column of lists, but {name!r} is {source.schema[name]}.")
+            raise ConfigError(
+                f"pad needs a column of lists, but {name!r} is {source.schema[name]}."
+            )
         if f"{name}_mask" in source.schema:
             raise ConfigError(f"pad would overwrite the column '{name}_mask' of {source.name}.")
     for name, value in fills.items():

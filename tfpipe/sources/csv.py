@@ -102,7 +102,9 @@ class _Parser:
         layout, body = self._layout, chunk.rstrip("\n")
         rows = line_ends - (len(chunk) - len(body)) + 1
         unnamed = [str(index) for index, name in enumerate(self._names) if not name]
-        if ("#" in body and "\n#" in f"\n{body}") or ('"' in body and f'{layout.separator} "' in body):
+        if ("#" in body and "\n#" in f"\n{body}") or (
+            '"' in body and f'{layout.separator} "' in body
+        ):
             return None
         content = pa.py_buffer(body.encode())
         for types in (self.types, dict.fromkeys(self.types, pa.string())):

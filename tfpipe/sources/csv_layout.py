@@ -21,7 +21,9 @@ MAX_CELL = 2**24
 
 _SEPARATORS = "\t;,| "
 _SAMPLE = 2**18
-_NUMBER = re.compile(r"[-+\u2212]?(([\d.,' \xa0\u202f]*\d[.,]?)([eE][-+]?\d+)?|nan|inf(inity)?)", re.I)
+_NUMBER = re.compile(
+    r"[-+\u2212]?(([\d.,' \xa0\u202f]*\d[.,]?)([eE][-+]?\d+)?|nan|inf(inity)?)", re.I
+)
 _MARKS = {
     codecs.BOM_UTF8: "utf-8-sig",
     codecs.BOM_UTF16_LE: "utf-16",

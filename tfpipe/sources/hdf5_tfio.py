@@ -13,7 +13,7 @@ import numpy as np
 
 from tfpipe.arrays import Array, Columns
 from tfpipe.errors import ConfigError
-from tfpipe.runtime import start_tensorflow
+from tfpipe.runtime import reading_may_start_tensorflow, start_tensorflow
 from tfpipe.sources.base import DEFAULT_MEMORY_BUDGET, Source, coarsen
 from tfpipe.sources.handles import identity, reading
 from tfpipe.sources.hdf5 import Hdf5Source
@@ -57,7 +57,9 @@ def choose_engine(files: Sequence[Hdf5Source], engine: str) -> Sequence[Source]:
             f"engine='tfio' cannot be used: {reason}. It needs tensorflow-io 0.37.1 with TensorFlow "
             '2.16 or 2.17: in a checkout of tfpipe, run pip install ".[tfio]". Or use "h5py".'
         )
-    if engine == "h5py" or (engine == "auto" and (not _read_well(files) or unavailable())):
+    if engine == "auto" and reading_may_start_tensorflow() and _read_well(files):
+        engine = "h5py" if unavailable() else "tfio"
+    if engine != "tfio":
         return files
     return [TfioSource(file) if _can_open(file) else file for file in files]
 
@@ -105,7 +107,9 @@ class TfioSource(Source):
         return {name: self._slice(name, start, stop) for name in self.schema}
 
     def gather(self, rows: Array) -> Columns:
-        return self.gather_by_blocks(rows, coarsen(self.block_edges, _SLICE_BYTES // self.row_bytes))
+        return self.gather_by_blocks(
+            rows, coarsen(self.block_edges, _SLICE_BYTES // self.row_bytes)
+        )
 
     def stored_edges(self) -> Array:
         return self._file.stored_edges()

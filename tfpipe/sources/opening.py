@@ -74,7 +74,9 @@ def open_files(
         elif found == "Parquet":
             parts.append(parquet.ParquetSource(file.path, columns, constants))
         else:
-            parts.append(csv.CsvSource(file.path, columns, [text] if isinstance(text, str) else text))
+            parts.append(
+                csv.CsvSource(file.path, columns, [text] if isinstance(text, str) else text)
+            )
     in_hdf5 = {index: part for index, part in enumerate(parts) if isinstance(part, hdf5.Hdf5Source)}
     if in_hdf5:
         engines = hdf5_tfio.choose_engine(list(in_hdf5.values()), engine)

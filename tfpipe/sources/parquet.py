@@ -112,7 +112,9 @@ def describe(path: Path) -> list[Entry]:
         metadata, types = file.metadata, _leaf_types(file.schema_arrow, path)
         codecs = ["none"] * len(types)
         if metadata.num_row_groups:
-            codecs = [metadata.row_group(0).column(i).compression.lower() for i in range(len(types))]
+            codecs = [
+                metadata.row_group(0).column(i).compression.lower() for i in range(len(types))
+            ]
     return [
         Entry("", name, str(type_), metadata.num_rows, codec.replace("uncompressed", "none"))
         for (name, (_, type_)), codec in zip(types.items(), codecs, strict=True)

@@ -26,7 +26,9 @@ class _OpenFile:
         content = map_file(path)
         self.directory = uproot.open(pa.BufferReader(content), array_cache=None, use_threads=False)
         if self.directory.file.fEND > len(content):
-            raise DataError(f"{path} is truncated: it should have {self.directory.file.fEND} bytes.")
+            raise DataError(
+                f"{path} is truncated: it should have {self.directory.file.fEND} bytes."
+            )
         classes = self.directory.classnames(cycle=False)
         self.tables = [name for name, kind in classes.items() if kind in _TABLES]
         self.lock = threading.Lock()  # reads seek in one shared buffer

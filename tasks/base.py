@@ -1,0 +1,97 @@
+"""The parameters that all tasks share, and the target for a folder of outputs."""
+
+import logging
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import law
+import luigi
+from luigi.cmdline_parser import CmdlineParser
+from tfpipe.tasks.console import exit_on_user_error, show_log
+
+from tfpipe.atomic import remove
+from tfpipe.config import find_config
+from tfpipe.errors import check_integer
+from tfpipe.run import Run
+from tfpipe.runtime import plan_tensorflow
+from tfpipe.training.cluster import has_workers
+
+logger = logging.getLogger("tfpipe.tasks")
+
+
+class Task(law.Task):
+    version = luigi.Parameter(description="the name of this run, and of its folder in the store")
+    config = luigi.Parameter(
+        default="", description="the YAML file; default: ./tfpipe.yaml, else a synthetic demo"
+    )
+    data_dir = luigi.Parameter(
+        default="", description="the folder of the config's files; default: that of the config"
+    )
+    replicas = luigi.IntParameter(
+        default=0,
+        significant=False,
+        description="the GPUs to train on, or without any, logical CPU devices; default: all GPUs",
+    )
+
+    exclude_index = True
+
+    @property
+    def plan(self) -> Run:
+        """The run that this task is a step of."""
+        show_log()
+        with exit_on_user_error():
+            plan_tensorflow(check_integer("--replicas", self.replicas, 0, 256), has_workers())
+            config = find_config(self.config)
+            data_dir = Path(self.data_dir).expanduser().absolute() if self.data_dir else None
+            # One command sees one state of the files. A Python session may edit them in between.
+            command = CmdlineParser.get_instance() is not None
+            return (_shared_run if command else Run)(config, data_dir, self.version)
+
+    def complete(self) -> bool:
+        with exit_on_user_error():
+            return super().complete()
+
+    def announce(self, text: str, path: Path) -> None:
+        """Say where the outputs are, if this is the task that the user asked for."""
+        parser = CmdlineParser.get_instance()
+        if parser and parser.known_args.root_task == self.task_family:
+            _announce_once(text, path)
+
+
+_shared_run = lru_cache(maxsize=None)(Run)
+
+
+@lru_cache(maxsize=None)
+def _announce_once(text: str, path: Path) -> None:
+    logger.info("%s %s", text, path)
+
+
+class PlainPathTarget(law.LocalFileTarget):
+    """A file whose path is taken as it is: law would expand a `$` or `~` in it."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(str(path))
+        self._literal = path
+
+    def exists(self, **_: Any) -> bool:
+        return self._literal.exists()
+
+    def remove(self, **_: Any) -> None:
+        remove(self._literal)
+
+
+class FolderTarget(law.LocalDirectoryTarget):
+    """A folder that exists only with all its files. Removing it removes `extras` too."""
+
+    def __init__(self, folder: Path, files: Sequence[str], extras: Sequence[Path] = ()) -> None:
+        super().__init__(str(folder))
+        self._folder, self._files, self._extras = folder, files, extras
+
+    def exists(self, **_: Any) -> bool:
+        return all((self._folder / name).exists() for name in self._files)
+
+    def remove(self, **_: Any) -> None:
+        for path in (self._folder, *self._extras):
+            remove(path)

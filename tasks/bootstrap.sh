@@ -1,0 +1,14 @@
+#!/usr/bin/env bash
+# Runs the branches of one batch job in the environment that submitted it.
+#
+# It stands in for law's own job script, which splits paths at spaces and does not hand SIGTERM on
+# to the task. The first argument is shell code that enters the environment, in base64. The others
+# are law's: module, class, parameters and branches (both in base64), and workers.
+set -euo pipefail
+
+eval "$(base64 --decode <<< "$1")"
+eval "parameters=( $(base64 --decode <<< "$4") )"
+branches="$(base64 --decode <<< "$5")"
+
+exec "${TFPIPE_PYTHON}" -m law run "$2.$3" "${parameters[@]}" \
+    --workflow local --branches "${branches// /,}" --workers "$6"

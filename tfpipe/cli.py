@@ -1,0 +1,101 @@
+"""`tfpipe init | inspect | check`."""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+from tfpipe import __version__
+from tfpipe.atomic import publishing
+from tfpipe.config import KINDS, find_config, load_recipe, template_path
+from tfpipe.errors import ConfigError, DataError
+from tfpipe.run import write_synthetic
+from tfpipe.runtime import plan_tensorflow
+from tfpipe.sources.opening import describe, open_source
+from tfpipe.sources.paths import find_files
+from tfpipe.summary import Summary
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="tfpipe", description="Training runs through `law run`.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    command = commands.add_parser("init", help="write law.cfg, law.index and tfpipe.yaml here")
+    command.add_argument("--kind", choices=KINDS, default="events", help="default: events")
+    command.set_defaults(run=lambda options: _init(options.kind))
+
+    command = commands.add_parser("inspect", help="list the columns of data files")
+    command.add_argument("files", nargs="+", metavar="FILE", help="a file, folder or glob")
+    command.set_defaults(run=lambda options: _inspect(options.files))
+
+    command = commands.add_parser("check", help="read a config's data, without training")
+    command.add_argument("config", nargs="?", metavar="CONFIG", help="default: ./tfpipe.yaml")
+    command.add_argument("--data-dir", type=Path, help="default: the folder of the config")
+    command.set_defaults(run=lambda options: _check(options.config, options.data_dir))
+
+    options = parser.parse_args(arguments)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
+            return options.run(options)
+    except BrokenPipeError:  # as under `| head`
+        return 0
+    except (ConfigError, DataError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+
+
+def _init(kind: str) -> int:
+    template = template_path(kind)
+    sources = {name: template.with_name(name) for name in ("law.cfg", "law.index")}
+    for name, source in {**sources, "tfpipe.yaml": template}.items():
+        if Path(name).exists() or Path(name).is_symlink():
+            print(f"kept {name}, which exists")
+            continue
+        with publishing(Path(name)) as draft:
+            draft.write_bytes(source.read_bytes())
+        print(f"wrote {name}")
+    print("Next: law run TrainModel --version v1")
+    return 0
+
+
+def _inspect(patterns: Sequence[str]) -> int:
+    plan_tensorflow(1, several_workers=False)
+    status = 0
+    for path in (file.path for pattern in patterns for file in find_files(pattern)):
+        try:
+            found, entries = describe(path)
+        except DataError as error:
+            print(f"error: {error}", file=sys.stderr)
+            status = 1
+            continue
+        print(f"{path}: {found}, {path.stat().st_size:,} bytes")
+        for group in dict.fromkeys(entry.group for entry in entries):
+            own = [entry for entry in entries if entry.group == group]
+            rows = [
+                {"column": e.name, "type": e.type, "rows": e.rows, "compression": e.compression}
+                for e in own
+            ]
+            title = f"group {group}, " * bool(group) + _engine(path, group, own[0].name, found)
+            print(Summary(title, rows), end="\n\n")
+    return status
+
+
+def _engine(path: Path, group: str, column: str, found: str) -> str:
+    if found == "CSV":  # spares parsing it again
+        return "engine pyarrow"
+    try:
+        return f"engine {open_source(path, [column], group=group or None).engine}"
+    except DataError as error:
+        return f"no engine: {error}"
+
+
+def _check(config: str | None, data_dir: Path | None) -> int:
+    recipe = load_recipe(find_config(config), data_dir)
+    write_synthetic(recipe)
+    tables, findings = recipe.check()
+    print(*tables, sep="\n\n", end="\n\n")
+    print(*(f"warning: {line}" for line in findings) if findings else ["No warnings."], sep="\n")
+    return 0

@@ -1,0 +1,56 @@
+"""A block of rows on which expressions and definitions are evaluated."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from tfpipe import arrays
+from tfpipe.arrays import Array, Column, Columns, Jagged
+from tfpipe.errors import DataError
+from tfpipe.events.expressions import parse
+
+
+class Block:
+    """Some rows of a file, on which columns and definitions are computed when first needed."""
+
+    def __init__(
+        self, stored: Callable[[str], Column], rows: Array, define: dict[str, str]
+    ) -> None:
+        self._stored, self.rows, self._define = stored, rows, define
+        self._known: Columns = {}
+
+    def get(self, name: str) -> Column:
+        if name not in self._known:
+            self._known[name] = self._defined(name) if name in self._define else self._stored(name)
+        return self._known[name]
+
+    def _defined(self, name: str) -> Column:
+        return self.evaluate(
+            self._define[name], lambda used: self._stored(used) if used == name else self.get(used)
+        )
+
+    def evaluate(self, expression: Any, look_up: Callable[[str], Column] | None = None) -> Column:
+        expression = parse(expression) if isinstance(expression, str) else expression
+        with blaming(repr(expression.text)):
+            value = expression.evaluate(look_up or self.get)
+        constant = not isinstance(value, Jagged) and not value.ndim
+        return np.full(len(self.rows), value) if constant else value
+
+    def subset(self, keep: Array) -> "Block":
+        places = np.flatnonzero(keep)
+        if len(places) == len(keep):
+            return self
+        return Block(
+            lambda name: arrays.take(self._stored(name), places), self.rows[places], self._define
+        )
+
+
+@contextmanager
+def blaming(place: str) -> Iterator[None]:
+    """Put a place in front of a `DataError`."""
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"{place}: {error}") from None

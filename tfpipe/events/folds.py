@@ -1,0 +1,68 @@
+"""Which fold holds an event out, and whether the others use it for training or validation.
+
+The rule needs only `+`, `*` and `mod` on 64-bit integers, so that an exported model can follow it.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tfpipe.arrays import Array
+from tfpipe.order.hashing import derive_key
+
+PRIME = 2**31 - 1
+_MULTIPLIER, _INCREMENT = 1_583_458_089, 1_013_904_223
+_ROUNDS = (625_341_585, 1_859_775_393)
+_VALIDATION_ROUND = 1_518_500_249
+
+
+def event_hash(ids: Any, mod: Callable[[Any, int], Any] = np.mod) -> Any:
+    """Hash signed 64-bit ids to [0, PRIME), whichever sign `mod` gives a negative number."""
+    state = mod(mod(ids, PRIME) + PRIME, PRIME)
+    state = mod(state * _MULTIPLIER + _INCREMENT, PRIME)
+    for constant in _ROUNDS:
+        state = mod(state * state + constant, PRIME)
+    return state
+
+
+def first_id(file_name: str) -> int:
+    """Without an `event_id`, a row's id is this plus its row number."""
+    return derive_key("file", file_name) >> 12
+
+
+@dataclass(frozen=True)
+class FoldRule:
+    folds: int
+    validation_fraction: float
+    test_fraction: float
+
+    def held_out_by(self, ids: Array) -> Array:
+        """The fold whose model never sees each event, or -1 if the single model trains on it."""
+        return self._held_out_by(event_hash(ids.astype(np.int64)))
+
+    def members(self, ids: Array, fold: int, split: str) -> Array:
+        """Which events are in a fold's "train", "valid" or "test" split."""
+        hashes = event_hash(ids.astype(np.int64))
+        held_out = self._held_out_by(hashes) == fold
+        if split == "test":
+            return held_out
+        valid = (hashes * hashes + _VALIDATION_ROUND) % PRIME < self.validation_fraction * PRIME
+        return ~held_out & (valid == (split == "valid"))
+
+    def _held_out_by(self, hashes: Array) -> Array:
+        if self.folds > 1:
+            return hashes % self.folds
+        return np.where(hashes < int(self.test_fraction * PRIME), 0, -1)
+
+    def describe(self) -> dict[str, Any]:
+        """The rule as steps that any language can follow."""
+        steps = [
+            f"h = ((event_id % {PRIME}) + {PRIME}) % {PRIME}",
+            f"h = (h * {_MULTIPLIER} + {_INCREMENT}) % {PRIME}",
+            *(f"h = (h * h + {constant}) % {PRIME}" for constant in _ROUNDS),
+            f"fold = h % {self.folds}",
+        ]
+        held_out = "True" if self.folds > 1 else f"h < {int(self.test_fraction * PRIME)}"
+        return {"folds": self.folds, "integers": "int64", "steps": steps, "held_out": held_out}

@@ -1,0 +1,51 @@
+"""ROC curves, AUC and the confusion matrix for signed weights."""
+
+from typing import Any
+
+import numpy as np
+
+from tfpipe.arrays import Array
+
+
+def roc_curve(positive: Array, scores: Array, weights: Array) -> tuple[Array, Array] | None:
+    """The false and true positive rates at each threshold, or `None` if a side has no weight.
+
+    With negative weights the curve need not rise, nor stay within the unit square.
+    """
+    order = np.argsort(-scores, kind="stable")
+    ends = np.append(np.flatnonzero(np.diff(scores[order])), len(order) - 1)
+    sums = [
+        np.append(0, np.cumsum((weights * side)[order])[ends]) for side in (~positive, positive)
+    ]
+    if min(sums[0][-1], sums[1][-1]) <= 0:
+        return None
+    return sums[0] / sums[0][-1], sums[1] / sums[1][-1]
+
+
+def auc(positive: Array, scores: Array, weights: Array) -> float | None:
+    """The weighted fraction of pairs in which the positive event scores higher; ties count half."""
+    curve = roc_curve(positive, scores, weights) if len(scores) else None
+    if curve is None:
+        return None
+    false, true = curve
+    return float((np.diff(false) * (true[1:] + true[:-1])).sum() / 2)
+
+
+def class_aucs(truth: Array, scores: Array, weights: Array) -> list[float | None]:
+    """Each class against the rest."""
+    return [auc(truth == index, scores[:, index], weights) for index in range(scores.shape[1])]
+
+
+def confusion_matrix(truth: Array, scores: Array, weights: Array) -> Array:
+    """The summed weight by true class (rows) and highest-scoring class (columns)."""
+    classes = scores.shape[1]
+    cells = np.bincount(truth * classes + scores.argmax(axis=1), weights, classes**2)
+    return cells.reshape(classes, classes)
+
+
+def mix_weights(weights: Array, process: Array, shares: Any) -> Array:
+    """Scale each process's signed weights to sum to its share of a training batch."""
+    totals = np.bincount(process, weights, len(shares))
+    # A sum that is not positive cannot be scaled to a share; the magnitudes stand in for it.
+    totals = np.where(totals > 0, totals, np.bincount(process, np.abs(weights), len(shares)))
+    return weights * np.divide(shares, totals, out=np.zeros(len(shares)), where=totals > 0)[process]

@@ -1,0 +1,72 @@
+"""Which input values count, and their statistics over the training events."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tfpipe.arrays import Array
+from tfpipe.errors import DataError
+from tfpipe.events.inputs import Input
+from tfpipe.events.settings import DataSettings
+from tfpipe.moments import Moments
+
+MAX_CATEGORIES = 4096
+
+# Beyond this, a float32 is taken for infinite. It also stands in for "no missing value".
+LARGEST = np.float32(3.4e38)
+
+
+class InputLayout:
+    """The roles of the columns of the input matrix."""
+
+    def __init__(self, inputs: Sequence[Input], data: DataSettings) -> None:
+        self.inputs = list(inputs)
+        self.numbers, self.categories, self.masks = (
+            [index for index, own in enumerate(inputs) if own.role == role]
+            for role in ("number", "category", "mask")
+        )
+        filled = [data.fill_value] if data.nonfinite == "fill" else []
+        self.missing = [
+            [*data.missing.get("*", ()), *data.missing.get(own.origin, ()), *filled]
+            if own.role == "number"
+            else []
+            for own in inputs
+        ]
+        places = {own.name: index for index, own in enumerate(inputs)}
+        self.is_slot = np.array([own.mask is not None for own in inputs])
+        self.mask_of = np.array([places[own.mask or own.name] for own in inputs])
+
+    def missing_rows(self) -> Array:
+        """The missing values as rows to compare the input matrix with."""
+        rows = np.full((max(map(len, self.missing)), len(self.inputs)), LARGEST)
+        for column, values in enumerate(self.missing):
+            rows[: len(values), column] = values
+        return rows
+
+    def present(self, features: Array) -> Array:
+        """Which values are neither padding nor declared missing."""
+        present = np.abs(features) < LARGEST
+        for row in self.missing_rows():
+            present &= features != row
+        if self.masks:
+            present &= (features[:, self.mask_of] > 0.5) | ~self.is_slot
+        return present
+
+
+class InputStatistics:
+    """Mean, spread and categories of the present values, gathered block by block."""
+
+    def __init__(self, layout: InputLayout) -> None:
+        self.layout = layout
+        self.moments = Moments(len(layout.inputs))
+        self.events = 0
+        self.categories = {column: np.empty(0, np.float32) for column in layout.categories}
+
+    def add(self, features: Array) -> None:
+        self.events += len(features)
+        self.moments.add(features, self.layout.present(features))
+        for column, known in self.categories.items():
+            self.categories[column] = np.union1d(known, features[:, column])
+            if len(self.categories[column]) > MAX_CATEGORIES:
+                name = self.layout.inputs[column].name
+                raise DataError(f"categorical {name!r} has more than {MAX_CATEGORIES} values.")

@@ -1,0 +1,37 @@
+"""Mean and standard deviation in one streaming pass."""
+
+import numpy as np
+
+from tfpipe.arrays import Array
+
+
+class Moments:
+    """Per-column statistics in float64, merged as by Chan, Golub and LeVeque (1979)."""
+
+    def __init__(self, columns: int) -> None:
+        self.count = np.zeros(columns, np.int64)
+        self.mean = np.zeros(columns)
+        self.squares = np.zeros(columns)
+
+    def add(self, values: Array, present: Array) -> None:
+        """Add the present entries of an array whose axis 1 holds the columns."""
+        axes = (0, *range(2, values.ndim))
+        count = present.sum(axes)
+        wide = np.where(present, values, 0).astype(np.float64)
+        mean = wide.sum(axes) / np.maximum(count, 1)
+        wide -= np.expand_dims(mean, axes)
+        wide *= present
+        self.merge(count, mean, np.square(wide, out=wide).sum(axes))
+
+    def merge(self, count: Array, mean: Array, squares: Array) -> None:
+        """Add the statistics of other rows."""
+        shift, weight = mean - self.mean, count / np.maximum(self.count + count, 1)
+        self.squares += squares + shift**2 * self.count * weight
+        self.mean += shift * weight
+        self.count += count
+
+    @property
+    def std(self) -> Array:
+        """The standard deviation; 0 where all values are equal to within rounding."""
+        std = np.sqrt(self.squares / np.maximum(self.count, 1))
+        return np.where(std > 1e-12 * np.abs(self.mean), std, 0.0)

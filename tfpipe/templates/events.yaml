@@ -1,0 +1,36 @@
+# A classifier of collision events. Train it with: law run TrainModel --version v1
+# See what it would read with: tfpipe check tfpipe.yaml
+kind: events
+
+# tfpipe generates the files named below. Remove this line to read your own.
+synthetic: true
+
+data:
+  # Paths, globs or lists of HDF5, Parquet, ROOT or CSV files, relative to --data-dir or this file.
+  # Each class gets an equal share of a batch. A process's class defaults to its name.
+  processes:
+    - {name: zh, files: zh.h5, label: 'Z + invisible H', xsec: 0.03}
+    - {name: dy, files: [dy_1.h5, dy_2.h5], label: '$Z \to \ell\ell$', xsec: 4000}
+    - {name: ttbar, files: ttbar.h5, label: '$t\bar{t}$', xsec: 88}
+    - {name: ww, files: ww.h5, label: WW, xsec: 12}
+
+  selection: lep1_pt > 25 and lep2_pt > 15
+  define:
+    dphi_ll: abs(delta_phi(lep1_phi, lep2_phi))
+    deta_ll: abs(lep1_eta - lep2_eta)
+    dphi_lep1_met: abs(delta_phi(lep1_phi, met_phi))
+
+  features: [lep1_pt, lep2_pt, mll, met, ht, jet1_pt, dphi_ll, deta_ll, dphi_lep1_met]
+  categorical: [n_jets]
+  missing: {jet1_pt: -99999}     # stays out of the normalisation
+  spectators: [met_phi]          # copied to the scores, never shown to the model
+
+  weight: weight                 # an expression; optional
+  negative_weights: ignore       # ignore | abs | handle | keep
+  event_id: event                # decides the fold; without it, the file's name and the row do
+  nonfinite: error               # error | drop | fill
+
+# Or your own model, as module:function.
+model: {layers: [64, 64], activation: elu, dropout: 0.1, batch_norm: true}
+
+training: {batch_size: 1024, epochs: 12, learning_rate: 3e-3, folds: 3, seed: 0}

@@ -1,0 +1,51 @@
+"""The common look of all plots, and the learning curves."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+# M. Petroff (2021), "Accessible Color Sequences for Data Visualization".
+PALETTE = (
+    *("#3f90da", "#ffa90e", "#bd1f01", "#94a4a2", "#832db6"),
+    *("#a96b59", "#e76300", "#b9ac70", "#717581", "#92dadd"),
+)
+
+_STYLE: Any = {
+    "font.size": 13,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "lines.linewidth": 2,
+    "figure.constrained_layout.use": True,
+    "savefig.dpi": 150,
+    "text.usetex": False,
+}
+
+
+@contextmanager
+def plot_style() -> Iterator[None]:
+    with matplotlib.rc_context(_STYLE):
+        yield
+
+
+def learning_curves(histories: Mapping[str, Mapping[str, Sequence[float]]]) -> Figure:
+    """Training and validation loss of each named history, with the epoch that was kept."""
+    figure = Figure(figsize=(7, 4.8))
+    axes = figure.subplots()
+    for index, (name, history) in enumerate(histories.items()):
+        color = PALETTE[index % len(PALETTE)]
+        epochs, losses = range(1, len(history["loss"]) + 1), list(history["val_loss"])
+        axes.plot(epochs, history["loss"], ":", color=color, marker="." * (len(epochs) == 1))
+        axes.plot(epochs, losses, color=color, label=name if len(histories) > 1 else None)
+        axes.plot(losses.index(min(losses)) + 1, min(losses), "o", color=color)
+    ink = "0.3" if len(histories) > 1 else PALETTE[0]
+    for style, meaning in ((":", "training"), ("-", "validation"), ("o", "epoch kept")):
+        axes.plot([], [], style, color=ink, label=meaning)
+    axes.set(xlabel="Epoch", ylabel="Loss")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.legend(ncols=1 + (len(histories) > 2))
+    return figure

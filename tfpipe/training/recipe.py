@@ -1,0 +1,102 @@
+"""The little that the tasks need from a kind of data."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
+
+from tfpipe.errors import DataError
+from tfpipe.sources.paths import DataFile, find_files
+from tfpipe.summary import Summary
+from tfpipe.training.settings import RunSettings
+
+if TYPE_CHECKING:
+    from tfpipe.pipeline.dataset import StreamDataset
+
+KindSettings = TypeVar("KindSettings", bound=RunSettings)
+
+
+class Part(NamedTuple):
+    """One branch of `Preprocess`. `settings` and `files` are all that its output depends on."""
+
+    name: str
+    files: Sequence[DataFile]
+    settings: dict[str, Any]
+
+
+class Job(ABC):
+    """One fold's datasets and model."""
+
+    @abstractmethod
+    def training_data(self, start_step: int) -> "StreamDataset": ...
+
+    @abstractmethod
+    def validation_data(self) -> "StreamDataset": ...
+
+    @abstractmethod
+    def build_model(self) -> Any:
+        """Return a new, built Keras model."""
+
+    @abstractmethod
+    def objective(self) -> dict[str, Any]:
+        """Return the loss and metrics, as arguments of `model.compile`."""
+
+    def steps_per_epoch(self, training_data: "StreamDataset") -> int:
+        return training_data.steps_per_epoch
+
+    def final_model(self, trained: Any) -> Any:
+        """Return the model to save."""
+        return trained
+
+    def finish(self, trained: Any, folder: Path) -> dict[str, Any]:
+        """Write any further outputs, and return the figures for `metrics.json`."""
+        return {}
+
+
+class Recipe(ABC, Generic[KindSettings]):
+    """How one kind of data gets from the user's files to a `Job`. Only `job` needs TensorFlow."""
+
+    settings_type: ClassVar[type[RunSettings]]
+
+    def __init__(self, settings: KindSettings, data_dir: Path) -> None:
+        self.settings = settings
+        self.data_dir = data_dir
+
+    @property
+    def folds(self) -> int:
+        return 1
+
+    @abstractmethod
+    def parts(self) -> list[Part]: ...
+
+    @abstractmethod
+    def preprocess(self, index: int, target: Path) -> str:
+        """Write a part's HDF5 file, and return a line for the log."""
+
+    @abstractmethod
+    def job(self, prepared: Sequence[Path], fold: int) -> Job:
+        """Set up a fold, given the preprocessed file of each part."""
+
+    @abstractmethod
+    def write_synthetic(self, folder: Path) -> None:
+        """Write the files that this kind's template names."""
+
+    def check(self) -> tuple[list[Summary], list[str]]:
+        """Return tables and warnings about the input, without TensorFlow."""
+        rows = [
+            {"file": str(file.path), "bytes": file.path.stat().st_size}
+            for part in self.parts()
+            for file in part.files
+        ]
+        return [Summary("Input files", rows)], []
+
+    def find(self, patterns: Sequence[str], setting: str) -> list[DataFile]:
+        """Expand a `files` setting."""
+        if self.settings.synthetic:  # they are named in full, and may not be written yet
+            return [DataFile(self.data_dir / name, {}) for name in patterns]
+        # A config from Windows separates folders with backslashes.
+        names = [p if (self.data_dir / p).exists() else p.replace("\\", "/") for p in patterns]
+        try:
+            return find_files(names, self.data_dir)
+        except DataError as error:
+            raise DataError(f"{setting}: {error}") from None
