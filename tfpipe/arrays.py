@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
 from tfpipe.errors import DataError
@@ -34,7 +35,7 @@ class Jagged:
     nulls: Array | None = None
 
     def __post_init__(self) -> None:
-        offsets = np.asarray(self.offsets, np.int64)
+        offsets = np.ascontiguousarray(self.offsets, np.int64)
         spans_values = len(offsets) and offsets[0] == 0 and offsets[-1] == len(self.values)
         if not spans_values or (offsets[1:] < offsets[:-1]).any():
             raise DataError(f"Jagged offsets must rise from 0 to the {len(self.values)} values.")
@@ -71,6 +72,8 @@ class Jagged:
         lengths = self.offsets[1:][rows] - starts
         if isinstance(rows, slice) and rows.step in (None, 1) and len(starts):
             values = self.values[starts[0] : starts[-1] + lengths[-1]]
+        elif _are_bytes(self.values) and isinstance(rows, np.ndarray) and rows.dtype == np.int64:
+            values = _take_bytes(np.asarray(self.values), self.offsets, rows % max(1, len(self)))
         else:
             values = take(self.values, expand_ranges(starts, lengths))
         return Jagged.from_lengths(
@@ -110,6 +113,18 @@ def expand_ranges(starts: Array, lengths: Array) -> Array:
     indices = np.repeat(starts - ends + lengths, lengths)
     indices += np.arange(len(indices))
     return indices
+
+
+def _are_bytes(values: Column) -> bool:
+    return type(values) is np.ndarray and values.strides == (1,) and values.itemsize == 1
+
+
+def _take_bytes(values: Array, offsets: Array, rows: Array) -> Array:
+    """Arrow copies each list with one `memcpy`, where NumPy needs an index for every byte."""
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(values)]
+    taken = pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers).take(rows)
+    size = int((offsets[rows + 1] - offsets[rows]).sum())
+    return np.frombuffer(taken.buffers()[2], values.dtype, size) if size else values[:0]
 
 
 def allocate(shape: tuple[int, ...], dtype: DTypeLike, *, zeros: bool = False) -> Array:

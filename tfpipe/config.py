@@ -37,8 +37,10 @@ def find_config(name: str | None) -> Path:
 def load_recipe(path: Path, data_dir: Path | None = None) -> Recipe[Any]:
     """Read a config. Its files are relative to `data_dir`, else to the config itself."""
     settings = load_settings(path)
-    code = {"model": settings.model.function}
-    code["data.processes"] = getattr(getattr(settings, "data", None), "processes", None)
+    code = {
+        "model": getattr(settings.model, "function", None),
+        "data.processes": getattr(settings.data, "processes", None),
+    }
     for setting, name in code.items():
         if isinstance(name, str) and IMPORT_PATH.fullmatch(name):
             make_importable(f"{path}: {setting}", name, [path.parent, Path.cwd()])

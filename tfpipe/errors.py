@@ -2,7 +2,8 @@
 
 import difflib
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from numbers import Integral, Real
 from types import ModuleType
@@ -17,6 +18,15 @@ class DataError(ValueError):
 
 class ConfigError(ValueError):
     """A setting or argument has a value that cannot be used."""
+
+
+@contextmanager
+def blaming(place: str) -> Iterator[None]:
+    """Put a place in front of a `DataError`."""
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"{place}: {error}") from None
 
 
 def suggest(name: object, known: Iterable[str]) -> str:

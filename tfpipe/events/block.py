@@ -1,14 +1,13 @@
 """A block of rows on which expressions and definitions are evaluated."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tfpipe import arrays
 from tfpipe.arrays import Array, Column, Columns, Jagged
-from tfpipe.errors import DataError
+from tfpipe.errors import blaming
 from tfpipe.events.expressions import parse
 
 
@@ -45,12 +44,3 @@ class Block:
         return Block(
             lambda name: arrays.take(self._stored(name), places), self.rows[places], self._define
         )
-
-
-@contextmanager
-def blaming(place: str) -> Iterator[None]:
-    """Put a place in front of a `DataError`."""
-    try:
-        yield
-    except DataError as error:
-        raise DataError(f"{place}: {error}") from None

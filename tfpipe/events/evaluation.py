@@ -13,11 +13,11 @@ import pyarrow.parquet as pq
 from tfpipe.arrays import Array
 from tfpipe.atomic import write_json
 from tfpipe.errors import ConfigError, DataError
-from tfpipe.events import metrics
 from tfpipe.events.analysis import Analysis
 from tfpipe.events.folds import first_id
 from tfpipe.events.scoring import FoldModels, StoredEvents, stored_events
 from tfpipe.summary import Summary
+from tfpipe.training import metrics
 
 logger = logging.getLogger(__name__)
 

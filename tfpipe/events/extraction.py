@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfpipe.arrays import Array
-from tfpipe.errors import DataError
+from tfpipe.errors import DataError, blaming
 from tfpipe.events import operations
-from tfpipe.events.block import Block, blaming
+from tfpipe.events.block import Block
 from tfpipe.events.expressions import parse, stored_names
 from tfpipe.events.folds import first_id
 from tfpipe.events.inputs import event_ids, input_groups, per_event, spectator, stack

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfpipe.arrays import Array, Column, Jagged
-from tfpipe.errors import DataError
+from tfpipe.errors import DataError, blaming
 from tfpipe.events import operations
-from tfpipe.events.block import Block, blaming
+from tfpipe.events.block import Block
 from tfpipe.events.settings import DataSettings, ObjectSettings
 
 MAX_CATEGORY = 2**24  # the inputs are float32

@@ -58,7 +58,9 @@ class EventJob(Job):
         # A pass over the smallest process may be a single step, so an epoch counts all events.
         self._steps = self._settings.training.steps_per_epoch or -(-sum(counts) // batch_size)
         engines = "+".join(sorted({source.engine for source in self._train.values()}))
-        title = f"Fold {fold}: {self._steps:,} batches of {batch_size:,} per epoch, read with {engines}"
+        title = (
+            f"Fold {fold}: {self._steps:,} batches of {batch_size:,} per epoch, read with {engines}"
+        )
         plan, names = plan_exact(analysis.shares, batch_size), [key.name for key in keys]
         logger.info("%s", plan.summary(title, "process", names, counts, self._steps))
 

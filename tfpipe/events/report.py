@@ -10,7 +10,6 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from tfpipe.arrays import Array
-from tfpipe.events import metrics
 from tfpipe.events import report_plots as plots
 from tfpipe.events.analysis import Analysis
 from tfpipe.events.check import ProcessCensus, summarise
@@ -21,6 +20,7 @@ from tfpipe.events.scoring import FoldModels, stored_events
 from tfpipe.order.hashing import derive_key, random_uniform
 from tfpipe.order.permutation import shuffled_rows
 from tfpipe.summary import Summary
+from tfpipe.training import metrics
 from tfpipe.training.plots import learning_curves, plot_style
 
 # Input plots, training scores and importances use about this many events of each process.

@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.mathtext import MathTextParser
 
 from tfpipe.arrays import Array
-from tfpipe.events import metrics
 from tfpipe.events.processes import EventClass
+from tfpipe.training import metrics
 from tfpipe.training.plots import PALETTE
 
 _MOST_FEATURES_RANKED = 25

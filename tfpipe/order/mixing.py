@@ -67,9 +67,10 @@ class FixedShares:
 
 
 class _Fork(NamedTuple):
-    """Sends `fraction / 2**32` of the positions that reach it to the left."""
+    """Sends `taken` of every `period` positions that reach it to the left."""
 
-    fraction: int
+    taken: int
+    period: int
     left: _Fork | int
     right: _Fork | int
 
@@ -78,7 +79,8 @@ class ExactShares:
     """Parts are interleaved so that each stays near its share, however small, at every position.
 
     The parts are the leaves of a Huffman tree, and each fork rounds its share of the positions so
-    far. That needs no state, and the rounding errors of a leaf add up to less than two rows.
+    far. That needs no state, and the rounding errors of a leaf add up to less than two rows. For
+    integer weights, every `sum(weights)` positions hold each part exactly as often as its weight.
     """
 
     def __init__(self, weights: Sequence[float]) -> None:
@@ -86,8 +88,10 @@ class ExactShares:
         heapq.heapify(nodes)
         while len(nodes) > 1:
             (light, index, left), (heavy, _, right) = heapq.heappop(nodes), heapq.heappop(nodes)
-            fraction = max(1, round(light / (light + heavy) * 2**32))
-            heapq.heappush(nodes, (light + heavy, index, _Fork(fraction, left, right)))
+            total = light + heavy
+            period = total if isinstance(total, int) and total < 2**32 else 2**32
+            fork = _Fork(max(1, round(light / total * period)), period, left, right)
+            heapq.heappush(nodes, (total, index, fork))
         self._root = nodes[0][2]
 
     def split(self, span: Span) -> Iterator[Draw]:
@@ -99,10 +103,12 @@ class ExactShares:
             if not isinstance(node, _Fork):
                 yield Draw(node, places, positions)
                 continue
-            # position * fraction in two halves, because the product exceeds 64 bits.
-            low = (positions & 0xFFFFFFFF) * node.fraction + 2**31
-            sent_left = (positions >> 32) * node.fraction + (low >> 32)
-            left = (low & 0xFFFFFFFF) + node.fraction >= 2**32
+            # Whole periods are split off first, or the product would exceed 64 bits.
+            periods = positions // node.period
+            due = (positions - periods * node.period) * node.taken + node.period // 2
+            within = due // node.period
+            sent_left = periods * node.taken + within
+            left = due + node.taken >= (within + 1) * node.period
             pending.append((node.left, places[left], sent_left[left]))
             pending.append((node.right, places[~left], (positions - sent_left)[~left]))
 

@@ -67,6 +67,9 @@ def train_fold(
             settings.learning_rate, weight_decay=settings.weight_decay or None
         )
         model.compile(optimizer, **job.objective(), jit_compile=False)
+    train_step, test_step = model.train_step, model.test_step
+    model.train_step = lambda batch: train_step(job.keras_batch(batch))
+    model.test_step = lambda batch: test_step(job.keras_batch(batch))
     with closing(ProgressDisplay(f"fold {fold}", show_bar and cluster.is_chief())) as display:
         history = loop.fit(
             model,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 
-from tfpipe.errors import DataError
+from tfpipe.errors import blaming
 from tfpipe.sources.paths import DataFile, find_files
 from tfpipe.summary import Summary
 from tfpipe.training.settings import RunSettings
@@ -40,6 +40,10 @@ class Job(ABC):
     @abstractmethod
     def objective(self) -> dict[str, Any]:
         """Return the loss and metrics, as arguments of `model.compile`."""
+
+    def keras_batch(self, batch: Any) -> Any:
+        """Return a batch as the model's `train_step` takes it."""
+        return batch
 
     def steps_per_epoch(self, training_data: "StreamDataset") -> int:
         return training_data.steps_per_epoch
@@ -96,7 +100,13 @@ class Recipe(ABC, Generic[KindSettings]):
             return [DataFile(self.data_dir / name, {}) for name in patterns]
         # A config from Windows separates folders with backslashes.
         names = [p if (self.data_dir / p).exists() else p.replace("\\", "/") for p in patterns]
-        try:
+        with blaming(setting):
             return find_files(names, self.data_dir)
-        except DataError as error:
-            raise DataError(f"{setting}: {error}") from None
+
+    def data_files(self, key: str) -> list[DataFile]:
+        """The files of the setting `data.<key>`, which may be unset."""
+        patterns = getattr(self.settings.data, key)
+        return self.find(patterns, f"data.{key}") if patterns else []
+
+    def data_paths(self, key: str) -> list[Path]:
+        return [file.path for file in self.data_files(key)]

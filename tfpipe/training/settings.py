@@ -22,7 +22,7 @@ _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 IMPORT_PATH = re.compile(r"[^\W\d][\w.]*:[^\W\d]\w*")
 
 
-def _as_list(value: Any) -> Any:
+def as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
@@ -47,10 +47,10 @@ Count = Annotated[int, BeforeValidator(_no_boolean), Field(ge=1)]
 Whole = Annotated[int, BeforeValidator(_no_boolean), Field(ge=0)]
 Positive = Annotated[float, BeforeValidator(_no_boolean), Field(gt=0)]
 Fraction = Annotated[float, Field(gt=0, lt=1)]
-Names = Annotated[list[str], BeforeValidator(_as_list), AfterValidator(_each_once)]
-Files = Annotated[list[str], BeforeValidator(_as_list), Field(min_length=1)]
-Texts = Annotated[list[str], BeforeValidator(_as_list)]
-Numbers = Annotated[list[float], BeforeValidator(_as_list)]
+Names = Annotated[list[str], BeforeValidator(as_list), AfterValidator(_each_once)]
+Files = Annotated[list[str], BeforeValidator(as_list), Field(min_length=1)]
+Texts = Annotated[list[str], BeforeValidator(as_list)]
+Numbers = Annotated[list[float], BeforeValidator(as_list)]
 Activation = Literal[
     "elu", "relu", "leaky_relu", "selu", "gelu", "silu", "swish", "tanh", "sigmoid"
 ]
@@ -113,10 +113,11 @@ class TrainingSettings(Settings):
 
 
 class RunSettings(Settings):
-    """The whole config. Each kind adds its `data`, and narrows `model` and `training`."""
+    """The whole config. Each kind narrows `data`, `model` and `training`."""
 
     config_version: Literal[1] = 1
     kind: str
     synthetic: bool = False
-    model: ModelSettings = ModelSettings()
+    data: Settings
+    model: Settings = Settings()
     training: TrainingSettings = TrainingSettings()

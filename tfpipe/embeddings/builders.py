@@ -1,0 +1,128 @@
+"""From walks or sentences to skip-gram and CBOW tables, with gensim's definitions."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfpipe.arrays import Array, Jagged
+from tfpipe.errors import DataError, check_integer, check_number
+from tfpipe.order.hashing import derive_key, random_below, random_uniform
+from tfpipe.sources.memory import as_column
+
+EMPTY = -1
+MAX_WINDOW = 1000
+MAX_TOKEN = 2**31 - 1
+
+
+class SkipGramTable(NamedTuple):
+    center: Array
+    context: Array
+    distance: Array
+
+
+class CBOWTable(NamedTuple):
+    context: Array
+    distance: Array
+    center: Array
+
+
+def cbow_table(
+    walks: Any,
+    window: int = 5,
+    *,
+    min_count: int = 1,
+    sample: float = 0.0,
+    dynamic: bool = False,
+    seed: int = 0,
+) -> CBOWTable:
+    """Return one row per centre that has any context, with `2 * window` slots in reading order.
+
+    An empty slot has context -1 and distance 0. As in gensim, rare and subsampled tokens are removed
+    first, so that their neighbours move closer.
+
+    Args:
+        walks: token numbers, as a matrix padded with -1 or as lists. No window crosses the end of a
+            row or a -1.
+        window: the largest distance between a centre and its context.
+        min_count: tokens that occur less often are removed.
+        sample: gensim's threshold for thinning out frequent tokens, such as 1e-3; 0 keeps all.
+        dynamic: whether each centre draws its own window from 1 to `window`.
+        seed: fixes subsampling and dynamic windows.
+    """
+    window, seed = (
+        check_integer("window", window, 1, MAX_WINDOW),
+        check_integer("seed", seed, 0, 2**64),
+    )
+    tokens, runs = _flatten(walks)
+    chance = keep_probabilities(
+        np.bincount(tokens),
+        check_integer("min_count", min_count, 0),
+        check_number("sample", sample, zero=True),
+    )
+    places = np.flatnonzero(
+        random_uniform(derive_key(seed, "sample"), np.arange(len(tokens))) < chance[tokens]
+    )
+    tokens, runs = tokens[places], runs[places]
+    reach = random_below(derive_key(seed, "window"), places, window) + 1 if dynamic else window
+
+    offsets = np.array([*range(-window, 0), *range(1, window + 1)], np.int32)
+    context = np.empty((len(offsets), len(tokens)), np.int32)
+    padded_tokens, padded_runs = (np.pad(own, window, constant_values=-1) for own in (tokens, runs))
+    for slot, offset in enumerate(offsets):
+        shifted = slice(window + offset, window + offset + len(tokens))
+        near = (padded_runs[shifted] == runs) & (abs(offset) <= reach)
+        context[slot] = np.where(near, padded_tokens[shifted], EMPTY)
+    used = (context != EMPTY).any(axis=0)
+    context = np.ascontiguousarray(context.T[used])
+    return CBOWTable(context, offsets * (context != EMPTY), tokens[used])
+
+
+def skipgram_table(
+    walks: Any,
+    window: int = 5,
+    *,
+    min_count: int = 1,
+    sample: float = 0.0,
+    dynamic: bool = False,
+    seed: int = 0,
+) -> SkipGramTable:
+    """Return one row per pair of a centre and a context token. The arguments are `cbow_table`'s."""
+    table = cbow_table(
+        walks, window, min_count=min_count, sample=sample, dynamic=dynamic, seed=seed
+    )
+    filled = table.context != EMPTY
+    return SkipGramTable(
+        np.repeat(table.center, filled.sum(axis=1)), table.context[filled], table.distance[filled]
+    )
+
+
+def keep_probabilities(counts: Array, min_count: int, sample: float) -> Array:
+    """The chance that each token survives `min_count` and subsampling."""
+    counts = np.where(counts >= min_count, counts, 0)
+    if not sample:
+        return (counts > 0).astype(np.float64)
+    # From 1 on, gensim takes `sample` for the count at which thinning starts.
+    threshold = sample * counts.sum() if sample < 1 else int(sample * (3 + math.sqrt(5)) / 2)
+    ratio = np.divide(threshold, counts, out=np.zeros(len(counts)), where=counts > 0)
+    return np.minimum(np.sqrt(ratio) + ratio, 1)
+
+
+def _flatten(walks: Any) -> tuple[Array, Array]:
+    """All tokens, and for each the number of the unbroken run that it is in."""
+    column = as_column(walks, "walks")
+    values = column.values if isinstance(column, Jagged) else column
+    rank = np.ndim(values) + isinstance(column, Jagged)
+    if isinstance(values, Jagged) or rank != 2 or (values.size and values.dtype.kind not in "iu"):
+        raise DataError(f"walks must be rows of token numbers, got {values.dtype} of rank {rank}.")
+    lengths = (
+        column.lengths if isinstance(column, Jagged) else np.full(len(column), column.shape[1])
+    )
+    values = values.ravel()
+    if values.size and not EMPTY <= int(values.min()) <= int(values.max()) <= MAX_TOKEN:
+        raise DataError(
+            f"walks run from {values.min()} to {values.max()}, beyond -1 to {MAX_TOKEN}."
+        )
+    tokens = values.astype(np.int32)
+    runs = np.repeat(np.arange(len(lengths)), lengths) + np.cumsum(tokens == EMPTY)
+    return tokens[tokens != EMPTY], runs[tokens != EMPTY]

@@ -1,0 +1,145 @@
+"""Skip-gram and CBOW with negative sampling (Mikolov et al. 2013). Each model adds its own loss."""
+
+from abc import abstractmethod
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import layers
+
+from tfpipe.arrays import Array
+from tfpipe.embeddings.builders import MAX_WINDOW
+from tfpipe.errors import DataError, check_integer
+
+
+class _Word2Vec(keras.Model):
+    def __init__(
+        self,
+        counts: Any,
+        size: int = 64,
+        *,
+        negatives: int = 5,
+        window: int | None = None,
+        **options: Any,
+    ) -> None:
+        """
+        Args:
+            counts: how often each token occurs. Negatives are drawn by `counts ** 0.75`.
+            size: the length of a vector.
+            negatives: the negatives per row. One that equals the positive does not count.
+            window: for batches with distances, the largest one. Each distance then learns a vector
+                that scales the input.
+        """
+        super().__init__(**options)
+        self._counts = np.asarray(counts, np.float64)
+        if self._counts.ndim != 1 or not (self._counts >= 0).all() or not self._counts.any():
+            raise DataError(
+                f"counts needs one number per token, not all 0; got shape {self._counts.shape}."
+            )
+        self._size, self._negatives = (
+            check_integer("size", size, 1),
+            check_integer("negatives", negatives, 1),
+        )
+        self._window = None if window is None else check_integer("window", window, 1, MAX_WINDOW)
+        cumulated = np.cumsum(self._counts**0.75)
+        with tf.init_scope():
+            self._thresholds = tf.constant(cumulated / cumulated[-1])
+        self._seeds = keras.random.SeedGenerator()
+        self._inputs_table = layers.Embedding(len(self._counts), size, name="vectors")
+        self._outputs_table = layers.Embedding(
+            len(self._counts), size, "zeros", name="output_vectors"
+        )
+        self._distances = (
+            None
+            if window is None
+            else layers.Embedding(2 * window + 1, size, "ones", name="distances")
+        )
+        for table in filter(None, (self._inputs_table, self._outputs_table, self._distances)):
+            table.build()
+        self.built = True
+
+    @property
+    def vectors(self) -> Array:
+        """The vector of each token."""
+        return self._inputs_table.embeddings.numpy()
+
+    def call(self, batch: Any, training: bool = False) -> Any:
+        """Return the score of each row of a batch."""
+        if len(batch) != 2 + (self._window is not None):
+            raise DataError(
+                f"The batch has {len(batch)} columns; distances go with window=, got {self._window}."
+            )
+        hidden, positive = self._hidden_and_positive(
+            *(tf.cast(column, tf.int64) for column in batch)
+        )
+        negatives = self.draw_negatives(tf.shape(positive)[0], training)
+        score = tf.reduce_sum(hidden * self._outputs_table(positive), axis=1)
+        wrong = tf.reduce_sum(hidden[:, None] * self._outputs_table(negatives), axis=2)
+        penalty = tf.where(
+            negatives == positive[:, None], tf.zeros_like(wrong), tf.nn.softplus(wrong)
+        )
+        total = tf.reduce_sum(tf.nn.softplus(-score)) + tf.reduce_sum(penalty)
+        self.add_loss(
+            total / tf.cast(tf.maximum(tf.size(score), 1), total.dtype)
+        )  # a replica may get no row
+        return score
+
+    def draw_negatives(self, rows: Any, training: bool = True) -> Any:
+        """Return (rows, negatives) tokens. Outside training they are always the same."""
+        seed = self._seeds if training else 0
+        chances = keras.random.uniform([rows * self._negatives], dtype="float64", seed=seed)
+        drawn = tf.searchsorted(self._thresholds, chances, "right", tf.int64)
+        return tf.reshape(drawn, [rows, self._negatives])
+
+    # Keras would take the columns of a batch for inputs, targets and weights.
+    def train_step(self, batch: Any) -> Any:
+        return super().train_step((tuple(batch),))
+
+    def test_step(self, batch: Any) -> Any:
+        return super().test_step((tuple(batch),))
+
+    def predict_step(self, batch: Any) -> Any:
+        return super().predict_step((tuple(batch),))
+
+    def get_config(self) -> dict[str, Any]:
+        own = {"size": self._size, "negatives": self._negatives, "window": self._window}
+        return {"name": self.name, "counts": self._counts.tolist(), **own}
+
+    def _embed(self, tokens: Any, distance: Any) -> Any:
+        vectors = self._inputs_table(tokens)
+        return (
+            vectors
+            if self._distances is None
+            else vectors * self._distances(distance + self._window)
+        )
+
+    @abstractmethod
+    def _hidden_and_positive(self, *columns: Any) -> tuple[Any, Any]: ...
+
+
+@keras.saving.register_keras_serializable(package="tfpipe")
+class SkipGram(_Word2Vec):
+    """Predicts the context from the centre. Compile it with an optimizer alone."""
+
+    def _hidden_and_positive(self, *columns: Any) -> tuple[Any, Any]:
+        return self._embed(columns[0], columns[-1]), columns[1]
+
+
+@keras.saving.register_keras_serializable(package="tfpipe")
+class CBOW(_Word2Vec):
+    """Predicts the centre from the mean of the filled context slots."""
+
+    def _hidden_and_positive(self, *columns: Any) -> tuple[Any, Any]:
+        filled = columns[0] >= 0
+        distance = (
+            None
+            if self._window is None
+            else tf.where(filled, columns[1], tf.zeros_like(columns[1]))
+        )
+        vectors = self._embed(tf.maximum(columns[0], 0), distance)
+        weights = tf.cast(filled, vectors.dtype)[:, :, None]
+        mean = tf.reduce_sum(vectors * weights, axis=1) / tf.maximum(
+            tf.reduce_sum(weights, axis=1), 1
+        )
+        return mean, columns[-1]

@@ -1,0 +1,221 @@
+"""`FieldDataset`."""
+
+import logging
+import os
+from collections.abc import Sequence
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from tfpipe.arrays import Array
+from tfpipe.errors import ConfigError, DataError, check_choice, check_integer, check_number
+from tfpipe.fields.archive import Archive
+from tfpipe.fields.samples import Augmentation, SampleReader, Window
+from tfpipe.order.hashing import derive_key, resolve_seed
+from tfpipe.order.schedule import Schedule
+from tfpipe.pipeline.dataset import StreamDataset
+from tfpipe.pipeline.streams import SourceStream
+from tfpipe.sources.handles import reading
+from tfpipe.sources.memory import ArraySource
+from tfpipe.sources.paths import find_files
+
+logger = logging.getLogger(__name__)
+
+_MOST_FRAMES = 2**20
+
+
+class FieldDataset(StreamDataset):
+    """A `tf.data.Dataset` of `(inputs, targets)` windows of gridded fields, in float32.
+
+    For an anchor `t` the inputs are the frames `t - n_history * dt, ..., t`, and the targets
+    `t + dt, ..., t + n_future * dt`, each of shape (batch, time, channel, lat, lon). The anchors are
+    exactly those whose window fits.
+
+        train = FieldDataset("era5/train", 8, crop=(120, 240), mean="means.npy", std="stds.npy")
+
+    Args:
+        paths: HDF5 files with `fields` (time, channel, lat, lon), or NetCDF4 files with one
+            (time, lat, lon) variable per channel.
+        batch_size: the samples in a global batch.
+        in_channels, out_channels: numbers or names, in any order; by default all.
+        dt, n_history, n_future: the window, in frames.
+        crop: `(lat, lon)` points to keep, from the first corner.
+        normalize: whether to z-score each channel. Missing values are 0 either way.
+        mean, std: arrays or `.npy` files of shape (C,) or (1, C, 1, 1) over all stored channels.
+            By default they are computed from these files, and exposed as `.mean` and `.std`.
+        noise_std: Gaussian noise on the training inputs, in normalised units.
+        roll: whether to roll each training sample by a random longitude.
+        random_crop: whether to place each training crop at random.
+        static: arrays or `.npy` files of shape (lat, lon) or (n, lat, lon), appended to the inputs
+            as they are.
+        grid: whether to append two channels that run from -1 to 1 along latitude and longitude.
+        mask: whether to yield a third item, which is 1 where a target is present and else 0.
+        continuous: whether windows may cross from one file into the next.
+        frames: `(start, stop)`, the frames of all files together to use.
+        fold_time: whether to fold time into the channels, oldest first.
+        channels_last: whether to put the channels last.
+        memory_budget: compressed files are kept decoded if together they fit these bytes.
+        kind, seed, start_step, shard, on_error: as for `tfpipe.to_dataset`.
+    """
+
+    def __init__(
+        self,
+        paths: Any,
+        batch_size: int,
+        *,
+        in_channels: Sequence[int | str] | None = None,
+        out_channels: Sequence[int | str] | None = None,
+        dt: int = 1,
+        n_history: int = 0,
+        n_future: int = 1,
+        crop: tuple[int, int] | None = None,
+        normalize: bool = True,
+        mean: Any = None,
+        std: Any = None,
+        noise_std: float = 0.0,
+        roll: bool = False,
+        random_crop: bool = False,
+        static: Any = None,
+        grid: bool = False,
+        mask: bool = False,
+        continuous: bool = False,
+        frames: tuple[int, int] | None = None,
+        fold_time: bool = False,
+        channels_last: bool = False,
+        kind: str = "train",
+        seed: int | None = 0,
+        start_step: int = 0,
+        shard: tuple[int, int] = (0, 1),
+        memory_budget: int = 2**28,
+        on_error: str = "raise",
+    ) -> None:
+        archive = Archive(
+            [file.path for file in find_files(paths)],
+            check_integer("memory_budget", memory_budget, 1),
+        )
+        dt = check_integer("dt", dt, 1, _MOST_FRAMES)
+        past = np.arange(-check_integer("n_history", n_history, 0, _MOST_FRAMES), 1) * dt
+        future = np.arange(1, check_integer("n_future", n_future, 1, _MOST_FRAMES) + 1) * dt
+        inputs = Window(past, archive.channel_numbers("in_channels", in_channels))
+        targets = Window(future, archive.channel_numbers("out_channels", out_channels))
+        used = range(
+            *_pair("frames", frames, 0, (archive.frames,) * 2, archive) or (archive.frames,)
+        )
+        self.channels = archive.channels
+        self.in_channels = [archive.channels[number] for number in inputs.channels]
+        self.out_channels = [archive.channels[number] for number in targets.channels]
+        self.anchors = archive.anchors(-past[0], future[-1], continuous, used)
+
+        seed = resolve_seed(seed)
+        schedule = Schedule.checked(len(self.anchors), batch_size, kind, start_step, shard)
+        training = kind == "train"
+        augmentation = Augmentation(
+            check_number("noise_std", noise_std, zero=True), roll, random_crop, seed
+        )
+        size = _pair("crop", crop, 1, archive.grid, archive) or archive.grid
+        fields = _static_fields(static, grid, archive)
+        self.mean, self.std = _statistics(archive, used, normalize, mean, std, training)
+        self._reader = SampleReader(
+            archive,
+            inputs,
+            targets,
+            self.mean,
+            self.std,
+            size,
+            fields,
+            augmentation if training else Augmentation(),
+            fold_time,
+            channels_last,
+            mask,
+        )
+        source = ArraySource({"anchor": self.anchors}, archive.name)
+        super().__init__(
+            SourceStream(source, derive_key(seed, "rows") if training else None, self._reader),
+            schedule,
+            rows=len(source),
+            seed=seed,
+            structure=itemgetter("inputs", "targets", *["mask"] * bool(mask)),
+            on_error=on_error,
+        )
+
+    def denormalize(self, values: Any, of: str = "targets") -> Array:
+        """Return `"targets"`, predictions like them, or `"inputs"` in the units of the files."""
+        reader, values = self._reader, np.asarray(values)
+        window = getattr(reader, check_choice("of", of, ("inputs", "targets")))
+        channels = np.tile(window.channels, len(window.offsets) if reader.fold_time else 1)
+        static = len(reader.static) if of == "inputs" else 0
+        shape = (-1,) if reader.channels_last else (-1, 1, 1)
+        if values.ndim < len(shape) or values.shape[-len(shape)] != len(channels) + static:
+            raise DataError(
+                f"Values of shape {values.shape} lack the {len(channels) + static} channels of the {of}."
+            )
+        std, mean = (
+            np.append(self.std[channels], [1] * static),
+            np.append(self.mean[channels], [0] * static),
+        )
+        return values * std.reshape(shape) + mean.reshape(shape)
+
+
+def _pair(
+    setting: str, value: Any, least: int, most: tuple[int, ...], archive: Archive
+) -> tuple[int, int] | None:
+    if value is None:
+        return None
+    if not isinstance(value, tuple | list) or len(value) != 2:
+        raise ConfigError(f"{setting} must be a pair of numbers, got {value!r}.")
+    first, second = (check_integer(setting, number, least) for number in value)
+    if first > most[0] or second > most[1]:
+        raise DataError(f"{setting} is {tuple(value)}, but {archive.name} allows at most {most}.")
+    return first, second
+
+
+def _load(setting: str, value: Any) -> tuple[Array, str]:
+    if isinstance(value, str | os.PathLike):
+        with reading(f"{setting} {value}"):
+            return np.load(value).astype(np.float64), f"{setting} {value}"
+    return np.asarray(value, np.float64), setting
+
+
+def _statistics(
+    archive: Archive, frames: range, normalize: bool, mean: Any, std: Any, training: bool
+) -> tuple[Array, Array]:
+    count = len(archive.channels)
+    if not normalize:
+        return np.zeros(count), np.ones(count)
+    if (mean is None) != (std is None):
+        raise ConfigError("Give both mean and std, or neither.")
+    if mean is None:
+        if not training:
+            logger.warning(
+                "Normalising validation data by its own statistics. Pass train.mean and train.std."
+            )
+        mean, std = archive.statistics(frames)
+    loaded = []
+    for values, what in (_load("mean", mean), _load("std", std)):
+        if values.shape not in ((count,), (1, count, 1, 1)):
+            raise DataError(
+                f"{what} has shape {values.shape}, but {archive.name} has {count} channels."
+            )
+        if not np.isfinite(values).all() or (loaded and (values < 0).any()):
+            raise DataError(
+                f"{what} must be finite{' and not negative' * bool(loaded)}, got {values.ravel()}."
+            )
+        loaded.append(values.ravel())
+    return loaded[0], np.where(loaded[1] > 0, loaded[1], 1.0)  # a constant channel becomes 0
+
+
+def _static_fields(static: Any, grid: bool, archive: Archive) -> Array:
+    fields = [np.empty((0, *archive.grid))]
+    for value in [] if static is None else static if isinstance(static, list | tuple) else [static]:
+        values, what = _load("static", value)
+        if values.shape[-2:] != archive.grid or not np.isfinite(values).all():
+            raise DataError(
+                f"{what} has shape {values.shape}, but must be finite and on the {archive.grid} grid of {archive.name}."
+            )
+        fields.append(values.reshape(-1, *archive.grid))
+    if grid:
+        fields.append(
+            np.stack(np.meshgrid(*(np.linspace(-1, 1, n) for n in archive.grid), indexing="ij"))
+        )
+    return np.concatenate(fields).astype(np.float32)

@@ -1,0 +1,98 @@
+"""Reading (lat, lon) planes into a batch: cropped, rolled and normalised while they are in cache."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from tfpipe.arrays import Array
+from tfpipe.fields.archive import Archive, Piece
+from tfpipe.order.hashing import random_bits
+
+_TILE_BYTES = 2**20
+
+
+class Requests(NamedTuple):
+    """For each plane: its place in the output, what to read, and where its crop starts."""
+
+    place: Array
+    frame: Array
+    channel: Array
+    top: Array
+    left: Array
+
+
+def crop_planes(planes: Array, top: Array, left: Array, size: tuple[int, ...]) -> Array:
+    """Cut `size` out of each plane. Longitude wraps around."""
+    if not top.any() and not left.any():
+        return planes[:, : size[0], : size[1]]
+    if (beyond := int(left.max()) + size[1] - planes.shape[2]) > 0:
+        planes = np.concatenate([planes, planes[:, :, :beyond]], axis=2)
+    return sliding_window_view(planes, size, axis=(1, 2))[np.arange(len(planes)), top, left]
+
+
+def read_planes(
+    archive: Archive, requests: Requests, mean: Array, std: Array, out: Array, valid: Array | None
+) -> None:
+    """Fill `out` with z-scores, 0 where missing, and `valid` with where they are not."""
+    for piece in archive.pieces:
+        frame, variable = requests.frame - piece.first_frame, piece.variable
+        channel = requests.channel - piece.first_channel
+        inside = (
+            (frame >= 0)
+            & (frame < variable.frames)
+            & (channel >= 0)
+            & (channel < len(variable.channels))
+        )
+        if inside.any():
+            _read_piece(piece, Requests(*(own[inside] for own in requests)), mean, std, out, valid)
+
+
+def _read_piece(
+    piece: Piece, requests: Requests, mean: Array, std: Array, out: Array, valid: Array | None
+) -> None:
+    variable = piece.variable
+    stored, index = variable.planes(
+        requests.frame - piece.first_frame, requests.channel - piece.first_channel
+    )
+    # Unpacking and normalising are one subtraction and one product.
+    dtype = np.promote_types(stored.dtype, np.float32)
+    centre = ((mean - variable.offset) / variable.scale)[requests.channel, None, None].astype(dtype)
+    factor = (variable.scale / std)[requests.channel, None, None].astype(np.float32)
+    step = max(1, _TILE_BYTES // out[0].nbytes)
+    for start in range(0, len(index), step):
+        tile = slice(start, start + step)
+        source, place = _as_slice(index[tile]), _as_slice(requests.place[tile])
+        planes = crop_planes(stored[source], requests.top[tile], requests.left[tile], out.shape[1:])
+        values = out[place]
+        with np.errstate(all="ignore"):
+            np.subtract(planes, centre[tile], out=values, casting="same_kind")
+            values *= factor[tile]
+            if len(variable.fills):
+                np.copyto(values, np.nan, where=variable.is_fill(planes))
+        present = np.isfinite(values)
+        if not present.all():
+            np.copyto(values, 0, where=~present)
+        if not isinstance(place, slice):
+            out[place] = values
+        if valid is not None:
+            valid[place] = present
+
+
+def _as_slice(indices: Array) -> slice | Array:
+    """A slice where the indices are consecutive, because that needs no copy."""
+    consecutive = (indices[1:] - indices[:-1] == 1).all()
+    return slice(indices[0], indices[-1] + 1) if consecutive else indices
+
+
+def add_noise(planes: Array, places: Array, keys: Array, std: float) -> None:
+    """Add Gaussian noise to some planes, each from its own key, by the Box-Muller transform."""
+    size = planes[0].size
+    counters, step = np.arange((size + 1) // 2), max(1, _TILE_BYTES // 4 // planes[0].nbytes)
+    for start in range(0, len(places), step):
+        bits = random_bits(keys[start : start + step, None], counters)
+        uniform = (bits >> np.uint64(40)).astype(np.int32).astype(np.float32)
+        radius = std * np.sqrt(-2 * np.log((uniform + 1) * np.float32(2**-24)))
+        angle = bits.astype(np.int32).astype(np.float32) * np.float32(np.pi * 2**-31)
+        noise = np.concatenate([radius * np.cos(angle), radius * np.sin(angle)], axis=1)[:, :size]
+        planes[_as_slice(places[start : start + step])] += noise.reshape(-1, *planes.shape[1:])

@@ -1,0 +1,52 @@
+"""The config of `kind: fields`."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from tfpipe.training.settings import (
+    Count,
+    Files,
+    Fraction,
+    ModelSettings,
+    RunSettings,
+    Settings,
+    TrainingSettings,
+    Whole,
+    as_list,
+)
+
+Channels = Annotated[list[Any], BeforeValidator(as_list)]
+
+
+class DataSettings(Settings):
+    files: Files
+    valid_files: Files | None = None
+    static: Files | None = None
+    in_channels: Channels | None = None
+    out_channels: Channels | None = None
+    dt: Count = 1
+    n_history: Whole = 0
+    n_future: Count = 1
+    crop: tuple[Count, Count] | None = None
+    continuous: bool = False
+    noise_std: Annotated[float, Field(ge=0)] = 0.0
+    roll: bool = False
+    random_crop: bool = False
+    grid: bool = False
+
+
+class FieldModelSettings(ModelSettings):
+    filters: Annotated[list[Annotated[Count, Field(le=4096)]], Field(max_length=200)] = [32, 32]
+    kernel_size: Annotated[Count, Field(le=255)] = 3
+
+
+class FieldTrainingSettings(TrainingSettings):
+    batch_size: Annotated[Count, Field(le=2**16)] = 8
+    validation_fraction: Fraction = 0.2
+
+
+class FieldSettings(RunSettings):
+    data: DataSettings
+    model: FieldModelSettings = FieldModelSettings()
+    training: FieldTrainingSettings = FieldTrainingSettings()

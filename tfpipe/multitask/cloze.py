@@ -1,0 +1,87 @@
+"""Cloze (PET) items, which hold every choice of answer, as training rows, which hold the true one."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from tfpipe.arrays import Array, Jagged
+from tfpipe.errors import DataError, listing
+from tfpipe.sources.schema import ColumnType
+
+RENAMED = {
+    "text": "text",
+    "target": "target",
+    "logit_mask": "loss_mask",
+    "position": "position_id",
+    "mask": "attention_mask",
+}
+FIELDS = (*RENAMED, "label")
+
+
+def is_cloze(columns: Collection[str]) -> bool:
+    return all(field in columns for field in FIELDS)
+
+
+def select_answer(items: Mapping[str, Any]) -> dict[str, Any]:
+    """Turn a batch of cloze items into rows of `text`, `target`, `loss_mask`, `position_id` and
+    `attention_mask`.
+
+    Items with a multi-token answer have `text` of shape (batch, choices, length), and choice `label`
+    of every field is taken. With a single-token answer `text` is (batch, length), and
+    `target[label]` is repeated over the length. Other fields pass through, and `label` is dropped.
+    """
+    if absent := [field for field in FIELDS if field not in items]:
+        raise DataError(
+            f"Cloze items need the fields {listing(FIELDS)}; these lack {listing(absent)}."
+        )
+    fields = {field: _as_array(field, items[field]) for field in FIELDS}
+    _check_shapes({field: values.shape[1:] for field, values in fields.items()})
+    label, text = fields.pop("label"), fields["text"]
+    check_labels(label, fields["target"].shape[1])
+    chosen = np.arange(len(label)), label
+    if text.ndim == 3:
+        fields = {field: values[chosen] for field, values in fields.items()}
+    else:
+        fields["target"] = np.repeat(fields["target"][chosen][:, None], text.shape[1], axis=1)
+    others = {name: values for name, values in items.items() if name not in FIELDS}
+    return others | {RENAMED[field]: values for field, values in fields.items()}
+
+
+def _as_array(field: str, values: Any) -> Array:
+    """Parquet stores rows as lists even where all have one length."""
+    if ColumnType.of(values).has_nulls if isinstance(values, Jagged) else np.ma.is_masked(values):
+        raise DataError(f"{field} has nulls.")
+    if not isinstance(values, Jagged):
+        return np.asarray(values)
+    if len(lengths := np.unique(values.lengths)) != 1:
+        raise DataError(
+            f"The rows of {field} have the lengths {listing(lengths)}. Pad them to one."
+        )
+    inner = _as_array(field, values.values)
+    return inner.reshape(len(values), lengths[0], *inner.shape[1:])
+
+
+def check_labels(labels: Array, choices: int) -> None:
+    if labels.dtype.kind not in "iu":
+        raise DataError(f"label must be whole numbers, got {labels.dtype}.")
+    if len(wrong := labels[(labels < 0) | (labels >= choices)]):
+        raise DataError(f"label {wrong[0]} is out of range: there are {choices} choices.")
+
+
+def _check_shapes(shapes: dict[str, tuple[int, ...]]) -> None:
+    choices, length = shapes["target"][:1], shapes["text"][-1:]
+    each = choices if len(shapes["text"]) == 2 else ()
+    expected = {
+        "text": each + length,
+        "target": choices + (length if each else ()),
+        "logit_mask": each + length,
+        "position": (*each, 2, *length),
+        "mask": each,
+        "label": (),
+    }
+    if shapes != expected or not choices or not length:
+        found = listing(f"{field} {shape}" for field, shape in shapes.items())
+        raise DataError(
+            f"The shapes of an item fit neither a single- nor a multi-token answer: {found}."
+        )

@@ -1,0 +1,156 @@
+"""`ProteinDataset`."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from operator import itemgetter
+from typing import Any, Literal
+
+import numpy as np
+
+from tfpipe.arrays import Array, Columns, Jagged, allocate
+from tfpipe.errors import ConfigError, check_choice, check_integer, listing
+from tfpipe.order.hashing import derive_key, random_below, resolve_seed
+from tfpipe.order.schedule import Schedule
+from tfpipe.pipeline.dataset import StreamDataset
+from tfpipe.pipeline.streams import Picked, SourceStream
+from tfpipe.proteins import text
+from tfpipe.proteins.files import open_proteins
+from tfpipe.proteins.packed import stored_vocabulary
+from tfpipe.proteins.settings import MAX_LABELS, MAX_LENGTH
+from tfpipe.proteins.tokens import UserTokenizer, tokenize
+from tfpipe.sources.base import Source
+from tfpipe.sources.paths import detect_format, find_files
+
+
+class ProteinDataset(StreamDataset):
+    """A `tf.data.Dataset` of `(tokens, labels)`: (batch, max_len + 2) ids and multi-hot float32.
+
+    A longer sequence is cropped: in training at a random start, anew each pass, and in validation
+    from its start.
+
+        train = ProteinDataset("swissprot.h5", 256, num_annotations=7533, seed=0)
+
+    Args:
+        paths: HDF5 files in the flat, grouped or packed layout; or `{split: paths}`.
+        batch_size: the rows in a global batch.
+        max_len: the residues to keep.
+        num_annotations: the number of labels. Files that name their labels set it themselves.
+        padding: `"pad"` for cls, residues, eos and then pads; `"dash"` for `-` before the eos.
+        tokenizer: `None` for ESM-C's ids, a callable on a list of strings, or `False` for strings.
+        metadata: yield dicts that add `length`, `ind`, `row`, `prot_id` and the whole `sequence`.
+        split: which entry of `paths` to read, if that is a mapping.
+        vocabulary: for files that name their labels, those to use and their order. By default all,
+            sorted; exposed as `.vocabulary`.
+        kind, seed, start_step, shard, memory_budget, on_error: as for `tfpipe.to_dataset`.
+    """
+
+    def __init__(
+        self,
+        paths: Any,
+        batch_size: int,
+        *,
+        max_len: int = 512,
+        num_annotations: int = 7533,
+        padding: str = "pad",
+        tokenizer: Callable[[list[str]], Any] | Literal[False] | None = None,
+        metadata: bool = False,
+        split: str | None = None,
+        vocabulary: Sequence[str] | None = None,
+        kind: str = "train",
+        seed: int | None = 0,
+        start_step: int = 0,
+        shard: tuple[int, int] = (0, 1),
+        memory_budget: int = 2**27,
+        on_error: str = "raise",
+    ) -> None:
+        self.vocabulary = None if vocabulary is None else list(vocabulary)
+        source = paths
+        if not isinstance(source, Source):
+            files = [file.path for file in find_files(_split_paths(paths, split))]
+            named = [stored_vocabulary(path) for path in files if detect_format(path) == "HDF5"]
+            if self.vocabulary is None and any(named):
+                self.vocabulary = sorted({term for terms in named for term in terms or ()})
+        if self.vocabulary is not None:
+            num_annotations = len(self.vocabulary)
+        self.num_annotations = check_integer("num_annotations", num_annotations, 1, MAX_LABELS)
+        if not isinstance(source, Source):
+            source = open_proteins(files, self.num_annotations, self.vocabulary)
+
+        seed = resolve_seed(seed)
+        schedule = Schedule.checked(len(source), batch_size, kind, start_step, shard)
+        training = kind == "train"
+        crop_key = derive_key(seed, "crop") if training else None
+        encode = _Encoder(max_len, self.num_annotations, padding, tokenizer, metadata, crop_key)
+        stream = SourceStream(
+            source, derive_key(seed, "rows") if training else None, encode, memory_budget
+        )
+        structure: Any = dict if metadata else itemgetter("tokens", "labels")
+        super().__init__(
+            stream, schedule, rows=len(source), seed=seed, structure=structure, on_error=on_error
+        )
+
+
+def _split_paths(paths: Any, split: str | None) -> Any:
+    splits = paths if isinstance(paths, Mapping) else {None: paths}
+    if split not in splits:
+        raise ConfigError(f"split {split!r} is unknown. Known: {listing(filter(None, splits))}.")
+    return splits[split]
+
+
+class _Encoder:
+    """Turns stored proteins into model inputs. Holds no reference to its dataset."""
+
+    def __init__(
+        self,
+        max_len: int,
+        labels: int,
+        padding: str,
+        tokenizer: Any,
+        metadata: bool,
+        crop_key: int | None,
+    ) -> None:
+        self._max_len = check_integer("max_len", max_len, 1, MAX_LENGTH)
+        self._padding = check_choice("padding", padding, ("pad", "dash"))
+        if not (tokenizer is None or tokenizer is False or callable(tokenizer)):
+            raise ConfigError(f"tokenizer must be None, False or a callable, got {tokenizer!r}.")
+        self._tokenizer = UserTokenizer(tokenizer, max_len) if callable(tokenizer) else tokenizer
+        self._labels, self._metadata, self._crop_key = labels, metadata, crop_key
+        self._warned = False
+
+    def __call__(self, picked: Picked) -> Columns:
+        table: dict[str, Any] = picked.columns
+        residues = text.one_byte_per_character(table["sequence"])
+        starts = np.zeros(len(residues), np.int64)
+        if self._crop_key is not None:
+            choices = np.maximum(residues.lengths - self._max_len, 0) + 1
+            starts = random_below(self._crop_key, picked.positions, choices)
+        labels = allocate((len(residues), self._labels), np.float32, zeros=True)
+        labels[
+            np.repeat(np.arange(len(labels)), table["labels"].lengths), table["labels"].values
+        ] = 1
+        batch: Columns = {
+            "tokens": self._tokens(table["sequence"], residues, starts),
+            "labels": labels,
+        }
+        if self._metadata:
+            batch |= {"length": residues.lengths, "ind": table["ind"], "row": picked.row_numbers()}
+            batch |= {name: text.to_strings(table[name]) for name in ("prot_id", "sequence")}
+        return batch
+
+    def _tokens(self, sequences: Jagged, residues: Jagged, starts: Array) -> Array:
+        if self._tokenizer is None:
+            self._warn_of_lower_case(np.asarray(residues.values))
+            return tokenize(residues, starts, self._max_len, self._padding)
+        strings = text.to_strings(sequences)
+        for row in np.flatnonzero(residues.lengths > self._max_len):
+            strings[row] = strings[row][starts[row] : starts[row] + self._max_len]
+        return self._tokenizer(strings.tolist()) if self._tokenizer else strings
+
+    def _warn_of_lower_case(self, letters: Array) -> None:
+        if self._warned or letters.max(initial=0) < ord("a"):
+            return
+        if ((letters >= ord("a")) & (letters <= ord("z"))).any():
+            self._warned = True
+            warnings.warn(
+                "Lower-case residues become <unk>. Convert them to upper case.", stacklevel=1
+            )

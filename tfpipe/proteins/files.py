@@ -1,0 +1,197 @@
+"""The three HDF5 layouts of proteins, as sources with the same columns.
+
+`sequence` and `prot_id` are lists of UTF-8 bytes, `labels` lists of indices, and `ind` a number.
+"""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from tfpipe import arrays
+from tfpipe.arrays import Array, Columns, Jagged
+from tfpipe.errors import DataError, listing
+from tfpipe.proteins import packed, text
+from tfpipe.sources.base import Source
+from tfpipe.sources.combined import ConcatenatedSource
+from tfpipe.sources.handles import Handle, reading
+from tfpipe.sources.hdf5 import open_hdf5
+from tfpipe.sources.paths import detect_format
+from tfpipe.sources.schema import ColumnType
+
+SCHEMA = {
+    "sequence": ColumnType(np.dtype(np.uint8), depth=1),
+    "labels": ColumnType(np.dtype(np.int64), depth=1),
+    "ind": ColumnType(np.dtype(np.int64)),
+    "prot_id": ColumnType(np.dtype(np.uint8), depth=1),
+}
+
+
+class _ProteinFile(Source):
+    """Checks the proteins as they are read."""
+
+    def __init__(self, path: Path, rows: int, labels: int) -> None:
+        self._labels = labels
+        super().__init__(str(path), rows, SCHEMA, "h5py")
+
+    def read(self, start: int, stop: int) -> Columns:
+        with reading(self.name, (start, stop)):
+            table = self._read(start, stop)
+        for column in ("prot_id", "sequence"):
+            if (row := text.first_invalid(table[column])) is not None:
+                raise self._error(table, start, row, f"has bytes in its {column} that are no text")
+        labels = table["labels"]
+        wrong = np.flatnonzero((labels.values < 0) | (labels.values >= self._labels))
+        if len(wrong):
+            row = int(np.searchsorted(labels.offsets, wrong[0], "right")) - 1
+            problem = (
+                f"has the label {labels.values[wrong[0]]}, but num_annotations is {self._labels}"
+            )
+            raise self._error(table, start, row, problem)
+        return table
+
+    @abstractmethod
+    def _read(self, start: int, stop: int) -> dict[str, Any]: ...
+
+    def _error(self, table: dict[str, Any], start: int, row: int, problem: str) -> DataError:
+        name = table["prot_id"][row].tobytes().decode(errors="replace")
+        return DataError(
+            f"{self.name}: protein {f'{name!r} ' * bool(name)}in row {start + row} {problem}."
+        )
+
+
+class _FlatFile(_ProteinFile):
+    """`seqs` and `kws`, and optionally `inds` and `prot_ids`."""
+
+    def __init__(self, handle: Handle[h5py.File], labels: int) -> None:
+        self._handle, file = handle, handle.get()
+        lengths = {
+            key: len(file[key]) for key in ("seqs", "kws", "inds", "prot_ids") if key in file
+        }
+        if "kws" not in lengths or len(set(lengths.values())) > 1:
+            raise DataError(f"{handle.path} needs seqs and kws of one length, but has {lengths}.")
+        item = h5py.check_vlen_dtype(file["kws"].dtype)
+        if not h5py.check_string_dtype(file["seqs"].dtype) or np.dtype(item).kind not in "iu":
+            raise DataError(
+                f"{handle.path}: seqs must be strings, and kws variable-length integers."
+            )
+        super().__init__(handle.path, lengths["seqs"], labels)
+
+    def _read(self, start: int, stop: int) -> dict[str, Any]:
+        file, rows = self._handle.get(), slice(start, stop)
+        ids = file["prot_ids"][rows] if "prot_ids" in file else np.zeros(stop - start, "S1")
+        return {
+            "sequence": text.from_bytes(file["seqs"][rows].tolist()),
+            "labels": _label_lists(file["kws"][rows]),
+            "ind": file["inds"][rows].astype(np.int64)
+            if "inds" in file
+            else np.arange(start, stop),
+            "prot_id": text.from_bytes(
+                (ids.astype("S") if ids.dtype.kind in "iu" else ids).tolist()
+            ),
+        }
+
+
+class _GroupFile(_ProteinFile):
+    """One group per protein, with `SQ` and `GO_binary`. HDF5 can only read these one by one."""
+
+    def __init__(self, handle: Handle[h5py.File], labels: int) -> None:
+        self._handle = handle
+        self._names = [
+            name for name in handle.get() if handle.get().get(name, getclass=True) is h5py.Group
+        ]
+        super().__init__(handle.path, len(self._names), labels)
+
+    def _read(self, start: int, stop: int) -> dict[str, Any]:
+        names, sequences, labels = self._names[start:stop], [], []
+        for name in names:
+            group, place = self._handle.get()[name], f"{self.name}: protein {name!r}"
+            if "SQ" not in group or "GO_binary" not in group:
+                raise DataError(f"{place} needs SQ and GO_binary, but has {listing(group)}.")
+            sequence, dense = (
+                np.ravel(np.array(group["SQ"][()], object)),
+                np.ravel(group["GO_binary"][()]),
+            )
+            if len(sequence) != 1 or not isinstance(sequence[0], bytes):
+                raise DataError(f"{place} has an SQ that is not one string.")
+            if len(dense) != self._labels:
+                raise DataError(
+                    f"{place} has a GO_binary of {len(dense)}, but num_annotations is {self._labels}."
+                )
+            sequences.append(sequence[0])
+            labels.append(np.flatnonzero(dense))
+            if (dense[labels[-1]] != 1).any():
+                raise DataError(f"{place} has a GO_binary with values other than 0 and 1.")
+        return {
+            "sequence": text.from_bytes(sequences),
+            "labels": _label_lists(labels),
+            "ind": np.arange(start, stop),
+            "prot_id": text.from_strings(names),
+        }
+
+
+class _PackedFile(_ProteinFile):
+    """Our own memory-mapped layout. Its text was checked when it was written."""
+
+    random_access = in_memory = True
+
+    def __init__(self, path: Path, labels: int, vocabulary: Sequence[str] | None) -> None:
+        self._columns, header = packed.map_packed(path)
+        self._renumbered = None
+        if vocabulary is not None:
+            numbers = {term: number for number, term in enumerate(vocabulary)}
+            self._renumbered = np.array(
+                [numbers.get(term, -1) for term in header["vocabulary"]], np.int64
+            )
+        super().__init__(path, len(self._columns["ind"]), labels)
+        if vocabulary is None and header["labels"] > labels:
+            for _ in self.scan():  # finds the protein to blame, if there is one
+                pass
+
+    def _read(self, start: int, stop: int) -> dict[str, Any]:
+        return self._finish({name: column[start:stop] for name, column in self._columns.items()})
+
+    def gather(self, rows: Array) -> Columns:
+        return self._finish({name: arrays.take(own, rows) for name, own in self._columns.items()})
+
+    def _finish(self, table: dict[str, Any]) -> dict[str, Any]:
+        labels = table["labels"]
+        if self._renumbered is None:
+            return table | {"labels": Jagged(labels.values.astype(np.int64), labels.offsets)}
+        numbers = self._renumbered[labels.values]
+        kept = np.append(0, np.cumsum(numbers >= 0))
+        return table | {"labels": Jagged(numbers[numbers >= 0], kept[labels.offsets])}
+
+
+def _label_lists(lists: Any) -> Jagged:
+    lengths = np.fromiter(map(len, lists), np.int64, len(lists))
+    return Jagged.from_lengths(np.concatenate(lists).astype(np.int64), lengths)
+
+
+def open_proteins(
+    paths: Sequence[Path], labels: int, vocabulary: Sequence[str] | None = None
+) -> Source:
+    """Open files of any layout as one. With a `vocabulary`, labels are numbered by it."""
+    parts = [_open_one(path, labels, vocabulary) for path in paths]
+    return parts[0] if len(parts) == 1 else ConcatenatedSource(parts)
+
+
+def _open_one(path: Path, labels: int, vocabulary: Sequence[str] | None) -> Source:
+    if detect_format(path) != "HDF5":
+        raise DataError(f"{path} is no HDF5 file. `law run Preprocess` converts FASTA and tables.")
+    if vocabulary is not None and packed.stored_vocabulary(path) is None:
+        raise DataError(
+            f"{path} numbers its labels, so it cannot be read by a vocabulary of names."
+        )
+    handle = Handle(path, open_hdf5)
+    file = handle.get()
+    if "format" in file.attrs and "residues" in file:
+        return _PackedFile(path, labels, vocabulary)
+    if "seqs" in file:
+        return _FlatFile(handle, labels)
+    if any(isinstance(group, h5py.Group) and "SQ" in group for group in file.values()):
+        return _GroupFile(handle, labels)
+    raise DataError(f"{path} has neither seqs and kws, nor groups with SQ. It has {listing(file)}.")

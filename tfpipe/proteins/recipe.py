@@ -1,0 +1,82 @@
+"""`kind: proteins` for the tasks."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from tfpipe.errors import ConfigError
+from tfpipe.proteins.files import open_proteins
+from tfpipe.proteins.importing import Importer
+from tfpipe.proteins.packed import FORMAT, stored_vocabulary, write_packed
+from tfpipe.proteins.settings import ProteinSettings
+from tfpipe.sources.paths import DataFile, detect_format
+from tfpipe.training.recipe import Job, Part, Recipe
+
+_STORED = {"id_column", "sequence_column", "label_columns", "num_annotations"}
+
+
+class ProteinRecipe(Recipe[ProteinSettings]):
+    settings_type = ProteinSettings
+
+    @cached_property
+    def _files(self) -> list[tuple[str, DataFile]]:
+        splits = self.settings.data.all_splits
+        files = [
+            (name, file)
+            for name, own in splits.items()
+            for file in self.find(own, f"split {name!r}")
+        ]
+        training = {file.path for name, file in files if name == self.settings.data.train_split}
+        for name, file in files:
+            if name != self.settings.data.train_split and file.path in training:
+                raise ConfigError(
+                    f"data.splits: {file.path} is in both {name!r} and the training split."
+                )
+        return files
+
+    def parts(self) -> list[Part]:
+        stored = {"format": FORMAT, **self.settings.data.model_dump(include=_STORED)}
+        return [
+            Part(f"{name}-{file.path.stem}", [file, *self.data_files("annotations")], stored)
+            for name, file in self._files
+        ]
+
+    def preprocess(self, index: int, target: Path) -> str:
+        path, data = self._files[index][1].path, self.settings.data
+        if detect_format(path) == "HDF5":
+            terms = stored_vocabulary(path)
+            proteins = open_proteins([path], len(terms) if terms else data.num_annotations)
+            count = write_packed((block for _, block in proteins.scan()), target, terms)
+            return f"{path.name}: {count:,} proteins"
+        importer = Importer(data, self.data_paths("annotations"))
+        count = write_packed(importer.blocks(path), target, importer.vocabulary)
+        terms_found = f"{len(importer.vocabulary):,} terms"
+        return f"{path.name}: {count:,} proteins, {importer.unlabelled:,} without a label, {terms_found}"
+
+    def job(self, prepared: Sequence[Path], fold: int) -> Job:
+        from tfpipe.proteins.job import ProteinJob
+
+        splits: dict[str, list[Path]] = {}
+        for (name, _), path in zip(self._files, prepared, strict=True):
+            splits.setdefault(name, []).append(path)
+        return ProteinJob(self.settings, splits)
+
+    def write_synthetic(self, folder: Path) -> None:
+        """Random sequences in which each term stands for a motif of four residues."""
+        rng, letters = np.random.default_rng(0), np.array(list("ACDEFGHIKLMNPQRSTVWY"))
+        motifs, chances = rng.choice(letters, (12, 4)), np.geomspace(0.4, 0.05, 12)
+        records, terms = [], ["Entry\tterm\n"]
+        for number in range(3000):
+            residues = rng.choice(letters, rng.integers(40, 140))
+            for term in np.flatnonzero(rng.random(len(motifs)) < chances):
+                start = rng.integers(len(residues) - 4)
+                residues[start : start + 4] = motifs[term]
+                terms.append(f"synthetic{number}\tmotif_{term}\n")
+            records.append(f">synthetic{number}\n{''.join(residues)}\n")
+        (folder / "proteins.fasta").write_text("".join(records))
+        (folder / "terms.tsv").write_text("".join(terms))
+
+
+RECIPE = ProteinRecipe

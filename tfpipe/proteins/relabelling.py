@@ -1,0 +1,114 @@
+"""Relabelling rounds: each round trains on the labels that the one before predicted."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from tfpipe import arrays
+from tfpipe.arrays import Array, Jagged
+from tfpipe.atomic import publishing
+from tfpipe.errors import ConfigError, DataError, check_integer, listing
+from tfpipe.proteins import text
+from tfpipe.proteins.files import open_proteins
+from tfpipe.proteins.packed import stored_vocabulary
+from tfpipe.sources.memory import as_column
+
+
+def round_file(
+    original: str | os.PathLike[str], round: int, folder: str | os.PathLike[str] | None = None
+) -> Path:
+    """The file that a round reads: the original in round 0, else what round - 1 has written.
+
+    Round `r` therefore writes to `round_file(original, r + 1)`, by default beside the original.
+    """
+    path = Path(original)
+    if check_integer("round", round, 0) == 0:
+        return path
+    return Path(folder or path.parent) / f"{path.stem}.round{round}.h5"
+
+
+def write_relabelled(
+    source: str | os.PathLike[str],
+    target: str | os.PathLike[str],
+    predictions: Iterable[tuple[Any, Any]],
+    *,
+    num_annotations: int = 7533,
+) -> None:
+    """Write the proteins of `source` with new labels, in the flat layout and the original order.
+
+    Args:
+        source: the file that was predicted on.
+        target: the new file. It appears only if every row was predicted exactly once.
+        predictions: pairs `(rows, labels)` from any number of batches and shards. `labels` is an
+            array of 0 and 1 of shape (rows, num_annotations), or a list of lists of indices.
+        num_annotations: the number of labels.
+    """
+    source, target = Path(source), Path(target)
+    if target.exists() and target.samefile(source):
+        raise ConfigError(f"target is {target}, which would overwrite the labels of the source.")
+    terms = stored_vocabulary(source)
+    proteins = open_proteins([source], len(terms) if terms else num_annotations)
+    pairs = [_as_lists(rows, labels, num_annotations) for rows, labels in predictions]
+    rows = np.concatenate([np.empty(0, np.int64), *(own for own, _ in pairs)])
+    _check_each_once(rows, len(proteins), source)
+    labels: Any = arrays.concatenate([own for _, own in pairs])[np.argsort(rows)]
+
+    with publishing(target) as draft, h5py.File(draft, "w") as file:
+        types = {"seqs": h5py.string_dtype(), "kws": h5py.vlen_dtype(np.int32), "inds": np.int64}
+        for name, dtype in (types | {"prot_ids": h5py.string_dtype()}).items():
+            file.create_dataset(name, (len(proteins),), dtype)
+        table: dict[str, Any]
+        for start, table in proteins.scan():
+            own = slice(start, start + len(table["ind"]))
+            file["seqs"][own], file["inds"][own] = text.to_strings(table["sequence"]), table["ind"]
+            file["prot_ids"][own] = text.to_strings(table["prot_id"])
+            # Plain assignment would take lists of equal length for a matrix.
+            lists = np.fromiter(labels[own], types["kws"], own.stop - start)
+            file["kws"].write_direct(lists, dest_sel=own)
+
+
+def _as_lists(rows: Any, labels: Any, width: int) -> tuple[Array, Jagged]:
+    rows, dense = np.asarray(rows), len(getattr(labels, "shape", ())) == 2
+    if rows.ndim != 1 or (len(rows) and rows.dtype.kind not in "iu") or len(rows) != len(labels):
+        raise DataError(
+            f"A prediction has {len(labels)} labels for rows of {rows.dtype} {rows.shape}."
+        )
+    if dense:
+        matrix = np.asarray(labels)
+        if matrix.shape[1] != width or not ((matrix == 0) | (matrix == 1)).all():
+            raise DataError(
+                f"Predicted labels of shape {matrix.shape} must have {width} columns of 0 and 1. "
+                "Apply a threshold to the scores."
+            )
+        labels = Jagged.from_lengths(np.nonzero(matrix)[1], np.count_nonzero(matrix, axis=1))
+    elif not isinstance(labels, Jagged):
+        labels = as_column(np.fromiter(labels, object, len(labels)), "The predicted labels")
+        labels = labels if len(labels) else Jagged.from_lengths(np.empty(0), [])
+    values = np.asarray(labels.values)
+    wrong = np.flatnonzero((values < 0) | (values >= width) | (values % 1 != 0))
+    if len(wrong):
+        row = rows[np.searchsorted(labels.offsets, wrong[0], "right") - 1]
+        raise DataError(
+            f"Row {row} has the label {values[wrong[0]]}, but num_annotations is {width}."
+        )
+    return rows.astype(np.int64), Jagged(values.astype(np.int32), labels.offsets)
+
+
+def _check_each_once(rows: Array, count: int, source: Path) -> None:
+    outside = (rows < 0) | (rows >= count)
+    times = np.bincount(rows[~outside], minlength=count)
+    faults = {
+        "do not exist": rows[outside],
+        "were predicted more than once": np.flatnonzero(times > 1),
+        "were not predicted": np.flatnonzero(times == 0),
+    }
+    for fault, found in faults.items():
+        if len(found):
+            raise DataError(
+                f"{source}: {len(found)} rows {fault}, such as {listing(found[:5])}. Predict with "
+                "kind='valid', on every shard. Nothing was written."
+            )

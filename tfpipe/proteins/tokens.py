@@ -1,0 +1,74 @@
+"""Sequences to token ids: ESM-C's vocabulary, or the user's tokenizer."""
+
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from tfpipe.arrays import Array, Jagged, allocate
+from tfpipe.errors import DataError
+from tfpipe.sources.memory import as_column
+
+CLS, PAD, EOS, UNKNOWN, MASK = 0, 1, 2, 3, 32
+VOCABULARY_SIZE = 33
+
+_IDS = {ord(letter): 4 + index for index, letter in enumerate("LAGVSERTIDPKQNFYMHWCXBUZO.-|")}
+_TRANSLATION = bytes((_IDS | {ord("_"): MASK}).get(byte, UNKNOWN) for byte in range(256))
+
+
+def tokenize(residues: Jagged, starts: Array, max_len: int, padding: str) -> Array:
+    """Return (rows, max_len + 2) ids for at most `max_len` residues from each row's start."""
+    kept = np.minimum(residues.lengths - starts, max_len)
+    ids = np.frombuffer(
+        (np.asarray(residues.values).tobytes() + bytes(max_len)).translate(_TRANSLATION), np.uint8
+    )
+    # One copy of `max_len` bytes per row; what runs into the next protein is overwritten.
+    window = sliding_window_view(ids, max_len)[residues.offsets[:-1] + starts]
+    filler = PAD if padding == "pad" else _IDS[ord("-")]
+    np.copyto(
+        window, filler, where=np.arange(max_len, dtype=np.int32) >= kept[:, None].astype(np.int32)
+    )
+    tokens = allocate((len(residues), max_len + 2), np.int32)
+    tokens[:, 0], tokens[:, 1:-1], tokens[:, -1] = CLS, window, PAD
+    tokens[np.arange(len(tokens)), kept + 1 if padding == "pad" else -1] = EOS
+    return tokens
+
+
+class UserTokenizer:
+    """Gives a callable's results the one shape that it returns for a sequence of `max_len`."""
+
+    def __init__(self, function: Callable[[list[str]], Any], max_len: int) -> None:
+        self._function, self._lock = function, threading.Lock()  # many are not thread-safe
+        self._blank = np.asarray(self._call(["A" * max_len]))[:0]
+
+    def __call__(self, sequences: list[str]) -> Array:
+        if not sequences:
+            return self._blank
+        ids = self._call(sequences)
+        if not isinstance(ids, Jagged) and ids.shape[1:] == self._blank.shape[1:]:
+            return ids.astype(self._blank.dtype, copy=False)
+        pad = getattr(self._function, "pad_token_id", None)
+        if pad is not None and self._blank.ndim == 2:
+            lists = (
+                ids
+                if isinstance(ids, Jagged)
+                else Jagged.from_lengths(ids.ravel(), np.full(len(ids), ids.shape[1]))
+            )
+            if lists.lengths.max() <= self._blank.shape[1]:
+                return lists.pad(self._blank.shape[1], pad)[0].astype(self._blank.dtype)
+        raise DataError(
+            f"The tokenizer must give every sequence the shape {self._blank.shape[1:]}, as it does "
+            "at max_len. Let it pad to a fixed length, or give it a pad_token_id."
+        )
+
+    def _call(self, sequences: list[str]) -> Any:
+        with self._lock:
+            result = self._function(sequences)
+        ids = as_column(
+            result["input_ids"] if isinstance(result, Mapping) else result, "The tokenizer's result"
+        )
+        if len(ids) != len(sequences):
+            raise DataError(f"The tokenizer gave {len(ids)} rows for {len(sequences)} sequences.")
+        return ids

@@ -1,0 +1,16 @@
+# One model for several cloze tasks. Train it with: law run TrainModel --version v1
+kind: multitask
+
+# tfpipe generates the files named below. Remove this line to read your own.
+synthetic: true
+
+data:
+  tasks:                     # each may add valid_files, and a weight
+    - {name: small, files: small.h5}
+    - {name: large, files: large.h5}
+    - {name: phrases, files: phrases.h5}
+  temperature: 0.5           # the exponent of a task's size: 0 is uniform, 1 proportional
+
+model: {size: 32, heads: 2, blocks: 1}
+
+training: {batch_size: 64, epochs: 4, learning_rate: 5e-3}
