@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -60,10 +60,10 @@ class Task(law.Task):
             _announce_once(text, path)
 
 
-_shared_run = lru_cache(maxsize=None)(Run)
+_shared_run = cache(Run)
 
 
-@lru_cache(maxsize=None)
+@cache
 def _announce_once(text: str, path: Path) -> None:
     logger.info("%s %s", text, path)
 

@@ -132,6 +132,4 @@ def _leaves(process: Any, inherited: dict[str, Any]) -> Iterator[ProcessSettings
 
 
 def _looks(process: Any) -> dict[str, Any]:
-    # `order` gives a process without a colour black.
-    color = "#" + bytes(round(255 * part) for part in process.color).hex()
-    return {"label": process.label, "color": color if any(process.color) else None}
+    return {"label": process.label, "color": process.color and "#" + bytes(round(255 * part) for part in process.color).hex()}

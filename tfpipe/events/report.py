@@ -83,7 +83,7 @@ def write_report(
         ranking = plots.importance(_importances(analysis, sample.where(sample.fold >= 0), models))
         page.plots([("learning_curves", learning_curves(histories)), ("importance", ranking)], True)
 
-        page.section("Samples", "What `tfpipe check` prints for this config.")
+        page.section("Samples", "The selected events of each process, in physics weights.")
         for warning in warnings:
             page.warning(warning)
         page.table(_with_labels(analysis, tables[1]))

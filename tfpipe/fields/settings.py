@@ -37,7 +37,9 @@ class DataSettings(Settings):
 
 
 class FieldModelSettings(ModelSettings):
-    filters: Annotated[list[Annotated[Count, Field(le=4096)]], Field(max_length=200)] = [32, 32]
+    filters: Annotated[list[Annotated[Count, Field(le=4096)]], Field(max_length=200)] = Field(
+        [32, 32]
+    )
     kernel_size: Annotated[Count, Field(le=255)] = 3
 
 

@@ -24,7 +24,7 @@ class Window(NamedTuple):
 
 
 class BlockWindows:
-    """Windows of at most `window_rows` rows, or one block. `key=None` keeps the stored order."""
+    """Windows of at most `window_rows` rows, or two blocks. `key=None` keeps the stored order."""
 
     def __init__(self, edges: Array, window_rows: int, key: int | None) -> None:
         self._sizes = np.diff(edges)

@@ -6,6 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -107,7 +108,7 @@ class Source(ABC):
     def scan(self, size: int = 2**24) -> Iterator[tuple[int, Columns]]:
         """Yield all rows in order, in whole blocks of about `size` bytes, with their first row."""
         edges = coarsen(self.block_edges, size // self.row_bytes).tolist()
-        for start, stop in zip(edges[:-1], edges[1:], strict=True):
+        for start, stop in pairwise(edges):
             yield start, self.read(start, stop)
 
     @cached_property

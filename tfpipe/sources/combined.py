@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -92,7 +93,7 @@ class FilteredSource(Source):
 
 def _runs(edges: Array, rows: int) -> list[tuple[int, int]]:
     cuts = np.searchsorted(edges, coarsen(edges, rows)).tolist()
-    return list(zip(cuts[:-1], cuts[1:], strict=True))
+    return list(pairwise(cuts))
 
 
 def common_schema(

@@ -106,6 +106,8 @@ class _Parser:
             '"' in body and f'{layout.separator} "' in body
         ):
             return None
+        if layout.separator == " " and ("  " in body or "\n " in f"\n{body}"):
+            return None  # aligned columns, between which Arrow would see empty cells
         content = pa.py_buffer(body.encode())
         for types in (self.types, dict.fromkeys(self.types, pa.string())):
             try:

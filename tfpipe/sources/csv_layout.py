@@ -130,7 +130,7 @@ def _split(
     """Without a path to blame, bad quoting is let through: a sample may end inside a cell."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
     if separator == " ":
-        lines = (line.strip() + "\n" for line in lines)
+        lines = (re.sub(r"^# +", "#", line.strip()) + "\n" for line in lines)
     elif quoted:  # padding after a closing quote
         padding = re.compile(rf'(?<=[^"{re.escape(separator)}]") +(?={re.escape(separator)}|$)')
         lines = (padding.sub("", line) if '" ' in line else line for line in lines)

@@ -10,6 +10,7 @@ import h5py
 import hdf5plugin  # noqa: F401  (importing it registers Blosc, Zstandard, LZ4 and others)
 import numpy as np
 from h5py import h5d, h5t, h5z
+from h5py._objects import phil
 
 from tfpipe.arrays import Array
 from tfpipe.errors import DataError
@@ -94,7 +95,8 @@ class RangeReader:
         """Decode a chunk. One that is unwritten, stored raw or damaged is left to HDF5 to judge."""
         size = math.prod(self._chunks) * self._dtype.itemsize
         try:
-            skipped_filters, packed = self._dataset.id.read_direct_chunk(corner)
+            with phil:  # h5py's global lock, which this one call forgets to take
+                skipped_filters, packed = self._dataset.id.read_direct_chunk(corner)
             raw: Any = None if skipped_filters else deflate.zlib_decompress(packed, size)
         except (OSError, RuntimeError, ValueError, MemoryError, deflate.DeflateError):
             return None

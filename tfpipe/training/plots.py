@@ -8,10 +8,10 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-# M. Petroff (2021), "Accessible Color Sequences for Data Visualization".
+# M. Petroff (2021), "Accessible Color Sequences for Data Visualization", with its greys moved last.
 PALETTE = (
-    *("#3f90da", "#ffa90e", "#bd1f01", "#94a4a2", "#832db6"),
-    *("#a96b59", "#e76300", "#b9ac70", "#717581", "#92dadd"),
+    *("#3f90da", "#ffa90e", "#bd1f01", "#832db6", "#92dadd"),
+    *("#a96b59", "#e76300", "#b9ac70", "#94a4a2", "#717581"),
 )
 
 _STYLE: Any = {

@@ -1,0 +1,78 @@
+"""Run the benchmarks, each in its own process, and print one table."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from importlib import import_module
+from pathlib import Path
+
+from benchmarks import harness, report
+
+MODULES = {
+    **dict.fromkeys(("multidataset", "fit"), "arrays"),
+    **dict.fromkeys(("contiguous", "compressed", "parquet", "preprocess"), "files"),
+    **dict.fromkeys(("proteins", "fields", "embeddings", "mixture"), "kinds"),
+}
+WITH_TFIO = ("contiguous", "compressed")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"default: all of {', '.join(MODULES)}")
+    parser.add_argument("--scales", type=int, nargs="+", default=[1, 10], help="default: 1 10")
+    parser.add_argument("--rounds", type=int, default=3, help="default: 3")
+    parser.add_argument("--tfio-python", help="the Python of an environment with the tfio extra")
+    parser.add_argument(
+        "--results",
+        type=Path,
+        default=Path("build/benchmarks"),
+        help="a folder for each result and the chart",
+    )
+    parser.add_argument("--in-process", action="store_true", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(MODULES):
+        parser.error(f"there is no benchmark {', '.join(unknown)}")
+    options.results.mkdir(parents=True, exist_ok=True)
+
+    for scale in options.scales:
+        for name in options.names or MODULES:
+            if options.in_process:
+                _run(name, scale, options.rounds, options.results)
+                return
+            print(f"Running {name} at {scale} times the usual size", file=sys.stderr)
+            python = (
+                options.tfio_python if options.tfio_python and name in WITH_TFIO else sys.executable
+            )
+            arguments = [
+                name,
+                "--scales",
+                scale,
+                "--rounds",
+                options.rounds,
+                "--results",
+                options.results,
+            ]
+            command = [python, "-m", "benchmarks", "--in-process", *map(str, arguments)]
+            subprocess.run(command, env=os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3"}, check=True)
+    paths = (path for name in MODULES for path in sorted(options.results.glob(f"{name}-*.json")))
+    rows = [row for path in paths for row in json.loads(path.read_text())]
+    print(report.table(rows))
+    report.chart(rows, options.results / "performance.png")
+
+
+def _run(name: str, scale: int, rounds: int, results: Path) -> None:
+    scenarios = getattr(import_module(f"benchmarks.{MODULES[name]}"), name)
+    with tempfile.TemporaryDirectory() as folder:
+        rows = [
+            row | {"scale": scale}
+            for own in scenarios(Path(folder), scale)
+            for row in harness.measure(own, rounds)
+        ]
+    (results / f"{name}-{scale}.json").write_text(json.dumps(rows))
+
+
+if __name__ == "__main__":
+    main()

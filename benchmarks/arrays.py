@@ -1,0 +1,150 @@
+"""`MultiDataset` on 2M rows of 64 float32 in six processes, alone and under `fit`."""
+
+import itertools
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+import tfpipe
+from benchmarks.harness import Contender, Scenario, expect, free_indices, synthetic_rows
+
+COUNTS = (900_000, 500_000, 300_000, 200_000, 80_000, 20_000)
+WEIGHTS = (4, 4, 2, 2, 2, 2)
+FIELDS = ("features", "target", "train_weights")
+
+
+class Processes:
+    def __init__(self, scale: int) -> None:
+        counts = [count * scale for count in COUNTS]
+        target = np.repeat(np.eye(6, dtype=np.float32), counts, axis=0)
+        self.columns = (synthetic_rows(sum(counts)), target, np.ones(sum(counts), np.float32))
+        self.edges = np.cumsum([0, *counts]).tolist()
+        self.parts = [
+            tuple(own[a:b] for own in self.columns) for a, b in itertools.pairwise(self.edges)
+        ]
+
+    def sizes(self, batch_size: int) -> list[int]:
+        return [batch_size * weight // sum(WEIGHTS) for weight in WEIGHTS]
+
+    def check(self, batch_size: int, batch: Any) -> None:
+        expect(batch[0], (batch_size, 64), np.float32)
+        assert expect(batch[1], (batch_size, 6), np.float32).sum(axis=0).tolist() == self.sizes(
+            batch_size
+        )
+
+    def ours(self, batch_size: int, start_step: int = 0) -> Any:
+        data = {
+            index: dict(zip(FIELDS, part, strict=True)) for index, part in enumerate(self.parts)
+        }
+        return tfpipe.MultiDataset(
+            data, batch_size, weights=dict(enumerate(WEIGHTS)), shuffle=True, start_step=start_step
+        )
+
+    def per_row(self, batch_size: int) -> Iterator[Any]:
+        # The shuffle buffers keep their usual size at ten times the data, or they would not fit.
+        streams = [
+            tf.data.Dataset.from_tensor_slices(part).shuffle(buffer).repeat().batch(size)
+            for part, buffer, size in zip(self.parts, COUNTS, self.sizes(batch_size), strict=True)
+        ]
+        for parts in zip(*streams, strict=True):
+            yield tuple(tf.concat(column, 0) for column in zip(*parts, strict=True))
+
+    def index_shuffle(self, batch_size: int) -> Any:
+        tables, sizes = [tf.constant(own) for own in self.columns], self.sizes(batch_size)
+
+        def gather(step: Any) -> Any:
+            rows = []
+            for (start, stop), size in zip(itertools.pairwise(self.edges), sizes, strict=True):
+                count, positions = stop - start, step * size + tf.range(size, dtype=tf.int64)
+                seed = tf.stack([step * size // count, start])
+                rows.append(
+                    start
+                    + tf.random.experimental.index_shuffle(
+                        positions % count, seed, tf.constant(count - 1, tf.int64)
+                    )
+                )
+            return tuple(tf.gather(table, tf.concat(rows, 0)) for table in tables)
+
+        steps = tf.data.Dataset.counter()
+        return steps.map(gather, tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)
+
+    def grain(self, batch_size: int) -> Any:
+        import grain
+
+        ranges = [
+            grain.MapDataset.range(*edges).shuffle(seed=0).repeat()
+            for edges in itertools.pairwise(self.edges)
+        ]
+        batches = grain.MapDataset.mix(ranges, WEIGHTS).batch(batch_size)
+        rows = batches.map(lambda rows: tuple(own.take(rows, 0) for own in self.columns))
+        return rows.to_iter_dataset(grain.ReadOptions(num_threads=0))  # as advised for memory
+
+
+def multidataset(folder: Path, scale: int) -> Iterator[Scenario]:
+    data = Processes(scale)
+    for size in (4096, 128):
+        indices = free_indices(data.edges[-1], size)
+
+        def take(columns: Any, indices: Any = indices) -> Any:
+            return ([own.take(rows, 0) for own in columns] for rows in indices())
+
+        contenders = [
+            Contender("tfpipe", "MultiDataset", partial(data.ours, size)),
+            Contender("usual", "per-row tf.data for each process", partial(data.per_row, size)),
+            Contender(
+                "peer", "tf.data: index_shuffle and gather", partial(data.index_shuffle, size)
+            ),
+            Contender("peer", "Grain: mix, then take", partial(data.grain, size)),
+            Contender("limit", "np.take of the three arrays", partial(take, data.columns)),
+            Contender("limit", "np.take of the features alone", partial(take, data.columns[:1])),
+        ]
+        if size == 4096:
+            contenders.insert(
+                1, Contender("tfpipe", "from step 1e9", partial(data.ours, size, 10**9))
+            )
+        yield Scenario(f"Six processes, batch {size}", size, contenders, partial(data.check, size))
+
+
+def fit(folder: Path, scale: int) -> Iterator[Scenario]:
+    data, size, steps = Processes(scale), 4096, 250
+
+    def epochs(make_batches: Any, checkpoints: bool = False) -> Iterator[Any]:
+        layers = [keras.layers.Dense(64, "relu") for _ in range(3)]
+        model = keras.Sequential([keras.Input((64,)), *layers, keras.layers.Dense(6)])
+        model.compile("adam", tfpipe.CumulatedCrossentropy(True, form="per_class"))
+        batches = make_batches()
+        for count in itertools.chain([1], itertools.repeat(steps)):  # the first call traces
+            # One checkpoint in 250 steps, four times as often as by default.
+            callbacks = (
+                [tfpipe.Checkpoint(tempfile.mkdtemp(dir=folder), steps)] if checkpoints else []
+            )
+            yield model.fit(
+                batches, steps_per_epoch=count, callbacks=callbacks, shuffle=False, verbose=0
+            )
+
+    def constant() -> Any:
+        return tf.data.Dataset.from_tensors(tuple(own[:size] for own in data.columns)).repeat()
+
+    def check(history: Any) -> None:
+        assert 1 < history.history["loss"][0] < 3
+
+    ours = partial(data.ours, size)
+    contenders = [
+        Contender("tfpipe", "MultiDataset", partial(epochs, ours)),
+        Contender("tfpipe", "with a checkpoint every 250 steps", partial(epochs, ours, True)),
+        Contender(
+            "usual",
+            "per-row tf.data for each process",
+            partial(epochs, partial(data.per_row, size)),
+        ),
+        Contender("limit", "one constant batch", partial(epochs, constant)),
+    ]
+    yield Scenario(
+        "Keras fit, 3 x 64 units, batch 4096", size * steps, contenders, check, seconds=2
+    )

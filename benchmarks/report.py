@@ -1,0 +1,83 @@
+"""The results as a Markdown table and a chart."""
+
+from itertools import groupby
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from tfpipe.training.plots import PALETTE, plot_style
+
+COLORS = {"tfpipe": PALETTE[0], "usual": PALETTE[1], "peer": PALETTE[3], "limit": PALETTE[8]}
+
+
+def _short(value: float) -> str:
+    for size, unit in ((1e6, "M"), (1e3, "k")):
+        if value >= size:
+            return f"{value / size:.3g}{unit}"
+    return f"{value:.3g}"
+
+
+def table(rows: list[dict[str, Any]]) -> str:
+    """One table per size. The ratio is the first tfpipe row's rate over the row's own."""
+    lines = []
+    for scale, at_scale in groupby(sorted(rows, key=itemgetter("scale")), itemgetter("scale")):
+        lines += [
+            f"\n### {'At the usual size' if scale == 1 else f'At {scale} times the size'}\n",
+            "| Case | Role | Loader | Rows/s | Spread | tfpipe's ratio | First batch, s | Memory, MB |",
+            "|---|---|---|--:|--:|--:|--:|--:|",
+        ]
+        for title, group in groupby(at_scale, itemgetter("scenario")):
+            own = list(group)
+            for row in own:
+                cells = [
+                    title if row is own[0] else "",
+                    row["role"],
+                    row["name"],
+                    _short(row["rate"]),
+                    f"{_short(row['lowest'])} to {_short(row['highest'])}",
+                    f"{own[0]['rate'] / row['rate']:.3g}",
+                    f"{row['first']:.2f}",
+                    f"{row['memory'] / 2**20:.0f}",
+                ]
+                lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def chart(rows: list[dict[str, Any]], path: Path) -> None:
+    """The fastest of each role at the smallest size, relative to the usual way."""
+    smallest = min(row["scale"] for row in rows)
+    cases = {
+        title: list(own)
+        for title, own in groupby(
+            (r for r in rows if r["scale"] == smallest), itemgetter("scenario")
+        )
+    }
+    with plot_style():
+        figure = Figure(figsize=(10, 1.2 + 0.55 * len(cases)))
+        axes = figure.subplots()
+        for place, own in enumerate(cases.values()):
+            rates = {
+                role: next((r["rate"] for r in own if r["role"] == role), 0) for role in COLORS
+            }
+            rates["peer"] = max((row["rate"] for row in own if row["role"] == "peer"), default=0)
+            for offset, (role, rate) in enumerate(rates.items()):
+                axes.barh(
+                    place + 0.2 * offset - 0.3, rate / rates["usual"], 0.2, color=COLORS[role]
+                )
+        axes.set_yticks(range(len(cases)), cases)
+        axes.set(
+            xscale="log",
+            xlabel="Rows per second, relative to the usual way",
+            ylim=(len(cases) - 0.5, -0.5),
+        )
+        axes.xaxis.set_major_formatter("{x:g}")
+        figure.legend(
+            [Patch(color=color) for color in COLORS.values()],
+            COLORS,
+            loc="outside upper right",
+            ncols=4,
+        )
+        figure.savefig(path, dpi=100)

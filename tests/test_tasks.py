@@ -1,0 +1,246 @@
+"""Real `law run` processes."""
+
+import json
+import os
+import subprocess
+import sys
+
+import h5py
+import keras
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from analyses import ROOT, law, outputs, write_analysis
+from sklearn.metrics import roc_auc_score
+
+from tfpipe.events.folds import FoldRule
+
+
+def metrics_of(task="TrainModel/fold_0"):
+    return json.loads((outputs(task) / "metrics.json").read_text())
+
+
+def test_the_life_of_a_version(project):
+    config = write_analysis(project)
+    output = law("TrainModel", "--replicas", 2, "--workers", 2)
+    assert "2 replicas (here: CPU:0, CPU:1)" in output
+    assert f"The models are in {outputs()}" in output
+    assert f"read with {'tfio' if os.environ.get('TFPIPE_EXPECT_TFIO') else 'h5py'}" in output
+    assert not any(noise in output for noise in ("cuda", "absl", "luigi-interface", "Traceback"))
+    assert {"model.keras", "history.json", "loss.png", "config.yaml"} < set(
+        os.listdir(outputs() / "fold_1")
+    )
+    with h5py.File(project / "signal.h5") as file:
+        scores = keras.models.load_model(outputs() / "fold_0/model.keras")(
+            np.column_stack([file["x"], file["y"]])
+        )
+    assert np.mean(scores[:, 0] > 0.5) > 0.65
+
+    (project / "signal.h5").touch()
+    assert "Nothing to do" in law("TrainModel")
+    config.write_text(config.read_text().replace("epochs: 3", "epochs: 1"))
+    with (project / "background.h5").open("ab") as file:
+        file.write(b"\0")
+    for task in ("TrainModel", "Report"):
+        refusal = law(task, succeeds=False)
+        assert all(
+            part in refusal
+            for part in (
+                "training.epochs: 3 -> 1",
+                "background.h5: the file has changed",
+                "--remove-output",
+            )
+        )
+        assert "signal.h5" not in refusal
+        assert "Traceback" not in refusal
+    assert "existent (2/2)" in law("TrainModel", "--print-status", 0)
+    law("TrainModel", "--remove-output", "0,a")
+    assert not list(outputs().glob("fold_*"))
+
+
+def test_a_training_setting_reuses_the_preprocessed_files(project):
+    config = write_analysis(project)
+    assert law("Preprocess").count("Preprocessed") == 2
+    config.write_text(config.read_text().replace("folds: 2", "folds: 4"))
+    assert "Preprocessed" not in law("Preprocess", "--version", "v2")
+    config.write_text(config.read_text().replace("weight: w", "weight: 2 * w"))
+    assert law("Preprocess", "--version", "v2").count("Preprocessed") == 2
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ({"weigth": "w"}, "Did you mean 'weight'"),
+        (
+            {"processes": [{"name": n, "files": "none*.csv"} for n in "ab"]},
+            "process 'a': No file matches",
+        ),
+        ({"features": ["z"]}, "has no column 'z'"),
+        ({"define": {"x": "log(-x)"}}, "'x' is nan in row 0"),
+    ],
+)
+def test_mistakes_stop_before_training_without_a_traceback(project, data, message):
+    write_analysis(project, data)
+    output = law("TrainModel", succeeds=False)
+    assert message in output
+    assert "Traceback" not in output
+    assert not outputs().exists()
+
+
+RUN_WITHOUT_TFPIPE = """
+import sys
+sys.modules["tfpipe"] = None
+import numpy as np, onnxruntime, tensorflow as tf
+inputs = dict(np.load("inputs.npz"))
+onnx = onnxruntime.InferenceSession(sys.argv[1] + "/model.onnx").run(["scores"], inputs)[0]
+np.save("scores.npy", [onnx, tf.saved_model.load(sys.argv[1] + "/saved_model").signatures["serving_default"](**inputs)["scores"]])
+"""
+
+
+def test_noise_is_not_learnt_and_exports_reproduce_the_held_out_scores(project):
+    pytest.importorskip("onnxruntime")
+    training = {"epochs": 1, "steps_per_epoch": 700, "learning_rate": 0.01}
+    write_analysis(
+        project,
+        {"weight": None, "define": {"id": "-event"}, "event_id": "id"},
+        {"layers": [64, 64], "activation": "relu"},
+        training,
+        separation=0,
+        rows=(500, 500),
+    )
+    law("ExportModel")
+    table = pq.read_table(outputs("EvaluateModel") / "scores.parquet").to_pydict()
+    truth, ids = np.array(table["process"]) == "signal", np.array(table["event_id"])
+    assert metrics_of("EvaluateModel")["auc"]["signal"] == pytest.approx(
+        roc_auc_score(truth, table["score_signal"])
+    )
+    assert roc_auc_score(truth, table["score_signal"]) == pytest.approx(0.5, abs=0.06)
+
+    files = [h5py.File(project / f"{name}.h5") for name in ("signal", "background")]
+    features = np.vstack([np.column_stack([file["x"], file["y"]]) for file in files]).astype(
+        np.float32
+    )
+    seen = FoldRule(2, 0.2, 0.2).members(ids, 0, "train")
+    model = keras.models.load_model(outputs() / "fold_0/model.keras")
+    assert roc_auc_score(truth[seen], model(features[seen])[:, 0]) > 0.9  # it does overfit
+
+    np.savez("inputs.npz", features=features, event_id=ids)
+    subprocess.run(
+        [sys.executable, "-c", RUN_WITHOUT_TFPIPE, outputs("ExportModel")],
+        check=True,
+        capture_output=True,
+    )
+    np.testing.assert_allclose(
+        np.load("scores.npy")[:, :, 0], [table["score_signal"]] * 2, atol=1e-5
+    )
+
+
+def test_one_fold_no_event_id_a_users_model_and_odd_labels(project):
+    (project / "mine.py").write_text(
+        "import keras\ndef build(inputs, outputs):\n    return keras.Sequential([keras.Input(inputs), keras.layers.Dense(*outputs)])"
+    )
+    processes = [
+        {"name": "signal", "files": "signal.h5", "label": "<b>t&t"},
+        {"name": "background", "files": "background.h5", "label": r"$t\bar{t}$", "color": "green"},
+    ]
+    data = {"event_id": None, "processes": processes, "spectators": ["event"]}
+    config = write_analysis(project, data, "mine:build", {"folds": 1})
+    law("Report")
+    table = pq.read_table(outputs("EvaluateModel") / "scores.parquet").to_pydict()
+    assert 130 < len(table["row"]) < 230
+    assert table["row"] == [event % 10**6 for event in table["event"]]
+    assert min(table["weight"]) < 0
+    page = (outputs("Report") / "report.html").read_text()
+    assert "&lt;b&gt;t&amp;t" in page
+    assert page.count("image/png") == len(list((outputs("Report") / "plots").glob("*.pdf"))) == 10
+
+    config.write_text(config.read_text().replace("<b>t&t", "renamed"))
+    assert "epoch" not in law("Report")
+    assert "renamed" in (outputs("Report") / "report.html").read_text()
+    law("ExportModel")
+    description = json.loads((outputs("ExportModel") / "model.json").read_text())
+    assert description["features"] == ["x", "y[0]", "y[1]", "y[2]"]
+    assert (
+        table["event_id"][0]
+        == description["event_id"]["first_id_by_file"]["signal.h5"] + table["row"][0]
+    )
+
+
+def test_a_loss_that_turns_nan_fails_the_task(project):
+    write_analysis(
+        project,
+        model={"layers": [8, 8], "activation": "relu"},
+        training={"learning_rate": 1e30, "folds": 1},
+    )
+    assert "The loss became" in law("TrainModel", succeeds=False)
+    assert not (outputs() / "fold_0").exists()
+
+
+@pytest.mark.slow
+def test_the_demo(project):
+    law("Report")
+    law("ExportModel")
+    assert min(metrics_of("EvaluateModel")["auc"].values()) > 0.95
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_atlas_comes_near_boosted_trees(project, public_data, replicas):
+    law(
+        "EvaluateModel",
+        "--replicas",
+        replicas,
+        *example("atlas_dark_matter", public_data / "atlas_dark_matter"),
+    )
+    reference = {"dm": 0.834, "zz": 0.720, "wz": 0.721, "non_resonant": 0.961, "z_jets": 0.866}
+    assert all(
+        metrics_of("EvaluateModel")["auc"][name] > value - 0.02 for name, value in reference.items()
+    )
+
+
+def example(name, data):
+    return "--config", ROOT / "examples" / f"{name}.yaml", "--data-dir", data
+
+
+@pytest.mark.slow
+def test_cms_tutorial(project, public_data):
+    for task in ("Report", "ExportModel"):
+        law(task, *example("cms_tutorial", public_data / "cms_tutorial"))
+    assert metrics_of("EvaluateModel")["auc"]["single_top"] > 0.85
+
+
+@pytest.mark.slow
+def test_yeast_beats_term_frequencies(project, public_data):
+    law("TrainModel", *example("yeast_go", public_data / "yeast"))
+    held_out = metrics_of()["held_out"]["test"]
+    assert held_out["model"]["loss"] < held_out["frequencies"]["loss"]
+    assert held_out["model"]["f_max"] > held_out["frequencies"]["f_max"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["daily_temperature", "sea_temperature"])
+def test_climate_forecasts_are_as_good_as_persistence(project, public_data, name):
+    law("TrainModel", *example(name, public_data / "climate"))
+    assert all(
+        0 < own["model"] < 1.05 * own["persistence"] for own in metrics_of()["rmse"].values()
+    )
+
+
+@pytest.mark.slow
+def test_umls_triples_score_above_random_pairs(project, public_data):
+    law("TrainModel", *example("umls", public_data / "umls"))
+    assert metrics_of()["held_out"]["auc_against_random_pairs"] > 0.75
+    header, *lines = (outputs() / "fold_0/vectors.txt").read_text().splitlines()
+    assert header.split() == [str(len(lines)), str(len(lines[0].split()) - 1)]
+
+
+@pytest.mark.slow
+def test_the_text_mixture(project, public_data):
+    subprocess.run(
+        [sys.executable, ROOT / "examples/encode_text_tasks.py", public_data / "text", "encoded"],
+        check=True,
+    )
+    law("TrainModel", *example("text_mixture", "encoded"))
+    tasks = metrics_of()["tasks"]
+    assert list(tasks) == ["emotion", "irony", "stance_climate", "copa", "rte"]
+    assert tasks["emotion"]["accuracy"] > 160 / 374  # the most common answer
