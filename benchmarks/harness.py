@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import math
 import statistics
 import threading
 import time
@@ -78,13 +79,13 @@ def _run_once(scenario: Scenario, contender: Contender) -> tuple[float, float, i
     first_batch = next(batches)
     first = time.perf_counter()
     # A slow contender is not made to finish its pass; the rate so far stands for it.
-    deadline = first + (8 if scenario.whole_pass else scenario.seconds)
+    patience = math.inf if contender.role == "tfpipe" else 6
+    deadline = first + (patience if scenario.whole_pass else scenario.seconds)
     count = 0
     for _ in islice(batches, scenario.whole_pass - 1 if scenario.whole_pass else None):
         count += 1
-        if contender.role != "tfpipe" or not scenario.whole_pass:
-            if time.perf_counter() > deadline:
-                break
+        if time.perf_counter() > deadline:
+            break
     ended, memory = time.perf_counter(), watch.finish()
     if contender.role != "limit":
         scenario.check(first_batch)

@@ -26,7 +26,8 @@ def table(rows: list[dict[str, Any]]) -> str:
     for scale, at_scale in groupby(sorted(rows, key=itemgetter("scale")), itemgetter("scale")):
         lines += [
             f"\n### {'At the usual size' if scale == 1 else f'At {scale} times the size'}\n",
-            "| Case | Role | Loader | Rows/s | Spread | tfpipe's ratio | First batch, s | Memory, MB |",
+            "| Case | Role | Loader | Rows/s | Spread | tfpipe's ratio | First batch, s | "
+            "Memory, MB |",
             "|---|---|---|--:|--:|--:|--:|--:|",
         ]
         for title, group in groupby(at_scale, itemgetter("scenario")):

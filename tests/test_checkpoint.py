@@ -45,7 +45,7 @@ def train(folder, stop_at=None, strategy=None, dropout=0.3, terminate=False, key
     first_step = checkpoint.step
 
     def interrupt(batch, logs):
-        if int(model.optimizer.iterations) == stop_at:
+        if model.optimizer.iterations.numpy() == stop_at:
             signal.raise_signal(signal.SIGTERM) if terminate else evict()
 
     history = model.fit(

@@ -71,7 +71,8 @@ CONDOR_SUBMIT = """#!/usr/bin/env bash
 file="${@: -1}"
 cat "$file" >> "$JOB_FILES"
 value() { sed -n "s/^$1 = //p" "$file"; }
-(cd / && env -i bash "$(dirname "$(value transfer_input_files)")/$(value executable)" $(value arguments)) || exit 1
+cd "$(dirname "$(value transfer_input_files)")"
+env -i bash "$(value executable)" $(value arguments) || exit 1
 echo "1 job(s) submitted to cluster $$."
 """
 

@@ -107,7 +107,11 @@ def test_a_saved_model_loads_after_a_bare_import(tmp_path):
     model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(3)])
     model.compile("sgd", CumulatedCrossentropy(from_logits=True, form="per_class"))
     model.save(tmp_path / "model.keras")
-    code = "import tfpipe, keras; loss = keras.models.load_model('model.keras').loss; print(loss.form, loss.from_logits)"
+    code = """
+import tfpipe, keras
+loss = keras.models.load_model("model.keras").loss
+print(loss.form, loss.from_logits)
+"""
     result = subprocess.run(
         [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
     )

@@ -232,7 +232,8 @@ def test_the_arrays_live_as_long_as_an_iterator_and_no_longer():
 def test_one_device_keeps_process_order_and_python_exits_cleanly_while_prefetching():
     code = """
 import numpy as np, tfpipe
-data = {n: dict(features=np.full((9999, 64), n), target=np.ones(9999), train_weights=np.ones(9999)) for n in (0, 1)}
+ones = np.ones(9999)
+data = {n: dict(features=np.full((9999, 64), n), target=ones, train_weights=ones) for n in (0, 1)}
 batches = iter(tfpipe.MultiDataset(data, 4, shuffle=True))
 print(next(batches)[0].numpy()[:, 0])
 """

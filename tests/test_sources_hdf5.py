@@ -114,9 +114,8 @@ def test_links_virtual_datasets_and_user_blocks(tmp_path, engine):
         file["loop"] = h5py.SoftLink("/")
         file.create_virtual_dataset("virtual", layout)
     with open_source(tmp_path / "main.h5", engine=engine) as source:
-        assert {k: v.tolist() for k, v in source.take(ROWS).items()} == dict.fromkeys(
-            ["own", "soft", "far", "virtual"], [2 * row for row in ROWS]
-        )
+        assert source.columns == ["far", "own", "soft", "virtual"]
+        assert [own.tolist() for own in source.take(ROWS).values()] == [[14, 0, 14, 38, 6]] * 4
     other.unlink()
     with pytest.raises(DataError, match="main.h5"):
         open_source(tmp_path / "main.h5", ["virtual"], engine=engine)

@@ -93,7 +93,8 @@ sys.modules["tfpipe"] = None
 import numpy as np, onnxruntime, tensorflow as tf
 inputs = dict(np.load("inputs.npz"))
 onnx = onnxruntime.InferenceSession(sys.argv[1] + "/model.onnx").run(["scores"], inputs)[0]
-np.save("scores.npy", [onnx, tf.saved_model.load(sys.argv[1] + "/saved_model").signatures["serving_default"](**inputs)["scores"]])
+saved = tf.saved_model.load(sys.argv[1] + "/saved_model")
+np.save("scores.npy", [onnx, saved.signatures["serving_default"](**inputs)["scores"]])
 """
 
 
@@ -137,7 +138,8 @@ def test_noise_is_not_learnt_and_exports_reproduce_the_held_out_scores(project):
 
 def test_one_fold_no_event_id_a_users_model_and_odd_labels(project):
     (project / "mine.py").write_text(
-        "import keras\ndef build(inputs, outputs):\n    return keras.Sequential([keras.Input(inputs), keras.layers.Dense(*outputs)])"
+        "import keras\ndef build(inputs, outputs):\n    return "
+        "keras.Sequential([keras.Input(inputs), keras.layers.Dense(*outputs)])"
     )
     processes = [
         {"name": "signal", "files": "signal.h5", "label": "<b>t&t"},

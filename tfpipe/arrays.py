@@ -58,6 +58,11 @@ class Jagged:
         """The type of the innermost values."""
         return self.values.dtype
 
+    @property
+    def ndim(self) -> int:
+        """The number of axes, those of the lists included."""
+        return self.values.ndim + 1
+
     def __len__(self) -> int:
         return len(self.offsets) - 1
 

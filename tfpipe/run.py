@@ -69,7 +69,8 @@ class Run:
                 shown = "".join(f"\n  {line}" for line in changes[:20])
                 raise ConfigError(
                     f"Version {self.version!r} was trained with other settings or files:{shown}\n"
-                    "Choose a new --version, or remove this one first: law run TrainModel --version "
+                    "Choose a new --version, or remove this one first: law run "
+                    "TrainModel --version "
                     f"{shlex.quote(self.version)} --remove-output 0,a (with the same --config)."
                 )
 

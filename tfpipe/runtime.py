@@ -1,4 +1,4 @@
-"""Starting TensorFlow for a task: quietly, and with its devices fixed before the first operation."""
+"""Starting TensorFlow for a task: quietly, and with its devices fixed beforehand."""
 
 import os
 import sys

@@ -31,7 +31,8 @@ def append_rows(file: h5py.File, columns: dict[str, Array], chunk_rows: int) -> 
         dataset = file[name]
         if values.dtype != dataset.dtype:
             raise DataError(
-                f"{name} turns from {dataset.dtype} to {values.dtype} within the file, as an integer column with nulls does."
+                f"{name} turns from {dataset.dtype} to {values.dtype} within the file, as an "
+                "integer column with nulls does."
             )
         dataset.resize(len(dataset) + len(values), axis=0)
         if len(values):

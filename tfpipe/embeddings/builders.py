@@ -38,8 +38,8 @@ def cbow_table(
 ) -> CBOWTable:
     """Return one row per centre that has any context, with `2 * window` slots in reading order.
 
-    An empty slot has context -1 and distance 0. As in gensim, rare and subsampled tokens are removed
-    first, so that their neighbours move closer.
+    An empty slot has context -1 and distance 0. As in gensim, rare and subsampled tokens are
+    removed first, so that their neighbours move closer.
 
     Args:
         walks: token numbers, as a matrix padded with -1 or as lists. No window crosses the end of a
@@ -52,7 +52,7 @@ def cbow_table(
     """
     window, seed = (
         check_integer("window", window, 1, MAX_WINDOW),
-        check_integer("seed", seed, 0, 2**64),
+        check_integer("seed", seed, 0, 2**64 - 1),
     )
     tokens, runs = _flatten(walks)
     chance = keep_probabilities(
@@ -112,9 +112,14 @@ def _flatten(walks: Any) -> tuple[Array, Array]:
     """All tokens, and for each the number of the unbroken run that it is in."""
     column = as_column(walks, "walks")
     values = column.values if isinstance(column, Jagged) else column
-    rank = np.ndim(values) + isinstance(column, Jagged)
-    if isinstance(values, Jagged) or rank != 2 or (values.size and values.dtype.kind not in "iu"):
-        raise DataError(f"walks must be rows of token numbers, got {values.dtype} of rank {rank}.")
+    if (
+        isinstance(values, Jagged)
+        or column.ndim != 2
+        or (values.size and values.dtype.kind not in "iu")
+    ):
+        raise DataError(
+            f"walks must be rows of token numbers, got {values.dtype} of rank {column.ndim}."
+        )
     lengths = (
         column.lengths if isinstance(column, Jagged) else np.full(len(column), column.shape[1])
     )

@@ -69,7 +69,7 @@ class TableDataset(StreamDataset):
         return self._on_device().batch(step)
 
     def step_numbers(self) -> tf.data.Dataset:
-        """The step numbers, for `fit` on the model from `on_steps`. Call it in the strategy's scope."""
+        """The input of `fit` for a model from `on_steps`. Call it in the strategy's scope."""
         schedule, replicas = self._schedule, tf.distribute.get_strategy().num_replicas_in_sync
         steps = tf.data.Dataset.range(schedule.start_step, schedule.stop_step)
         # Keras splits every element between the replicas, so each gets its own copy of the number.
@@ -89,7 +89,7 @@ class TableDataset(StreamDataset):
 
 
 class SkipGramDataset(TableDataset):
-    """A `tf.data.Dataset` of `(center, context)`, or with `distance` of `(center, context, distance)`.
+    """A `tf.data.Dataset` of `(center, context)`, or of `(center, context, distance)`.
 
     Args:
         center, context, distance: integers of shape (N,), as arrays, tensors or DLPack objects.
@@ -124,7 +124,7 @@ class SkipGramDataset(TableDataset):
 
 
 class CBOWDataset(TableDataset):
-    """A `tf.data.Dataset` of `(context, center)`, or with `distance` of `(context, distance, center)`.
+    """A `tf.data.Dataset` of `(context, center)`, or of `(context, distance, center)`.
 
     `context` and `distance` have the shape (N, W), with -1 in the empty slots of `context`. The
     other arguments are `SkipGramDataset`'s.
@@ -169,16 +169,17 @@ def from_parquet(
 ) -> TableDataset:
     """Load the columns `center`, `context` and, if asked, `distance` from a Parquet folder.
 
-    A `context` of lists gives CBOW batches, padded to `width`, and any other skip-gram batches. With
-    `shard`, this worker loads only its own range of the rows and shuffles within it. All workers get
-    the same number of steps.
+    A `context` of lists gives CBOW batches, padded to `width`, and any other skip-gram batches.
+    With `shard`, this worker loads only its own range of the rows and shuffles within it. All
+    workers get the same number of steps.
     """
     source = open_source(folder, ["center", "context", *["distance"] * bool(distance)])
     schedule = Schedule.checked(len(source), batch_size, kind, start_step, shard)
     (index, count), (steps, rest) = schedule.shard, divmod(len(source), schedule.batch_size)
     if len(source) < count or len(schedule.slots) == 0:
         raise DataError(
-            f"{source.name}: {len(source)} rows in batches of {batch_size} are too few for {count} workers."
+            f"{source.name}: {len(source)} rows in batches of {batch_size} are too few for "
+            f"{count} workers."
         )
     # Each part is as long as that worker's slices of one pass of global batches.
     slices = even_slice(schedule.batch_size, index, count), even_slice(rest, index, count)
@@ -191,7 +192,7 @@ def from_parquet(
             raise DataError(f"{source.name}: column {name!r} has nulls.")
         if isinstance(column, Jagged):
             table[name] = _padded(column, name, width, count > 1, source.name)
-    rank = np.ndim(table["context"])
+    rank = table["context"].ndim
     names = ("center", "context", "distance") if rank == 1 else ("context", "distance", "center")
     return TableDataset(
         {name: table.get(name) for name in names},

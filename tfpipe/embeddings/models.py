@@ -68,7 +68,8 @@ class _Word2Vec(keras.Model):
         """Return the score of each row of a batch."""
         if len(batch) != 2 + (self._window is not None):
             raise DataError(
-                f"The batch has {len(batch)} columns; distances go with window=, got {self._window}."
+                f"The batch has {len(batch)} columns; distances go with window=, got "
+                f"{self._window}."
             )
         hidden, positive = self._hidden_and_positive(
             *(tf.cast(column, tf.int64) for column in batch)

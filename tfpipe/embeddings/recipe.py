@@ -67,7 +67,8 @@ class EmbeddingRecipe(Recipe[EmbeddingSettings]):
                 )
                 if not len(table.center):
                     raise DataError(
-                        f"The {split} table is empty. Lower data.min_count, or change data.validation_fraction."
+                        f"The {split} table is empty. Lower data.min_count, or change "
+                        "data.validation_fraction."
                     )
                 file.create_group(split).update(table._asdict())
             file["counts"] = counts[kept]

@@ -45,7 +45,7 @@ def input_groups(data: DataSettings, block: Block) -> Iterator[tuple[list[Input]
 
 
 def stack(groups: list[Array], width: int) -> Array:
-    """Join columns as float32, a few rows at a time so that the strided writes stay in the cache."""
+    """Join columns as float32, a few rows at a time so that the writes stay in the cache."""
     out = np.empty((len(groups[0]), width), np.float32)
     step = max(1024, _STACK_BYTES // (4 * width))
     with np.errstate(over="ignore"):
@@ -109,7 +109,7 @@ def _slots(
     lists: list[Jagged] = []
     for own, column in fields.items():
         column = operations.as_lists(operations.without_nulls(column))
-        if not isinstance(column, Jagged) or np.ndim(column.values) != 1:
+        if not isinstance(column, Jagged) or column.ndim != 2:
             raise DataError(f"{own!r} must be one list of numbers per event.")
         if lists and not np.array_equal(column.offsets, lists[0].offsets):
             raise DataError(f"the lists of {own!r} and {settings.fields[0]!r} differ in length.")

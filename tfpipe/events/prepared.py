@@ -38,7 +38,8 @@ def write_events(extraction: Extraction, file_name: str, target: Path) -> str:
             "nonfinite": tally.nonfinite,
         }
         write_header(file, *FORMAT, header)
-    line = f"{file_name} with {extraction.source.engine}: {tally.cut_flow[-1][1]:,} of {tally.cut_flow[0][1]:,} events"
+    kept = f"{tally.cut_flow[-1][1]:,} of {tally.cut_flow[0][1]:,} events"
+    line = f"{file_name} with {extraction.source.engine}: {kept}"
     if tally.nonfinite:
         line += f"; non-finite: {listing(f'{name} {n:,}' for name, n in tally.nonfinite.items())}"
     return line
@@ -50,7 +51,8 @@ def physics_scale(process: ProcessSettings, cut_flow: Sequence[Sequence[Any]]) -
         return 1.0
     if cut_flow[0][2] <= 0:
         raise DataError(
-            f"Process {process.name!r} cannot be scaled to its xsec: its weights sum to {cut_flow[0][2]:g}."
+            f"Process {process.name!r} cannot be scaled to its xsec: its weights sum to "
+            f"{cut_flow[0][2]:g}."
         )
     return process.xsec / cut_flow[0][2]
 

@@ -89,7 +89,7 @@ def as_order_processes(data: DataSettings, shares: Sequence[float]) -> list[Any]
 
 
 def _from_trees(data: DataSettings, trees: Any) -> DataSettings:
-    """Each listed process, or each child of a single one, is a class, and its leaves are processes."""
+    """Each listed process, or each child of a single one, is a class; its leaves have files."""
     trees = trees() if callable(trees) else trees
     if isinstance(trees, order.Process):
         trees = trees.processes.values()
@@ -132,4 +132,7 @@ def _leaves(process: Any, inherited: dict[str, Any]) -> Iterator[ProcessSettings
 
 
 def _looks(process: Any) -> dict[str, Any]:
-    return {"label": process.label, "color": process.color and "#" + bytes(round(255 * part) for part in process.color).hex()}
+    return {
+        "label": process.label,
+        "color": process.color and "#" + bytes(round(255 * part) for part in process.color).hex(),
+    }

@@ -69,7 +69,8 @@ class Page:
         head = (
             '<!DOCTYPE html><html lang="en"><meta charset="utf-8">'
             '<meta name="viewport" content="width=device-width, initial-scale=1">'
-            f"<title>{title}</title><style>{_STYLE}</style><h1>{title}</h1><nav>{' '.join(links)}</nav>"
+            f"<title>{title}</title><style>{_STYLE}</style>"
+            f"<h1>{title}</h1><nav>{' '.join(links)}</nav>"
         )
         (self._folder / "report.html").write_text(
             "\n".join([head, *self._body, "</html>"]), "utf-8"
@@ -84,7 +85,8 @@ def _image(content: bytes, type_: str, text: str) -> str:
 def _label_html(label: str) -> str:
     if "$" not in label or drawable(label) != label:
         return html.escape(label)
-    figure, drawing = Figure(layout="none"), io.BytesIO()
+    figure, drawing = Figure(), io.BytesIO()
+    figure.set_layout_engine("none")
     figure.text(0, 0, label, fontsize=12)
     figure.savefig(drawing, format="svg", bbox_inches="tight", pad_inches=0.02, transparent=True)
     return _image(drawing.getvalue(), "svg+xml", label)

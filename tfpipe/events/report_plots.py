@@ -149,7 +149,7 @@ def score_distribution(
     figure = Figure(figsize=(6, 4.4))
     axes = figure.subplots()
     edges, look = np.linspace(0, 1, 21), classes[index]
-    handles = []
+    handles: list[Any] = []
     for is_class, color in ((True, look.color), (False, "0.35")):
         shapes = []
         for events in (held_out, training):

@@ -134,7 +134,7 @@ class DataSettings(Settings):
 
 class EventModelSettings(ModelSettings):
     layers: Annotated[list[Annotated[Count, Field(le=2**16)]], Field(max_length=200)] = Field(
-        [64, 64]
+        default=[64, 64]
     )
     activation: Activation = "elu"
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0

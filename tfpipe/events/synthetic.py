@@ -93,7 +93,7 @@ def _detect(rng: np.random.Generator, collision: _Collision) -> dict[str, Array]
     count = collision.invisible.shape[1]
     one, other = (lepton * rng.normal(1, 0.02, count) for lepton in collision.leptons)
     harder = np.hypot(*one[1:3]) > np.hypot(*other[1:3])
-    columns, accepted = {}, np.ones(count, bool)
+    columns, accepted = dict[str, Array](), np.ones(count, bool)
     for name, lepton in (
         ("lep1", np.where(harder, one, other)),
         ("lep2", np.where(harder, other, one)),

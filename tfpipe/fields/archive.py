@@ -30,7 +30,7 @@ class Piece(NamedTuple):
 
 
 class Archive:
-    """Variables of one name follow each other in time; those of different names lie side by side."""
+    """Variables of one name follow each other in time; different ones lie side by side."""
 
     def __init__(self, paths: Sequence[Path], memory_budget: int) -> None:
         tracks: dict[str, list[Variable]] = {}
@@ -66,7 +66,8 @@ class Archive:
             variable.keep_decoded = fits
         if not fits and (slow := [own for own in chunked if own.frames_per_chunk > 16]):
             warnings.warn(
-                f"{slow[0].path} exceeds memory_budget and has {slow[0].frames_per_chunk} frames per "
+                f"{slow[0].path} exceeds memory_budget and has "
+                f"{slow[0].frames_per_chunk} frames per "
                 "chunk, all of which every sample must decode. Rechunk it by frame.",
                 stacklevel=4,
             )
@@ -80,11 +81,12 @@ class Archive:
             if isinstance(channel, Integral) and 0 <= int(channel) < len(self.channels):
                 numbers.append(int(channel))
             elif channel in self.channels:
-                numbers.append(self.channels.index(channel))
+                numbers.append(self.channels.index(str(channel)))
             else:
                 hint = f" {suggest(channel, self.channels)}" if isinstance(channel, str) else ""
                 raise DataError(
-                    f"{setting}: {self.name} has {len(self.channels)} channels, and no {channel!r}.{hint}"
+                    f"{setting}: {self.name} has {len(self.channels)} channels, and no "
+                    f"{channel!r}.{hint}"
                 )
         if not numbers:
             raise ConfigError(f"{setting} is empty. Name at least one channel.")

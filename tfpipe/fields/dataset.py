@@ -29,8 +29,8 @@ class FieldDataset(StreamDataset):
     """A `tf.data.Dataset` of `(inputs, targets)` windows of gridded fields, in float32.
 
     For an anchor `t` the inputs are the frames `t - n_history * dt, ..., t`, and the targets
-    `t + dt, ..., t + n_future * dt`, each of shape (batch, time, channel, lat, lon). The anchors are
-    exactly those whose window fits.
+    `t + dt, ..., t + n_future * dt`, each of shape (batch, time, channel, lat, lon). The anchors
+    are exactly those whose window fits.
 
         train = FieldDataset("era5/train", 8, crop=(120, 240), mean="means.npy", std="stds.npy")
 
@@ -148,7 +148,8 @@ class FieldDataset(StreamDataset):
         shape = (-1,) if reader.channels_last else (-1, 1, 1)
         if values.ndim < len(shape) or values.shape[-len(shape)] != len(channels) + static:
             raise DataError(
-                f"Values of shape {values.shape} lack the {len(channels) + static} channels of the {of}."
+                f"Values of shape {values.shape} lack the {len(channels) + static} channels "
+                f"of the {of}."
             )
         std, mean = (
             np.append(self.std[channels], [1] * static),
@@ -191,7 +192,7 @@ def _statistics(
                 "Normalising validation data by its own statistics. Pass train.mean and train.std."
             )
         mean, std = archive.statistics(frames)
-    loaded = []
+    loaded: list[Array] = []
     for values, what in (_load("mean", mean), _load("std", std)):
         if values.shape not in ((count,), (1, count, 1, 1)):
             raise DataError(
@@ -211,7 +212,8 @@ def _static_fields(static: Any, grid: bool, archive: Archive) -> Array:
         values, what = _load("static", value)
         if values.shape[-2:] != archive.grid or not np.isfinite(values).all():
             raise DataError(
-                f"{what} has shape {values.shape}, but must be finite and on the {archive.grid} grid of {archive.name}."
+                f"{what} has shape {values.shape}, but must be finite and on the {archive.grid} "
+                f"grid of {archive.name}."
             )
         fields.append(values.reshape(-1, *archive.grid))
     if grid:

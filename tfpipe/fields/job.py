@@ -23,7 +23,7 @@ class FieldJob(Job):
         self, settings: FieldSettings, train: dict[str, Any], valid: dict[str, Any]
     ) -> None:
         self._settings = settings
-        self._options = settings.data.model_dump(exclude=_NOT_OPTIONS) | {
+        self._options: dict[str, Any] = settings.data.model_dump(exclude=_NOT_OPTIONS) | {
             "batch_size": settings.training.batch_size,
             "seed": settings.training.seed,
             "memory_budget": settings.training.memory_budget // 2,
@@ -31,7 +31,8 @@ class FieldJob(Job):
             "fold_time": True,
             "channels_last": True,
         }
-        self._train, self._held_out = train, valid | {"kind": "valid"}
+        self._train = train
+        self._held_out: dict[str, Any] = valid | {"kind": "valid"}
         self._valid = FieldDataset(**self._options, **self._held_out)
 
     def training_data(self, start_step: int) -> StreamDataset:
@@ -62,11 +63,11 @@ class FieldJob(Job):
         return {"loss": _squared_error}
 
     def finish(self, trained: Any, folder: Path) -> dict[str, Any]:
-        """The RMSE over present cells, in the files' units, beside that of repeating the last frame."""
+        """The RMSE over present cells, in the files' units, beside that of persistence."""
         valid, steps = self._valid, self._settings.data.n_future
         np.save(folder / "mean.npy", valid.mean)
         np.save(folder / "std.npy", valid.std)
-        as_targets = {"in_channels": valid.out_channels, "static": None, "grid": False}
+        as_targets: dict[str, Any] = {"in_channels": valid.out_channels, "static": None, "grid": False}
         pasts = FieldDataset(**(self._options | self._held_out | as_targets))
         channels = [valid.channels.index(name) for name in valid.out_channels]
         sums = np.zeros((3, steps * len(channels)))

@@ -1,4 +1,4 @@
-"""Reading (lat, lon) planes into a batch: cropped, rolled and normalised while they are in cache."""
+"""Reading (lat, lon) planes into a batch: cropped, rolled and normalised while in cache."""
 
 from typing import NamedTuple
 

@@ -70,7 +70,7 @@ class SampleReader:
         frames, channels = np.broadcast_arrays(window.offsets[:, None], window.channels)
         if self.fold_time:
             frames, channels = frames.reshape(1, -1), channels.reshape(1, -1)
-        shape = (len(anchors), len(frames), frames.shape[1] + spare)
+        shape: tuple[int, ...] = (len(anchors), len(frames), frames.shape[1] + spare)
         places = np.arange(np.prod(shape)).reshape(shape)[:, :, : frames.shape[1]]
         anchor, top, left = (values[:, None, None] for values in (anchors, *corner))
         requests = Requests(

@@ -38,7 +38,7 @@ class DataSettings(Settings):
 
 class FieldModelSettings(ModelSettings):
     filters: Annotated[list[Annotated[Count, Field(le=4096)]], Field(max_length=200)] = Field(
-        [32, 32]
+        default=[32, 32]
     )
     kernel_size: Annotated[Count, Field(le=255)] = 3
 

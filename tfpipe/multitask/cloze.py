@@ -1,4 +1,4 @@
-"""Cloze (PET) items, which hold every choice of answer, as training rows, which hold the true one."""
+"""From cloze (PET) items, which hold every choice of answer, to rows with the true one."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -27,8 +27,8 @@ def select_answer(items: Mapping[str, Any]) -> dict[str, Any]:
     """Turn a batch of cloze items into rows of `text`, `target`, `loss_mask`, `position_id` and
     `attention_mask`.
 
-    Items with a multi-token answer have `text` of shape (batch, choices, length), and choice `label`
-    of every field is taken. With a single-token answer `text` is (batch, length), and
+    Items with a multi-token answer have `text` of shape (batch, choices, length), and choice
+    `label` of every field is taken. With a single-token answer `text` is (batch, length), and
     `target[label]` is repeated over the length. Other fields pass through, and `label` is dropped.
     """
     if absent := [field for field in FIELDS if field not in items]:

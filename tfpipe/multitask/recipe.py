@@ -83,7 +83,7 @@ def _synthetic_items(task: int, count: int, choices: int, multi_token: bool) -> 
     text = rng.integers(50, 100, (count, length))
     text[np.arange(count), rng.integers(length - 2, size=count)] = 2 + 4 * task + label
     text[:, -2:] = 1
-    items = {
+    items: dict[str, Array] = {
         "text": text,
         "target": np.tile(answers, (count, 1)),
         "logit_mask": np.tile(np.arange(length) >= length - 1 - multi_token, (count, 1)).astype(

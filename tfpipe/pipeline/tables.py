@@ -29,7 +29,7 @@ def to_dataset(
     memory_budget: int = DEFAULT_MEMORY_BUDGET,
     on_error: str = "raise",
 ) -> StreamDataset:
-    """Return a `tf.data.Dataset` of `{column: batch}`, in which batch `k` depends on `seed` and `k`.
+    """Return a `tf.data.Dataset` of `{column: batch}`, whose batch `k` follows from `seed` and `k`.
 
         train = to_dataset(open_source("events.h5"), 4096, pad={"jet_pt": 6})
 

@@ -119,7 +119,8 @@ class _GroupFile(_ProteinFile):
                 raise DataError(f"{place} has an SQ that is not one string.")
             if len(dense) != self._labels:
                 raise DataError(
-                    f"{place} has a GO_binary of {len(dense)}, but num_annotations is {self._labels}."
+                    f"{place} has a GO_binary of {len(dense)}, but num_annotations is "
+                    f"{self._labels}."
                 )
             sequences.append(sequence[0])
             labels.append(np.flatnonzero(dense))

@@ -81,9 +81,7 @@ class Importer:
         self._headings.add(id_column)
         term_columns = settings.label_columns or list(filter(_LABEL_COLUMN.fullmatch, names))
         if labels and not term_columns and (sequences or len(names) != 2):
-            raise DataError(
-                f"{path}: name the columns of terms in data.label_columns. It has {listing(names)}."
-            )
+            raise DataError(f"{path}: set data.label_columns. The columns are {listing(names)}.")
         term_columns = (term_columns or names[1:]) if labels else []
         columns = [id_column, *[settings.sequence_column] * sequences, *term_columns]
         for _, block in open_source(path, columns, text=columns).scan():
@@ -93,7 +91,7 @@ class Importer:
 
 
 def _terms(cell: str) -> list[str]:
-    """GO ids if the cell has any, as in `ATP binding [GO:0005524]`; else what semicolons separate."""
+    """GO ids if the cell has any, as in `ATP binding [GO:0005524]`; else its parts between `;`."""
     return _GO_TERM.findall(cell) or [term for term in map(str.strip, cell.split(";")) if term]
 
 

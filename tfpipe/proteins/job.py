@@ -51,9 +51,9 @@ class ProteinJob(Job):
 
     def _label_counts(self) -> Array:
         counts = np.zeros(self._width, np.int64)
-        table: dict[str, Any]
         for _, table in self._open(self._settings.data.train_split, "train").scan():
-            counts += np.bincount(table["labels"].values, minlength=self._width)
+            labels: Any = table["labels"]
+            counts += np.bincount(labels.values, minlength=self._width)
         return counts
 
     def _test_splits(self) -> list[str]:

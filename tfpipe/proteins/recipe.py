@@ -52,8 +52,8 @@ class ProteinRecipe(Recipe[ProteinSettings]):
             return f"{path.name}: {count:,} proteins"
         importer = Importer(data, self.data_paths("annotations"))
         count = write_packed(importer.blocks(path), target, importer.vocabulary)
-        terms_found = f"{len(importer.vocabulary):,} terms"
-        return f"{path.name}: {count:,} proteins, {importer.unlabelled:,} without a label, {terms_found}"
+        labels = f"{importer.unlabelled:,} without a label, {len(importer.vocabulary):,} terms"
+        return f"{path.name}: {count:,} proteins, {labels}"
 
     def job(self, prepared: Sequence[Path], fold: int) -> Job:
         from tfpipe.proteins.job import ProteinJob

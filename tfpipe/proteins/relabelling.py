@@ -61,8 +61,8 @@ def write_relabelled(
         types = {"seqs": h5py.string_dtype(), "kws": h5py.vlen_dtype(np.int32), "inds": np.int64}
         for name, dtype in (types | {"prot_ids": h5py.string_dtype()}).items():
             file.create_dataset(name, (len(proteins),), dtype)
-        table: dict[str, Any]
-        for start, table in proteins.scan():
+        for start, block in proteins.scan():
+            table: dict[str, Any] = block
             own = slice(start, start + len(table["ind"]))
             file["seqs"][own], file["inds"][own] = text.to_strings(table["sequence"]), table["ind"]
             file["prot_ids"][own] = text.to_strings(table["prot_id"])

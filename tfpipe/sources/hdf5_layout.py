@@ -10,7 +10,7 @@ import numpy as np
 from tfpipe.errors import DataError, listing, suggest
 from tfpipe.sources.schema import MAX_NESTING, ColumnType
 
-_NETCDF_PLACEHOLDER = b"This is a netCDF dimension but not a netCDF variable"
+_NETCDF_PLACEHOLDER = "This is a netCDF dimension but not a netCDF variable"
 
 
 class Stored(NamedTuple):
@@ -89,7 +89,7 @@ def _shared_folders(names: list[str]) -> str:
 def walk(node: Any, name: str, path: Path, above: tuple[Any, ...] = ()) -> Iterator[Stored]:
     """Yield every column at or below a node, through links. Scalars are not columns."""
     if isinstance(node, h5py.Dataset):
-        placeholder = node.is_scale and _NETCDF_PLACEHOLDER in np.bytes_(node.attrs.get("NAME", ""))
+        placeholder = node.is_scale and _NETCDF_PLACEHOLDER in str(node.attrs.get("NAME", ""))
         if node.shape and not placeholder:
             yield from (Stored(name, fields, node) for fields in _leaves(node.dtype))
     elif isinstance(node, h5py.Group) and node not in above:

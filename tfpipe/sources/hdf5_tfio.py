@@ -54,7 +54,8 @@ def choose_engine(files: Sequence[Hdf5Source], engine: str) -> Sequence[Source]:
     """Put tensorflow-io in front of the files where it is asked for, or reads them well."""
     if engine == "tfio" and (reason := unavailable()):
         raise ConfigError(
-            f"engine='tfio' cannot be used: {reason}. It needs tensorflow-io 0.37.1 with TensorFlow "
+            f"engine='tfio' cannot be used: {reason}. It needs tensorflow-io 0.37.1 "
+            "with TensorFlow "
             '2.16 or 2.17: in a checkout of tfpipe, run pip install ".[tfio]". Or use "h5py".'
         )
     if engine == "auto" and reading_may_start_tensorflow() and _read_well(files):

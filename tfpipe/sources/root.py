@@ -108,7 +108,8 @@ def _leaf_types(
 ) -> tuple[dict[str, tuple[str, ColumnType]], list[str]]:
     """For each column the branch that holds it and its type; and the branches left over."""
     asked = [name for name in branches if wanted is None or any(_related(name, w) for w in wanted)]
-    types, others = {}, [name for name in branches if name not in asked]
+    types: dict[str, tuple[str, ColumnType]] = {}
+    others = [name for name in branches if name not in asked]
     for name in asked:
         try:
             empty = _read_branch(name, branches[name], 0, 0)

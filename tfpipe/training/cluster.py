@@ -42,7 +42,8 @@ def tf_config() -> str:
         except (ValueError, LookupError, TypeError) as error:
             raise ConfigError(
                 f"TF_CONFIG is {text!r}, but needs the form "
-                '{"cluster": {"worker": ["host:port", ...]}, "task": {"type": "worker", "index": 0}}.'
+                '{"cluster": {"worker": ["host:port", ...]}, "task": {"type": "worker", '
+                '"index": 0}}.'
             ) from error
         return text
     command = ["scontrol", "show", "hostnames", os.environ["SLURM_STEP_NODELIST"]]

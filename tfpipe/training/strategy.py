@@ -27,16 +27,21 @@ def make_strategy(replicas: int) -> Any:
     return tf.distribute.MirroredStrategy([device.name for device in devices[:count]])
 
 
+def _spans_workers(strategy: Any) -> bool:
+    return isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy)
+
+
 def describe(strategy: Any) -> str:
     devices = [tf.DeviceSpec.from_string(name) for name in strategy.extended.worker_devices]
     names = ", ".join(f"{device.device_type}:{device.device_index}" for device in devices)
     count = strategy.num_replicas_in_sync
-    return f"{type(strategy).__name__} with {count} replica{'s' * (count > 1)} (here: {names})"
+    name = "MultiWorkerMirroredStrategy" if _spans_workers(strategy) else "MirroredStrategy"
+    return f"{name} with {count} replica{'s' * (count > 1)} (here: {names})"
 
 
 def collect(strategy: Any, value: int) -> list[int]:
     """Wait for all workers, and return the value that each replica was given."""
-    if not isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
+    if not _spans_workers(strategy):
         return [value]
     return _gather_function(strategy)(tf.constant([value], tf.int64)).numpy().tolist()
 

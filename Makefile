@@ -1,0 +1,43 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+VERSION ?= v1
+
+.PHONY: train test test-all lint bench
+
+train: $(VENV)/.base
+	$(BIN)/law run TrainModel --version $(VERSION)
+
+test: $(VENV)/.dev
+	$(BIN)/pytest --numprocesses 2 -m "not slow"
+
+test-all: $(VENV)/.dev
+	$(BIN)/pytest --numprocesses 2
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# tensorflow-io needs an older TensorFlow, and so an environment of its own.
+bench: $(VENV)/.bench $(VENV)-tfio/.tfio
+	$(BIN)/python -m benchmarks --tfio-python $(VENV)-tfio/bin/python $(ARGS)
+
+$(VENV)/.base: setup.cfg
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.base
+	$(BIN)/pip install --quiet --editable ".[dev,root,onnx,notebooks]"
+	touch $@
+
+$(VENV)/.bench: $(VENV)/.base
+	$(BIN)/pip install --quiet --editable ".[bench]"
+	touch $@
+
+# 2.16 is the oldest TensorFlow that tfpipe supports.
+$(VENV)-tfio/.tfio: setup.cfg
+	$(PYTHON) -m venv $(VENV)-tfio
+	$(VENV)-tfio/bin/pip install --quiet --editable ".[tfio,dev,root]" "tensorflow==2.16.*"
+	touch $@
