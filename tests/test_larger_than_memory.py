@@ -2,6 +2,8 @@ from collections import Counter
 
 import h5py
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from batches import batches, joined
 
@@ -48,6 +50,17 @@ def test_start_step_shards_and_validation_hold_in_windows(path):
     ]
     np.testing.assert_array_equal(np.hstack(shards), whole[30:])
     np.testing.assert_array_equal(rows_of(source, -1, 500, kind="valid"), np.arange(ROWS))
+
+
+def test_many_narrow_columns_stay_together_in_windows(tmp_path):
+    rows = np.arange(400_000)
+    columns = {f"x{index}": rows + index for index in range(6)}
+    columns["gaps"] = pa.array(rows / 2, mask=rows % 2 == 1)
+    pq.write_table(pa.table(columns), tmp_path / "x.parquet", 10_000)
+    found = joined(to_dataset(tmp_path / "x.parquet", 50_000, memory_budget=2**23), 8)
+    assert sorted(found["x0"]) == list(rows) != list(found["x0"])
+    np.testing.assert_array_equal(found["x5"], found["x0"] + 5)
+    np.testing.assert_array_equal(found["gaps"], np.where(found["x0"] % 2, np.nan, found["x0"] / 2))
 
 
 def test_a_multidataset_mixes_a_windowed_source_with_arrays(path):

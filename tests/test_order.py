@@ -58,7 +58,7 @@ def test_the_stream_of_a_seed_never_changes():
         359430332,
     ]
     windows = BlockWindows(np.arange(0, 41, 4), 16, key)
-    assert [(w.blocks, rows.tolist()) for w, rows in windows.locate(np.arange(9, 15))] == [
+    assert [(w.blocks, w.rows(at).tolist()) for w, at, _ in windows.locate(np.arange(9, 15))] == [
         ((6, 0, 5), [5, 3, 8]),
         ((2, 4), [4, 7, 0]),
     ]
@@ -125,12 +125,12 @@ def test_integer_weights_are_met_exactly_in_each_period(sizes, period):
 def test_windows_are_a_permutation_that_needs_each_block_once(sizes, window_rows, key):
     edges = np.cumsum([0, *sizes])
     rows, blocks = [], []
-    for window, inside in BlockWindows(edges, window_rows, key).locate(
+    for window, offsets, _ in BlockWindows(edges, window_rows, key).locate(
         edges[-1] + np.arange(edges[-1])
     ):
         held = np.concatenate([np.arange(edges[b], edges[b + 1]) for b in window.blocks])
         assert len(held) <= max(window_rows, 2 * max(sizes))
-        rows += held[inside].tolist()
+        rows += held[window.rows(offsets)].tolist()
         blocks += window.blocks
     assert (rows if key is None else sorted(rows)) == list(range(edges[-1]))
     assert sorted(blocks) == list(range(len(sizes)))

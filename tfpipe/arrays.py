@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from itertools import accumulate
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 import pyarrow as pa
@@ -142,14 +143,43 @@ def allocate(shape: tuple[int, ...], dtype: DTypeLike, *, zeros: bool = False) -
     return np.ndarray(shape, dtype, buffer, -buffer.ctypes.data % ALIGNMENT)
 
 
+def allocate_table(rows: int, like: Mapping[str, Array]) -> dict[str, Array]:
+    """Return arrays with rows like these, in one buffer.
+
+    NumPy asks for huge pages only from 4 MB on. Many narrow columns would each stay below that, and
+    pay for it in page faults and misses of the address cache.
+    """
+    shapes = {name: (rows, *own.shape[1:]) for name, own in like.items()}
+    sizes = [math.prod(shapes[name]) * own.itemsize for name, own in like.items()]
+    starts = [0, *accumulate(size + -size % ALIGNMENT for size in sizes)]
+    buffer = allocate((starts[-1],), np.uint8)
+    return {
+        name: np.ndarray(shapes[name], own.dtype, *() if own.dtype.hasobject else (buffer, start))
+        for (name, own), start in zip(like.items(), starts, strict=False)
+    }
+
+
+def _is_plain(column: Column) -> TypeGuard[Array]:
+    """Whether `np.take` can read a column without first copying all of it."""
+    return type(column) is np.ndarray and column.flags.c_contiguous and column.flags.aligned
+
+
 def take(column: Column, rows: Array) -> Column:
     """Copy rows, which must be in range, out of a column."""
-    if isinstance(column, Jagged) or np.ma.isMaskedArray(column):
+    if not _is_plain(column):
         return column[rows]
-    if not (column.flags.c_contiguous and column.flags.aligned):
-        return column[rows]  # `take` would first copy the whole column
     out = allocate((len(rows), *column.shape[1:]), column.dtype)
-    return np.take(column, rows, axis=0, out=out, mode="clip")  # "raise" buffers `out`
+    return column.take(rows, 0, out, "wrap")  # "raise" would buffer `out`
+
+
+def take_table(table: Columns, rows: Array) -> Columns:
+    """`take` for every column."""
+    plain = {name: column for name, column in table.items() if _is_plain(column)}
+    out = allocate_table(len(rows), plain)
+    return {
+        name: plain[name].take(rows, 0, out[name], "wrap") if name in plain else column[rows]
+        for name, column in table.items()
+    }
 
 
 def concatenate(pieces: Sequence[Column]) -> Column:

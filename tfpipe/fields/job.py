@@ -67,7 +67,11 @@ class FieldJob(Job):
         valid, steps = self._valid, self._settings.data.n_future
         np.save(folder / "mean.npy", valid.mean)
         np.save(folder / "std.npy", valid.std)
-        as_targets: dict[str, Any] = {"in_channels": valid.out_channels, "static": None, "grid": False}
+        as_targets: dict[str, Any] = {
+            "in_channels": valid.out_channels,
+            "static": None,
+            "grid": False,
+        }
         pasts = FieldDataset(**(self._options | self._held_out | as_targets))
         channels = [valid.channels.index(name) for name in valid.out_channels]
         sums = np.zeros((3, steps * len(channels)))

@@ -9,7 +9,7 @@ from tfpipe.arrays import Array
 from tfpipe.fields.archive import Archive, Piece
 from tfpipe.order.hashing import random_bits
 
-_TILE_BYTES = 2**20
+_TILE_BYTES = 2**21
 
 
 class Requests(NamedTuple):
@@ -88,7 +88,7 @@ def _as_slice(indices: Array) -> slice | Array:
 def add_noise(planes: Array, places: Array, keys: Array, std: float) -> None:
     """Add Gaussian noise to some planes, each from its own key, by the Box-Muller transform."""
     size = planes[0].size
-    counters, step = np.arange((size + 1) // 2), max(1, _TILE_BYTES // 4 // planes[0].nbytes)
+    counters, step = np.arange((size + 1) // 2), max(1, _TILE_BYTES // 8 // planes[0].nbytes)
     for start in range(0, len(places), step):
         bits = random_bits(keys[start : start + step, None], counters)
         uniform = (bits >> np.uint64(40)).astype(np.int32).astype(np.float32)

@@ -4,7 +4,7 @@ Each pass shuffles the blocks, groups them into windows, and shuffles the rows w
 Every row still comes once per pass, and every block is needed for one window only.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -16,11 +16,15 @@ from tfpipe.order.permutation import shuffled_rows
 
 
 class Window(NamedTuple):
-    """The stream positions `start` to `stop`, which hold the rows of `blocks`."""
+    """Blocks, end to end, and the key that shuffles their rows."""
 
-    start: int
-    stop: int
-    blocks: tuple[int, ...]
+    blocks: Sequence[int]
+    size: int
+    key: int | None
+
+    def rows(self, offsets: Array) -> Array:
+        """The rows of the joined blocks that stand at these offsets of the window."""
+        return offsets if self.key is None else shuffled_rows(offsets, self.size, self.key)
 
 
 class BlockWindows:
@@ -36,24 +40,22 @@ class BlockWindows:
         self._cuts = [self._count * part // parts for part in range(parts + 1)]
         self._plan = lru_cache(maxsize=2)(self._plan_pass)
 
-    def window_at(self, position: int) -> Window:
-        """The window that holds a position of the stream."""
+    def locate(self, positions: Array) -> Iterator[tuple[Window, Array, Window]]:
+        """For rising positions, yield each window, their offsets in it, and the window after it."""
+        while len(positions):
+            window, start = self._window_at(int(positions[0]))
+            inside = int(np.searchsorted(positions, start + window.size))
+            yield window, positions[:inside] - start, self._window_at(start + window.size)[0]
+            positions = positions[inside:]
+
+    def _window_at(self, position: int) -> tuple[Window, int]:
         number, offset = divmod(position, self._count)
         blocks, firsts, starts = self._plan(number)
         index = int(np.searchsorted(starts, offset, "right")) - 1
         start, stop = (starts[index : index + 2] + number * self._count).tolist()
-        return Window(start, stop, tuple(blocks[firsts[index] : firsts[index + 1]].tolist()))
-
-    def locate(self, positions: Array) -> Iterator[tuple[Window, Array]]:
-        """For rising positions, yield each window and the rows of its joined blocks to read."""
-        while len(positions):
-            window = self.window_at(int(positions[0]))
-            inside = int(np.searchsorted(positions, window.stop))
-            rows, positions = positions[:inside] - window.start, positions[inside:]
-            if self._key is not None:
-                key = derive_key(self._key, "window", window.start)
-                rows = shuffled_rows(rows, window.stop - window.start, key)
-            yield window, rows
+        key = None if self._key is None else derive_key(self._key, "window", start)
+        own = tuple(blocks[firsts[index] : firsts[index + 1]].tolist())
+        return Window(own, stop - start, key), start
 
     def _plan_pass(self, number: int) -> tuple[Array, Array, Array]:
         blocks = np.arange(len(self._sizes))

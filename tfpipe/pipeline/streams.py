@@ -11,7 +11,7 @@ from tfpipe.errors import DataError, check_integer
 from tfpipe.order.mixing import Mixer
 from tfpipe.order.permutation import MAX_ROWS, Shuffle
 from tfpipe.order.schedule import Span
-from tfpipe.order.windows import BlockWindows
+from tfpipe.order.windows import BlockWindows, Window
 from tfpipe.pipeline.cache import BlockCache
 from tfpipe.sources.base import DEFAULT_MEMORY_BUDGET, Source, merge_tables
 
@@ -85,14 +85,14 @@ class SourceStream:
         rows = self._shuffle.rows(positions) if self._shuffle else positions % len(self._source)
         if not self._cached_whole:
             return Picked(self._source.gather(rows), positions, lambda: rows)
-        blocks = range(len(self._source.block_edges) - 1)
-        return Picked(self._cache.get(blocks, blocks).gather(rows), positions, lambda: rows)
+        whole = Window(range(len(self._source.block_edges) - 1), len(self._source), None)
+        return Picked(self._cache.get(whole, whole).gather(rows, rows), positions, lambda: rows)
 
     def _from_windows(self, windows: BlockWindows, positions: Array) -> Picked:
         tables, numbers = [], []
-        for window, rows in windows.locate(positions):
-            decoded = self._cache.get(window.blocks, windows.window_at(window.stop).blocks)
-            tables.append(decoded.gather(rows))
+        for window, offsets, upcoming in windows.locate(positions):
+            decoded, rows = self._cache.get(window, upcoming), window.rows(offsets)
+            tables.append(decoded.gather(offsets, rows))
             numbers.append((decoded.numbering, rows))
             del decoded  # or a third window would be alive while the next one is decoded
         return Picked(

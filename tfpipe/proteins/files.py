@@ -156,7 +156,7 @@ class _PackedFile(_ProteinFile):
         return self._finish({name: column[start:stop] for name, column in self._columns.items()})
 
     def gather(self, rows: Array) -> Columns:
-        return self._finish({name: arrays.take(own, rows) for name, own in self._columns.items()})
+        return self._finish(arrays.take_table(self._columns, rows))
 
     def _finish(self, table: dict[str, Any]) -> dict[str, Any]:
         labels = table["labels"]

@@ -97,7 +97,7 @@ class Source(ABC):
         def pick(group: tuple[int, Array]) -> Columns:
             own = rows[group[1]]
             block = self.read(int(own.min()), int(own.max()) + 1)
-            return {name: arrays.take(column, own - own.min()) for name, column in block.items()}
+            return arrays.take_table(block, own - own.min())
 
         return merge_tables(parallel_map(pick, groups), [places for _, places in groups])
 

@@ -80,7 +80,7 @@ class FilteredSource(Source):
         table = self._source.read(*self._source.block_edges[[first, last + 1]].tolist())
         offset = self._edges[first]
         rows = np.flatnonzero(self._keep(table))[start - offset : stop - offset]
-        return {name: arrays.take(column, rows) for name, column in table.items()}
+        return arrays.take_table(table, rows)
 
     @cached_property
     def block_edges(self) -> Array:

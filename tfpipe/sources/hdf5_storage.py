@@ -1,9 +1,7 @@
 """The fastest way to the values of one HDF5 dataset: a memory map, our own inflate, or h5py."""
 
 import itertools
-import math
 from pathlib import Path
-from typing import Any
 
 import deflate
 import h5py
@@ -82,29 +80,28 @@ class RangeReader:
             first, last = max(start, corner[0]), min(stop, corner[0] + self._chunks[0])
             rest = [slice(at, at + size) for at, size in zip(corner, self._chunks, strict=True)][1:]
             target = out[(slice(first - start, last - start), *rest)]
-            chunk = self._inflate(corner)
-            if chunk is None:
+            whole = target.shape == self._chunks and target.flags.c_contiguous
+            chunk = target if whole else np.empty(self._chunks, self._dtype)
+            if not self._inflate(corner, chunk):
                 target[...] = self._dataset[(slice(first, last), *rest)]
-            else:
+            elif not whole:
                 target[...] = chunk[first - corner[0] :][tuple(map(slice, target.shape))]
 
         parallel_map(fill, list(itertools.product(rows, *others)))
         return out
 
-    def _inflate(self, corner: tuple[int, ...]) -> Array | None:
+    def _inflate(self, corner: tuple[int, ...], chunk: Array) -> bool:
         """Decode a chunk. One that is unwritten, stored raw or damaged is left to HDF5 to judge."""
-        size = math.prod(self._chunks) * self._dtype.itemsize
         try:
-            with phil:  # h5py's global lock, which this one call forgets to take
+            with phil:  # h5py's global lock, which this one call does not take
                 skipped_filters, packed = self._dataset.id.read_direct_chunk(corner)
-            raw: Any = None if skipped_filters else deflate.zlib_decompress(packed, size)
+            raw = b"" if skipped_filters else deflate.zlib_decompress(packed, chunk.nbytes)
         except (OSError, RuntimeError, ValueError, MemoryError, deflate.DeflateError):
-            return None
-        if raw is None or len(raw) != size:
-            return None
-        if self._filters[0] == h5z.FILTER_SHUFFLE:
-            planes = np.frombuffer(raw, np.uint8).reshape(self._dtype.itemsize, -1)
-            raw = np.empty(planes.shape[::-1], np.uint8)
-            for index, plane in enumerate(planes):  # several times faster than one transpose
-                raw[:, index] = plane
-        return np.ndarray(self._chunks, self._dtype, raw)
+            return False
+        if len(raw) != chunk.nbytes:
+            return False
+        planes = chunk.itemsize if self._filters[0] == h5z.FILTER_SHUFFLE else 1
+        out = chunk.reshape(-1).view(np.uint8).reshape(-1, planes)
+        for index, plane in enumerate(np.frombuffer(raw, np.uint8).reshape(planes, -1)):
+            out[:, index] = plane  # several times faster than one transpose
+        return True

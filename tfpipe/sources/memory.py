@@ -35,7 +35,7 @@ class ArraySource(Source):
         return {name: column[start:stop] for name, column in self._columns.items()}
 
     def gather(self, rows: Array) -> Columns:
-        return {name: arrays.take(column, rows) for name, column in self._columns.items()}
+        return arrays.take_table(self._columns, rows)
 
 
 def as_column(values: Any, what: str) -> Column:
