@@ -10,7 +10,7 @@ from batches import joined
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tfpipe import DataError
+from tfpipe import DataError, provenance
 from tfpipe.cli import main
 from tfpipe.events import synthetic
 from tfpipe.events.export import verify
@@ -156,6 +156,23 @@ def test_shares(project, mix, expected):
         processes=[own | {"files": "x.parquet"} for own in processes],
     )
     assert analysis_of(config).shares == pytest.approx(expected)
+
+
+def test_reordered_objects_are_a_change_but_labels_are_not(project):
+    slots = {"fields": ["y"], "max": 1}
+
+    def recipe(*names, **data):
+        return Run(
+            write_analysis(project, {"objects": dict.fromkeys(names, slots), **data}), None, "v1"
+        ).recipe
+
+    provenance.write_record(project, recipe("a", "b"), provenance.describe_inputs(recipe("a", "b")))
+    assert not list(
+        provenance.changes(project, recipe("a", "b", classes={"signal": {"label": "S"}}))
+    )
+    assert list(provenance.changes(project, recipe("b", "a"))) == [
+        "data.objects: ['a', 'b'] -> ['b', 'a']"
+    ]
 
 
 def test_an_order_process_tree_stands_in_for_the_list(project):

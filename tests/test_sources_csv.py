@@ -120,6 +120,7 @@ def test_a_comma_that_could_be_either_is_not_guessed(read):
         ("a,b\n1,2\n3,4\n5,6,7\n", "line 4: 3 cells"),
         ("a;b\n1,5;2\n1.234;3\n2,5;4\n", "line 3.*'1.234'"),
         ('a,b\n1,"open\n2,x\n3,y\n', "line 2.*quote"),
+        ("a,b\n1,2\n#DIV/0!,4\n5,6\n", "line 3.*'#DIV/0!'"),
         ("1,2\n3,4\n", "no header"),
         ("a,a\n1,2\n", "two columns"),
         (f"a\n1\n{2**64}\n", "line 3"),

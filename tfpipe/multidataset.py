@@ -92,7 +92,7 @@ class MultiDataset(StreamDataset):
         rows, passes = sum(self.counts), plan.steps_per_pass(self.counts)
 
         check_choice("shuffle", shuffle, (None, True, False))
-        if check_integer("buffersize", buffersize, 0) and shuffle is None:
+        if check_number("buffersize", buffersize, zero=True) and shuffle is None:
             shuffle = True
         seed, training = resolve_seed(seed), kind == "train"
         schedule = Schedule.checked(rows, plan.batch_size, kind, start_step, shard)
@@ -194,7 +194,7 @@ def _process_weights(processes: list[Any], names: list[str], overrides: Any) -> 
     given = _by_name("weights", overrides, names)
     weights = []
     for process, name in zip(processes, names, strict=True):
-        own = process.x("ml_process_weight", 1) if hasattr(process, "has_aux") else 1
+        own = getattr(getattr(process, "x", None), "ml_process_weight", 1)
         weights.append(given.get(name, own))
         check_number(f"The weight of process {name!r}", weights[-1])
     return weights

@@ -48,6 +48,8 @@ def significant_settings(values: Any, place: str = "") -> dict[str, Any]:
         named = place.endswith(("define", "objects", "missing", "splits", "weights"))
         keys = [key for key in values if named or key not in _COSMETIC]
         children = {f"{place}.{key}".lstrip("."): values[key] for key in keys}
+        if place == "data.objects":  # their order is that of the model's inputs
+            children[place] = list(values)
     else:
         return {place: values}
     flat = (significant_settings(child, name) for name, child in children.items())

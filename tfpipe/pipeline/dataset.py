@@ -137,7 +137,6 @@ class StreamDataset(tf.data.Dataset):
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
         # Blocks are prefetched already; a thread that hands over single batches only costs time.
         options.experimental_optimization.inject_prefetch = False
-        options.autotune.enabled = False
         return batches.with_options(options)
 
 

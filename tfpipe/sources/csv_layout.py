@@ -81,11 +81,11 @@ class CsvLayout:
             yield line, (cells + [""] * width)[:width]
 
     def _is_note(self, cells: list[str]) -> bool:
-        """A row may start with `#`, as a colour does. A comment does not fill the columns."""
-        first = [row[0] for row in self.sample if not row[0].lstrip().startswith(COMMENT)]
-        if first and cells[0] not in NULLS and all(map(is_number, first[:20])):
+        """A row may start with `#`, as a colour or a spreadsheet's `#VALUE!` does."""
+        if len(cells) < _filled_width(self.names):
             return True
-        return len(cells) < _filled_width(self.names)
+        first = [row[0] for row in self.sample[:20] if not row[0].lstrip().startswith(COMMENT)]
+        return cells[0].lstrip().startswith(("# ", "//")) and all(map(is_number, first or [""]))
 
 
 def is_number(cell: str) -> bool:
