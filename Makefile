@@ -22,6 +22,7 @@ lint: $(VENV)/.dev
 # tensorflow-io needs an older TensorFlow, and so an environment of its own.
 bench: $(VENV)/.bench $(VENV)-tfio/.tfio
 	$(BIN)/python -m benchmarks --tfio-python $(VENV)-tfio/bin/python $(ARGS)
+	$(BIN)/python -m benchmarks.checkpoints
 
 $(VENV)/.base: setup.cfg
 	$(PYTHON) -m venv $(VENV)

@@ -1,7 +1,6 @@
 """`MultiDataset` on 2M rows of 64 float32 in six processes, alone and under `fit`."""
 
 import itertools
-import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -56,7 +55,7 @@ class Processes:
             yield tuple(tf.concat(column, 0) for column in zip(*parts, strict=True))
 
     def index_shuffle(self, batch_size: int) -> Any:
-        tables, sizes = [tf.constant(own) for own in self.columns], self.sizes(batch_size)
+        tables, sizes = [tf.Variable(own) for own in self.columns], self.sizes(batch_size)
 
         def gather(step: Any) -> Any:
             rows = []
@@ -114,19 +113,13 @@ def multidataset(folder: Path, scale: int) -> Iterator[Scenario]:
 def fit(folder: Path, scale: int) -> Iterator[Scenario]:
     data, size, steps = Processes(scale), 4096, 250
 
-    def epochs(make_batches: Any, checkpoints: bool = False) -> Iterator[Any]:
+    def epochs(make_batches: Any) -> Iterator[Any]:
         layers = [keras.layers.Dense(64, "relu") for _ in range(3)]
         model = keras.Sequential([keras.Input((64,)), *layers, keras.layers.Dense(6)])
         model.compile("adam", tfpipe.CumulatedCrossentropy(True, form="per_class"))
         batches = make_batches()
         for count in itertools.chain([1], itertools.repeat(steps)):  # the first call traces
-            # One checkpoint in 250 steps, four times as often as by default.
-            callbacks = (
-                [tfpipe.Checkpoint(tempfile.mkdtemp(dir=folder), steps)] if checkpoints else []
-            )
-            yield model.fit(
-                batches, steps_per_epoch=count, callbacks=callbacks, shuffle=False, verbose=0
-            )
+            yield model.fit(batches, steps_per_epoch=count, shuffle=False, verbose=0)
 
     def constant() -> Any:
         return tf.data.Dataset.from_tensors(tuple(own[:size] for own in data.columns)).repeat()
@@ -137,7 +130,6 @@ def fit(folder: Path, scale: int) -> Iterator[Scenario]:
     ours = partial(data.ours, size)
     contenders = [
         Contender("tfpipe", "MultiDataset", partial(epochs, ours)),
-        Contender("tfpipe", "with a checkpoint every 250 steps", partial(epochs, ours, True)),
         Contender(
             "usual",
             "per-row tf.data for each process",

@@ -158,6 +158,14 @@ def test_shares(project, mix, expected):
     assert analysis_of(config).shares == pytest.approx(expected)
 
 
+def test_a_file_of_a_later_format_is_refused(project):
+    recipe, paths = prepared(write_analysis(project))
+    with h5py.File(paths[0], "r+") as file:
+        file.attrs["format_version"] = 2
+    with pytest.raises(DataError, match="format version 2.*Upgrade"):
+        recipe.analysis(paths)
+
+
 def test_reordered_objects_are_a_change_but_labels_are_not(project):
     slots = {"fields": ["y"], "max": 1}
 

@@ -85,6 +85,10 @@ def test_attributes_and_backticks_are_only_column_names():
     )
 
 
+def test_backticks_tell_a_column_from_a_constant():
+    assert parse("`pi` - pi").evaluate({"pi": np.array([4])}.__getitem__).tolist() == [4 - math.pi]
+
+
 def test_integers_neither_wrap_nor_divide_by_zero_silently():
     columns = {"n": np.array([2**62, 0])}
     assert parse("n * 4").evaluate(columns.__getitem__).tolist() == [2.0**64, 0]

@@ -117,8 +117,13 @@ def test_links_virtual_datasets_and_user_blocks(tmp_path, engine):
         assert source.columns == ["far", "own", "soft", "virtual"]
         assert [own.tolist() for own in source.take(ROWS).values()] == [[14, 0, 14, 38, 6]] * 4
     other.unlink()
-    with pytest.raises(DataError, match="main.h5"):
-        open_source(tmp_path / "main.h5", ["virtual"], engine=engine)
+    assert len(open_source(tmp_path / "main.h5", ["own"], engine=engine)) == 20
+    for columns, message in (
+        (["virtual"], "part other.h5 is missing"),
+        (None, "/far leads nowhere"),
+    ):
+        with pytest.raises(DataError, match=f"main.h5.*{message}"):
+            open_source(tmp_path / "main.h5", columns, engine=engine)
 
 
 def test_groups_and_spellings(tmp_path, engine):

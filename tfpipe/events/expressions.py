@@ -40,7 +40,7 @@ class Expression:
 
     def evaluate(self, look_up: Callable[[str], Value]) -> Value:
         """Compute it on whole columns. What has no value, such as a missing jet, is NaN."""
-        if isinstance(self.tree, ast.Name) and self.tree.id not in _CONSTANTS:
+        if isinstance(self.tree, ast.Name):
             return look_up(self.tree.id)
         with np.errstate(all="ignore"):
             return _evaluate(self.tree, look_up)
@@ -78,6 +78,8 @@ def _checked(node: ast.expr, quoted: list[str], depth: int) -> ast.expr:
             isinstance(value, float) or value < 2**63
         ):
             return node
+        case ast.Name(id=name) if name in _CONSTANTS:
+            return ast.Constant(_CONSTANTS[name])
         case ast.Name(id=name):
             number = name.removeprefix(_QUOTED_PREFIX)
             known = number != name and number.isdigit() and int(number) < len(quoted)
@@ -109,7 +111,7 @@ def _checked(node: ast.expr, quoted: list[str], depth: int) -> ast.expr:
 
 
 def _names(node: ast.AST) -> Iterator[str]:
-    if isinstance(node, ast.Name) and node.id not in _CONSTANTS:
+    if isinstance(node, ast.Name):
         yield node.id
     for child in node.args if isinstance(node, ast.Call) else ast.iter_child_nodes(node):
         yield from _names(child)
@@ -123,11 +125,7 @@ def _evaluate(node: ast.expr, look_up: Callable[[str], Value]) -> Value:
         case ast.Constant():
             return np.asarray(node.value)
         case ast.Name(id=name):
-            return (
-                np.asarray(_CONSTANTS[name])
-                if name in _CONSTANTS
-                else operations.widen(look_up(name))
-            )
+            return operations.widen(look_up(name))
         case ast.BinOp():
             return operations.BINARY[type(node.op)](value(node.left), value(node.right))
         case ast.UnaryOp():

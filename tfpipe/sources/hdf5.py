@@ -137,11 +137,14 @@ def _text_or_bytes(cell: bytes) -> str | bytes:
 
 def describe(path: Path) -> list[Entry]:
     """List every column of the file."""
-    entries = []
+    entries, broken = [], list[str]()
     with open_hdf5(path) as file, reading(path):
-        for column in walk(file, "", path):
+        for column in walk(file, "", path, broken):
             group, _, name = column.full_name.rpartition("/")
             compression = " + ".join(storage.filters(column.dataset).values()) or "none"
             type_ = str(column.type or "unsupported")
             entries.append(Entry(group or "/", name, type_, len(column.dataset), compression))
-    return entries
+    links = (link.rpartition("/") for link in broken)
+    return entries + [
+        Entry(group or "/", name, "broken link", None, "") for group, _, name in links
+    ]

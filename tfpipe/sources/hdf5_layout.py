@@ -46,10 +46,14 @@ def find_columns(
     """Choose the columns, named relative to the group, or as the caller spelt them."""
     base = "/" + (group or "").strip("/")
     if file.get(base) is None:
-        groups = {column.full_name.rpartition("/")[0][1:] for column in walk(file, "", path)}
+        groups = {column.full_name.rpartition("/")[0][1:] for column in walk(file, "", path, [])}
         raise DataError(f"{path} has no group {group!r}. {suggest(group, sorted(groups - {''}))}")
     base = base.rstrip("/")
-    stored = list(walk(file[base or "/"], base, path))
+    broken: list[str] = []
+    stored = list(walk(file[base or "/"], base, path, broken))
+    for link in broken:
+        if wanted is None or any(f"/{name.strip('/')}/" in f"{link}/" for name in wanted):
+            raise DataError(f"{path}: the link {link} leads nowhere. Restore its target.")
     if not stored:
         raise DataError(f"{path} holds no dataset with rows" + (f" in {base}." if base else "."))
     # Dropping the folders that all columns share finds the only group or table by itself.
@@ -86,8 +90,10 @@ def _shared_folders(names: list[str]) -> str:
     return shared
 
 
-def walk(node: Any, name: str, path: Path, above: tuple[Any, ...] = ()) -> Iterator[Stored]:
-    """Yield every column at or below a node, through links. Scalars are not columns."""
+def walk(
+    node: Any, name: str, path: Path, broken: list[str], above: tuple[Any, ...] = ()
+) -> Iterator[Stored]:
+    """Yield every column at or below a node, and note the links that lead nowhere."""
     if isinstance(node, h5py.Dataset):
         placeholder = node.is_scale and _NETCDF_PLACEHOLDER in str(node.attrs.get("NAME", ""))
         if node.shape and not placeholder:
@@ -98,9 +104,9 @@ def walk(node: Any, name: str, path: Path, above: tuple[Any, ...] = ()) -> Itera
         for key in node:
             child = node.get(key)
             if child is None:
-                raise DataError(f"{path}: the link {name}/{key} leads nowhere. Restore its target.")
-            if not key.startswith("_i_"):  # an index that PyTables keeps beside a table
-                yield from walk(child, f"{name}/{key}", path, (*above, node))
+                broken.append(f"{name}/{key}")
+            elif not key.startswith("_i_"):  # an index that PyTables keeps beside a table
+                yield from walk(child, f"{name}/{key}", path, broken, (*above, node))
 
 
 def _leaves(dtype: np.dtype[Any]) -> list[tuple[str, ...]]:

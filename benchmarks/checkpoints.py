@@ -1,0 +1,41 @@
+"""The part of training that goes into checkpoints, for the demo's small and fast model.
+
+A difference between two runs would drown in their noise, so the callback itself is timed.
+"""
+
+import os
+import tempfile
+import time
+from typing import Any
+
+from tfpipe import Checkpoint
+from tfpipe.config import store_path
+from tfpipe.run import Run
+
+STEPS = 3000
+
+
+def main() -> None:
+    spent: list[tuple[float, float]] = []
+    after_steps = Checkpoint.on_train_batch_end
+
+    def timed(*arguments: Any, **options: Any) -> None:
+        started = time.perf_counter()
+        after_steps(*arguments, **options)
+        spent.append((started, time.perf_counter()))
+
+    Checkpoint.on_train_batch_end = timed
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["TFPIPE_STORE"] = folder
+        config = store_path() / "tfpipe.yaml"
+        config.write_text(f"training: {{epochs: 1, steps_per_epoch: {STEPS}}}")
+        run = Run(config, None, "v1")
+        for index in range(len(run.parts)):
+            run.preprocess(index)
+        run.train(0, replicas=1, alone=True)
+    inside, total = sum(end - start for start, end in spent), spent[-1][1] - spent[0][0]
+    print(f"Checkpoints: {inside:.3f} s of {total:.1f} s ({inside / total:.2%}) in {STEPS} steps")
+
+
+if __name__ == "__main__":
+    main()
