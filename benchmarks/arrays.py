@@ -73,6 +73,11 @@ class Processes:
         steps = tf.data.Dataset.counter()
         return steps.map(gather, tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)
 
+    def constant(self, batch_size: int) -> Any:
+        return tf.data.Dataset.from_tensors(
+            tuple(own[:batch_size] for own in self.columns)
+        ).repeat()
+
     def grain(self, batch_size: int) -> Any:
         import grain
 
@@ -103,6 +108,10 @@ def multidataset(folder: Path, scale: int) -> Iterator[Scenario]:
             Contender("limit", "np.take of the three arrays", partial(take, data.columns)),
             Contender("limit", "np.take of the features alone", partial(take, data.columns[:1])),
         ]
+        if size == 128:
+            contenders.append(
+                Contender("limit", "a constant tf.data batch", partial(data.constant, size))
+            )
         if size == 4096:
             contenders.insert(
                 1, Contender("tfpipe", "from step 1e9", partial(data.ours, size, 10**9))
@@ -121,9 +130,6 @@ def fit(folder: Path, scale: int) -> Iterator[Scenario]:
         for count in itertools.chain([1], itertools.repeat(steps)):  # the first call traces
             yield model.fit(batches, steps_per_epoch=count, shuffle=False, verbose=0)
 
-    def constant() -> Any:
-        return tf.data.Dataset.from_tensors(tuple(own[:size] for own in data.columns)).repeat()
-
     def check(history: Any) -> None:
         assert 1 < history.history["loss"][0] < 3
 
@@ -135,7 +141,7 @@ def fit(folder: Path, scale: int) -> Iterator[Scenario]:
             "per-row tf.data for each process",
             partial(epochs, partial(data.per_row, size)),
         ),
-        Contender("limit", "one constant batch", partial(epochs, constant)),
+        Contender("limit", "one constant batch", partial(epochs, partial(data.constant, size))),
     ]
     yield Scenario(
         "Keras fit, 3 x 64 units, batch 4096", size * steps, contenders, check, seconds=2

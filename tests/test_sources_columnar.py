@@ -1,5 +1,6 @@
 import awkward as ak
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -113,6 +114,15 @@ def test_lists_text_and_wide_integers_reach_tensorflow():
     assert padded["lists"].tolist() == [[*row, 0, 0][:2] for row in lists]
     assert padded["lists_mask"].tolist() == [[len(row) > 0, len(row) > 1] for row in lists]
     assert (padded["id"][0], padded["text"][3].decode()) == (2**64 - 1, "é3")
+
+
+def test_data_frames_and_arrow_tables_keep_integers_beside_nulls():
+    frame = pd.DataFrame(
+        {"id": pd.array([2**60 + 1, None], "Int64"), "tag": ["a", "b"], "x": [0.5, 2]}
+    )
+    for table in (frame, pa.Table.from_pandas(frame)):
+        found = {name: own.tolist() for name, own in open_source(table).take([1, 0]).items()}
+        assert found == {"id": [None, 2**60 + 1], "tag": ["b", "a"], "x": [2, 0.5]}
 
 
 def test_jagged_refuses_offsets_that_do_not_span_its_values():

@@ -95,6 +95,8 @@ class BlockCache:
             self._held = {key: own for key, own in self._held.items() if key in (window, upcoming)}
             if window not in self._held:
                 self._decode(window, self._held.setdefault(window, Future()))
+                if window == upcoming:  # it holds every row, so the files need not stay open
+                    self._source.close()
             decoded = self._held[window].result()
             if upcoming not in self._held:
                 arguments = (upcoming, self._held.setdefault(upcoming, Future()))

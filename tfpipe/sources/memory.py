@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from tfpipe import arrays
 from tfpipe.arrays import Array, Column, Columns, Jagged
 from tfpipe.errors import DataError, listing
+from tfpipe.sources.arrow import leaves
 from tfpipe.sources.base import Source
 from tfpipe.sources.schema import ColumnType
 
@@ -44,6 +46,15 @@ def as_column(values: Any, what: str) -> Column:
         return values
     if hasattr(values, "row_splits"):  # a tf.RaggedTensor
         return Jagged(as_column(values.values, what), np.asarray(values.row_splits))
+    # NumPy would turn the integers of pandas or Arrow into floats wherever one is null.
+    extension = getattr(values, "array", None)
+    if hasattr(extension, "__arrow_array__"):
+        values = pa.array(extension)
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        (name, column), *others = leaves("", values)
+        if name or others:
+            raise DataError(f"{what} holds structs. Pass their fields as a dict of arrays.")
+        return column
     array = _as_array(values, what)
     if array.ndim == 0:
         raise DataError(f"{what} is the single value {values!r}, but needs one entry per row.")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tfpipe.errors import ConfigError, DataError, check_choice
+from tfpipe.errors import ConfigError, DataError, check_choice, listing
 from tfpipe.sources import csv, hdf5, hdf5_tfio, parquet, root
 from tfpipe.sources.base import Source
 from tfpipe.sources.combined import ConcatenatedSource
@@ -91,8 +91,15 @@ def open_files(
 def _open_arrays(table: Any, columns: Sequence[str] | None) -> Source:
     if isinstance(table, np.ndarray) and not table.dtype.names:
         raise DataError("An array needs a column name: pass a dict such as {'x': array}.")
-    keys = table.dtype.names if isinstance(table, np.ndarray) else table.keys()
-    named = {str(key): key for key in keys or ()}
+    if isinstance(table, np.ndarray):
+        keys = list(table.dtype.names or ())
+    else:
+        keys = list(
+            table if isinstance(table, Mapping) else getattr(table, "column_names", table.columns)
+        )
+    named = {str(key): key for key in keys}
+    if len(named) < len(keys):
+        raise DataError(f"The table has columns of the same name: {listing(keys)}.")
     chosen = select_columns("The table", columns, named)
     return ArraySource({name: table[named[found]] for name, found in chosen.items()})
 
