@@ -1,3 +1,6 @@
+import gc
+import itertools
+import threading
 from collections import Counter
 
 import h5py
@@ -89,6 +92,26 @@ def damaged(path):
 def test_a_damaged_chunk_stops_with_its_file_and_rows(damaged):
     with pytest.raises(DataError, match="x.h5.*rows 256 to 383"):
         list(to_dataset(damaged, 100, "valid"))
+
+
+def test_an_iterator_may_be_collected_on_its_own_loading_thread(path):
+    source, dropped, collected = open_source(path, "target"), threading.Event(), threading.Event()
+    gather, calls = source.gather, itertools.count()
+
+    def collecting_gather(rows):
+        if next(calls) == 2:
+            dropped.wait(30)
+            gc.collect()
+            collected.set()
+        return gather(rows)
+
+    source.gather, source.in_memory = collecting_gather, True
+    cycle = [iter(to_dataset(source, 8))]
+    cycle.append(cycle)
+    next(cycle[0])
+    del cycle
+    dropped.set()
+    assert collected.wait(30)
 
 
 def test_skipping_leaves_out_just_the_batches_that_touch_it(damaged):

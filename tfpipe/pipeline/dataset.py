@@ -1,5 +1,6 @@
 """A stream as a `tf.data.Dataset`. This is the only module that uses TensorFlow's private names."""
 
+import threading
 from collections.abc import Callable, Iterator
 from operator import itemgetter
 from typing import Any, TypeAlias
@@ -8,7 +9,7 @@ import tensorflow as tf
 from tensorflow.python.data.ops.iterator_ops import OwnedIterator
 from tensorflow.python.ops import gen_dataset_ops
 
-from tfpipe.errors import ConfigError, check_choice
+from tfpipe.errors import ConfigError, DataError, check_choice
 from tfpipe.order.schedule import Schedule
 from tfpipe.pipeline.bridge import as_tensor_function
 from tfpipe.pipeline.loader import BlockLoader
@@ -20,6 +21,8 @@ from tfpipe.sources.threads import usable_cores
 Structure: TypeAlias = Callable[[dict[str, Any]], Any]
 
 _MAX_LOADING_THREADS = 4
+
+_abandoned_iterators: list[Any] = []
 
 
 class StreamDataset(tf.data.Dataset):
@@ -170,7 +173,9 @@ class _CountingIterator(OwnedIterator):
     """Counts its batches, and raises a loader's `DataError` in place of TensorFlow's wrapper."""
 
     def __init__(self, dataset: StreamDataset, count: list[int], loader: BlockLoader) -> None:
+        self._creator = threading.get_ident()
         super().__init__(dataset)
+        _abandoned_iterators.clear()
         self._count, self._loader = count, loader
         specs = tf.nest.flatten(dataset.element_spec)
         self._pack = None
@@ -178,6 +183,12 @@ class _CountingIterator(OwnedIterator):
             self._pack = _packer(tf.nest.pack_sequence_as(dataset.element_spec, range(len(specs))))
             self._types = [spec.dtype.as_datatype_enum for spec in specs]
             self._shapes = [spec.shape.as_list() for spec in specs]
+
+    def __del__(self) -> None:
+        # TensorFlow's iterator waits for its loading threads when it ends. If the garbage collector
+        # ended it on one of them, it would wait for ever.
+        if threading.get_ident() != self._creator:
+            _abandoned_iterators.append(self._iterator_resource)
 
     def __next__(self) -> Any:
         try:
@@ -192,7 +203,7 @@ class _CountingIterator(OwnedIterator):
         except tf.errors.OpError:
             if self._loader.last_error is None:
                 raise
-            raise self._loader.last_error from None
+            raise DataError(self._loader.last_error) from None
         self._count[0] += 1
         return batch
 

@@ -31,7 +31,8 @@ class BlockLoader:
         rows = min(_BLOCK_ROWS, _BLOCK_BYTES // max(fixed, stream.row_bytes))
         self.steps_per_block = max(1, rows // max(1, len(schedule.slots)))
         self.skipped_steps: set[int] = set()
-        self.last_error: Exception | None = None
+        # Only the text: a traceback would hold the iterator, which must not die on its own thread.
+        self.last_error: str | None = None
 
     def flat_types(self) -> list[np.dtype[Any]]:
         """The type of each array that `load` returns."""
@@ -44,7 +45,7 @@ class BlockLoader:
             return self._flatten(self._stream.read(span), len(span.steps), len(span.slots))
         except DataError as error:
             if not self._skip_errors:
-                self.last_error = error
+                self.last_error = str(error)
                 raise
         tables = [table for step in span.steps for table in self._read_or_skip(step)]
         return self._flatten(join_tables(tables or [self._blank]), len(tables), len(span.slots))
@@ -56,8 +57,8 @@ class BlockLoader:
             self.skipped_steps.add(step)
             if all(step - back in self.skipped_steps for back in range(MAX_SKIPS_IN_A_ROW)):
                 message = f"Gave up after {MAX_SKIPS_IN_A_ROW} skipped batches in a row: {error}"
-                self.last_error = DataError(message)
-                raise self.last_error from error
+                self.last_error = message
+                raise DataError(message) from error
             warnings.warn(f"Skipped the batch of step {step}: {error}", stacklevel=1)
 
     def _flatten(self, table: Columns, steps: int, rows: int) -> list[Array]:
