@@ -1,6 +1,8 @@
 """`MultiDataset` on 2M rows of 64 float32 in six processes, alone and under `fit`."""
 
 import itertools
+import queue
+import threading
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -120,29 +122,43 @@ def multidataset(folder: Path, scale: int) -> Iterator[Scenario]:
 
 
 def fit(folder: Path, scale: int) -> Iterator[Scenario]:
-    data, size, steps = Processes(scale), 4096, 250
+    data, size, steps = Processes(scale), 4096, 25
 
-    def epochs(make_batches: Any) -> Iterator[Any]:
+    def train(make_batches: Any) -> Iterator[Any]:
         layers = [keras.layers.Dense(64, "relu") for _ in range(3)]
         model = keras.Sequential([keras.Input((64,)), *layers, keras.layers.Dense(6)])
         model.compile("adam", tfpipe.CumulatedCrossentropy(True, form="per_class"))
-        batches = make_batches()
-        for count in itertools.chain([1], itertools.repeat(steps)):  # the first call traces
-            yield model.fit(batches, steps_per_epoch=count, shuffle=False, verbose=0)
+        # One long call, because ending a generator's `fit` takes seconds that are no training.
+        reports: queue.Queue[float] = queue.Queue()
 
-    def check(history: Any) -> None:
-        assert 1 < history.history["loss"][0] < 3
+        def report(batch: int, logs: Any) -> None:
+            if batch % steps == 0:
+                reports.put(float(logs["loss"]))
+
+        options = {"steps_per_epoch": 10**6, "shuffle": False, "verbose": 0}
+        options["callbacks"] = [keras.callbacks.LambdaCallback(on_train_batch_end=report)]
+        fitting = threading.Thread(target=model.fit, args=(make_batches(),), kwargs=options)
+        fitting.start()
+        try:
+            while True:
+                yield reports.get(timeout=300)
+        finally:
+            model.stop_training = True
+            fitting.join()
+
+    def check(loss: float) -> None:
+        assert 1 < loss < 3
 
     ours = partial(data.ours, size)
     contenders = [
-        Contender("tfpipe", "MultiDataset", partial(epochs, ours)),
+        Contender("tfpipe", "MultiDataset", partial(train, ours)),
         Contender(
             "usual",
             "per-row tf.data for each process",
-            partial(epochs, partial(data.per_row, size)),
+            partial(train, partial(data.per_row, size)),
         ),
-        Contender("limit", "one constant batch", partial(epochs, partial(data.constant, size))),
+        Contender("limit", "one constant batch", partial(train, partial(data.constant, size))),
     ]
     yield Scenario(
-        "Keras fit, 3 x 64 units, batch 4096", size * steps, contenders, check, seconds=2
+        "Keras fit, 3 x 64 units, batch 4096", size * steps, contenders, check, seconds=3
     )

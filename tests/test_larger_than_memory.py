@@ -63,6 +63,10 @@ def test_many_narrow_columns_stay_together_in_windows(tmp_path):
     found = joined(to_dataset(tmp_path / "x.parquet", 50_000, memory_budget=2**23), 8)
     assert sorted(found["x0"]) == list(rows) != list(found["x0"])
     np.testing.assert_array_equal(found["x5"], found["x0"] + 5)
+    shard = to_dataset(tmp_path / "x.parquet", 50_000, memory_budget=2**23, shard=(1, 2))
+    np.testing.assert_array_equal(
+        joined(shard, 8)["x0"], found["x0"].reshape(8, 2, -1)[:, 1].ravel()
+    )
     np.testing.assert_array_equal(found["gaps"], np.where(found["x0"] % 2, np.nan, found["x0"] / 2))
 
 

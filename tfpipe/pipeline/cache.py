@@ -59,7 +59,7 @@ class DecodedBlocks:
             for name, own in plain.items()
             if self._columns[name] is own and own[:1].nbytes <= _NARROW_BYTES
         }
-        self._shuffled: Columns = {}
+        self._shuffled: dict[str, Array] = {}
         if window.key is not None and len(narrow) >= _MANY_COLUMNS:
             # Picking single numbers misses the processor's cache every time. Shuffling one whole
             # column after another stays within it, and is four times faster.
@@ -73,8 +73,16 @@ class DecodedBlocks:
             if ((rows >= self._edges[index]) & (rows < self._edges[index + 1])).any():
                 raise DataError(message)
         others = {name: own for name, own in self._columns.items() if name not in self._shuffled}
-        table = arrays.take_table(others, rows) | arrays.take_table(self._shuffled, offsets)
+        table = arrays.take_table(others, rows) | self._in_stream_order(offsets)
         return {name: table[name] for name in self._columns}
+
+    def _in_stream_order(self, offsets: Array) -> Columns:
+        if offsets[-1] - offsets[0] >= len(offsets):  # a shard's offsets have gaps
+            return arrays.take_table(dict(self._shuffled), offsets)
+        table = arrays.allocate_table(len(offsets), self._shuffled)
+        for name, column in self._shuffled.items():
+            table[name][...] = column[offsets[0] : offsets[-1] + 1]
+        return dict(table)
 
 
 def _source_rows(edges: Array, firsts: Array, rows: Array) -> Array:

@@ -106,10 +106,14 @@ class Source(ABC):
         return {name: type_.blank() for name, type_ in self.schema.items()}
 
     def scan(self, size: int = 2**24) -> Iterator[tuple[int, Columns]]:
-        """Yield all rows in order, in whole blocks of about `size` bytes, with their first row."""
-        edges = coarsen(self.block_edges, size // self.row_bytes).tolist()
-        for start, stop in pairwise(edges):
-            yield start, self.read(start, stop)
+        """Yield all rows in order, about `size` bytes at a time, each with their first row."""
+        step = max(1, size // self.row_bytes)
+        for start, stop in pairwise(coarsen(self.block_edges, step).tolist()):
+            table = self.read(start, stop)
+            # A large row group is handed on in pieces that fit the processor's cache.
+            cuts = np.linspace(0, stop - start, max(1, (stop - start) // step) + 1, dtype=int)
+            for first, last in pairwise(cuts.tolist()):
+                yield start + first, {name: column[first:last] for name, column in table.items()}
 
     @cached_property
     def block_edges(self) -> Array:
