@@ -2,12 +2,13 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from operator import itemgetter
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
+import tensorflow as tf
 
-from tfpipe.arrays import Array, Columns, Jagged, allocate
+from tfpipe.arrays import Array, Columns, Jagged
 from tfpipe.errors import ConfigError, check_choice, check_integer, listing
 from tfpipe.order.hashing import derive_key, random_below, resolve_seed
 from tfpipe.order.schedule import Schedule
@@ -80,11 +81,11 @@ class ProteinDataset(StreamDataset):
         schedule = Schedule.checked(len(source), batch_size, kind, start_step, shard)
         training = kind == "train"
         crop_key = derive_key(seed, "crop") if training else None
-        encode = _Encoder(max_len, self.num_annotations, padding, tokenizer, metadata, crop_key)
+        encode = _Encoder(max_len, padding, tokenizer, metadata, crop_key)
         stream = SourceStream(
             source, derive_key(seed, "rows") if training else None, encode, memory_budget
         )
-        structure: Any = dict if metadata else itemgetter("tokens", "labels")
+        structure = partial(_expand, self.num_annotations, tokenizer is None, metadata)
         super().__init__(
             stream, schedule, rows=len(source), seed=seed, structure=structure, on_error=on_error
         )
@@ -97,13 +98,27 @@ def _split_paths(paths: Any, split: str | None) -> Any:
     return splits[split]
 
 
+def _expand(width: int, own_tokens: bool, metadata: bool, batch: dict[str, Any]) -> Any:
+    """Batches get their full size only here, one at a time, so that blocks stay small."""
+    tokens = tf.cast(batch["tokens"], tf.int32) if own_tokens else batch["tokens"]
+    lists = batch["labels"]
+    labels = tf.raw_ops.RaggedBincount(
+        splits=lists.row_splits,
+        values=lists.values,
+        size=tf.constant(width, lists.dtype),
+        weights=tf.zeros(0),
+        binary_output=True,
+    )
+    labels.set_shape([lists.shape[0], width])
+    return batch | {"tokens": tokens, "labels": labels} if metadata else (tokens, labels)
+
+
 class _Encoder:
     """Turns stored proteins into model inputs. Holds no reference to its dataset."""
 
     def __init__(
         self,
         max_len: int,
-        labels: int,
         padding: str,
         tokenizer: Any,
         metadata: bool,
@@ -114,7 +129,7 @@ class _Encoder:
         if not (tokenizer is None or tokenizer is False or callable(tokenizer)):
             raise ConfigError(f"tokenizer must be None, False or a callable, got {tokenizer!r}.")
         self._tokenizer = UserTokenizer(tokenizer, max_len) if callable(tokenizer) else tokenizer
-        self._labels, self._metadata, self._crop_key = labels, metadata, crop_key
+        self._metadata, self._crop_key = metadata, crop_key
         self._warned = False
 
     def __call__(self, picked: Picked) -> Columns:
@@ -124,13 +139,9 @@ class _Encoder:
         if self._crop_key is not None:
             choices = np.maximum(residues.lengths - self._max_len, 0) + 1
             starts = random_below(self._crop_key, picked.positions, choices)
-        labels = allocate((len(residues), self._labels), np.float32, zeros=True)
-        labels[
-            np.repeat(np.arange(len(labels)), table["labels"].lengths), table["labels"].values
-        ] = 1
         batch: Columns = {
             "tokens": self._tokens(table["sequence"], residues, starts),
-            "labels": labels,
+            "labels": table["labels"],
         }
         if self._metadata:
             batch |= {"length": residues.lengths, "ind": table["ind"], "row": picked.row_numbers()}

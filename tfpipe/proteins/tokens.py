@@ -16,24 +16,33 @@ VOCABULARY_SIZE = 33
 
 _IDS = {ord(letter): 4 + index for index, letter in enumerate("LAGVSERTIDPKQNFYMHWCXBUZO.-|")}
 _TRANSLATION = bytes((_IDS | {ord("_"): MASK}).get(byte, UNKNOWN) for byte in range(256))
+_TILE_BYTES = 2**20
 
 
 def tokenize(residues: Jagged, starts: Array, max_len: int, padding: str) -> Array:
-    """Return (rows, max_len + 2) ids for at most `max_len` residues from each row's start."""
+    """Return (rows, max_len + 2) uint8 ids for at most `max_len` residues from each row's start."""
+    tokens = allocate((len(residues), max_len + 2), np.uint8)
+    step = max(1, _TILE_BYTES // max_len)
+    for first in range(0, len(tokens), step):
+        tile = slice(first, first + step)
+        _fill(tokens[tile], residues[tile], starts[tile], padding)
+    return tokens
+
+
+def _fill(tokens: Array, residues: Jagged, starts: Array, padding: str) -> None:
+    max_len, filler = tokens.shape[1] - 2, PAD if padding == "pad" else _IDS[ord("-")]
     kept = np.minimum(residues.lengths - starts, max_len)
-    ids = np.frombuffer(
-        (np.asarray(residues.values).tobytes() + bytes(max_len)).translate(_TRANSLATION), np.uint8
-    )
-    # One copy of `max_len` bytes per row; what runs into the next protein is overwritten.
+    letters = b"".join([np.ascontiguousarray(residues.values).data, bytes(max_len)])
+    ids = np.frombuffer(letters.translate(_TRANSLATION), np.uint8)
+    # One copy of `max_len` bytes per row. What runs into the next protein is then replaced through
+    # a bit mask, which NumPy vectorises where it does not a masked copy.
     window = sliding_window_view(ids, max_len)[residues.offsets[:-1] + starts]
-    filler = PAD if padding == "pad" else _IDS[ord("-")]
-    np.copyto(
-        window, filler, where=np.arange(max_len, dtype=np.int32) >= kept[:, None].astype(np.int32)
-    )
-    tokens = allocate((len(residues), max_len + 2), np.int32)
+    masks = sliding_window_view(np.repeat(np.array([255, 0], np.uint8), max_len), max_len)
+    window ^= filler
+    window &= masks[max_len - kept]
+    window ^= filler
     tokens[:, 0], tokens[:, 1:-1], tokens[:, -1] = CLS, window, PAD
     tokens[np.arange(len(tokens)), kept + 1 if padding == "pad" else -1] = EOS
-    return tokens
 
 
 class UserTokenizer:
