@@ -63,6 +63,16 @@ def test_any_layout_gives_the_values_written(
     assert taken.dtype == np.dtype(dtype).newbyteorder("=")
 
 
+@pytest.mark.parametrize("size", [1, 2, 3, 4, 6, 8, 12, 16, 24])
+def test_every_byte_of_a_shuffled_record_returns_to_its_place(tmp_path, size):
+    values = np.random.default_rng(size).integers(256, size=(50, size), dtype=np.uint8)
+    records = values.view([("bytes", "u1", (size,))])[:, 0]
+    storage = {"compression": "gzip", "shuffle": True, "chunks": (16,)}
+    source = open_source(write(tmp_path / "x.h5", storage, x=records), engine="h5py")
+    (found,) = source.take(np.arange(50)).values()
+    np.testing.assert_array_equal(found, values)
+
+
 def test_unusual_types(tmp_path, engine):
     table = np.zeros(
         (20, 3), [("pt", ">f4"), ("ok", "?"), ("inner", [("id", "u8"), ("v", "i2", (2,))])]

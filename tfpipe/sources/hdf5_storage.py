@@ -101,7 +101,18 @@ class RangeReader:
         if len(raw) != chunk.nbytes:
             return False
         planes = chunk.itemsize if self._filters[0] == h5z.FILTER_SHUFFLE else 1
-        out = chunk.reshape(-1).view(np.uint8).reshape(-1, planes)
-        for index, plane in enumerate(np.frombuffer(raw, np.uint8).reshape(planes, -1)):
-            out[:, index] = plane  # several times faster than one transpose
+        _interleave(np.frombuffer(raw, np.uint8).reshape(planes, -1), chunk)
         return True
+
+
+def _interleave(planes: Array, out: Array) -> None:
+    """Undo the shuffle filter, which stores all first bytes, then all second bytes and so on."""
+    # NumPy vectorises shifts but not strided copies, so pairs of planes are joined by arithmetic.
+    while len(planes) % 2 == 0 and planes.itemsize < 8:
+        joined = planes[1::2].astype(f"<u{2 * planes.itemsize}")
+        joined <<= 8 * planes.itemsize
+        joined |= planes[::2]
+        planes = joined
+    items = out.reshape(-1).view(planes.dtype).reshape(-1, len(planes))
+    for index, plane in enumerate(planes):
+        items[:, index] = plane  # several times faster than one transpose
