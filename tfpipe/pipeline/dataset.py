@@ -101,10 +101,8 @@ class StreamDataset(tf.data.Dataset):
 
         @tf.autograph.experimental.do_not_convert
         def split_into_steps(sizes: Any, *flat: Any) -> Any:
-            remaining, size = iter(flat), sizes[1] if rows is None else rows
-            pickers = {
-                name: _StepPicker(remaining, t, sizes[0], size) for name, t in schema.items()
-            }
+            remaining = iter(flat)
+            pickers = {name: _StepPicker(remaining, t, rows, sizes) for name, t in schema.items()}
             if not any(type_.depth for type_ in schema.values()):
                 # Slices of a tensor share its memory, where `unbatch` would copy each.
                 blocks = {name: picker.values for name, picker in pickers.items()}
@@ -146,23 +144,25 @@ class StreamDataset(tf.data.Dataset):
 class _StepPicker:
     """One column of a block, rebuilt from its flat arrays."""
 
-    def __init__(self, flat: Iterator[Any], type_: ColumnType, steps: Any, rows: Any) -> None:
-        self._rows = rows
+    def __init__(
+        self, flat: Iterator[Any], type_: ColumnType, rows: int | None, sizes: Any
+    ) -> None:
+        self._rows, self._sizes = rows, sizes
         self._offsets = [tf.ensure_shape(next(flat), [None]) for _ in range(type_.depth)]
-        if type_.depth:
-            self.values = tf.ensure_shape(next(flat), [None, *type_.shape])
-        else:
-            self.values = tf.reshape(next(flat), [steps, rows, *type_.shape])
+        self.values = next(flat)
+        # Unlike `ensure_shape` this adds nothing to the graph, which counts with many columns.
+        self.values.set_shape([None, *([] if type_.depth else [rows]), *type_.shape])
 
     def at(self, step: Any) -> Any:
         if not self._offsets:
             return self.values[step]
-        start, stop, splits = step * self._rows, (step + 1) * self._rows, []
+        rows = self._sizes[1] if self._rows is None else self._rows
+        start, stop, splits = step * rows, (step + 1) * rows, []
         for offsets in self._offsets:
             own = offsets[start : stop + 1]
             start, stop = own[0], own[-1]
             splits.append(own - start)
-        if isinstance(self._rows, int):
+        if self._rows is not None:
             splits[0] = tf.ensure_shape(splits[0], [self._rows + 1])
         return tf.RaggedTensor.from_nested_row_splits(
             self.values[start:stop], splits, validate=False

@@ -39,7 +39,7 @@ class BlockLoader:
         return [array.dtype for array in self._flatten(self._blank, 0, 0)]
 
     def load(self, first_step: int) -> list[Array]:
-        """Return (steps, rows), and then for each column its list offsets and its values."""
+        """Return (steps, rows), and then each column: (steps, rows, ...), or offsets and values."""
         span = self._schedule.span(first_step, self.steps_per_block)
         try:
             return self._flatten(self._stream.read(span), len(span.steps), len(span.slots))
@@ -63,8 +63,9 @@ class BlockLoader:
 
     def _flatten(self, table: Columns, steps: int, rows: int) -> list[Array]:
         flat = [np.array([steps, rows])]
-        for name in self.schema:
-            flat += _plain_arrays(name, table[name])
+        for name, type_ in self.schema.items():
+            own = _plain_arrays(name, table[name])
+            flat += own if type_.depth else [own[0].reshape(steps, rows, *type_.shape)]
         return flat
 
 
@@ -80,6 +81,11 @@ def _plain_arrays(name: str, column: Column) -> list[Array]:
         if column.nulls is not None:
             raise null_error(name)
         return [column.offsets, *_plain_arrays(name, column.values)]
+    if column.dtype.type in (np.longdouble, np.clongdouble):
+        raise DataError(
+            f"Column {name!r} is {column.dtype}, which TensorFlow cannot hold. Convert it to "
+            "double precision, or leave it out."
+        )
     if np.ma.is_masked(column) and column.dtype.kind != "f":
         raise null_error(name)
     values = np.ma.filled(column, np.nan) if np.ma.is_masked(column) else np.asarray(column)
