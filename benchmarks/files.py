@@ -121,22 +121,23 @@ def parquet(folder: Path, scale: int) -> Iterator[Scenario]:
     for path in paths[1:]:
         path.write_bytes(paths[0].read_bytes())
 
-    def in_sequence() -> Iterator[Any]:
+    def in_sequence(**options: Any) -> Iterator[Any]:
         for path in paths:
-            for batch in pq.ParquetFile(path).iter_batches(BATCH):
+            for batch in pq.ParquetFile(path, **options).iter_batches(BATCH):
                 yield {
                     name: own.to_numpy()
                     for name, own in zip(batch.column_names, batch.columns, strict=True)
                 }
 
     def row_groups() -> Iterator[Any]:
-        for file in map(pq.ParquetFile, paths):
+        for file in (pq.ParquetFile(path, pre_buffer=False) for path in paths):
             for index in range(file.num_row_groups):
                 yield from itertools.repeat(file.read_row_group(index), 2**16 // BATCH)
 
     contenders = [
         Contender("tfpipe", "shuffled within 256 MB", partial(_ours, folder, memory_budget=BUDGET)),
         Contender("usual", "pyarrow in sequence, unshuffled", in_sequence),
+        Contender("peer", "the same with pre_buffer=False", partial(in_sequence, pre_buffer=False)),
         Contender("limit", "pyarrow, whole row groups", row_groups),
     ]
     yield Scenario(

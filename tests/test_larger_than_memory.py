@@ -55,6 +55,15 @@ def test_start_step_shards_and_validation_hold_in_windows(path):
     np.testing.assert_array_equal(rows_of(source, -1, 500, kind="valid"), np.arange(ROWS))
 
 
+def test_two_iterators_and_kept_batches_survive_the_reuse_of_windows(path):
+    dataset = to_dataset(open_source(path, "features"), 512, "valid", memory_budget=BUDGET)
+    ahead, behind = iter(dataset.skip(9)), iter(dataset)
+    kept = list(zip(ahead, behind, strict=False))
+    for side, first in enumerate((9 * 512, 0)):
+        values = np.concatenate([pair[side]["features"] for pair in kept])
+        assert (values == np.arange(first, first + 23 * 512)[:, None]).all()
+
+
 def test_many_narrow_columns_stay_together_in_windows(tmp_path):
     rows = np.arange(400_000)
     columns = {f"x{index}": rows + index for index in range(6)}

@@ -101,6 +101,32 @@ def test_each_process_is_shuffled_anew_on_every_pass(options):
         assert len(np.unique(passes, axis=0)) == len(passes)
 
 
+@pytest.mark.parametrize("width", [3, 4096])  # wide rows are gathered step by step
+@pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray])
+@pytest.mark.parametrize("shard", [(0, 1), (1, 2)])
+def test_rows_land_whole_in_their_slots(width, layout, shard):
+    data = processes(7, 50, 31)
+    for own in data.values():
+        own["features"] = layout(own["features"][:, None] * width + np.arange(width))
+    sizes = {"p0": 2, "p1": 9, "p2": 5}
+    dataset = MultiDataset(data, sizes, interleave=False, shard=shard, start_step=3)
+    for step, batch in enumerate(batches(dataset, 40), 3):
+        for field, found in zip(("features", "target", "train_weights"), batch, strict=True):
+            parts = [
+                data[name][field].take(range(step * size, (step + 1) * size), 0, mode="wrap")
+                for name, size in sizes.items()
+            ]
+            expected = np.split(np.concatenate(parts), shard[1])[shard[0]]
+            np.testing.assert_array_equal(found, expected)
+
+
+def test_a_type_that_tensorflow_lacks_is_named():
+    data = processes(5, 5)
+    data["p1"]["train_weights"] = np.ones(5, np.longdouble)
+    with pytest.raises(DataError, match="'train_weights' is float.*double precision"):
+        MultiDataset(data)
+
+
 def test_a_drawn_seed_repeats_the_stream_from_every_step_and_over_shards():
     data = processes(13, 40)
     whole = MultiDataset(data, 10, shuffle=True)

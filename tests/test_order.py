@@ -110,7 +110,7 @@ def test_exact_shares_hold_at_every_position_and_skip_no_row(weights, step):
     span, shares = Span(range(step, step + 30), range(100), 100), np.divide(weights, sum(weights))
     draws = list(ExactShares(weights).split(span))
     assert sorted(np.concatenate([draw.places for draw in draws])) == list(range(3000))
-    for part, places, positions in draws:
+    for part, places, positions, _ in draws:
         assert (np.diff(positions) == 1).all()
         assert np.abs(positions - span.positions()[places] * shares[part]).max() < 2.1
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, TypeAlias, TypeGuard
@@ -18,6 +18,8 @@ Array: TypeAlias = NDArray[Any]
 
 # TensorFlow adopts a NumPy buffer without copying it only at this alignment.
 ALIGNMENT = 64
+# Copying this much a second time costs about as much as one more call into NumPy.
+_CALL_BYTES = 2**16
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,17 +135,23 @@ def _take_bytes(values: Array, offsets: Array, rows: Array) -> Array:
     return np.frombuffer(taken.buffers()[2], values.dtype, size) if size else values[:0]
 
 
-def allocate(shape: tuple[int, ...], dtype: DTypeLike, *, zeros: bool = False) -> Array:
+def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """Return a new array that TensorFlow can adopt without a copy."""
     dtype = np.dtype(dtype)
     if dtype.hasobject:
         return np.empty(shape, dtype)
     size = math.prod(shape) * dtype.itemsize
-    buffer = (np.zeros if zeros else np.empty)(size + ALIGNMENT, np.uint8)
+    buffer = np.empty(size + ALIGNMENT, np.uint8)
     return np.ndarray(shape, dtype, buffer, -buffer.ctypes.data % ALIGNMENT)
 
 
-def allocate_table(rows: int, like: Mapping[str, Array]) -> dict[str, Array]:
+def allocate_bytes(size: int) -> Array:
+    return allocate((size,), np.uint8)
+
+
+def allocate_table(
+    rows: int, like: Mapping[str, Array], get_buffer: Callable[[int], Array] = allocate_bytes
+) -> dict[str, Array]:
     """Return arrays with rows like these, in one buffer.
 
     NumPy asks for huge pages only from 4 MB on. Many narrow columns would each stay below that, and
@@ -152,7 +160,7 @@ def allocate_table(rows: int, like: Mapping[str, Array]) -> dict[str, Array]:
     shapes = {name: (rows, *own.shape[1:]) for name, own in like.items()}
     sizes = [math.prod(shapes[name]) * own.itemsize for name, own in like.items()]
     starts = [0, *accumulate(size + -size % ALIGNMENT for size in sizes)]
-    buffer = allocate((starts[-1],), np.uint8)
+    buffer = get_buffer(starts[-1])
     return {
         name: np.ndarray(shapes[name], own.dtype, *() if own.dtype.hasobject else (buffer, start))
         for (name, own), start in zip(like.items(), starts, strict=False)
@@ -170,6 +178,17 @@ def take(column: Column, rows: Array) -> Column:
         return column[rows]
     out = allocate((len(rows), *column.shape[1:]), column.dtype)
     return column.take(rows, 0, out, "wrap")  # "raise" would buffer `out`
+
+
+def take_into(column: Array, rows: Array, out: Array) -> None:
+    """Set `out[i] = column[rows[i]]`, where each `out[i]` is in one piece but `out` is not."""
+    if not _is_plain(column):
+        out[...] = column[rows]
+    elif out[0].nbytes < _CALL_BYTES:
+        out[...] = column.take(rows, 0, mode="wrap")
+    else:
+        for own, target in zip(rows, out, strict=True):
+            column.take(own, 0, target, "wrap")
 
 
 def take_table(table: Columns, rows: Array) -> Columns:

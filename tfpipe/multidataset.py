@@ -151,7 +151,8 @@ class MultiDataset(StreamDataset):
     def _process_stream(self, index: int, key: int | None, factor: float) -> SourceStream:
         source = self._data[index].source
         transform = partial(_finish, self._schema, source.name, factor)
-        return SourceStream(source, key, transform, self._budgets[index])
+        as_stored = factor == 1 and source.schema == self._schema
+        return SourceStream(source, key, None if as_stored else transform, self._budgets[index])
 
 
 def _finish(schema: dict[str, ColumnType], place: str, factor: float, picked: Picked) -> Columns:

@@ -14,11 +14,15 @@ from tfpipe.order.schedule import Span
 
 
 class Draw(NamedTuple):
-    """Row `places[i]` of a span is position `positions[i]` of the stream of `part`."""
+    """Row `places[i]` of a span is position `positions[i]` of the stream of `part`.
+
+    `run` is set where the places are the same slice of each step's rows.
+    """
 
     part: int
     places: Array
     positions: Array
+    run: slice | None = None
 
 
 class Mixer(Protocol):
@@ -37,9 +41,11 @@ class FixedShares:
         for part, slots in enumerate(self._spread if span.spread else self._grouped):
             first, stop = np.searchsorted(slots, [span.slots.start, span.slots.stop])
             if first < stop:
-                places = steps * len(span.slots) + (slots[first:stop] - span.slots.start)
+                own = slots[first:stop] - span.slots.start
+                places = steps * len(span.slots) + own
                 positions = (steps + span.steps.start) * len(slots) + np.arange(first, stop)
-                yield Draw(part, places.ravel(), positions.ravel())
+                run = None if span.spread else slice(own[0], own[-1] + 1)
+                yield Draw(part, places.ravel(), positions.ravel(), run)
 
     @cached_property
     def _grouped(self) -> list[Array]:

@@ -6,9 +6,9 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from tfpipe.arrays import Array, Columns, join_tables
+from tfpipe.arrays import Array, Columns, allocate_table, join_tables, take_into
 from tfpipe.errors import DataError, check_integer
-from tfpipe.order.mixing import Mixer
+from tfpipe.order.mixing import Draw, Mixer
 from tfpipe.order.permutation import MAX_ROWS, Shuffle
 from tfpipe.order.schedule import Span
 from tfpipe.order.windows import BlockWindows, Window
@@ -67,6 +67,8 @@ class SourceStream:
                 self._windows = BlockWindows(source.block_edges, budget_rows // 2, key)
                 _warn_of_large_blocks(source, memory_budget)
         self.sequential = self._windows is not None
+        # The arrays that this stream only picks rows from, if there is no more to it.
+        self.arrays = None if transform else source.as_arrays()
 
     def read(self, span: Span) -> Columns:
         return self.at(span.positions())
@@ -81,8 +83,12 @@ class SourceStream:
             picked = self._from_anywhere(positions)
         return self._transform(picked) if self._transform else picked.columns
 
+    def rows_at(self, positions: Array) -> Array:
+        """The row numbers at these rising positions, for a stream without windows."""
+        return self._shuffle.rows(positions) if self._shuffle else positions % len(self._source)
+
     def _from_anywhere(self, positions: Array) -> Picked:
-        rows = self._shuffle.rows(positions) if self._shuffle else positions % len(self._source)
+        rows = self.rows_at(positions)
         if not self._cached_whole:
             return Picked(self._source.gather(rows), positions, lambda: rows)
         whole = Window(range(len(self._source.block_edges) - 1), len(self._source), None)
@@ -107,13 +113,26 @@ class MixedStream:
         self._parts, self._mixer = parts, mixer
         self.row_bytes = max(part.row_bytes for part in parts)
         self.sequential = any(part.sequential for part in parts)
+        self._arrays = [part.arrays for part in parts if part.arrays]
 
     def read(self, span: Span) -> Columns:
         if not len(span):
             return self._parts[0].read(span)
         draws = list(self._mixer.split(span))
+        if len(self._arrays) == len(self._parts) and all(draw.run for draw in draws):
+            return self._gather_in_place(span, draws)
         tables = [self._parts[draw.part].at(draw.positions) for draw in draws]
         return merge_tables(tables, [draw.places for draw in draws])
+
+    def _gather_in_place(self, span: Span, draws: Sequence[Draw]) -> Columns:
+        """Copy each row once, from the caller's array straight to its slot."""
+        table, steps = allocate_table(len(span), self._arrays[0]), len(span.steps)
+        for draw in draws:
+            rows = self._parts[draw.part].rows_at(draw.positions).reshape(steps, -1)
+            for name, column in self._arrays[draw.part].items():
+                batches = table[name].reshape(steps, len(span.slots), *column.shape[1:])
+                take_into(column, rows, batches[:, draw.run])
+        return dict(table)
 
 
 def split_budget(sources: Sequence[Source], memory_budget: int) -> list[int]:

@@ -101,6 +101,10 @@ class Source(ABC):
 
         return merge_tables(parallel_map(pick, groups), [places for _, places in groups])
 
+    def as_arrays(self) -> dict[str, Array] | None:
+        """All rows, if every column lies in memory as an array of its type, without nulls."""
+        return None
+
     def blank(self) -> Columns:
         """A table of this schema with no rows."""
         return {name: type_.blank() for name, type_ in self.schema.items()}

@@ -39,6 +39,10 @@ class ArraySource(Source):
     def gather(self, rows: Array) -> Columns:
         return arrays.take_table(self._columns, rows)
 
+    def as_arrays(self) -> dict[str, Array] | None:
+        plain = {name: own for name, own in self._columns.items() if type(own) is np.ndarray}
+        return plain if len(plain) == len(self._columns) else None
+
 
 def as_column(values: Any, what: str) -> Column:
     """View an array, tensor, DLPack object or list as a column, copying only where it must."""

@@ -50,7 +50,10 @@ class ParquetSource(Source):
         with reading(self.name, (start, stop)):
             # A reader serves one thread; the descriptor and the parsed footer are shared.
             file = pq.ParquetFile(
-                self._handle.get(), metadata=self._metadata, page_checksum_verification=True
+                self._handle.get(),
+                metadata=self._metadata,
+                pre_buffer=False,  # or the packed row group is held beside the decoded one
+                page_checksum_verification=True,
             )
             table = file.read_row_groups(
                 range(first, last + 1), self._to_read, use_threads=not in_decoding_thread()
