@@ -55,7 +55,7 @@ def test_start_step_shards_and_validation_hold_in_windows(path):
     np.testing.assert_array_equal(rows_of(source, -1, 500, kind="valid"), np.arange(ROWS))
 
 
-def test_two_iterators_and_kept_batches_survive_the_reuse_of_windows(path):
+def test_two_iterators_and_kept_batches_do_not_disturb_each_other(path):
     dataset = to_dataset(open_source(path, "features"), 512, "valid", memory_budget=BUDGET)
     ahead, behind = iter(dataset.skip(9)), iter(dataset)
     kept = list(zip(ahead, behind, strict=False))

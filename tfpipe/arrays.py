@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, TypeAlias, TypeGuard
@@ -145,13 +145,7 @@ def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     return np.ndarray(shape, dtype, buffer, -buffer.ctypes.data % ALIGNMENT)
 
 
-def allocate_bytes(size: int) -> Array:
-    return allocate((size,), np.uint8)
-
-
-def allocate_table(
-    rows: int, like: Mapping[str, Array], get_buffer: Callable[[int], Array] = allocate_bytes
-) -> dict[str, Array]:
+def allocate_table(rows: int, like: Mapping[str, Array]) -> dict[str, Array]:
     """Return arrays with rows like these, in one buffer.
 
     NumPy asks for huge pages only from 4 MB on. Many narrow columns would each stay below that, and
@@ -160,7 +154,7 @@ def allocate_table(
     shapes = {name: (rows, *own.shape[1:]) for name, own in like.items()}
     sizes = [math.prod(shapes[name]) * own.itemsize for name, own in like.items()]
     starts = [0, *accumulate(size + -size % ALIGNMENT for size in sizes)]
-    buffer = get_buffer(starts[-1])
+    buffer = allocate((starts[-1],), np.uint8)
     return {
         name: np.ndarray(shapes[name], own.dtype, *() if own.dtype.hasobject else (buffer, start))
         for (name, own), start in zip(like.items(), starts, strict=False)

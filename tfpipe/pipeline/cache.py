@@ -1,8 +1,6 @@
 """Decoded blocks held in memory, so that each is decoded about once per pass."""
 
 import threading
-import weakref
-from collections import deque
 from concurrent.futures import Future
 from functools import partial
 
@@ -19,29 +17,10 @@ _NARROW_BYTES = 16
 _MANY_COLUMNS = 4
 
 
-class _Recycler:
-    """Hands out a buffer again once no array refers to it, so that the system need not zero one."""
-
-    def __init__(self) -> None:
-        self._spare: deque[Array] = deque(maxlen=1)
-
-    def buffer(self, size: int) -> Array:
-        try:
-            memory = self._spare.pop()
-        except IndexError:
-            memory = None
-        if memory is None or len(memory) < size:
-            memory = arrays.allocate_bytes(size)
-        # NumPy ties views to the array that owns their memory, but stops short of a memoryview.
-        lease = np.frombuffer(memory.data, np.uint8, size)
-        weakref.finalize(lease, self._spare.append, memory)
-        return lease
-
-
 class DecodedBlocks:
     """Some blocks of a source, end to end. A damaged block fails only the reads that touch it."""
 
-    def __init__(self, source: Source, window: Window, recycler: _Recycler) -> None:
+    def __init__(self, source: Source, window: Window) -> None:
         blocks = window.blocks
         self._firsts = source.block_edges[list(blocks)]
         self._edges = np.append(0, np.cumsum(np.diff(source.block_edges)[list(blocks)]))
@@ -50,7 +29,7 @@ class DecodedBlocks:
         self._errors: dict[int, str] = {}
         # Plain columns are filled in place, so that the blocks and their join never coexist.
         flat = {name: own for name, own in source.blank().items() if not isinstance(own, Jagged)}
-        plain = arrays.allocate_table(window.size, flat, recycler.buffer)
+        plain = arrays.allocate_table(window.size, flat)
 
         def decode(index: int) -> Columns:
             start, stop = self._edges[index : index + 2].tolist()
@@ -116,7 +95,7 @@ class BlockCache:
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._lock, self._recycler = threading.Lock(), _Recycler()
+        self._lock = threading.Lock()
         self._held: dict[Window, Future[DecodedBlocks]] = {}
 
     def get(self, window: Window, upcoming: Window) -> DecodedBlocks:
@@ -137,6 +116,6 @@ class BlockCache:
 
     def _decode(self, window: Window, result: Future[DecodedBlocks]) -> None:
         try:
-            result.set_result(DecodedBlocks(self._source, window, self._recycler))
+            result.set_result(DecodedBlocks(self._source, window))
         except BaseException as error:
             result.set_exception(error)
