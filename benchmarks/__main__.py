@@ -69,7 +69,7 @@ def _run(name: str, scale: int, rounds: int, results: Path) -> None:
         rows = [
             row | {"scale": scale}
             for own in scenarios(Path(folder), scale)
-            for row in harness.measure(own, rounds)
+            for row in harness.measure(own, rounds, Path(folder))
         ]
     (results / f"{name}-{scale}.json").write_text(json.dumps(rows))
 

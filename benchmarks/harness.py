@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import cycle, islice
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,13 +66,23 @@ class _MemoryWatch(threading.Thread):
         return max(self._peak, self._own()) - self._start + workers
 
 
-def _run_once(scenario: Scenario, contender: Contender) -> tuple[float, float, int]:
+def _load_page_cache(folder: Path) -> None:
+    """A virtual machine may evict idle pages within seconds, at the cost of whoever reads next."""
+    buffer = bytearray(2**20)
+    for path in folder.iterdir():
+        with path.open("rb", buffering=0) as file:
+            while file.readinto(buffer):
+                pass
+
+
+def _run_once(scenario: Scenario, contender: Contender, folder: Path) -> tuple[float, float, int]:
     import tensorflow as tf
 
     for _ in range(2):
         gc.collect()
         tf.constant(np.zeros(1))  # lets TensorFlow release the last contender's arrays
     ctypes.CDLL(None).malloc_trim(0)
+    _load_page_cache(folder)
     watch = _MemoryWatch()
     watch.start()
     started = time.perf_counter()
@@ -99,9 +110,11 @@ def _run_once(scenario: Scenario, contender: Contender) -> tuple[float, float, i
     return count * scenario.batch_size / (ended - first), first - started, memory
 
 
-def measure(scenario: Scenario, rounds: int) -> list[dict[str, Any]]:
-    """Run the contenders alternately, and return a row of medians for each."""
-    runs = [[_run_once(scenario, own) for own in scenario.contenders] for _ in range(rounds)]
+def measure(scenario: Scenario, rounds: int, folder: Path) -> list[dict[str, Any]]:
+    """Run the contenders alternately on the files in `folder`; return a row of medians for each."""
+    runs = [
+        [_run_once(scenario, own, folder) for own in scenario.contenders] for _ in range(rounds)
+    ]
     rows = []
     for contender, own in zip(scenario.contenders, zip(*runs, strict=True), strict=True):
         rates, firsts, memories = zip(*own, strict=True)
