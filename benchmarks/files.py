@@ -32,6 +32,14 @@ def _ours(path: Path, engine: str = "h5py", **options: Any) -> Any:
     return tfpipe.to_dataset(tfpipe.open_source(path, engine=engine), BATCH, **options)
 
 
+def _within_budget(path: Path) -> list[Contender]:
+    start = partial(_ours, path, memory_budget=BUDGET)
+    return [
+        Contender("tfpipe", "shuffled within 256 MB", start),
+        Contender("tfpipe", "its second pass", start, second_pass=True),
+    ]
+
+
 def _tfio_peer(path: Path) -> list[Contender]:
     def start() -> Any:
         import tensorflow_io as tfio
@@ -106,7 +114,7 @@ def compressed(folder: Path, scale: int) -> Iterator[Scenario]:
                 )
 
     contenders = [
-        Contender("tfpipe", "shuffled within 256 MB", partial(_ours, path, memory_budget=BUDGET)),
+        *_within_budget(path),
         Contender("usual", "h5py in sequence, unshuffled", in_sequence),
         *_tfio_peer(path),
         Contender("limit", "libdeflate on two threads", inflate),
@@ -135,7 +143,7 @@ def parquet(folder: Path, scale: int) -> Iterator[Scenario]:
                 yield from itertools.repeat(file.read_row_group(index), 2**16 // BATCH)
 
     contenders = [
-        Contender("tfpipe", "shuffled within 256 MB", partial(_ours, folder, memory_budget=BUDGET)),
+        *_within_budget(folder),
         Contender("usual", "pyarrow in sequence, unshuffled", in_sequence),
         Contender("peer", "the same with pre_buffer=False", partial(in_sequence, pre_buffer=False)),
         Contender("limit", "pyarrow, whole row groups", row_groups),

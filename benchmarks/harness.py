@@ -6,6 +6,7 @@ import math
 import statistics
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import cycle, islice
@@ -17,11 +18,15 @@ import psutil
 
 
 class Contender(NamedTuple):
-    """`start` builds the loader. `role` is "tfpipe", "usual", "peer" or "limit"."""
+    """`start` builds the loader. `role` is "tfpipe", "usual", "peer" or "limit".
+
+    `second_pass` times a whole pass that follows another, as all epochs but the first do.
+    """
 
     role: str
     name: str
     start: Callable[[], Iterable[Any]]
+    second_pass: bool = False
 
 
 @dataclass
@@ -88,6 +93,9 @@ def _run_once(scenario: Scenario, contender: Contender, folder: Path) -> tuple[f
     started = time.perf_counter()
     batches = iter(contender.start())
     first_batch = next(batches)
+    waited = time.perf_counter() - started
+    if contender.second_pass:
+        deque(islice(batches, scenario.whole_pass), maxlen=0)
     first = time.perf_counter()
     # A slow contender is not made to finish its pass; the rate so far stands for it.
     patience = math.inf if contender.role == "tfpipe" else 6
@@ -102,12 +110,9 @@ def _run_once(scenario: Scenario, contender: Contender, folder: Path) -> tuple[f
         scenario.check(first_batch)
     if scenario.whole_pass:
         rest = (ended - first) * (scenario.whole_pass - 1) / max(count, 1)
-        return (
-            scenario.whole_pass * scenario.batch_size / (first - started + rest),
-            first - started,
-            memory,
-        )
-    return count * scenario.batch_size / (ended - first), first - started, memory
+        seconds = rest if contender.second_pass else waited + rest
+        return scenario.whole_pass * scenario.batch_size / seconds, waited, memory
+    return count * scenario.batch_size / (ended - first), waited, memory
 
 
 def measure(scenario: Scenario, rounds: int, folder: Path) -> list[dict[str, Any]]:
