@@ -17,6 +17,8 @@ MODULES = {
     **dict.fromkeys(("proteins", "fields", "embeddings", "mixture"), "kinds"),
 }
 WITH_TFIO = ("contiguous", "compressed")
+# oneDNN's allocator never frees, so each contender's copy of the data would stay for the next.
+ENVIRONMENTS = {"multidataset": {"TF_ENABLE_ONEDNN_OPTS": "0"}}
 
 
 def main() -> None:
@@ -56,7 +58,8 @@ def main() -> None:
                 options.results,
             ]
             command = [python, "-m", "benchmarks", "--in-process", *map(str, arguments)]
-            subprocess.run(command, env=os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3"}, check=True)
+            quiet = {"TF_CPP_MIN_LOG_LEVEL": "3"}
+            subprocess.run(command, env=os.environ | quiet | ENVIRONMENTS.get(name, {}), check=True)
     paths = (path for name in MODULES for path in sorted(options.results.glob(f"{name}-*.json")))
     rows = [row for path in paths for row in json.loads(path.read_text())]
     print(report.table(rows))
