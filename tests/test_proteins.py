@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from tfpipe import ConfigError, DataError
 from tfpipe.proteins import ProteinDataset, round_file, write_relabelled
+from tfpipe.proteins.files import open_proteins
 from tfpipe.run import Run
 
 IDS = {letter: 4 + index for index, letter in enumerate("LAGVSERTIDPKQNFYMHWCXBUZO.-|")} | {"_": 32}
@@ -202,3 +203,12 @@ def test_relabelling_writes_each_row_once_in_order_or_nothing(tmp_path):
             [[3], [0], [4]],
             [7, 8, 9],
         )
+
+
+def test_an_open_source_with_more_labels_than_the_dataset_loses_none(tmp_path):
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        file.create_dataset("seqs", data=["MKT"], dtype=h5py.string_dtype())
+        file.create_dataset("kws", (1,), h5py.vlen_dtype("i8"))[0] = [1, 4]
+    source = open_proteins([tmp_path / "x.h5"], 5)
+    with pytest.raises(DataError, match="row 0 has the label 4, but num_annotations is 4"):
+        list(ProteinDataset(source, 1, num_annotations=4, kind="valid"))

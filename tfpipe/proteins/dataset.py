@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfpipe.arrays import Array, Columns, Jagged
-from tfpipe.errors import ConfigError, check_choice, check_integer, listing
+from tfpipe.errors import ConfigError, DataError, check_choice, check_integer, listing
 from tfpipe.order.hashing import derive_key, random_below, resolve_seed
 from tfpipe.order.schedule import Schedule
 from tfpipe.pipeline.dataset import StreamDataset
@@ -81,7 +81,7 @@ class ProteinDataset(StreamDataset):
         schedule = Schedule.checked(len(source), batch_size, kind, start_step, shard)
         training = kind == "train"
         crop_key = derive_key(seed, "crop") if training else None
-        encode = _Encoder(max_len, padding, tokenizer, metadata, crop_key)
+        encode = _Encoder(max_len, self.num_annotations, padding, tokenizer, metadata, crop_key)
         stream = SourceStream(
             source, derive_key(seed, "rows") if training else None, encode, memory_budget
         )
@@ -119,6 +119,7 @@ class _Encoder:
     def __init__(
         self,
         max_len: int,
+        labels: int,
         padding: str,
         tokenizer: Any,
         metadata: bool,
@@ -129,7 +130,7 @@ class _Encoder:
         if not (tokenizer is None or tokenizer is False or callable(tokenizer)):
             raise ConfigError(f"tokenizer must be None, False or a callable, got {tokenizer!r}.")
         self._tokenizer = UserTokenizer(tokenizer, max_len) if callable(tokenizer) else tokenizer
-        self._metadata, self._crop_key = metadata, crop_key
+        self._labels, self._metadata, self._crop_key = labels, metadata, crop_key
         self._warned = False
 
     def __call__(self, picked: Picked) -> Columns:
@@ -141,12 +142,23 @@ class _Encoder:
             starts = random_below(self._crop_key, picked.positions, choices)
         batch: Columns = {
             "tokens": self._tokens(table["sequence"], residues, starts),
-            "labels": table["labels"],
+            "labels": self._checked_labels(table["labels"], picked),
         }
         if self._metadata:
             batch |= {"length": residues.lengths, "ind": table["ind"], "row": picked.row_numbers()}
             batch |= {name: text.to_strings(table[name]) for name in ("prot_id", "sequence")}
         return batch
+
+    def _checked_labels(self, lists: Jagged, picked: Picked) -> Jagged:
+        """A source may have been opened for more labels, and `_expand` would drop those."""
+        values = np.asarray(lists.values)
+        if values.max(initial=0) >= self._labels:
+            place = np.searchsorted(lists.offsets, values.argmax(), "right") - 1
+            raise DataError(
+                f"The protein in row {picked.row_numbers()[place]} has the label {values.max()}, "
+                f"but num_annotations is {self._labels}."
+            )
+        return lists
 
     def _tokens(self, sequences: Jagged, residues: Jagged, starts: Array) -> Array:
         if self._tokenizer is None:
