@@ -109,16 +109,16 @@ def test_a_damaged_chunk_stops_with_its_file_and_rows(damaged):
 
 def test_an_iterator_may_be_collected_on_its_own_loading_thread(path):
     source, dropped, collected = open_source(path, "target"), threading.Event(), threading.Event()
-    gather, calls = source.gather, itertools.count()
+    locate, calls = source.locate, itertools.count()
 
-    def collecting_gather(rows):
+    def collecting_locate(rows):
         if next(calls) == 2:
             dropped.wait(30)
             gc.collect()
             collected.set()
-        return gather(rows)
+        return locate(rows)
 
-    source.gather, source.in_memory = collecting_gather, True
+    source.locate = collecting_locate
     cycle = [iter(to_dataset(source, 8))]
     cycle.append(cycle)
     next(cycle[0])

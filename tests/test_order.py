@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tfpipe.order.hashing import derive_key, random_bits
 from tfpipe.order.mixing import ExactShares, FixedShares
-from tfpipe.order.permutation import Shuffle, shuffled_rows
+from tfpipe.order.permutation import shuffled_rows
 from tfpipe.order.schedule import Schedule, Span
 from tfpipe.order.windows import BlockWindows
 
@@ -30,7 +30,7 @@ def test_every_pass_holds_every_row_once(count, key, first_pass):
 @given(st.integers(1, 2**48), keys, st.integers(0, 2**50), st.integers(1, 500))
 def test_a_row_depends_on_its_position_alone(count, key, start, length):
     positions = start + np.arange(length)
-    together = Shuffle(count, key).rows(positions)
+    together = shuffled_rows(positions, count, key)
     assert together[::50].tolist() == [
         shuffled_rows(np.array([p]), count, key)[0] for p in positions[::50]
     ]
@@ -110,7 +110,7 @@ def test_exact_shares_hold_at_every_position_and_skip_no_row(weights, step):
     span, shares = Span(range(step, step + 30), range(100), 100), np.divide(weights, sum(weights))
     draws = list(ExactShares(weights).split(span))
     assert sorted(np.concatenate([draw.places for draw in draws])) == list(range(3000))
-    for part, places, positions, _ in draws:
+    for part, places, positions in draws:
         assert (np.diff(positions) == 1).all()
         assert np.abs(positions - span.positions()[places] * shares[part]).max() < 2.1
 

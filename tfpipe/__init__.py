@@ -13,7 +13,7 @@ from tfpipe.lazy import lazy_attributes
 
 if TYPE_CHECKING:
     from tfpipe.losses import CumulatedCrossentropy, cumulated_crossentropy
-    from tfpipe.multidataset import MultiDataset
+    from tfpipe.mixture.multidataset import MultiDataset
     from tfpipe.pipeline.replicas import distribute
     from tfpipe.pipeline.tables import to_dataset
     from tfpipe.sources import Jagged, Source, open_source
@@ -40,7 +40,7 @@ __getattr__, __dir__ = lazy_attributes(
     Checkpoint="training.checkpoint",
     CumulatedCrossentropy="losses",
     Jagged="sources",
-    MultiDataset="multidataset",
+    MultiDataset="mixture.multidataset",
     Source="sources",
     cumulated_crossentropy="losses",
     distribute="pipeline.replicas",

@@ -18,8 +18,6 @@ Array: TypeAlias = NDArray[Any]
 
 # TensorFlow adopts a NumPy buffer without copying it only at this alignment.
 ALIGNMENT = 64
-# Copying this much a second time costs about as much as one more call into NumPy.
-_CALL_BYTES = 2**16
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,17 +170,6 @@ def take(column: Column, rows: Array) -> Column:
         return column[rows]
     out = allocate((len(rows), *column.shape[1:]), column.dtype)
     return column.take(rows, 0, out, "wrap")  # "raise" would buffer `out`
-
-
-def take_into(column: Array, rows: Array, out: Array) -> None:
-    """Set `out[i] = column[rows[i]]`, where each `out[i]` is in one piece but `out` is not."""
-    if not _is_plain(column):
-        out[...] = column[rows]
-    elif out[0].nbytes < _CALL_BYTES:
-        out[...] = column.take(rows, 0, mode="wrap")
-    else:
-        for own, target in zip(rows, out, strict=True):
-            column.take(own, 0, target, "wrap")
 
 
 def take_table(table: Columns, rows: Array) -> Columns:

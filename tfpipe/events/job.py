@@ -11,7 +11,7 @@ from tfpipe.events.normalisation import InputStatistics
 from tfpipe.events.processes import as_order_processes
 from tfpipe.events.splits import LabelledEvents, select
 from tfpipe.losses import CumulatedCrossentropy
-from tfpipe.multidataset import MultiDataset
+from tfpipe.mixture.multidataset import MultiDataset
 from tfpipe.order.hashing import derive_key
 from tfpipe.order.shares import plan_exact
 from tfpipe.pipeline.dataset import StreamDataset
@@ -62,7 +62,7 @@ class EventJob(Job):
             f"Fold {fold}: {self._steps:,} batches of {batch_size:,} per epoch, read with {engines}"
         )
         plan, names = plan_exact(analysis.shares, batch_size), [key.name for key in keys]
-        logger.info("%s", plan.summary(title, "process", names, counts, self._steps))
+        logger.info("%s", plan.summary(title, "process", dict(zip(names, counts)), self._steps))
 
     def training_data(self, start_step: int) -> StreamDataset:
         seed = derive_key(self._settings.training.seed, "fold", self._fold)

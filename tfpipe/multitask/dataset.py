@@ -7,25 +7,25 @@ from typing import Any
 
 import numpy as np
 
-from tfpipe.arrays import Array, Columns
+from tfpipe.arrays import Array
 from tfpipe.errors import ConfigError, DataError, blaming, check_integer, check_number, listing
+from tfpipe.mixture.dataset import MixtureDataset
+from tfpipe.mixture.stream import Member
 from tfpipe.multitask.cloze import check_labels, is_cloze, select_answer
+from tfpipe.multitask.views import task_view
 from tfpipe.multitask.weights import by_temperature, by_unimax
-from tfpipe.order.hashing import derive_key, resolve_seed
-from tfpipe.order.mixing import Concatenation, ExactShares, Mixer
+from tfpipe.order.hashing import resolve_seed
+from tfpipe.order.mixing import ExactShares
 from tfpipe.order.schedule import Schedule, Span
 from tfpipe.order.shares import plan_exact
-from tfpipe.pipeline.dataset import StreamDataset
-from tfpipe.pipeline.streams import MixedStream, Picked, SourceStream, split_budget
 from tfpipe.sources.base import DEFAULT_MEMORY_BUDGET, Source
-from tfpipe.sources.combined import common_schema, widened
+from tfpipe.sources.combined import common_schema
 from tfpipe.sources.memory import ArraySource
 from tfpipe.sources.opening import open_source
 from tfpipe.sources.schema import ColumnType
-from tfpipe.summary import Summary
 
 
-class MultiTaskDataset(StreamDataset):
+class MultiTaskDataset(MixtureDataset):
     """A `tf.data.Dataset` of dicts that mixes tasks, with each row's `task` index added.
 
     Shares hold over time, even below one row per batch. Within a task, rows come without
@@ -49,6 +49,8 @@ class MultiTaskDataset(StreamDataset):
         weights: the probability of each task.
         sizes: the rows of each task.
     """
+
+    _noun = "task"
 
     def __init__(
         self,
@@ -81,28 +83,24 @@ class MultiTaskDataset(StreamDataset):
             raise ConfigError("Choose one of weights, unimax and reweight=False.")
         self.weights = self._shares(reweight, temperature, max_limit, weights, unimax)
 
-        seed, training = resolve_seed(seed), kind == "train"
         schedule = Schedule.checked(sum(self.sizes), batch_size, kind, start_step, shard)
         outputs = {
             f"task {name!r}": _output_schema(name, source)
             for name, source in zip(self.tasks, sources, strict=True)
         }
-        schema = common_schema(outputs, widen=True)
-        budgets = split_budget(sources, memory_budget)
-        parts = [
-            SourceStream(
-                sources[index],
-                derive_key(seed, "task", name) if training else None,
-                partial(_finish, name, index, schema),
-                budgets[index],
-            )
-            for index, name in enumerate(self.tasks)
-        ]
-        mixer: Mixer = Concatenation(self.sizes)
-        if training:
-            mixer = ExactShares(self.weights.tolist() if reweight else self.sizes)
         super().__init__(
-            MixedStream(parts, mixer), schedule, rows=sum(self.sizes), seed=seed, on_error=on_error
+            [
+                Member(name, source, partial(task_view, name, index))
+                for index, (name, source) in enumerate(zip(self.tasks, sources, strict=True))
+            ],
+            common_schema(outputs, widen=True) | {"task": ColumnType(np.dtype(np.int32))},
+            plan_exact(self.weights.tolist(), batch_size),
+            ExactShares(self.weights.tolist() if reweight else self.sizes),
+            schedule,
+            shuffle=True,
+            seed=resolve_seed(seed),
+            memory_budget=memory_budget,
+            on_error=on_error,
         )
 
     def row(self, index: int) -> dict[str, Any]:
@@ -111,16 +109,6 @@ class MultiTaskDataset(StreamDataset):
         index = check_integer("index", index, 0, last)
         table = self._stream.read(Span(range(index, index + 1), range(1), 1))
         return {name: column[0] for name, column in table.items()}
-
-    def summary(self) -> Summary:
-        """A table of each task's size, share and repeats."""
-        title = f"{self.kind}: batches of {self.batch_size:,}, {self.steps_per_epoch:,} per epoch"
-        steps = self.steps_per_epoch if self.kind == "train" else None
-        plan = plan_exact(self.weights.tolist(), self.batch_size)
-        return plan.summary(title, "task", self.tasks, self.sizes, steps)
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
     def _shares(
         self, reweight: bool, temperature: float, max_limit: int | None, weights: Any, unimax: Any
@@ -194,19 +182,9 @@ def _from_items(data: Any) -> Source:
     return ArraySource({key: [item[key] for item in items] for key in items[0]}, "its items")
 
 
-def _rows(name: str, table: Columns) -> Columns:
-    with blaming(f"Task {name!r}"):
-        return select_answer(table) if is_cloze(table) else table
-
-
 def _output_schema(name: str, source: Source) -> dict[str, ColumnType]:
-    # Cloze items that are stored as lists show their shape only in a real row.
-    sample = source.read(0, 1) if is_cloze(source.schema) else source.blank()
-    return {key: ColumnType.of(column) for key, column in _rows(name, sample).items()}
-
-
-def _finish(name: str, index: int, schema: dict[str, ColumnType], picked: Picked) -> Columns:
-    table = {key: type_.blank() for key, type_ in schema.items()}
-    if len(picked.positions):
-        table = widened(_rows(name, picked.columns), schema, f"Task {name!r}")
-    return table | {"task": np.full(len(picked.positions), index, np.int32)}
+    sample = source.blank()
+    if is_cloze(source.schema):  # items that are stored as lists show their shape in a real row
+        with blaming(f"Task {name!r}"):
+            sample = select_answer(source.read(0, 1))
+    return {key: ColumnType.of(column) for key, column in sample.items()}

@@ -10,19 +10,16 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from tfpipe.arrays import Array
+from tfpipe.compiled import NUMBER, NUMBERS, RESULTS, kernel
 from tfpipe.order.schedule import Span
 
 
 class Draw(NamedTuple):
-    """Row `places[i]` of a span is position `positions[i]` of the stream of `part`.
-
-    `run` is set where the places are the same slice of each step's rows.
-    """
+    """Row `places[i]` of a span is position `positions[i]` of the stream of `part`."""
 
     part: int
     places: Array
     positions: Array
-    run: slice | None = None
 
 
 class Mixer(Protocol):
@@ -44,8 +41,7 @@ class FixedShares:
                 own = slots[first:stop] - span.slots.start
                 places = steps * len(span.slots) + own
                 positions = (steps + span.steps.start) * len(slots) + np.arange(first, stop)
-                run = None if span.spread else slice(own[0], own[-1] + 1)
-                yield Draw(part, places.ravel(), positions.ravel(), run)
+                yield Draw(part, places.ravel(), positions.ravel())
 
     @cached_property
     def _grouped(self) -> list[Array]:
@@ -109,14 +105,40 @@ class ExactShares:
             if not isinstance(node, _Fork):
                 yield Draw(node, places, positions)
                 continue
+            left, right = np.empty((2, 2, len(places)), np.int64)
+            sent = _divide(places, positions, node.taken, node.period, *left, *right)
+            pending.append((node.left, *left[:, :sent]))
+            pending.append((node.right, *right[:, : len(places) - sent]))
+
+
+@kernel(NUMBERS, NUMBERS, NUMBER, NUMBER, RESULTS, RESULTS, RESULTS, RESULTS)
+def _divide(
+    places: Array,
+    positions: Array,
+    taken: int,
+    period: int,
+    left_places: Array,
+    left_positions: Array,
+    right_places: Array,
+    right_positions: Array,
+) -> int:
+    """Pass rows through a fork, and return how many went left."""
+    lefts, following, sent_left, remainder = 0, -1, 0, 0
+    for at in range(len(places)):
+        position = positions[at]
+        if position != following:  # only a shard's gaps need a division
             # Whole periods are split off first, or the product would exceed 64 bits.
-            periods = positions // node.period
-            due = (positions - periods * node.period) * node.taken + node.period // 2
-            within = due // node.period
-            sent_left = periods * node.taken + within
-            left = due + node.taken >= (within + 1) * node.period
-            pending.append((node.left, places[left], sent_left[left]))
-            pending.append((node.right, places[~left], (positions - sent_left)[~left]))
+            periods, within = divmod(position, period)
+            sent_left, remainder = divmod(within * taken + period // 2, period)
+            sent_left += periods * taken
+        # Both sides are written and one advances: a branch here could not be predicted.
+        left_places[lefts], left_positions[lefts] = places[at], sent_left
+        right_places[at - lefts], right_positions[at - lefts] = places[at], position - sent_left
+        remainder += taken
+        advance = int(remainder >= period)
+        remainder -= advance * period
+        lefts, sent_left, following = lefts + advance, sent_left + advance, position + 1
+    return lefts
 
 
 class Concatenation:

@@ -5,26 +5,25 @@ other. The halves span fewer than sqrt(count) numbers too many; a result among t
 again until it is a row (cycle walking, Black and Rogaway 2002).
 """
 
-import threading
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from tfpipe.arrays import Array
-from tfpipe.order.hashing import random_bits
+from tfpipe.compiled import KEY, NUMBER, NUMBERS, RESULTS, inlined, kernel
+from tfpipe.order.hashing import FINAL_SHIFT, INCREMENT, MIXING_STEPS
 
 MAX_ROWS = 2**48
 ROUND_FACTORS = (0x21F0AAAD, 0x735A2D97)
 ROUND_SHIFT = 15
 
-# Forty in-place operations run over each slice, so it should stay in the processor's cache.
-_SLICE = 1 << 15
+# Each round runs over this many rows at a time, in vector registers and the first cache.
+_TILE = 512
+
+(_FIRST_SHIFT, _FIRST_FACTOR), (_SECOND_SHIFT, _SECOND_FACTOR) = np.array(MIXING_STEPS, np.uint64)
 
 
-@dataclass(frozen=True)
-class FeistelShape:
+class FeistelShape(NamedTuple):
     """The network for a number of rows: `row = high << low_bits | low`, with `high < high_size`."""
 
     low_bits: int
@@ -39,79 +38,82 @@ class FeistelShape:
         return cls(low_bits, -(-count >> low_bits), 2 * max(2, -(-24 // bits)))
 
 
-class Shuffle:
-    """`shuffled_rows` for a reader that asks for one short run of positions after another.
-
-    On short runs NumPy's call overhead and the hand-overs of the GIL cost more than the arithmetic,
-    so whole pages are computed and the latest two kept.
-    """
-
-    def __init__(self, count: int, key: int) -> None:
-        self._count, self._key = count, key
-        self._lock = threading.Lock()
-        self._page = lru_cache(maxsize=2)(
-            lambda page: shuffled_rows(np.arange(page * _SLICE, (page + 1) * _SLICE), count, key)
-        )
-
-    def rows(self, positions: Array) -> Array:
-        """The rows at these rising positions."""
-        start, stop = int(positions[0]), int(positions[-1]) + 1
-        if stop - start != len(positions) or len(positions) > _SLICE:
-            return shuffled_rows(positions, self._count, self._key)
-        page, offset = divmod(start, _SLICE)
-        with self._lock:
-            rows = self._page(page)[offset : offset + len(positions)]
-            if len(rows) < len(positions):
-                rows = np.concatenate([rows, self._page(page + 1)[: len(positions) - len(rows)]])
-        return rows
-
-
 def shuffled_rows(positions: Array, count: int, key: int) -> Array:
     """Return the rows at these positions of an endless stream of shuffled passes.
 
     Positions `p * count` to `(p + 1) * count - 1` hold each row once, in an order that depends on
     `key` and `p` alone.
     """
-    shape = FeistelShape.for_rows(count)
     rows = np.empty(len(positions), np.int64)
-    for start in range(0, len(positions), _SLICE):
-        part = positions[start : start + _SLICE]
-        first, last = int(part.min()) // count, int(part.max()) // count
-        passes = np.arange(first, last + 1)
-        keys = random_bits(random_bits(key, passes), np.arange(shape.rounds)[:, None])
-        keys = keys.astype(np.uint32)
-        if first == last:
-            offsets = part - first * count
-        else:
-            own_pass = part // count
-            offsets = part - own_pass * count
-            keys = keys.take(own_pass - first, axis=1)
-        rows[start : start + _SLICE] = _permute(offsets, count, shape, keys)
+    _shuffle(positions, count, np.uint64(key), *FeistelShape.for_rows(count), rows)
     return rows
 
 
-def _permute(values: Array, count: int, shape: FeistelShape, keys: Array) -> Array:
-    high = (values >> shape.low_bits).astype(np.uint32)
-    low = values.astype(np.uint32) & np.uint32((1 << shape.low_bits) - 1)
-    size = np.uint32(shape.high_size)
-    for high_key, low_key in zip(keys[::2], keys[1::2], strict=True):
-        high += _round_hash(low, high_key, 31)
-        high -= high // size * size  # NumPy vectorises `//` but not `%`
-        low ^= _round_hash(high, low_key, shape.low_bits)
-    rows = high.astype(np.int64)
-    rows <<= shape.low_bits
-    rows |= low
-    outside = np.flatnonzero(rows >= count)
-    if len(outside):
-        own_keys = keys if keys.shape[1] == 1 else keys[:, outside]
-        rows[outside] = _permute(rows[outside], count, shape, own_keys)
-    return rows
+@inlined
+def _random_bits(key: np.uint64, counter: int) -> np.uint64:
+    """`hashing.random_bits` for one counter."""
+    state = np.uint64(counter + 1) * np.uint64(INCREMENT) + key
+    state = (state ^ (state >> _FIRST_SHIFT)) * _FIRST_FACTOR
+    state = (state ^ (state >> _SECOND_SHIFT)) * _SECOND_FACTOR
+    return state ^ (state >> np.uint64(FINAL_SHIFT))
 
 
-def _round_hash(half: Array, key: Any, bits: int) -> Array:
-    state = half + key
-    state *= np.uint32(ROUND_FACTORS[0])
-    state ^= state >> np.uint32(ROUND_SHIFT)
-    state *= np.uint32(ROUND_FACTORS[1])
-    state >>= np.uint32(32 - bits)
-    return state
+@inlined
+def _round_hash(half: np.int32, key: np.uint32, bits: int) -> np.int32:
+    # numba widens every result to 64 bits; narrowing each again doubles the rows per register.
+    state = np.uint32(np.uint32(half + key) * np.uint32(ROUND_FACTORS[0]))
+    state = np.uint32(np.uint32(state ^ (state >> ROUND_SHIFT)) * np.uint32(ROUND_FACTORS[1]))
+    return np.int32(state >> ((32 - bits) & 31))
+
+
+@inlined
+def _add_modulo(high: np.int32, value: np.int32, size: np.int32, inverse: float) -> np.int32:
+    """Division has no vector instruction. A float's quotient is off by one at most."""
+    total = np.int32(high + value - np.int32(value * inverse) * size)
+    total = np.int32(total + size) if total < 0 else total
+    total = np.int32(total - size) if total >= size else total
+    return np.int32(total - size) if total >= size else total
+
+
+@kernel(NUMBERS, NUMBER, KEY, NUMBER, NUMBER, NUMBER, RESULTS)
+def _shuffle(
+    positions: Array,
+    count: int,
+    key: np.uint64,
+    low_bits: int,
+    high_size: int,
+    rounds: int,
+    rows: Array,
+) -> None:
+    high, low = np.empty(_TILE, np.int32), np.empty(_TILE, np.int32)
+    unfinished = np.empty(_TILE, np.int64)
+    size, inverse, done = np.int32(high_size), 1 / high_size, 0
+    while done < len(positions):
+        # A tile ends where its pass does, so that one set of keys serves it.
+        pass_number, filled = positions[done] // count, 0
+        pass_key = _random_bits(key, pass_number)
+        for place in range(done, min(done + _TILE, len(positions))):
+            offset = positions[place] - pass_number * count
+            if not 0 <= offset < count:
+                break
+            high[filled], low[filled] = offset >> low_bits, offset & ((1 << low_bits) - 1)
+            unfinished[filled] = place
+            filled += 1
+        done += filled
+        while filled:
+            for round_ in range(0, rounds, 2):
+                high_key = np.uint32(_random_bits(pass_key, round_))
+                low_key = np.uint32(_random_bits(pass_key, round_ + 1))
+                for at in range(filled):
+                    shift = _round_hash(low[at], high_key, 31)
+                    high[at] = _add_modulo(high[at], shift, size, inverse)
+                    low[at] ^= _round_hash(high[at], low_key, low_bits)
+            outside = 0
+            for at in range(filled):
+                row = np.int64(high[at]) << low_bits | low[at]
+                rows[unfinished[at]] = row
+                if row >= count:
+                    high[outside], low[outside] = high[at], low[at]
+                    unfinished[outside] = unfinished[at]
+                    outside += 1
+            filled = outside

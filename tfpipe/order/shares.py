@@ -28,10 +28,11 @@ class BatchPlan:
         return [math.ceil(round(count / size, 9)) for count, size in pairs]
 
     def summary(
-        self, title: str, noun: str, names: Sequence[str], counts: Sequence[int], steps: int | None
+        self, title: str, noun: str, counts: Mapping[str, int], steps: int | None
     ) -> Summary:
         """Tabulate the plan for epochs of `steps` batches, or for one pass over every row."""
-        columns = zip(names, counts, self.sizes, self.steps_per_pass(counts), strict=True)
+        passes = self.steps_per_pass(list(counts.values()))
+        columns = zip(counts, counts.values(), self.sizes, passes, strict=True)
         rows = [
             {
                 noun: name,

@@ -2,7 +2,6 @@
 
 import threading
 from concurrent.futures import Future
-from functools import partial
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from tfpipe.arrays import Array, Column, Columns, Jagged
 from tfpipe.errors import DataError
 from tfpipe.order.windows import Window
 from tfpipe.sources.base import Source
+from tfpipe.sources.located import LazyColumns, locate_all
 from tfpipe.sources.threads import parallel_map
 
 _NARROW_BYTES = 16
@@ -22,10 +22,7 @@ class DecodedBlocks:
 
     def __init__(self, source: Source, window: Window) -> None:
         blocks = window.blocks
-        self._firsts = source.block_edges[list(blocks)]
-        self._edges = np.append(0, np.cumsum(np.diff(source.block_edges)[list(blocks)]))
-        # From rows of these blocks to rows of the source, without keeping the blocks alive.
-        self.numbering = partial(_source_rows, self._edges, self._firsts)
+        firsts, self._edges = _firsts_and_edges(source, window)
         self._errors: dict[int, str] = {}
         # Plain columns are filled in place, so that the blocks and their join never coexist.
         flat = {name: own for name, own in source.blank().items() if not isinstance(own, Jagged)}
@@ -33,7 +30,7 @@ class DecodedBlocks:
 
         def decode(index: int) -> Columns:
             start, stop = self._edges[index : index + 2].tolist()
-            first = int(self._firsts[index])
+            first = int(firsts[index])
             try:
                 table = source.read(first, first + stop - start)
             except DataError as error:
@@ -67,25 +64,30 @@ class DecodedBlocks:
             parallel_map(lambda own: own.copy().take(order, 0, own, "wrap"), list(narrow.values()))
             self._shuffled.update(narrow)
 
-    def gather(self, offsets: Array, rows: Array) -> Columns:
+    def locate(self, offsets: Array, rows: Array) -> LazyColumns:
         """The rows at these offsets of the window, which are these rows of the joined blocks."""
         for index, message in sorted(self._errors.items()):
             if ((rows >= self._edges[index]) & (rows < self._edges[index + 1])).any():
                 raise DataError(message)
         others = {name: own for name, own in self._columns.items() if name not in self._shuffled}
-        table = arrays.take_table(others, rows) | self._in_stream_order(offsets)
-        return {name: table[name] for name in self._columns}
+        return locate_all(others, rows) | self._in_stream_order(offsets)
 
-    def _in_stream_order(self, offsets: Array) -> Columns:
+    def _in_stream_order(self, offsets: Array) -> LazyColumns:
         if offsets[-1] - offsets[0] >= len(offsets):  # a shard's offsets have gaps
-            return arrays.take_table(dict(self._shuffled), offsets)
-        table = arrays.allocate_table(len(offsets), self._shuffled)
-        for name, column in self._shuffled.items():
-            table[name][...] = column[offsets[0] : offsets[-1] + 1]
-        return dict(table)
+            return locate_all(dict(self._shuffled), offsets)
+        return {name: own[offsets[0] : offsets[-1] + 1] for name, own in self._shuffled.items()}
 
 
-def _source_rows(edges: Array, firsts: Array, rows: Array) -> Array:
+def _firsts_and_edges(source: Source, window: Window) -> tuple[Array, Array]:
+    """Where each block starts in the source, and the edges of the blocks in the window."""
+    blocks = np.array(window.blocks)
+    firsts = source.block_edges[blocks]
+    return firsts, np.append(0, np.cumsum(source.block_edges[blocks + 1] - firsts))
+
+
+def source_rows(source: Source, window: Window, rows: Array) -> Array:
+    """From rows of a window's joined blocks to rows of the source."""
+    firsts, edges = _firsts_and_edges(source, window)
     index = np.searchsorted(edges, rows, "right") - 1
     return rows - edges[index] + firsts[index]
 

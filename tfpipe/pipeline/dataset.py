@@ -141,6 +141,17 @@ class StreamDataset(tf.data.Dataset):
         return batches.with_options(options)
 
 
+def without_autotuning(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """For a pipeline that is ours from end to end, and so has nothing to tune.
+
+    An iterator that ends waits for TensorFlow's tuning thread, which often misses the call and
+    sleeps on, for as long as the iterator has lived or a minute.
+    """
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return dataset.with_options(options)
+
+
 class _StepPicker:
     """One column of a block, rebuilt from its flat arrays."""
 
@@ -174,7 +185,7 @@ class _CountingIterator(OwnedIterator):
 
     def __init__(self, dataset: StreamDataset, count: list[int], loader: BlockLoader) -> None:
         self._creator = threading.get_ident()
-        super().__init__(dataset)
+        super().__init__(without_autotuning(dataset))
         _abandoned_iterators.clear()
         self._count, self._loader = count, loader
         specs = tf.nest.flatten(dataset.element_spec)

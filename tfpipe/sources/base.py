@@ -14,6 +14,7 @@ import numpy as np
 from tfpipe import arrays
 from tfpipe.arrays import Array, Columns
 from tfpipe.errors import DataError
+from tfpipe.sources.located import LazyColumns, Piece
 from tfpipe.sources.schema import ColumnType
 from tfpipe.sources.threads import parallel_map
 
@@ -101,9 +102,9 @@ class Source(ABC):
 
         return merge_tables(parallel_map(pick, groups), [places for _, places in groups])
 
-    def as_arrays(self) -> dict[str, Array] | None:
-        """All rows, if every column lies in memory as an array of its type, without nulls."""
-        return None
+    def locate(self, rows: Array) -> list[Piece]:
+        """`gather` that leaves the copying to the caller, where the rows lie in memory."""
+        return [Piece.whole(self.gather(rows))]
 
     def blank(self) -> Columns:
         """A table of this schema with no rows."""
@@ -136,6 +137,20 @@ class Source(ABC):
             rows = min(len(self), 1024)
             return max(1, sum(map(arrays.byte_size, self.read(0, rows).values())) // rows)
         return max(1, sum(type_.dtype.itemsize * math.prod(type_.shape) for type_ in types))
+
+
+class IndirectSource(Source):
+    """Rows of mapped files, chosen by an `index` that is far smaller than they are.
+
+    The index has the same blocks, and claims the same `row_bytes`: the stream is then that of a
+    copy, and a window touches no more of the files than fits the budget.
+    """
+
+    index: Source
+
+    @abstractmethod
+    def resolve(self, entries: LazyColumns) -> LazyColumns:
+        """Return the rows that these entries of the index stand for."""
 
 
 def regular_edges(rows: int, step: int) -> Array:

@@ -11,6 +11,7 @@ from tfpipe import arrays
 from tfpipe.arrays import Array, Columns
 from tfpipe.errors import DataError, listing
 from tfpipe.sources.base import Source, coarsen, group_by_edges, merge_tables
+from tfpipe.sources.located import Piece
 from tfpipe.sources.schema import ColumnType
 from tfpipe.sources.threads import parallel_map
 
@@ -35,18 +36,27 @@ class ConcatenatedSource(Source):
         for index in range(first, last + 1):
             part, offset = self._parts[index], int(self._edges[index])
             table = part.read(max(start - offset, 0), min(stop - offset, len(part)))
-            tables.append(widened(table, self.schema, part.name))
+            tables.append(_widened(table, self.schema, part.name))
         return arrays.join_tables(tables)
 
     def gather(self, rows: Array) -> Columns:
         def pick(group: tuple[int, Array]) -> Columns:
             part = self._parts[group[0]]
             table = part.gather(rows[group[1]] - self._edges[group[0]])
-            return widened(table, self.schema, part.name)
+            return _widened(table, self.schema, part.name)
 
         groups = group_by_edges(rows, self._edges)
         tables = list(map(pick, groups)) if self.in_memory else parallel_map(pick, groups)
         return merge_tables(tables, [places for _, places in groups])
+
+    def locate(self, rows: Array) -> list[Piece]:
+        if not self.in_memory or any(part.schema != self.schema for part in self._parts):
+            return super().locate(rows)
+        return [
+            Piece(places[piece.places], piece.columns)
+            for index, places in group_by_edges(rows, self._edges)
+            for piece in self._parts[index].locate(rows[places] - self._edges[index])
+        ]
 
     @cached_property
     def block_edges(self) -> Array:
@@ -126,7 +136,7 @@ def _wider(one: np.dtype[np.generic], other: np.dtype[np.generic]) -> np.dtype[n
     return np.promote_types(one, other) if {one.kind, other.kind} <= set("biuf") else None
 
 
-def widened(table: Columns, schema: dict[str, ColumnType], place: str) -> Columns:
+def _widened(table: Columns, schema: dict[str, ColumnType], place: str) -> Columns:
     """Convert a part's columns to the common schema."""
     return {
         name: arrays.cast(table[name], type_.dtype, f"{place}: column {name!r}")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from tfpipe.sources import hdf5_storage as storage
 from tfpipe.sources.base import Source, regular_edges
 from tfpipe.sources.handles import Handle, reading
 from tfpipe.sources.hdf5_layout import find_columns, walk
+from tfpipe.sources.located import Piece, locate_all
 from tfpipe.sources.schema import ColumnType, Entry
 
 
@@ -77,6 +79,20 @@ class Hdf5Source(Source):
             return super().gather(rows)
         return self._decode(lambda name: arrays.take(self._maps[name], rows))
 
+    def locate(self, rows: Array) -> list[Piece]:
+        if self._mapped_columns is None:
+            return super().locate(rows)
+        return [Piece.whole(locate_all(self._mapped_columns, rows))]
+
+    @cached_property
+    def _mapped_columns(self) -> Columns | None:
+        """All rows, if every column is mapped and needs no conversion."""
+        if not self.in_memory:
+            return None
+        columns = self._fields(self._maps.__getitem__)
+        as_stored = all(columns[name].dtype == type_.dtype for name, type_ in self.schema.items())
+        return dict(columns) if as_stored else None
+
     def stored_edges(self) -> Array:
         if self._chunk_rows:
             return regular_edges(len(self), self._chunk_rows)
@@ -94,13 +110,17 @@ class Hdf5Source(Source):
         self._handle.check_unchanged()
 
     def _decode(self, values: Callable[[str], Any]) -> Columns:
+        fields = self._fields(values)
+        return {name: _as_type(stored, self.schema[name]) for name, stored in fields.items()}
+
+    def _fields(self, values: Callable[[str], Any]) -> dict[str, Array]:
+        """Each column as it is stored, given a function that reads a dataset."""
         tables = {path: values(path) for path in {path: 0 for path, _ in self.places.values()}}
         columns = {}
         for name, (path, fields) in self.places.items():
-            stored = tables[path]
+            columns[name] = tables[path]
             for field in fields:
-                stored = stored[field]
-            columns[name] = _as_type(stored, self.schema[name])
+                columns[name] = columns[name][field]
         return columns
 
 

@@ -11,6 +11,7 @@ from tfpipe.arrays import Array, Column, Columns, Jagged
 from tfpipe.errors import DataError, listing
 from tfpipe.sources.arrow import leaves
 from tfpipe.sources.base import Source
+from tfpipe.sources.located import Piece, locate_all
 from tfpipe.sources.schema import ColumnType
 
 
@@ -39,9 +40,8 @@ class ArraySource(Source):
     def gather(self, rows: Array) -> Columns:
         return arrays.take_table(self._columns, rows)
 
-    def as_arrays(self) -> dict[str, Array] | None:
-        plain = {name: own for name, own in self._columns.items() if type(own) is np.ndarray}
-        return plain if len(plain) == len(self._columns) else None
+    def locate(self, rows: Array) -> list[Piece]:
+        return [Piece.whole(locate_all(self._columns, rows))]
 
 
 def as_column(values: Any, what: str) -> Column:

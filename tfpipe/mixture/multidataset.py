@@ -10,25 +10,26 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfpipe.arrays import Columns
 from tfpipe.errors import ConfigError, DataError, check_choice, check_integer, check_number, suggest
-from tfpipe.order.hashing import derive_key, resolve_seed
+from tfpipe.mixture.dataset import MixtureDataset
+from tfpipe.mixture.process_data import ProcessData, layout_columns, map_layout, read_process
+from tfpipe.mixture.stream import Member, Mixture, split_budget
+from tfpipe.order.hashing import resolve_seed
 from tfpipe.order.mixing import Concatenation
 from tfpipe.order.schedule import Schedule
 from tfpipe.order.shares import BatchPlan, parse_correction, plan_exact, plan_rounded
 from tfpipe.pipeline.dataset import StreamDataset
+from tfpipe.pipeline.gather import copied
 from tfpipe.pipeline.replicas import several_replicas_possible
-from tfpipe.pipeline.streams import MixedStream, Picked, SourceStream, split_budget
-from tfpipe.process_data import ProcessData, layout_columns, map_layout, read_process
 from tfpipe.sources.base import DEFAULT_MEMORY_BUDGET
-from tfpipe.sources.combined import common_schema, widened
+from tfpipe.sources.combined import common_schema
+from tfpipe.sources.located import LazyColumns
 from tfpipe.sources.schema import ColumnType
-from tfpipe.summary import Summary
 
-logger = logging.getLogger(__name__)
+logger = logging.getLogger("tfpipe.multidataset")
 
 
-class MultiDataset(StreamDataset):
+class MultiDataset(MixtureDataset):
     """A `tf.data.Dataset` of `(features, target, weights)` that mixes processes by weight.
 
     Every training batch holds the same number of rows of each process. Each process yields each of
@@ -61,6 +62,8 @@ class MultiDataset(StreamDataset):
         on_error: `"skip"` leaves out each batch that touches a damaged chunk, with a warning.
     """
 
+    _noun = "process"
+
     def __init__(
         self,
         data: Mapping[Any, Any],
@@ -79,16 +82,18 @@ class MultiDataset(StreamDataset):
         memory_budget: int = DEFAULT_MEMORY_BUDGET,
         on_error: str = "raise",
     ) -> None:
-        self._names = names = _process_names(data)
+        names = _process_names(data)
         self.processes = list(data)
         self.n_datasets = len(names)
         self.weights = _process_weights(self.processes, names, weights or {})
-        self._plan = plan = _plan(names, self.weights, batch_size, correct_batch_size, exact_shares)
+        plan = _plan(names, self.weights, batch_size, correct_batch_size, exact_shares)
         self.batch_sizes = list(plan.sizes)
 
-        self._data = [read_process(*pair) for pair in zip(names, data.values(), strict=True)]
-        self._schema = _shared_schema(names, self._data)
-        self.counts = [len(process.source) for process in self._data]
+        processes = [read_process(*pair) for pair in zip(names, data.values(), strict=True)]
+        self._schema = _shared_schema(names, processes)
+        self._members = list(map(Member, names, (process.source for process in processes)))
+        self._memory_budget = memory_budget
+        self.counts = [len(process.source) for process in processes]
         rows, passes = sum(self.counts), plan.steps_per_pass(self.counts)
 
         check_choice("shuffle", shuffle, (None, True, False))
@@ -100,22 +105,24 @@ class MultiDataset(StreamDataset):
         if interleave is None and (schedule.shard[1] > 1 or several_replicas_possible()):
             interleave = True
 
-        self._budgets = split_budget([process.source for process in self._data], memory_budget)
-        parts = [
-            self._process_stream(
-                index,
-                key=derive_key(seed, "process", name) if shuffle and training else None,
-                factor=1.0 if training else plan.shares[index] * rows / self.counts[index],
-            )
-            for index, name in enumerate(names)
-        ]
+        members = self._members
+        if not training:
+            dtype = self._schema["train_weights"].dtype
+            members = [
+                member._replace(view=partial(_scale_weights, share * rows / count, dtype))
+                for member, share, count in zip(members, plan.shares, self.counts, strict=True)
+            ]
         super().__init__(
-            MixedStream(parts, plan.mixer() if training else Concatenation(self.counts)),
+            members,
+            self._schema,
+            plan,
+            plan.mixer(),
             replace(schedule, spread=interleave),
-            rows=rows,
+            shuffle=bool(shuffle),
             seed=seed,
-            structure=partial(_arrange, self._data[0].layout),
+            memory_budget=memory_budget,
             on_error=on_error,
+            structure=partial(_arrange, processes[0].layout),
         )
         self.max_iter_valid = max(passes) if training else self.steps_per_epoch
         self.iter_smallest_process = min(passes)
@@ -126,41 +133,21 @@ class MultiDataset(StreamDataset):
     @cached_property
     def datasets(self) -> list[tf.data.Dataset]:
         """Each process's rows, one at a time and in the given order."""
-        return [
-            StreamDataset(
-                self._process_stream(index, None, 1.0),
-                Schedule(1024, count),
-                rows=count,
-                seed=self.seed,
-                structure=self._arrange,
-            )
-            .unbatch()
-            .apply(tf.data.experimental.assert_cardinality(count))
-            for index, count in enumerate(self.counts)
-        ]
+        budgets = split_budget([member.source for member in self._members], self._memory_budget)
+        return list(map(self._rows_of, self._members, budgets))
 
-    def summary(self) -> Summary:
-        """A table of each process's rows, share, sub-batch, steps per pass and repeats."""
-        title = f"{self.kind}: batches of {self.batch_size:,}, {self.steps_per_epoch:,} per epoch"
-        steps = self.steps_per_epoch if self.kind == "train" else None
-        return self._plan.summary(title, "process", self._names, self.counts, steps)
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
-
-    def _process_stream(self, index: int, key: int | None, factor: float) -> SourceStream:
-        source = self._data[index].source
-        transform = partial(_finish, self._schema, source.name, factor)
-        as_stored = factor == 1 and source.schema == self._schema
-        return SourceStream(source, key, None if as_stored else transform, self._budgets[index])
+    def _rows_of(self, member: Member, memory_budget: int) -> tf.data.Dataset:
+        count = len(member.source)
+        stream = Mixture([member], [None], Concatenation([count]), self._schema, memory_budget)
+        batches = StreamDataset(
+            stream, Schedule(1024, count), rows=count, seed=self.seed, structure=self._arrange
+        )
+        return batches.unbatch().apply(tf.data.experimental.assert_cardinality(count))
 
 
-def _finish(schema: dict[str, ColumnType], place: str, factor: float, picked: Picked) -> Columns:
-    table = widened(picked.columns, schema, place)
-    if factor != 1:
-        weights = np.asanyarray(table["train_weights"])
-        table["train_weights"] = (weights * np.float64(factor)).astype(weights.dtype)
-    return table
+def _scale_weights(factor: float, dtype: np.dtype[Any], columns: LazyColumns) -> LazyColumns:
+    weights = np.asanyarray(copied(columns["train_weights"])).astype(dtype, copy=False)
+    return columns | {"train_weights": (weights * np.float64(factor)).astype(dtype)}
 
 
 def _arrange(layout: Any, columns: dict[str, Any]) -> Any:

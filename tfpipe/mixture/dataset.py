@@ -1,0 +1,56 @@
+"""What every dataset that mixes sources has in common."""
+
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+from tfpipe.mixture.stream import Member, Mixture
+from tfpipe.order.hashing import derive_key
+from tfpipe.order.mixing import Concatenation, Mixer
+from tfpipe.order.schedule import Schedule
+from tfpipe.order.shares import BatchPlan
+from tfpipe.pipeline.dataset import StreamDataset, Structure
+from tfpipe.sources.schema import ColumnType
+from tfpipe.summary import Summary
+
+
+class MixtureDataset(StreamDataset):
+    """In training `mixer` deals the rows out. Validation is one pass over each member in turn."""
+
+    # What a member is called. It also salts each member's order, so it can never change.
+    _noun: ClassVar[str]
+
+    def __init__(
+        self,
+        members: Sequence[Member],
+        schema: Mapping[str, ColumnType],
+        plan: BatchPlan,
+        mixer: Mixer,
+        schedule: Schedule,
+        *,
+        shuffle: bool,
+        seed: int,
+        memory_budget: int,
+        on_error: str,
+        structure: Structure = dict,
+    ) -> None:
+        self._plan, self._counts = plan, {member.name: len(member.source) for member in members}
+        if schedule.rows is not None:
+            mixer, shuffle = Concatenation(list(self._counts.values())), False
+        keys = [derive_key(seed, self._noun, name) if shuffle else None for name in self._counts]
+        super().__init__(
+            Mixture(members, keys, mixer, schema, memory_budget),
+            schedule,
+            rows=sum(self._counts.values()),
+            seed=seed,
+            structure=structure,
+            on_error=on_error,
+        )
+
+    def summary(self) -> Summary:
+        """A table of each member's rows, share, sub-batch, steps per pass and repeats."""
+        title = f"{self.kind}: batches of {self.batch_size:,}, {self.steps_per_epoch:,} per epoch"
+        steps = self.steps_per_epoch if self.kind == "train" else None
+        return self._plan.summary(title, self._noun, self._counts, steps)
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()

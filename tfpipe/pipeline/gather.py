@@ -1,0 +1,106 @@
+"""The one place where rows are copied into a batch."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from tfpipe import arrays
+from tfpipe.arrays import Array, Column, Columns
+from tfpipe.compiled import NUMBER, TABLE, inlined, kernel, move_bytes, number_at, prefetch
+from tfpipe.sources.located import LazyColumn, Located, Piece, locate
+from tfpipe.sources.schema import ColumnType
+
+_CACHE_LINE = 64
+# A random row takes some 100 ns to arrive, so this many lines are kept on their way.
+_LINES_AHEAD = 48
+# Beyond this, the processor notices by itself that a row is being read in sequence.
+_PREFETCHED_BYTES = 512
+# Pieces take turns after about this many rows each, so that a batch is written front to back.
+_ROWS_PER_TURN = 16
+
+
+def assemble(schema: Mapping[str, ColumnType], count: int, pieces: Sequence[Piece]) -> Columns:
+    """Return a new table of `count` rows, from pieces that cover each place once."""
+    places = [_as_numbers(piece.places, count) for piece in pieces]
+    columns = {name: [piece.columns[name] for piece in pieces] for name in schema}
+    plain = {
+        name: type_.blank()
+        for name, type_ in schema.items()
+        if not type_.varies and not any(map(np.ma.isMaskedArray, columns[name]))
+    }
+    table: Columns = dict(arrays.allocate_table(count, plain))
+    for name, parts in columns.items():
+        if name in plain:
+            _fill(np.asarray(table[name]), parts, places)
+        else:  # lists, text and nulls
+            values = list(map(copied, parts))
+            table[name] = values[0] if len(values) == 1 else arrays.merge(values, places)
+    return {name: table[name] for name in schema}
+
+
+def copied(column: LazyColumn) -> Column:
+    """The values of a column, for whoever must compute with them."""
+    if not isinstance(column, Located):
+        return column
+    values = arrays.allocate((len(column), *column.type.shape), column.type.dtype)
+    _fill(values, [column], [np.arange(len(column))])
+    return values
+
+
+def _as_numbers(places: Array | slice, count: int) -> Array:
+    return np.arange(*places.indices(count)) if isinstance(places, slice) else places
+
+
+def _fill(target: Array, parts: Sequence[LazyColumn], places: Sequence[Array]) -> None:
+    """Set `target[places[i]] = parts[i]`."""
+    items, item_bytes = math.prod(target.shape[1:]), target.itemsize
+    type_, descriptions, kept_alive = ColumnType(target.dtype, target.shape[1:]), [], []
+    for part, slots in zip(parts, places, strict=True):
+        if not isinstance(part, Located):
+            if slots[-1] - slots[0] < len(slots):
+                target[slots[0] : slots[-1] + 1] = part
+                continue
+            part = locate(np.ascontiguousarray(part), np.arange(len(part)))
+        # The kernel checks nothing, and would write past the end.
+        assert isinstance(part, Located) and (part.type, len(part)) == (type_, len(slots))
+        rows, slots = (np.ascontiguousarray(numbers, np.int64) for numbers in (part.rows, slots))
+        kept_alive.append((part, rows, slots))
+        runs = (1, items * item_bytes) if part.step == item_bytes else (items, item_bytes)
+        lists = (rows.ctypes.data, slots.ctypes.data, len(rows))
+        descriptions.append((*lists, part.origin, part.stride, part.step, *runs))
+    if descriptions:
+        _copy(np.array(descriptions, np.int64), target.ctypes.data, len(target))
+
+
+@inlined
+def _move_runs(target: int, source: int, step: int, runs: int, size: int) -> None:
+    for run in range(runs):
+        move_bytes(target + run * size, source + run * step, size)
+
+
+@kernel(TABLE, NUMBER, NUMBER)
+def _copy(descriptions: Array, target: int, target_rows: int) -> None:
+    """A row is `runs` runs of `size` bytes, which lie `step` bytes apart in its source."""
+    done = np.zeros(len(descriptions), np.int64)
+    turn = _ROWS_PER_TURN * len(descriptions) if len(descriptions) > 1 else max(target_rows, 1)
+    for stop in range(turn, target_rows + turn, turn):
+        for part in range(len(descriptions)):
+            rows, slots, count, origin, stride, step, runs, size = descriptions[part]
+            at, fetched = done[part], min(size, _PREFETCHED_BYTES)
+            ahead = _LINES_AHEAD // (fetched // _CACHE_LINE + 1)
+            while at < count and number_at(slots, at) < stop:
+                upcoming = origin + number_at(rows, min(at + ahead, count - 1)) * stride
+                for offset in range(0, fetched - 1, _CACHE_LINE):
+                    prefetch(upcoming + offset)
+                prefetch(upcoming + fetched - 1)  # a row rarely starts where a line does
+                row = target + number_at(slots, at) * runs * size
+                source = origin + number_at(rows, at) * stride
+                if size == 4:
+                    _move_runs(row, source, step, runs, 4)
+                elif size == 8:
+                    _move_runs(row, source, step, runs, 8)
+                else:
+                    _move_runs(row, source, step, runs, size)
+                at += 1
+            done[part] = at
