@@ -12,13 +12,15 @@ from luigi.cmdline_parser import CmdlineParser
 from tfpipe.tasks.console import exit_on_user_error, show_log
 
 from tfpipe.atomic import remove
-from tfpipe.config import find_config
+from tfpipe.config import find_config, store_path
 from tfpipe.errors import check_integer
 from tfpipe.run import Run
 from tfpipe.runtime import plan_tensorflow
 from tfpipe.training.cluster import has_workers
 
 logger = logging.getLogger("tfpipe.tasks")
+
+_runs: dict[tuple[Path, Path | None, str, Path], Run] = {}
 
 
 class Task(law.Task):
@@ -42,12 +44,24 @@ class Task(law.Task):
         """The run that this task is a step of."""
         show_log()
         with exit_on_user_error():
-            plan_tensorflow(check_integer("--replicas", self.replicas, 0, 256), has_workers())
+            command = CmdlineParser.get_instance() is not None
+            plan_tensorflow(
+                check_integer("--replicas", self.replicas, 0, 256), has_workers(), command
+            )
             config = find_config(self.config)
             data_dir = Path(self.data_dir).expanduser().absolute() if self.data_dir else None
+            key = (config, data_dir, self.version, store_path())
             # One command sees one state of the files. A Python session may edit them in between.
-            command = CmdlineParser.get_instance() is not None
-            return (_shared_run if command else Run)(config, data_dir, self.version)
+            if key in _runs and command:
+                return _runs[key]
+            if key in _runs and self.is_one_of_many() and _runs[key].has_same_config():
+                return _runs[key].afresh()
+            _runs[key] = Run(config, data_dir, self.version)
+            return _runs[key]
+
+    def is_one_of_many(self) -> bool:
+        """Whether there may be thousands like this task, which cannot each list all the files."""
+        return False
 
     def complete(self) -> bool:
         with exit_on_user_error():
@@ -58,9 +72,6 @@ class Task(law.Task):
         parser = CmdlineParser.get_instance()
         if parser and parser.known_args.root_task == self.task_family:
             _announce_once(text, path)
-
-
-_shared_run = cache(Run)
 
 
 @cache

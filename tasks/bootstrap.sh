@@ -10,5 +10,8 @@ eval "$(base64 --decode <<< "$1")"
 eval "parameters=( $(base64 --decode <<< "$4") )"
 branches="$(base64 --decode <<< "$5")"
 
+workers=()
+if [ "$6" != 1 ]; then workers=(--workers "$6"); fi  # law's default, which would rule out ours
+
 exec "${TFPIPE_PYTHON}" -m law run "$2.$3" "${parameters[@]}" \
-    --workflow local --branches "${branches// /,}" --workers "$6"
+    --workflow local --branches "${branches// /,}" ${workers[@]+"${workers[@]}"}

@@ -11,9 +11,7 @@ import law
 import luigi
 from luigi.cmdline_parser import CmdlineParser
 
-from tfpipe.errors import ConfigError, DataError
-
-_USER_ERRORS = (ConfigError, DataError, OSError)
+from tfpipe.errors import USER_ERRORS
 
 
 def set_luigi_defaults() -> None:
@@ -41,12 +39,13 @@ def show_log() -> None:
         # Its table counts epochs by the smallest process; the task logs one for its own epochs.
         logging.getLogger("tfpipe.multidataset").setLevel(logging.WARNING)
     if CmdlineParser.get_instance():
-        logging.getLogger("luigi-interface").addFilter(_without_traceback)
+        for name in ("luigi-interface", "tfpipe.forking"):
+            logging.getLogger(name).addFilter(_without_traceback)
         warnings.showwarning = lambda message, *_: logger.warning("warning: %s", message)
 
 
 def _without_traceback(record: logging.LogRecord) -> bool:
-    if record.exc_info and isinstance(error := record.exc_info[1], _USER_ERRORS):
+    if record.exc_info and isinstance(error := record.exc_info[1], USER_ERRORS):
         _print_once(f"error: {error}")
         return False
     return True
@@ -62,12 +61,14 @@ def exit_on_user_error() -> Iterator[None]:
     """While tasks are being scheduled, luigi would bury the message in a traceback."""
     try:
         yield
-    except _USER_ERRORS as error:
+    except USER_ERRORS as error:
         if CmdlineParser.get_instance():
             raise SystemExit(f"error: {error}") from None
         raise
 
 
-def several_workers() -> bool:
-    """Whether luigi runs tasks side by side."""
-    return luigi.interface.core().workers > 1
+def chosen_workers() -> int | None:
+    """The branches that the user asked to run side by side; luigi's default of 1 is no choice."""
+    workers, parser = luigi.interface.core().workers, CmdlineParser.get_instance()
+    is_chosen = workers > 1 or (parser is not None and parser.known_args.core_workers is not None)
+    return workers if is_chosen else None

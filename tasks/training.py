@@ -1,22 +1,23 @@
 """`Preprocess` and `TrainModel`."""
 
+from collections.abc import Sequence
 from typing import Any
 
-import law
 from tfpipe.tasks.base import FolderTarget, PlainPathTarget, Task
 from tfpipe.tasks.batch import BatchWorkflow
-from tfpipe.tasks.console import exit_on_user_error, several_workers
+from tfpipe.tasks.console import chosen_workers, exit_on_user_error
+from tfpipe.tasks.local import AllAtOnceWorkflow
 
+from tfpipe.branches import preprocess_files, train_folds
 from tfpipe.run import FOLD_FILES
 
 # `req` would hand the chosen folds on as the branches to preprocess.
 ALL_BRANCHES = {"branch", "branches", "acceptance", "tolerance", "pilot"}
 
 
-class Preprocess(Task, law.LocalWorkflow, BatchWorkflow):
+class Preprocess(Task, AllAtOnceWorkflow, BatchWorkflow):
     """Convert the input files to tfpipe's HDF5, one branch for each."""
 
-    local_workflow_require_branches = True
     exclude_index = False
 
     def create_branch_map(self) -> dict[int, str]:
@@ -24,20 +25,26 @@ class Preprocess(Task, law.LocalWorkflow, BatchWorkflow):
             return {index: part.name for index, part in enumerate(self.plan.parts)}
 
     def output(self) -> Any:
-        return PlainPathTarget(self.plan.prepared[self.branch])
+        return PlainPathTarget(self.plan.prepared_file(self.branch))
 
-    def run(self) -> None:
-        self.plan.preprocess(self.branch)
+    def is_one_of_many(self) -> bool:
+        return self.is_branch()
+
+    def run_branches(self, branches: Sequence[int]) -> None:
+        preprocess_files(self.plan, branches, chosen_workers())
+
+    def count_complete(self, branches: Sequence[int]) -> int:
+        with exit_on_user_error():
+            return sum(map(self.plan.is_preprocessed, branches))
 
     def on_success(self) -> None:
         if self.is_workflow():
-            self.announce("The preprocessed files are in", self.plan.prepared[0].parent)
+            self.announce("The preprocessed files are in", self.plan.prepared_file(0).parent)
 
 
-class TrainModel(Task, law.LocalWorkflow, BatchWorkflow):
+class TrainModel(Task, AllAtOnceWorkflow, BatchWorkflow):
     """Train one model for each fold."""
 
-    local_workflow_require_branches = True
     exclude_index = False
     trains = True
 
@@ -67,15 +74,19 @@ class TrainModel(Task, law.LocalWorkflow, BatchWorkflow):
             self.plan.refuse_changes()
         return super().complete()
 
-    def run(self) -> None:
-        self.plan.train(self.branch, self.replicas, alone=not several_workers())
+    def run_branches(self, branches: Sequence[int]) -> None:
+        train_folds(self.plan, branches, self.replicas, chosen_workers())
+
+    def count_complete(self, branches: Sequence[int]) -> int:
+        return sum(map(self.plan.is_trained, branches))
 
     def workflow_complete(self) -> Any:
+        plan = self.plan
         with exit_on_user_error():
-            self.plan.refuse_changes()
-        if all(map(self.plan.is_trained, self.branch_map)):
-            self.announce("Nothing to do: the models are in", self.plan.fold_folder(0).parent)
-        return NotImplemented
+            plan.refuse_changes()
+        if all(map(plan.is_trained, self.branch_map)):
+            self.announce("Nothing to do: the models are in", plan.fold_folder(0).parent)
+        return super().workflow_complete()
 
     def on_success(self) -> None:
         if self.is_workflow() or self.is_root_task():

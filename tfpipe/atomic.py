@@ -77,10 +77,18 @@ def locked(path: Path, wait: bool = True) -> Iterator[bool]:
 @contextmanager
 def sole_writer(target: Path) -> Iterator[None]:
     """Wait for other writers of `target`, and clear the drafts that killed ones left."""
-    with locked(target.with_name(f".{target.name}.lock")) as obtained:
-        for draft in target.parent.glob(f".{glob.escape(target.name)}.draft-*") if obtained else ():
-            _delete(draft)
+    lock = target.with_name(f".{target.name}.lock")
+    with locked(lock) as obtained:
+        if not obtained:
+            yield
+            return
+        # Listing a folder of 10,000 outputs for each of them is slow, so a writer leaves a mark.
+        if lock.stat().st_size:
+            for draft in target.parent.glob(f".{glob.escape(target.name)}.draft-*"):
+                _delete(draft)
+        os.truncate(lock, 1)
         yield
+        os.truncate(lock, 0)
 
 
 def write_json(path: Path, content: Any) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from tfpipe import __version__
 from tfpipe.atomic import publishing
 from tfpipe.config import KINDS, find_config, load_recipe, template_path
-from tfpipe.errors import ConfigError, DataError
+from tfpipe.errors import USER_ERRORS, DataError
 from tfpipe.run import write_synthetic
 from tfpipe.runtime import plan_tensorflow
 from tfpipe.sources.opening import describe, open_source
@@ -42,7 +42,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return options.run(options)
     except BrokenPipeError:  # as under `| head`
         return 0
-    except (ConfigError, DataError, OSError) as error:
+    except USER_ERRORS as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
 
@@ -62,7 +62,7 @@ def _init(kind: str) -> int:
 
 
 def _inspect(patterns: Sequence[str]) -> int:
-    plan_tensorflow(1, several_workers=False)
+    plan_tensorflow(1, several_workers=False, is_command=True)
     status = 0
     for path in (file.path for pattern in patterns for file in find_files(pattern)):
         try:

@@ -20,6 +20,10 @@ class ConfigError(ValueError):
     """A setting or argument has a value that cannot be used."""
 
 
+# What a user can mend, and so gets without a traceback.
+USER_ERRORS = (ConfigError, DataError, OSError)
+
+
 @contextmanager
 def blaming(place: str) -> Iterator[None]:
     """Put a place in front of a `DataError`."""

@@ -16,11 +16,15 @@ class Moments:
     def add(self, values: Array, present: Array) -> None:
         """Add the present entries of an array whose axis 1 holds the columns."""
         axes = (0, *range(2, values.ndim))
-        count = present.sum(axes)
-        wide = np.where(present, values, 0).astype(np.float64)
+        absent = None if present.all() else ~present
+        wide = values.astype(np.float64)
+        count = np.full(len(self.count), values.size // len(self.count))
+        if absent is not None:
+            wide[absent], count = 0, present.sum(axes)
         mean = wide.sum(axes) / np.maximum(count, 1)
         wide -= np.expand_dims(mean, axes)
-        wide *= present
+        if absent is not None:
+            wide[absent] = 0
         self.merge(count, mean, np.square(wide, out=wide).sum(axes))
 
     def merge(self, count: Array, mean: Array, squares: Array) -> None:

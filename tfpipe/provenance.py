@@ -10,14 +10,12 @@ import yaml
 
 from tfpipe import __version__
 from tfpipe.atomic import write_json
-from tfpipe.config import load_settings
+from tfpipe.config import load_settings, store_path
+from tfpipe.digests import digests
 from tfpipe.stored import check_version
 from tfpipe.training.recipe import Recipe
 
 FORMAT_VERSION = 1
-
-# Up to this size, a file that was only copied or touched is recognised by its content.
-_DIGEST_LIMIT = 2**26
 
 # Settings that leave the trained model as it is.
 _COSMETIC = ("label", "color", "checkpoint_every")
@@ -58,7 +56,8 @@ def significant_settings(values: Any, place: str = "") -> dict[str, Any]:
 
 def describe_inputs(recipe: Recipe[Any]) -> dict[str, dict[str, Any]]:
     files = input_files(recipe)
-    return {name: {**file_state(path), "digest": _digest(path)} for name, path in files.items()}
+    found = zip(files.items(), _digests(list(files.values())), strict=True)
+    return {name: {**file_state(path), "digest": digest} for (name, path), digest in found}
 
 
 def write_record(folder: Path, recipe: Recipe[Any], inputs: dict[str, dict[str, Any]]) -> None:
@@ -82,20 +81,16 @@ def changes(folder: Path, recipe: Recipe[Any]) -> Iterator[str]:
     if recipe.settings.synthetic:
         return
     recorded, files = record["inputs"], input_files(recipe)
+    touched = []
     for name in recorded | files:
         if name not in files or name not in recorded:
             yield f"{name}: {'new input file' if name in files else 'no longer an input'}"
-        elif not _is_unchanged(files[name], recorded[name]):
+        elif not file_state(files[name]).items() <= recorded[name].items():
+            touched.append(name)
+    for name, digest in zip(touched, _digests([files[name] for name in touched]), strict=True):
+        if digest is None or digest != recorded[name]["digest"]:
             yield f"{name}: the file has changed"
 
 
-def _is_unchanged(path: Path, recorded: dict[str, Any]) -> bool:
-    if file_state(path).items() <= recorded.items():
-        return True
-    return recorded["digest"] is not None and recorded["digest"] == _digest(path)
-
-
-def _digest(path: Path) -> str | None:
-    if path.stat().st_size > _DIGEST_LIMIT:
-        return None
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+def _digests(paths: list[Path]) -> list[str | None]:
+    return digests(paths, store_path() / "shared" / "digests.json")

@@ -1,19 +1,18 @@
 """One version of one config: where its outputs live, and the steps that make them."""
 
+import copy
 import logging
 import re
 import shlex
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tfpipe import provenance, runtime
-from tfpipe.atomic import publishing, remove, sole_writer
+from tfpipe import provenance
+from tfpipe.atomic import publishing, sole_writer
 from tfpipe.config import load_recipe, store_path
 from tfpipe.errors import ConfigError, DataError
-from tfpipe.training import cluster
 from tfpipe.training.recipe import Part, Recipe
 
 logger = logging.getLogger(__name__)
@@ -30,24 +29,39 @@ class Run:
             raise ConfigError(f"version is {version!r}, but must be a plain folder name, like v1.")
         self.config, self.version = config, version
         self.recipe: Recipe[Any] = load_recipe(config, data_dir)
+        self._config_content = config.read_bytes()
         self.store = store_path()
         self.folder = self.store / version
+        self._prepared: dict[int, Path] = {}
+        self._unchanged_folds: set[int] = set()
 
     @cached_property
     def parts(self) -> list[Part]:
         return self.recipe.parts()
 
-    @cached_property
-    def prepared(self) -> list[Path]:
-        """The preprocessed file of each part."""
-        paths = []
-        for part in self.parts:
-            real = not self.recipe.settings.synthetic
+    def has_same_config(self) -> bool:
+        return self.config.read_bytes() == self._config_content
+
+    def afresh(self) -> "Run":
+        """The same config and list of files, without what was known of their state."""
+        run = copy.copy(self)
+        run.parts = self.parts
+        run._prepared, run._unchanged_folds = {}, set()
+        return run
+
+    def prepared_file(self, index: int) -> Path:
+        """The preprocessed file of a part."""
+        if index not in self._prepared:
+            part, real = self.parts[index], not self.recipe.settings.synthetic
             files = [(str(f.path), real and provenance.file_state(f.path)) for f in part.files]
             key = provenance.fingerprint([self.recipe.settings.kind, repr(part.settings), files])
             name = re.sub(r"[^\w+-]", "_", part.name, flags=re.ASCII)[:80]
-            paths.append(self.store / "shared" / "Preprocess" / f"{name}-{key}.h5")
-        return paths
+            self._prepared[index] = self.store / "shared" / "Preprocess" / f"{name}-{key}.h5"
+        return self._prepared[index]
+
+    @property
+    def prepared(self) -> list[Path]:
+        return list(map(self.prepared_file, range(len(self.parts))))
 
     def fold_folder(self, fold: int) -> Path:
         return self.folder / "TrainModel" / f"fold_{fold}"
@@ -64,7 +78,8 @@ class Run:
 
     def refuse_changes(self) -> None:
         """Raise if a finished fold was made from another config or other files."""
-        for fold in filter(self.is_trained, range(self.recipe.folds)):
+        unchecked = sorted(set(range(self.recipe.folds)) - self._unchanged_folds)
+        for fold in filter(self.is_trained, unchecked):
             if changes := list(provenance.changes(self.fold_folder(fold), self.recipe)):
                 shown = "".join(f"\n  {line}" for line in changes[:20])
                 raise ConfigError(
@@ -73,49 +88,18 @@ class Run:
                     "TrainModel --version "
                     f"{shlex.quote(self.version)} --remove-output 0,a (with the same --config)."
                 )
+            self._unchanged_folds.add(fold)
+
+    def is_preprocessed(self, index: int) -> bool:
+        return self.prepared_file(index).exists()
 
     def preprocess(self, index: int) -> None:
         write_synthetic(self.recipe)
-        target = self.prepared[index]
+        target = self.prepared_file(index)
         with sole_writer(target):
             if not target.exists():
                 with publishing(target) as draft:
                     logger.info("Preprocessed %s", self.recipe.preprocess(index, draft))
-
-    def train(self, fold: int, replicas: int, alone: bool) -> None:
-        """Train a fold. Unless it runs `alone`, it takes one GPU and shows no live bar."""
-        chief = cluster.is_chief()
-        with sole_writer(self.fold_folder(fold)) if chief else nullcontext():
-            self.refuse_changes()
-            if not self.is_trained(fold):
-                with nullcontext() if alone else cluster.own_gpu(self.store / "shared" / "locks"):
-                    self._train(fold, replicas, alone)
-
-    def _train(self, fold: int, replicas: int, alone: bool) -> None:
-        runtime.start_tensorflow()
-        from tfpipe.training.fold import train_fold, write_fold
-        from tfpipe.training.strategy import collect, make_strategy
-
-        recipe, strategy = self.recipe, make_strategy(replicas)
-        inputs = provenance.describe_inputs(recipe)
-        settings = provenance.significant_settings(recipe.settings.as_dict())
-        job = recipe.job(self.prepared, fold)
-        trained = train_fold(
-            job,
-            recipe.settings.training,
-            strategy,
-            fold=fold,
-            checkpoints=self.checkpoint_folder(fold),
-            key=provenance.fingerprint([settings, [path.name for path in self.prepared]]),
-            show_bar=alone,
-        )
-        if cluster.is_chief():
-            with publishing(self.fold_folder(fold)) as draft:
-                metrics = write_fold(job, trained, draft)
-                provenance.write_record(draft, recipe, inputs)
-            remove(self.checkpoint_folder(fold))
-            logger.info("Fold %d: %s", fold, _figures(metrics))
-        collect(strategy, 0)  # every worker's task is complete only once the chief has written
 
     def stamp(self) -> str:
         """What the outputs that derive from the models depend on."""
@@ -148,11 +132,3 @@ def write_synthetic(recipe: Recipe[Any]) -> None:
     for name, path in provenance.input_files(recipe).items():
         if not path.exists():
             raise DataError(f"{name} is no synthetic file. For your own, remove `synthetic: true`.")
-
-
-def _figures(metrics: dict[str, Any]) -> str:
-    return ", ".join(
-        f"{name} ({_figures(value)})" if isinstance(value, dict) else f"{name} {value:.4g}"
-        for name, value in metrics.items()
-        if isinstance(value, dict | int | float)
-    )

@@ -44,12 +44,23 @@ class FoldRule:
 
     def members(self, ids: Array, fold: int, split: str) -> Array:
         """Which events are in a fold's "train", "valid" or "test" split."""
+        return self.split(fold, split)[self.groups(ids)]
+
+    @property
+    def group_count(self) -> int:
+        return 2 * (self.folds + 1)
+
+    def groups(self, ids: Array) -> Array:
+        """Number the events so that those with one number share their split in every fold."""
         hashes = event_hash(ids.astype(np.int64))
-        held_out = self._held_out_by(hashes) == fold
-        if split == "test":
-            return held_out
         valid = (hashes * hashes + _VALIDATION_ROUND) % PRIME < self.validation_fraction * PRIME
-        return ~held_out & (valid == (split == "valid"))
+        return (2 * (self._held_out_by(hashes) + 1) + valid).astype(np.uint8)
+
+    def split(self, fold: int, split: str) -> Array:
+        """Which groups are in a fold's "train", "valid" or "test" split."""
+        holder, valid = np.divmod(np.arange(self.group_count), 2)
+        held_out = holder - 1 == fold
+        return held_out if split == "test" else ~held_out & (valid == (split == "valid"))
 
     def _held_out_by(self, hashes: Array) -> Array:
         if self.folds > 1:

@@ -4,12 +4,13 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
+from tfpipe.arrays import Array
 from tfpipe.errors import DataError
 from tfpipe.events import model
-from tfpipe.events.analysis import Analysis
-from tfpipe.events.normalisation import InputStatistics
-from tfpipe.events.processes import as_order_processes
-from tfpipe.events.splits import LabelledEvents, select
+from tfpipe.events.splits import SplitEvents
+from tfpipe.events.survey import Survey
 from tfpipe.losses import CumulatedCrossentropy
 from tfpipe.mixture.multidataset import MultiDataset
 from tfpipe.order.hashing import derive_key
@@ -21,32 +22,25 @@ logger = logging.getLogger(__name__)
 
 
 class EventJob(Job):
-    def __init__(self, analysis: Analysis, fold: int) -> None:
+    def __init__(self, survey: Survey, fold: int) -> None:
+        analysis = survey.analysis
         self._settings, self._fold = analysis.settings, fold
-        self._classes = len(analysis.classes)
-        self._statistics = InputStatistics(analysis.layout)
+        self._classes, self._statistics = len(analysis.classes), survey.statistics(fold)
         self._train, self._valid = {}, {}
-        keys = as_order_processes(self._settings.data, analysis.shares)
-        for key, process in zip(keys, analysis.processes, strict=True):
-            train, valid = (
-                LabelledEvents(
-                    select(process, analysis.fold_rule, fold, split),
-                    analysis.class_index(process),
-                    self._classes,
-                    self._settings.data.negative_weights,
-                    self._statistics.add if split == "train" else None,
-                )
-                for split in ("train", "valid")
-            )
-            if train.weight_sum <= 0:
+        names = [process.name for process in analysis.processes]
+        self._shares = dict(zip(names, analysis.shares, strict=True))
+        training, validation = (analysis.fold_rule.split(fold, name) for name in ("train", "valid"))
+        for prepared, process in zip(analysis.processes, survey.processes, strict=True):
+            targets = self._targets(analysis.class_index(prepared))
+            train = self._train[process.name] = SplitEvents(process, training, targets)
+            if (weight_sum := process.weight_sum(training)) <= 0:
                 raise DataError(
                     f"Process {process.name!r} has {len(train)} training events in fold {fold}, "
-                    f"whose weights sum to {train.weight_sum:g}. Merge it into another process, "
+                    f"whose weights sum to {weight_sum:g}. Merge it into another process, "
                     "loosen its selection, or change data.negative_weights."
                 )
-            self._train[key] = train
-            if valid.weight_sum > 0:
-                self._valid[key] = valid
+            if process.weight_sum(validation) > 0:
+                self._valid[process.name] = SplitEvents(process, validation, targets)
             else:
                 logger.warning("Fold %d has no weight of %r to validate on.", fold, process.name)
         if not self._valid:
@@ -54,15 +48,18 @@ class EventJob(Job):
                 f"Fold {fold} has no validation events. Raise training.validation_fraction."
             )
         batch_size = self._settings.training.batch_size
-        counts = [len(source) for source in self._train.values()]
+        counts = {name: len(source) for name, source in self._train.items()}
         # A pass over the smallest process may be a single step, so an epoch counts all events.
-        self._steps = self._settings.training.steps_per_epoch or -(-sum(counts) // batch_size)
-        engines = "+".join(sorted({source.engine for source in self._train.values()}))
-        title = (
-            f"Fold {fold}: {self._steps:,} batches of {batch_size:,} per epoch, read with {engines}"
-        )
-        plan, names = plan_exact(analysis.shares, batch_size), [key.name for key in keys]
-        logger.info("%s", plan.summary(title, "process", dict(zip(names, counts)), self._steps))
+        all_events = -(-sum(counts.values()) // batch_size)
+        self._steps = self._settings.training.steps_per_epoch or all_events
+        title = f"Fold {fold}: {self._steps:,} batches of {batch_size:,} per epoch"
+        plan = plan_exact(analysis.shares, batch_size)
+        logger.info("%s", plan.summary(title, "process", counts, self._steps))
+
+    def _targets(self, class_index: int) -> Array:
+        one_hot = np.eye(self._classes, dtype=np.float32)[class_index]
+        flipped = self._settings.data.negative_weights == "handle"
+        return np.stack([one_hot, 1 - one_hot if flipped else one_hot])
 
     def training_data(self, start_step: int) -> StreamDataset:
         seed = derive_key(self._settings.training.seed, "fold", self._fold)
@@ -71,7 +68,7 @@ class EventJob(Job):
     def validation_data(self) -> StreamDataset:
         return self._dataset(self._valid, kind="valid", seed=0)
 
-    def _dataset(self, data: Mapping[Any, Any], **options: Any) -> StreamDataset:
+    def _dataset(self, data: Mapping[str, SplitEvents], **options: Any) -> StreamDataset:
         training = self._settings.training
         # Both datasets are alive at once, so they divide the budget as they divide the events.
         part = training.validation_fraction
@@ -79,6 +76,7 @@ class EventJob(Job):
         return MultiDataset(
             data,
             training.batch_size,
+            weights={name: self._shares[name] for name in data},
             shuffle=True,
             exact_shares=True,
             memory_budget=max(1, int(budget)),

@@ -34,7 +34,7 @@ def _encode(raw: Any, statistics: InputStatistics, embedding_size: int) -> Any:
     """Standardised numbers with 0 where absent, flags for their presence, and embeddings."""
     layout, moments = statistics.layout, statistics.moments
     present = ops.less(ops.absolute(raw), float(LARGEST))
-    for row in layout.missing_rows():
+    for row in layout.missing_rows:
         present = ops.logical_and(present, ops.not_equal(raw, row))
     if layout.masks:
         filled = ops.greater(_columns(raw, layout.mask_of), 0.5)

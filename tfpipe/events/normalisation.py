@@ -1,6 +1,7 @@
 """Which input values count, and their statistics over the training events."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -36,6 +37,7 @@ class InputLayout:
         self.is_slot = np.array([own.mask is not None for own in inputs])
         self.mask_of = np.array([places[own.mask or own.name] for own in inputs])
 
+    @cached_property
     def missing_rows(self) -> Array:
         """The missing values as rows to compare the input matrix with."""
         rows = np.full((max(map(len, self.missing)), len(self.inputs)), LARGEST)
@@ -46,7 +48,7 @@ class InputLayout:
     def present(self, features: Array) -> Array:
         """Which values are neither padding nor declared missing."""
         present = np.abs(features) < LARGEST
-        for row in self.missing_rows():
+        for row in self.missing_rows:
             present &= features != row
         if self.masks:
             present &= (features[:, self.mask_of] > 0.5) | ~self.is_slot
@@ -65,8 +67,16 @@ class InputStatistics:
     def add(self, features: Array) -> None:
         self.events += len(features)
         self.moments.add(features, self.layout.present(features))
-        for column, known in self.categories.items():
-            self.categories[column] = np.union1d(known, features[:, column])
+        self._add_categories({column: features[:, column] for column in self.categories})
+
+    def merge(self, other: "InputStatistics") -> None:
+        self.events += other.events
+        self.moments.merge(other.moments.count, other.moments.mean, other.moments.squares)
+        self._add_categories(other.categories)
+
+    def _add_categories(self, found: dict[int, Array]) -> None:
+        for column, values in found.items():
+            self.categories[column] = np.union1d(self.categories[column], values)
             if len(self.categories[column]) > MAX_CATEGORIES:
                 name = self.layout.inputs[column].name
                 raise DataError(f"categorical {name!r} has more than {MAX_CATEGORIES} values.")

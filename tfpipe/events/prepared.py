@@ -10,8 +10,7 @@ from tfpipe.errors import DataError, listing
 from tfpipe.events.extraction import Extraction
 from tfpipe.events.inputs import Input
 from tfpipe.events.settings import ProcessSettings
-from tfpipe.sources.base import BLOCK_BYTES, Source
-from tfpipe.sources.opening import open_source
+from tfpipe.sources.base import BLOCK_BYTES
 from tfpipe.stored import append_rows, read_header, write_header
 
 FORMAT = ("events", 1)
@@ -39,7 +38,7 @@ def write_events(extraction: Extraction, file_name: str, target: Path) -> str:
         }
         write_header(file, *FORMAT, header)
     kept = f"{tally.cut_flow[-1][1]:,} of {tally.cut_flow[0][1]:,} events"
-    line = f"{file_name} with {extraction.source.engine}: {kept}"
+    line = f"{file_name}, read with {extraction.source.engine}: {kept}"
     if tally.nonfinite:
         line += f"; non-finite: {listing(f'{name} {n:,}' for name, n in tally.nonfinite.items())}"
     return line
@@ -88,6 +87,3 @@ class PreparedProcess:
     @property
     def inputs_by_file(self) -> dict[str, list[Input]]:
         return {own["file"]: [Input(*values) for values in own["inputs"]] for own in self.headers}
-
-    def open(self, *columns: str) -> Source:
-        return open_source(self.paths, columns)

@@ -74,20 +74,6 @@ def training_shares(data: DataSettings, yields: Sequence[float]) -> list[float]:
     return [share / sum(weighted) for share in weighted]
 
 
-def as_order_processes(data: DataSettings, shares: Sequence[float]) -> list[Any]:
-    """The processes as `order.Process` objects that `MultiDataset` can weigh."""
-    return [
-        order.Process(
-            name=process.name,
-            id=index + 1,
-            label=process.label or process.name,
-            color=process.color,
-            aux={"ml_process_weight": share, "class": process.class_name},
-        )
-        for index, (process, share) in enumerate(zip(process_list(data), shares, strict=True))
-    ]
-
-
 def _from_trees(data: DataSettings, trees: Any) -> DataSettings:
     """Each listed process, or each child of a single one, is a class; its leaves have files."""
     trees = trees() if callable(trees) else trees

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
+from tfpipe.errors import DataError
 from tfpipe.events import synthetic
 from tfpipe.events.analysis import Analysis
 from tfpipe.events.check import check_events
@@ -11,9 +12,9 @@ from tfpipe.events.extraction import Extraction
 from tfpipe.events.prepared import FORMAT, PreparedProcess, write_events
 from tfpipe.events.processes import process_list, resolve_processes
 from tfpipe.events.settings import EventSettings, ProcessSettings
-from tfpipe.sources.paths import DataFile
+from tfpipe.sources.paths import MAX_FILES, DataFile
 from tfpipe.summary import Summary
-from tfpipe.training.recipe import Job, Part, Recipe
+from tfpipe.training.recipe import Job, Jobs, Part, Recipe
 
 # These act when the preprocessed files are read, so changing them reuses the files.
 _NOT_STORED = ("processes", "classes", "mix", "negative_weights", "missing")
@@ -33,11 +34,14 @@ class EventRecipe(Recipe[EventSettings]):
 
     @cached_property
     def _files(self) -> list[tuple[ProcessSettings, DataFile]]:
-        return [
+        files = [
             (process, file)
             for process in process_list(self.settings.data)
             for file in self.find(process.files, f"files of process {process.name!r}")
         ]
+        if len(files) > MAX_FILES:  # training maps them all
+            raise DataError(f"{len(files)} files are above the limit of {MAX_FILES}. Merge some.")
+        return files
 
     def parts(self) -> list[Part]:
         shared = {k: v for k, v in self.settings.data.as_dict().items() if k not in _NOT_STORED}
@@ -62,9 +66,20 @@ class EventRecipe(Recipe[EventSettings]):
         return Analysis(self.settings, [PreparedProcess(own, paths[own.name]) for own in processes])
 
     def job(self, prepared: Sequence[Path], fold: int) -> Job:
-        from tfpipe.events.job import EventJob
+        return self.jobs(prepared).for_fold(fold)
 
-        return EventJob(self.analysis(prepared), fold)
+    def jobs(self, prepared: Sequence[Path]) -> Jobs:
+        from tfpipe.events.demands import fold_demands
+        from tfpipe.events.survey import Survey
+
+        survey = Survey(self.analysis(prepared))
+
+        def for_fold(fold: int) -> Job:
+            from tfpipe.events.job import EventJob
+
+            return EventJob(survey, fold)
+
+        return Jobs(for_fold, fold_demands(survey))
 
     def check(self) -> tuple[list[Summary], list[str]]:
         return check_events(self.settings, self._files)

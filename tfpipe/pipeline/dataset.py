@@ -14,8 +14,8 @@ from tfpipe.order.schedule import Schedule
 from tfpipe.pipeline.bridge import as_tensor_function
 from tfpipe.pipeline.loader import BlockLoader
 from tfpipe.pipeline.streams import Stream
+from tfpipe.resources import usable_cores
 from tfpipe.sources.schema import ColumnType
-from tfpipe.sources.threads import usable_cores
 
 # Arranges a dict with one entry per column into what the dataset yields.
 Structure: TypeAlias = Callable[[dict[str, Any]], Any]

@@ -1,6 +1,5 @@
 """Loading a block of steps as the flat arrays that TensorFlow takes."""
 
-import math
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -27,7 +26,7 @@ class BlockLoader:
         self._stream, self._schedule, self._skip_errors = stream, schedule, skip_errors
         self._blank = stream.read(NO_ROWS)
         self.schema = {name: ColumnType.of(column) for name, column in self._blank.items()}
-        fixed = sum(t.dtype.itemsize * math.prod(t.shape) for t in self.schema.values())
+        fixed = sum(type_.row_bytes for type_ in self.schema.values())
         rows = min(_BLOCK_ROWS, _BLOCK_BYTES // max(fixed, stream.row_bytes))
         self.steps_per_block = max(1, rows // max(1, len(schedule.slots)))
         self.skipped_steps: set[int] = set()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
@@ -136,7 +135,7 @@ class Source(ABC):
         if len(self) and any(type_.varies for type_ in types):
             rows = min(len(self), 1024)
             return max(1, sum(map(arrays.byte_size, self.read(0, rows).values())) // rows)
-        return max(1, sum(type_.dtype.itemsize * math.prod(type_.shape) for type_ in types))
+        return max(1, sum(type_.row_bytes for type_ in types))
 
 
 class IndirectSource(Source):
@@ -151,6 +150,10 @@ class IndirectSource(Source):
     @abstractmethod
     def resolve(self, entries: LazyColumns) -> LazyColumns:
         """Return the rows that these entries of the index stand for."""
+
+    @cached_property
+    def block_edges(self) -> Array:
+        return self.index.block_edges
 
 
 def regular_edges(rows: int, step: int) -> Array:

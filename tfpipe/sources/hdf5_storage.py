@@ -1,6 +1,7 @@
 """The fastest way to the values of one HDF5 dataset: a memory map, our own inflate, or h5py."""
 
 import itertools
+import math
 from pathlib import Path
 
 import deflate
@@ -57,6 +58,23 @@ def memory_map(dataset: h5py.Dataset, maps: dict[str, Array]) -> Array | None:
     if filename not in maps:
         maps[filename] = map_file(filename)
     return np.ndarray(dataset.shape, dataset.dtype, maps[filename], dataset.id.get_offset())
+
+
+def chunk_offsets(
+    dataset: h5py.Dataset, shape: tuple[int, ...], chunk_rows: int, item_bytes: int
+) -> Array | None:
+    """Where each chunk starts in the file, if all are raw and of the expected layout."""
+    layout = (dataset.shape, dataset.chunks, dataset.dtype.itemsize, dataset.dtype.isnative)
+    if layout != (shape, (chunk_rows, *shape[1:]), item_bytes, True) or filters(dataset):
+        return None
+    offsets = np.full(-(-shape[0] // chunk_rows), -1)
+
+    def note(chunk: h5d.StoreInfo) -> None:
+        offsets[chunk.chunk_offset[0] // chunk_rows] = chunk.byte_offset
+
+    dataset.id.chunk_iter(note)
+    last_start = dataset.file.id.get_filesize() - chunk_rows * math.prod(shape[1:]) * item_bytes
+    return offsets if ((offsets >= 0) & (offsets <= last_start)).all() else None
 
 
 class RangeReader:

@@ -1,5 +1,6 @@
 """The names and types of a source's columns."""
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -36,6 +37,11 @@ class ColumnType:
     def varies(self) -> bool:
         """Whether rows differ in size."""
         return self.depth > 0 or self.dtype.hasobject
+
+    @property
+    def row_bytes(self) -> int:
+        """The memory of a row, or where rows vary, of one item."""
+        return self.dtype.itemsize * math.prod(self.shape)
 
     def blank(self, rows: int = 0) -> Column:
         """A column of zeros or of empty lists."""

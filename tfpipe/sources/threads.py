@@ -1,23 +1,17 @@
 """Decoding on several threads. No thread outlives its call, so forking stays safe."""
 
-import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
+
+from tfpipe.resources import usable_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MAX_THREADS = 8
 _PREFIX = "tfpipe-decode"
-
-
-def usable_cores() -> int:
-    """The cores that this process may use, which a batch system may have limited."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def in_decoding_thread() -> bool:

@@ -60,7 +60,7 @@ def tf_config() -> str:
 @contextmanager
 def own_gpu(lock_folder: Path) -> Iterator[None]:
     """Wait for a GPU that no other task of this store uses, and hide the others from TensorFlow."""
-    gpus = _visible_gpus()
+    gpus = visible_gpus()
     if not gpus:
         yield
         return
@@ -76,7 +76,7 @@ def own_gpu(lock_folder: Path) -> Iterator[None]:
             time.sleep(0.5)
 
 
-def _visible_gpus() -> list[str]:
+def visible_gpus() -> list[str]:
     if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         return [gpu for gpu in map(str.strip, chosen.split(",")) if gpu not in ("", "-1")]
     if not shutil.which("nvidia-smi"):

@@ -34,7 +34,7 @@ def fit(
     strategy = model.distribute_strategy
     with strategy.scope():
         model.optimizer.build(model.trainable_variables)
-    training, validation = iter(distribute(train, strategy)), distribute(valid, strategy)
+    training, validation = iter(_feed(train, strategy)), _feed(valid, strategy)
     run_training = _step_runner(strategy, model.train_step)
     run_validation = _step_runner(strategy, model.test_step)
     hooks = keras.callbacks.CallbackList(
@@ -65,6 +65,13 @@ def fit(
             break
     hooks.on_train_end()
     return {name: [float(v) for v in values] for name, values in model.history.history.items()}
+
+
+def _feed(dataset: StreamDataset, strategy: Any) -> Any:
+    """One replica on the CPU takes the batches as they are, without a change of thread."""
+    devices = strategy.extended.worker_devices
+    is_local = strategy.num_replicas_in_sync == 1 and "CPU" in devices[0]
+    return dataset if is_local else distribute(dataset, strategy)
 
 
 def _step_runner(strategy: Any, step: Callable[[Any], Any]) -> Callable[[Any, Any], None]:

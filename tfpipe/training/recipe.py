@@ -1,7 +1,8 @@
 """The little that the tasks need from a kind of data."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 
@@ -57,6 +58,25 @@ class Job(ABC):
         return {}
 
 
+class Demands(NamedTuple):
+    """What one fold needs, which decides how many train side by side.
+
+    `one_thread` says that a step is too small to gain from more. It must follow from the config and
+    the data alone: the number of threads decides the last bits of a sum.
+    """
+
+    data_bytes: int
+    model_bytes: int = 2**31
+    one_thread: bool = False
+
+
+class Jobs(NamedTuple):
+    """The work that all folds share is done. Only `for_fold` needs TensorFlow."""
+
+    for_fold: Callable[[int], Job]
+    demands: Demands
+
+
 class Recipe(ABC, Generic[KindSettings]):
     """How one kind of data gets from the user's files to a `Job`. Only `job` needs TensorFlow."""
 
@@ -80,6 +100,10 @@ class Recipe(ABC, Generic[KindSettings]):
     @abstractmethod
     def job(self, prepared: Sequence[Path], fold: int) -> Job:
         """Set up a fold, given the preprocessed file of each part."""
+
+    def jobs(self, prepared: Sequence[Path]) -> Jobs:
+        """Do once what all folds share."""
+        return Jobs(partial(self.job, prepared), Demands(self.settings.training.memory_budget))
 
     @abstractmethod
     def write_synthetic(self, folder: Path) -> None:
