@@ -34,7 +34,7 @@ $(VENV)/.dev: $(VENV)/.base
 	touch $@
 
 $(VENV)/.bench: $(VENV)/.base
-	$(BIN)/pip install --quiet --editable ".[bench]"
+	$(BIN)/pip install --quiet --editable ".[bench,root]"
 	touch $@
 
 # 2.16 is the oldest TensorFlow that tfpipe supports.

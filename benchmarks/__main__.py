@@ -9,9 +9,10 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-from benchmarks import harness, report
+from benchmarks import command, harness, report
 
 MODULES = {
+    **dict.fromkeys(("job", "higgs", "many_files"), "command"),
     **dict.fromkeys(("multidataset", "fit"), "arrays"),
     **dict.fromkeys(("contiguous", "compressed", "parquet", "preprocess"), "files"),
     **dict.fromkeys(("proteins", "fields", "embeddings", "mixture"), "kinds"),
@@ -57,22 +58,25 @@ def main() -> None:
                 "--results",
                 options.results,
             ]
-            command = [python, "-m", "benchmarks", "--in-process", *map(str, arguments)]
+            line = [python, "-m", "benchmarks", "--in-process", *map(str, arguments)]
             quiet = {"TF_CPP_MIN_LOG_LEVEL": "3"}
-            subprocess.run(command, env=os.environ | quiet | ENVIRONMENTS.get(name, {}), check=True)
+            subprocess.run(line, env=os.environ | quiet | ENVIRONMENTS.get(name, {}), check=True)
     paths = (path for name in MODULES for path in sorted(options.results.glob(f"{name}-*.json")))
     rows = [row for path in paths for row in json.loads(path.read_text())]
-    print(report.table(rows))
-    report.chart(rows, options.results / "performance.png")
+    loaders = [row for row in rows if "rate" in row]
+    print(report.command_table([row for row in rows if "seconds" in row]), report.table(loaders))
+    if loaders:
+        report.chart(loaders, options.results / "performance.png")
 
 
 def _run(name: str, scale: int, rounds: int, results: Path) -> None:
     scenarios = getattr(import_module(f"benchmarks.{MODULES[name]}"), name)
+    measure = command.measure if MODULES[name] == "command" else harness.measure
     with tempfile.TemporaryDirectory() as folder:
         rows = [
             row | {"scale": scale}
             for own in scenarios(Path(folder), scale)
-            for row in harness.measure(own, rounds, Path(folder))
+            for row in measure(own, rounds, Path(folder))
         ]
     (results / f"{name}-{scale}.json").write_text(json.dumps(rows))
 

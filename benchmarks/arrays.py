@@ -39,12 +39,17 @@ class Processes:
             batch_size
         )
 
-    def ours(self, batch_size: int, start_step: int = 0) -> Any:
+    def ours(self, batch_size: int, exact_shares: bool = True, start_step: int = 0) -> Any:
         data = {
             index: dict(zip(FIELDS, part, strict=True)) for index, part in enumerate(self.parts)
         }
         return tfpipe.MultiDataset(
-            data, batch_size, weights=dict(enumerate(WEIGHTS)), shuffle=True, start_step=start_step
+            data,
+            batch_size,
+            weights=dict(enumerate(WEIGHTS)),
+            shuffle=True,
+            exact_shares=exact_shares,
+            start_step=start_step,
         )
 
     def per_row(self, batch_size: int) -> Iterator[Any]:
@@ -101,7 +106,8 @@ def multidataset(folder: Path, scale: int) -> Iterator[Scenario]:
             return ([own.take(rows, 0) for own in columns] for rows in indices())
 
         contenders = [
-            Contender("tfpipe", "MultiDataset", partial(data.ours, size)),
+            Contender("tfpipe", "exact shares, interleaved", partial(data.ours, size)),
+            Contender("tfpipe", "grouped", partial(data.ours, size, exact_shares=False)),
             Contender("usual", "per-row tf.data for each process", partial(data.per_row, size)),
             Contender(
                 "peer", "tf.data: index_shuffle and gather", partial(data.index_shuffle, size)
@@ -116,7 +122,7 @@ def multidataset(folder: Path, scale: int) -> Iterator[Scenario]:
             )
         if size == 4096:
             contenders.insert(
-                1, Contender("tfpipe", "from step 1e9", partial(data.ours, size, 10**9))
+                2, Contender("tfpipe", "from step 1e9", partial(data.ours, size, start_step=10**9))
             )
         yield Scenario(f"Six processes, batch {size}", size, contenders, partial(data.check, size))
 

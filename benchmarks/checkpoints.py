@@ -8,7 +8,10 @@ import tempfile
 import time
 from typing import Any
 
+import tensorflow as tf
+
 from tfpipe import Checkpoint
+from tfpipe.branches import train_folds
 from tfpipe.config import store_path
 from tfpipe.run import Run
 
@@ -32,7 +35,8 @@ def main() -> None:
         run = Run(config, None, "v1")
         for index in range(len(run.parts)):
             run.preprocess(index)
-        run.train(0, replicas=1, alone=True)
+        tf.constant(0)  # once TensorFlow has started, the fold trains in this process
+        train_folds(run, [0], replicas=1, workers=None)
     inside, total = sum(end - start for start, end in spent), spent[-1][1] - spent[0][0]
     print(f"Checkpoints: {inside:.3f} s of {total:.1f} s ({inside / total:.2%}) in {STEPS} steps")
 

@@ -71,10 +71,10 @@ class _MemoryWatch(threading.Thread):
         return max(self._peak, self._own()) - self._start + workers
 
 
-def _load_page_cache(folder: Path) -> None:
+def load_page_cache(folder: Path) -> None:
     """A virtual machine may evict idle pages within seconds, at the cost of whoever reads next."""
     buffer = bytearray(2**20)
-    for path in folder.iterdir():
+    for path in filter(Path.is_file, folder.iterdir()):
         with path.open("rb", buffering=0) as file:
             while file.readinto(buffer):
                 pass
@@ -87,7 +87,7 @@ def _run_once(scenario: Scenario, contender: Contender, folder: Path) -> tuple[f
         gc.collect()
         tf.constant(np.zeros(1))  # lets TensorFlow release the last contender's arrays
     ctypes.CDLL(None).malloc_trim(0)
-    _load_page_cache(folder)
+    load_page_cache(folder)
     watch = _MemoryWatch()
     watch.start()
     started = time.perf_counter()

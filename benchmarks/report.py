@@ -20,6 +20,24 @@ def _short(value: float) -> str:
     return f"{value:.3g}"
 
 
+def command_table(rows: list[dict[str, Any]]) -> str:
+    """The ratio is the row's time over the first row's; between numbers of files, CPU per file."""
+    lines = [
+        "| Case | Command | Seconds | Spread | CPU seconds | Ratio | Memory, MB |",
+        "|---|---|--:|--:|--:|--:|--:|",
+    ]
+    for (title, _), group in groupby(rows, itemgetter("scenario", "scale")):
+        first, other = group
+        ratio = f"{other['seconds'] / first['seconds']:.2f}"
+        if first["files"] > 1:
+            ratio = f"{(other['cpu'] / other['files']) / (first['cpu'] / first['files']):.2f}"
+        for row, case, relative in ((first, title, "1"), (other, "", ratio)):
+            spread = f"{row['lowest']:.1f} to {row['highest']:.1f}"
+            cells = [case, row["name"], f"{row['seconds']:.1f}", spread, f"{row['cpu']:.1f}"]
+            lines.append(f"| {' | '.join(cells)} | {relative} | {row['memory'] / 2**20:.0f} |")
+    return "\n".join(lines) + "\n" if rows else ""
+
+
 def table(rows: list[dict[str, Any]]) -> str:
     """One table per size. The ratio is the first tfpipe row's rate over the row's own."""
     lines = []

@@ -9,7 +9,7 @@ from typing import Any
 import law
 import luigi
 from luigi.cmdline_parser import CmdlineParser
-from tfpipe.tasks.console import exit_on_user_error, show_log
+from tfpipe.tasks.console import exit_on_user_error, root_family, show_log
 
 from tfpipe.atomic import remove
 from tfpipe.config import find_config, store_path
@@ -69,8 +69,7 @@ class Task(law.Task):
 
     def announce(self, text: str, path: Path) -> None:
         """Say where the outputs are, if this is the task that the user asked for."""
-        parser = CmdlineParser.get_instance()
-        if parser and parser.known_args.root_task == self.task_family:
+        if root_family() == self.task_family:
             _announce_once(text, path)
 
 

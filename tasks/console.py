@@ -72,3 +72,9 @@ def chosen_workers() -> int | None:
     workers, parser = luigi.interface.core().workers, CmdlineParser.get_instance()
     is_chosen = workers > 1 or (parser is not None and parser.known_args.core_workers is not None)
     return workers if is_chosen else None
+
+
+def root_family() -> str | None:
+    """The task that the command asks for, or `None` in a Python session."""
+    parser = CmdlineParser.get_instance()
+    return parser.known_args.root_task if parser else None

@@ -5,7 +5,7 @@ from typing import Any
 
 from tfpipe.tasks.base import FolderTarget, PlainPathTarget, Task
 from tfpipe.tasks.batch import BatchWorkflow
-from tfpipe.tasks.console import chosen_workers, exit_on_user_error
+from tfpipe.tasks.console import chosen_workers, exit_on_user_error, root_family
 from tfpipe.tasks.local import AllAtOnceWorkflow
 
 from tfpipe.branches import preprocess_files, train_folds
@@ -13,6 +13,7 @@ from tfpipe.run import FOLD_FILES
 
 # `req` would hand the chosen folds on as the branches to preprocess.
 ALL_BRANCHES = {"branch", "branches", "acceptance", "tolerance", "pilot"}
+_NEED_TENSORFLOW = ("TrainModel", "EvaluateModel", "Report", "ExportModel")
 
 
 class Preprocess(Task, AllAtOnceWorkflow, BatchWorkflow):
@@ -31,7 +32,10 @@ class Preprocess(Task, AllAtOnceWorkflow, BatchWorkflow):
         return self.is_branch()
 
     def run_branches(self, branches: Sequence[int]) -> None:
-        preprocess_files(self.plan, branches, chosen_workers())
+        workers = chosen_workers()
+        # With several workers, luigi gives each task a process of its own.
+        training_follows = (workers or 1) == 1 and root_family() in _NEED_TENSORFLOW
+        preprocess_files(self.plan, branches, workers, training_follows)
 
     def count_complete(self, branches: Sequence[int]) -> int:
         with exit_on_user_error():

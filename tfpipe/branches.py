@@ -5,7 +5,6 @@ import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 from tfpipe import provenance, runtime
@@ -19,15 +18,21 @@ from tfpipe.training import cluster
 logger = logging.getLogger(__name__)
 
 
-def preprocess_files(run: Run, indices: Sequence[int], workers: int | None) -> None:
+def preprocess_files(
+    run: Run, indices: Sequence[int], workers: int | None, training_follows: bool
+) -> None:
     """Make the files that are missing, on `workers` processes or as many as fit."""
     pending = [index for index in indices if not run.is_preprocessed(index)]
     write_synthetic(run.recipe)
-    if not _may_fork():
+    if not _may_fork(workers):
         run_here(run.preprocess, pending)
     elif pending:  # even one file, or tensorflow-io would start TensorFlow before the folds fork
         count = min(workers or lanes_for_files(), len(pending))
-        run_forked(run.preprocess, [pending[lane::count] for lane in range(count)], count, False)
+        groups = [pending[lane::count] for lane in range(count)]
+        if training_follows and not cluster.visible_gpus():
+            run_forked(run.preprocess, groups, count, meanwhile=_import_training)
+        else:
+            run_forked(run.preprocess, groups, count)
 
 
 def train_folds(run: Run, folds: Sequence[int], replicas: int, workers: int | None) -> None:
@@ -36,10 +41,8 @@ def train_folds(run: Run, folds: Sequence[int], replicas: int, workers: int | No
     pending = [fold for fold in folds if not run.is_trained(fold)]
     if not pending:
         return
-    forks = _may_fork()
-    if forks:
-        runtime.import_tensorflow()
-        import_module("tfpipe.training.fold")
+    forks = _may_fork(workers)
+    _import_training()
     trainer = _Trainer(run, replicas, takes_one_gpu=(workers or 1) > 1)
     if not forks:
         run_here(partial(trainer.train, side_by_side=1), pending)
@@ -47,22 +50,25 @@ def train_folds(run: Run, folds: Sequence[int], replicas: int, workers: int | No
     if workers or cluster.visible_gpus():
         lanes = Lanes(workers or 1)
     else:
-        lanes = lanes_for_folds(
-            trainer.demands, replicas, run.recipe.settings.training.memory_budget
-        )
+        budget = run.recipe.settings.training.memory_budget
+        lanes = lanes_for_folds(trainer.demands, replicas, budget)
     side_by_side = min(lanes.count, len(pending))
     if side_by_side > 1:
         logger.info("Training %d folds side by side", len(pending))
     # Even a single fold gets a process: its threads are then set for it alone, and it ends at once.
     work = partial(trainer.train_forked, side_by_side=side_by_side)
-    run_forked(work, [[fold] for fold in pending], *lanes)
+    run_forked(work, [[fold] for fold in pending], lanes.count, overlap=lanes.overlap)
 
 
-def _may_fork() -> bool:
-    if cluster.has_workers() or runtime.tensorflow_has_started():
+def _import_training() -> None:
+    runtime.import_tensorflow("tfpipe.training.fold", "tfpipe.mixture.dataset")
+
+
+def _may_fork(workers: int | None) -> bool:
+    if cluster.has_workers() or runtime.tensorflow_has_started() or not may_fork():
         return False
-    # Merely listing the GPUs starts CUDA, which does not survive a fork either.
-    return may_fork() and not ("tensorflow" in sys.modules and cluster.visible_gpus())
+    # A user's code may have listed the GPUs. That starts CUDA, which does not survive a fork either.
+    return (workers or 1) > 1 or "tensorflow" not in sys.modules or not cluster.visible_gpus()
 
 
 class _Trainer:

@@ -9,10 +9,11 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-NUMBER, KEY = types.int64, types.uint64
+NUMBER, KEY, FLOAT = types.int64, types.uint64, types.float32
 NUMBERS = types.Array(NUMBER, 1, "C", readonly=True)
 TABLE = types.Array(NUMBER, 2, "C", readonly=True)
 RESULTS = types.Array(NUMBER, 1, "C")
+FLOATS = types.Array(FLOAT, 1, "C")
 
 _BYTE_POINTER = ir.IntType(8).as_pointer()
 

@@ -1,6 +1,7 @@
 """A YAML file as plain values, with the line of each, and without YAML 1.1's surprises."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -41,9 +42,7 @@ def read_yaml(path: Path) -> Document:
     # Editors and web pages leave tabs and no-break spaces where YAML allows only spaces.
     text = re.sub(r"(?m)[ \t]+$", "", text.replace("\xa0", " ").rstrip("\x1a"))
     try:
-        root = yaml.compose(text, yaml.SafeLoader)
-    except RecursionError:
-        raise ConfigError(f"{path} is nested deeper than the limit of {MAX_NESTING}.") from None
+        root = _compose(text, path)
     except yaml.YAMLError as error:
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
         hint = ""
@@ -57,10 +56,39 @@ def read_yaml(path: Path) -> Document:
     return Document(None if root is None else _convert(root, (), lines, path), lines)
 
 
+def _compose(text: str, path: Path) -> Any:
+    """libyaml is twenty times as fast, but refuses `{key:}` and explains its errors less well."""
+    try:
+        _check_size(yaml.parse(text, yaml.CSafeLoader), path)
+        return yaml.compose(text, yaml.CSafeLoader)
+    except yaml.YAMLError:
+        _check_size(yaml.parse(text, yaml.SafeLoader), path)
+        return yaml.compose(text, yaml.SafeLoader)
+
+
+def _check_size(events: Iterable[yaml.Event], path: Path) -> None:
+    """Stop early at text that is far past a limit. `_convert` counts exactly, aliases included."""
+    depth = nodes = 0
+    for event in events:
+        if isinstance(event, yaml.CollectionEndEvent):
+            depth -= 1
+        elif isinstance(event, yaml.NodeEvent):
+            nodes += 1
+            _check_limits(depth, nodes // 2, path)  # every other node may be a key
+            if isinstance(event, yaml.CollectionStartEvent):
+                depth += 1
+
+
+def _check_limits(depth: int, values: int, path: Path) -> None:
+    if depth > MAX_NESTING or values > MAX_VALUES:
+        raise ConfigError(
+            f"{path} exceeds the limit of {MAX_NESTING} levels or {MAX_VALUES} values."
+        )
+
+
 def _convert(node: Any, place: tuple[str | int, ...], lines: dict[Any, int], path: Path) -> Any:
     lines.setdefault(place, node.start_mark.line + 1)
-    if len(place) > MAX_NESTING or len(lines) > MAX_VALUES:
-        raise ConfigError(f"{path} exceeds {MAX_NESTING} levels or {MAX_VALUES} values.")
+    _check_limits(len(place), len(lines), path)
     if isinstance(node, yaml.ScalarNode):
         return node.value if node.style else _plain(node.value)
     if isinstance(node, yaml.SequenceNode):

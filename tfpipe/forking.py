@@ -37,24 +37,37 @@ def run_here(work: Work, branches: Sequence[int]) -> None:
         raise errors[0]
 
 
-def run_forked(work: Work, groups: Sequence[Sequence[int]], lanes: int, overlap: bool) -> None:
+def run_forked(
+    work: Work,
+    groups: Sequence[Sequence[int]],
+    lanes: int,
+    *,
+    overlap: bool = False,
+    meanwhile: Callable[[], object] = lambda: None,
+) -> None:
     """`run_here` with a process for each group of branches, `lanes` of them at a time.
 
     With `overlap`, the last few start early, where the system then shares out the cores: three
-    equal folds take one and a half rounds on two cores, not two.
+    equal folds take one and a half rounds on two cores, not two. This process calls `meanwhile`
+    once the first have started.
     """
     waiting, errors = deque(groups), list[Exception]()
     running: dict[Connection, BaseProcess] = {}
     final_round = 2 * lanes - 1 if overlap and lanes == scheduled_cores() else 0
+
+    def fill_lanes() -> None:
+        while waiting and (len(running) < lanes or len(running) + len(waiting) <= final_round):
+            _start(work, waiting.popleft(), running)
+
     with _passing_on_termination(running):
-        while waiting or running:
-            while waiting and (len(running) < lanes or len(running) + len(waiting) <= final_round):
-                _start(work, waiting.popleft(), running)
+        fill_lanes()
+        meanwhile()
+        while running:
             for ready in wait(list(running)):
                 assert isinstance(ready, Connection)
                 errors += map(_logged, _receive(ready, running))
-            if len(errors) >= MAX_FAILURES:
-                waiting.clear()
+            if len(errors) < MAX_FAILURES:
+                fill_lanes()
     if errors:
         raise errors[0]
 

@@ -35,12 +35,12 @@ def reading_may_start_tensorflow() -> bool:
     return _started or not _hold_back
 
 
-def import_tensorflow() -> ModuleType:
-    """Import TensorFlow and Keras. That starts no thread and no device, so forks can share it."""
-    if "tensorflow" not in sys.modules:
+def import_tensorflow(*modules: str) -> ModuleType:
+    """Import it, Keras and these modules. That starts no thread or device, so forks can share it."""
+    if missing := [name for name in ("tensorflow", "keras", *modules) if name not in sys.modules]:
         with muted_stderr(), _importing_quickly():
-            import_module("tensorflow").get_logger().setLevel("ERROR")
-            import_module("keras")
+            for name in missing:
+                import_module(name)
     return import_module("tensorflow")
 
 
@@ -80,6 +80,7 @@ def start_tensorflow() -> ModuleType:
         return import_module("tensorflow")
     _started = True
     tf = import_tensorflow()
+    tf.get_logger().setLevel("ERROR")
     with muted_stderr():
         cpu = tf.config.list_physical_devices("CPU")[0]
         devices = [tf.config.LogicalDeviceConfiguration()] * _cpu_devices

@@ -19,10 +19,10 @@ class Summary:
     def __repr__(self) -> str:
         cells = self._cells()
         widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-        lines = [self.title]
+        lines, numeric_columns = [self.title], self._numeric()
         for row in cells:
             padded = []
-            for cell, width, numeric in zip(row, widths, self._numeric(), strict=True):
+            for cell, width, numeric in zip(row, widths, numeric_columns, strict=True):
                 space = " " * (width - cell_len(cell))
                 padded.append(space + cell if numeric else cell + space)
             lines.append("  " + "  ".join(padded).rstrip())

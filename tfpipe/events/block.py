@@ -1,6 +1,7 @@
 """A block of rows on which expressions and definitions are evaluated."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -37,10 +38,14 @@ class Block:
         constant = not isinstance(value, Jagged) and not value.ndim
         return np.full(len(self.rows), value) if constant else value
 
+    def sliced(self, rows: slice) -> "Block":
+        if len(self.rows[rows]) == len(self.rows):
+            return self
+        return Block(lambda name: self._stored(name)[rows], self.rows[rows], self._define)
+
     def subset(self, keep: Array) -> "Block":
         places = np.flatnonzero(keep)
         if len(places) == len(keep):
             return self
-        return Block(
-            lambda name: arrays.take(self._stored(name), places), self.rows[places], self._define
-        )
+        stored = cache(lambda name: arrays.take(self._stored(name), places))  # once for all slices
+        return Block(stored, self.rows[places], self._define)

@@ -14,11 +14,9 @@ from tfpipe.events.block import Block
 from tfpipe.events.expressions import parse, stored_names
 from tfpipe.events.folds import first_id
 from tfpipe.events.inputs import event_ids, input_groups, per_event, spectator, stack
-from tfpipe.events.settings import DataSettings, ProcessSettings
+from tfpipe.events.settings import MAX_INPUTS, DataSettings, ProcessSettings
 from tfpipe.sources.opening import open_files
 from tfpipe.sources.paths import DataFile
-
-MAX_INPUTS = 100_000
 
 _SCAN_BYTES = 2**23
 
@@ -73,8 +71,14 @@ class Extraction:
         for start, table in scanned:
             rows = np.arange(start, start + len(next(iter(table.values()))))
             with blaming(str(self._path)):
-                events = self._extract(Block(table.__getitem__, rows, self._data.define))
-            yield events
+                block, weight = self._select(Block(table.__getitem__, rows, self._data.define))
+            # A few stored bytes can become thousands of inputs, as the slots of an empty list do.
+            step = max(1, _SCAN_BYTES // (4 * len(self.inputs)))
+            for first in range(0, max(1, len(weight)), step):
+                piece = slice(first, first + step)
+                with blaming(str(self._path)):
+                    events = self._extract(block.sliced(piece), weight[piece])
+                yield events
 
     def _columns(self) -> list[str]:
         data = self._data
@@ -89,7 +93,8 @@ class Extraction:
         names += [name for used in (*self._cuts, *map(parse, texts)) for name in used.names]
         return stored_names(names, data.define)
 
-    def _extract(self, block: Block) -> Events:
+    def _select(self, block: Block) -> tuple[Block, Array]:
+        """The events that pass the cuts, and their weights."""
         data = self._data
         weight = per_event("weight", block.evaluate(data.weight or "1")).astype(np.float64)
         self.tally.count(0, weight)
@@ -101,6 +106,10 @@ class Extraction:
                 )
                 self.tally.count(step, weight[passed])
             block, weight = block.subset(passed), weight[passed]
+        return block, weight
+
+    def _extract(self, block: Block, weight: Array) -> Events:
+        data = self._data
         features = stack([values for _, values in input_groups(data, block)], len(self.inputs))
         keep = self._treat_nonfinite(features, weight, block.rows)
         if keep is not None:

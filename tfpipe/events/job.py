@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from tfpipe.arrays import Array
 from tfpipe.errors import DataError
@@ -87,7 +88,11 @@ class EventJob(Job):
         return self._steps
 
     def build_model(self) -> Any:
-        return model.build_classifier(self._settings.model, self._statistics, self._classes)
+        return model.build_classifier(self._settings.model, self._statistics, self._classes, False)
+
+    def build_training_model(self) -> Any:
+        on_cpu = not tf.config.list_logical_devices("GPU")
+        return model.build_classifier(self._settings.model, self._statistics, self._classes, on_cpu)
 
     def objective(self) -> dict[str, Any]:
         return {"loss": CumulatedCrossentropy(from_logits=True, form="per_class")}

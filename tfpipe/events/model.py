@@ -8,25 +8,29 @@ from keras import layers, ops
 
 from tfpipe.events.normalisation import LARGEST, InputStatistics
 from tfpipe.events.settings import EventModelSettings
+from tfpipe.events.training_layers import TrainingBatchNormalization, TrainingDropout
 from tfpipe.training.user_code import user_logits
 
 
 def build_classifier(
-    settings: EventModelSettings, statistics: InputStatistics, classes: int
+    settings: EventModelSettings, statistics: InputStatistics, classes: int, for_cpu_training: bool
 ) -> Any:
     """Return a model from raw inputs to logits."""
     raw = keras.Input((len(statistics.layout.inputs),), name="features")
     hidden = _encode(raw, statistics, settings.embedding_size)
     if settings.function:
         return keras.Model(raw, user_logits(settings.function, hidden, (classes,)))
+    batch_norm, dropout = layers.BatchNormalization, layers.Dropout
+    if for_cpu_training:
+        batch_norm, dropout = TrainingBatchNormalization, TrainingDropout
     for width in settings.layers:
         hidden = layers.Dense(width, use_bias=not settings.batch_norm)(hidden)
         if settings.batch_norm:
             # Keras's 0.99 lags behind for hundreds of steps, which is a whole short training.
-            hidden = layers.BatchNormalization(momentum=0.9)(hidden)
+            hidden = batch_norm(momentum=0.9)(hidden)
         hidden = layers.Activation(settings.activation)(hidden)
         if settings.dropout:
-            hidden = layers.Dropout(settings.dropout)(hidden)
+            hidden = dropout(settings.dropout)(hidden)
     return keras.Model(raw, layers.Dense(classes, name="logits")(hidden))
 
 
@@ -47,7 +51,9 @@ def _encode(raw: Any, statistics: InputStatistics, embedding_size: int) -> Any:
     standard = layers.Rescaling(scale.tolist(), name="scale")(centred)
     parts = []
     if layout.numbers:
-        parts.append(_columns(ops.where(present, standard, 0.0), layout.numbers))
+        parts.append(
+            _columns(ops.where(present, standard, ops.zeros_like(standard)), layout.numbers)
+        )
     if layout.masks:
         parts.append(_columns(raw, layout.masks))
     flagged = [

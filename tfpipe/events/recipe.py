@@ -1,7 +1,7 @@
 """`kind: events` for the tasks."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from tfpipe.errors import DataError
@@ -70,16 +70,11 @@ class EventRecipe(Recipe[EventSettings]):
 
     def jobs(self, prepared: Sequence[Path]) -> Jobs:
         from tfpipe.events.demands import fold_demands
+        from tfpipe.events.job import EventJob
         from tfpipe.events.survey import Survey
 
         survey = Survey(self.analysis(prepared))
-
-        def for_fold(fold: int) -> Job:
-            from tfpipe.events.job import EventJob
-
-            return EventJob(survey, fold)
-
-        return Jobs(for_fold, fold_demands(survey))
+        return Jobs(partial(EventJob, survey), fold_demands(survey))
 
     def check(self) -> tuple[list[Summary], list[str]]:
         return check_events(self.settings, self._files)

@@ -23,6 +23,7 @@ from tfpipe.training.settings import (
 )
 
 MAX_FOLDS = 100
+MAX_INPUTS = 100_000
 MAX_SLOTS = 1000
 
 
@@ -122,6 +123,9 @@ class DataSettings(Settings):
         numeric = [*self.features, *(name for own in self.objects.values() for name in own.fields)]
         if not numeric and not self.categorical:
             raise ValueError("name at least one input in features, categorical or objects.")
+        slots = sum((len(own.fields) + 1) * own.max for own in self.objects.values())
+        if (inputs := len(self.features) + len(self.categorical) + slots) > MAX_INPUTS:
+            raise ValueError(f"{inputs} inputs exceed the limit of {MAX_INPUTS}.")
         for name in set(self.features) & set(self.categorical):
             raise ValueError(f"{name!r} is in both features and categorical.")
         for name in set(self.spectators) & {*numeric, *self.categorical}:

@@ -141,7 +141,7 @@ class StreamDataset(tf.data.Dataset):
         return batches.with_options(options)
 
 
-def without_autotuning(dataset: tf.data.Dataset) -> tf.data.Dataset:
+def without_tuning(dataset: tf.data.Dataset) -> tf.data.Dataset:
     """For a pipeline that is ours from end to end, and so has nothing to tune.
 
     An iterator that ends waits for TensorFlow's tuning thread, which often misses the call and
@@ -149,6 +149,7 @@ def without_autotuning(dataset: tf.data.Dataset) -> tf.data.Dataset:
     """
     options = tf.data.Options()
     options.autotune.enabled = False
+    options.experimental_optimization.apply_default_optimizations = False  # 20 ms per iterator
     return dataset.with_options(options)
 
 
@@ -185,7 +186,7 @@ class _CountingIterator(OwnedIterator):
 
     def __init__(self, dataset: StreamDataset, count: list[int], loader: BlockLoader) -> None:
         self._creator = threading.get_ident()
-        super().__init__(without_autotuning(dataset))
+        super().__init__(without_tuning(dataset))
         _abandoned_iterators.clear()
         self._count, self._loader = count, loader
         specs = tf.nest.flatten(dataset.element_spec)

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfpipe.errors import ConfigError
 from tfpipe.order.schedule import Schedule
-from tfpipe.pipeline.dataset import StreamDataset, without_autotuning
+from tfpipe.pipeline.dataset import StreamDataset, without_tuning
 
 
 def several_replicas_possible() -> bool:
@@ -46,7 +46,7 @@ def distribute(dataset: StreamDataset, strategy: Any) -> Any:
             return schedule
 
         batches = dataset._rescheduled(own_slice)
-        return without_autotuning(batches if replicas == 1 else _split_batches(batches, replicas))
+        return without_tuning(batches if replicas == 1 else _split_batches(batches, replicas))
 
     return strategy.distribute_datasets_from_function(for_worker)
 

@@ -59,7 +59,8 @@ class _Parser:
         chosen = select_columns(path, columns, counts, any_case=True)
         if twice := [name for name in chosen.values() if counts[name] > 1]:
             raise DataError(f"{path}, line {layout.header_line}: two columns are {twice[0]!r}.")
-        self.keys = {name: str(self._names.index(found)) for name, found in chosen.items()}
+        places = {name: str(index) for index, name in enumerate(self._names)}
+        self.keys = {name: places[found] for name, found in chosen.items()}
         self.types = {
             key: pa.string() if name in text else csv_cells.first_type(samples[int(key)])
             for name, key in self.keys.items()

@@ -1,6 +1,7 @@
 """Which datasets of an HDF5 file are the columns of its table."""
 
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -61,9 +62,9 @@ def find_columns(
     if wanted is None:
         chosen = {column.full_name[len(shared) :]: column for column in _on_record_axis(stored)}
     else:
-        chosen = {}
+        chosen, below = {}, _by_folder(stored)
         for name in wanted:
-            chosen |= _look_up(name, stored, (f"{base}/", shared, "/"), path)
+            chosen |= _look_up(name, below, (f"{base}/", shared, "/"), path)
     lengths = {column.path: len(column.dataset) for column in chosen.values()}
     if len(set(lengths.values())) > 1:
         found = listing(f"{name} has {rows}" for name, rows in lengths.items())
@@ -71,15 +72,22 @@ def find_columns(
     return chosen
 
 
+def _by_folder(stored: list[Stored]) -> dict[str, list[Stored]]:
+    """The columns at or below each name, with the whole file under ""."""
+    below: dict[str, list[Stored]] = {}
+    for column in stored:
+        for name in accumulate(column.full_name.split("/"), "{}/{}".format):
+            below.setdefault(name, []).append(column)
+    return below
+
+
 def _look_up(
-    name: str, stored: list[Stored], prefixes: tuple[str, ...], path: Path
+    name: str, below: dict[str, list[Stored]], prefixes: tuple[str, ...], path: Path
 ) -> dict[str, Stored]:
     for prefix in prefixes:
-        full = prefix + name.strip("/")
-        found = [column for column in stored if f"{column.full_name}/".startswith(f"{full}/")]
-        if found:
-            return {name + column.full_name[len(full) :]: column for column in found}
-    names = [column.full_name[len(prefixes[1]) :] for column in stored]
+        if (full := prefix + name.strip("/")) in below:
+            return {name + column.full_name[len(full) :]: column for column in below[full]}
+    names = [column.full_name[len(prefixes[1]) :] for column in below[""]]
     raise DataError(f"{path} has no column {name!r}. {suggest(name.strip('/'), names)}")
 
 

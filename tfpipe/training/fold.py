@@ -62,7 +62,7 @@ def train_fold(
 
     keras.utils.set_random_seed(derive_key(settings.seed, "model", fold) % 2**31)
     with strategy.scope():
-        model = job.build_model()
+        model = job.build_training_model()
         optimizer = keras.optimizers.Adam(
             settings.learning_rate, weight_decay=settings.weight_decay or None
         )

@@ -38,6 +38,10 @@ class Job(ABC):
     def build_model(self) -> Any:
         """Return a new, built Keras model."""
 
+    def build_training_model(self) -> Any:
+        """Return `build_model`, or a faster one with the same weights that is never saved."""
+        return self.build_model()
+
     @abstractmethod
     def objective(self) -> dict[str, Any]:
         """Return the loss and metrics, as arguments of `model.compile`."""
@@ -71,7 +75,7 @@ class Demands(NamedTuple):
 
 
 class Jobs(NamedTuple):
-    """The work that all folds share is done. Only `for_fold` needs TensorFlow."""
+    """The work that all folds share is done. Only `for_fold` may start TensorFlow."""
 
     for_fold: Callable[[int], Job]
     demands: Demands

@@ -1,6 +1,7 @@
 """The settings that every kind of data shares."""
 
 import re
+from collections import Counter
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -38,7 +39,7 @@ def _no_boolean(value: Any) -> Any:
 
 
 def _each_once(names: list[str]) -> list[str]:
-    if twice := [name for index, name in enumerate(names) if name in names[:index]]:
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"{twice[0]!r} is listed twice")
     return names
 

@@ -1,0 +1,183 @@
+"""Whole commands as users type them, from the start of Python to the last output."""
+
+import json
+import os
+import resource
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+import psutil
+
+from benchmarks.harness import load_page_cache
+
+ROOT = Path(__file__).parent.parent
+RELEASE = "99a01e5"
+COUNTS = (500_000, 300_000, 150_000, 50_000)
+FEATURES = [f"x{index}" for index in range(40)]
+
+
+class Command(NamedTuple):
+    """`check` raises unless the folder `store` holds the work asked for."""
+
+    name: str
+    arguments: list[str]
+    check: Callable[[Path], None]
+    files: int = 1
+    environment: tuple[tuple[str, str], ...] = ()
+
+
+def law(task: str, config: str = "tfpipe.yaml") -> list[str]:
+    return ["-m", "law", "run", f"tfpipe.tasks.{task}", "--version", "v1", "--config", config]
+
+
+def trained(folds: int, loss_below: float) -> Callable[[Path], None]:
+    def check(store: Path) -> None:
+        histories = [json.loads(path.read_text()) for path in store.rglob("history.json")]
+        assert len(histories) == len(list(store.rglob("model.keras"))) == folds
+        assert all(history["loss"][-1] < loss_below for history in histories), histories
+
+    return check
+
+
+def write_job(folder: Path, scale: int) -> None:
+    """Four synthetic processes that differ a little in the mean of each feature."""
+    first = 0
+    for index, count in enumerate(count * scale for count in COUNTS):
+        rng = np.random.default_rng(index)
+        with h5py.File(folder / f"p{index}.h5", "w") as file:
+            for name, mean in zip(FEATURES, rng.normal(0, 0.2, len(FEATURES)), strict=True):
+                file[name] = rng.standard_normal(count, np.float32) + np.float32(mean)
+            file["weight"] = rng.uniform(0.5, 1.5, count).astype(np.float32)
+            file["event"] = np.arange(first, first := first + count)
+    processes = [{"name": f"p{index}", "files": f"p{index}.h5"} for index in range(len(COUNTS))]
+    config = {
+        "data": {
+            "processes": processes,
+            "features": FEATURES,
+            "weight": "weight",
+            "event_id": "event",
+        },
+        "model": {"layers": [64, 64], "batch_norm": True, "dropout": 0.1},
+        "training": {"batch_size": 1024, "epochs": 4, "folds": 3},
+    }
+    (folder / "tfpipe.yaml").write_text(json.dumps(config))
+
+
+def job(folder: Path, scale: int) -> Iterator[tuple[str, list[Command]]]:
+    write_job(folder, scale)
+    by_hand, check = [str(ROOT / "benchmarks/by_hand.py"), "tfpipe.yaml", "store"], trained(3, 1)
+    yield (
+        f"{scale}M events, 3 folds",
+        [
+            Command("law run TrainModel", law("TrainModel"), check),
+            Command("per-process tf.data and fit, by hand", by_hand, check),
+        ],
+    )
+
+
+def higgs(folder: Path, scale: int) -> Iterator[tuple[str, list[Command]]]:
+    path = Path(os.environ.get("TFPIPE_DATA", "")).absolute() / "higgs/Higgs_data.root"
+    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
+    if scale > 1 or not path.exists() or archive.returncode:
+        print(f"Skipped: it has one size, and needs TFPIPE_DATA and {RELEASE}", file=sys.stderr)
+        return
+    import uproot
+
+    (release := folder / "release").mkdir()
+    subprocess.run(["tar", "x"], cwd=release, input=archive.stdout, check=True)
+    (release / "tasks").rename(release / "tfpipe/tasks")
+    processes = [
+        {"name": name, "files": str(path), "group": f"{name}_tree"} for name in ("sig", "bkg")
+    ]
+    data = {"processes": processes, "features": uproot.open(path)["sig_tree"].keys()}
+    (folder / "tfpipe.yaml").write_text(json.dumps({"data": data, "model": {"layers": [64, 64]}}))
+    ours = Command("law run TrainModel", law("TrainModel"), trained(5, 0.62))
+    released = ours._replace(
+        name=f"the same at {RELEASE}", environment=(("PYTHONPATH", str(release)),)
+    )
+    yield "HIGGS, 20,000 events, 5 folds", [ours, released]
+
+
+def many_files(folder: Path, scale: int) -> Iterator[tuple[str, list[Command]]]:
+    def command(count: int) -> Command:
+        for process in "ab":
+            (inputs := folder / f"{process}{count}").mkdir()
+            for index in range(count // 2):
+                with h5py.File(inputs / f"{index}.h5", "w") as file:
+                    file["x"] = np.arange(20.0)
+        processes = [{"name": process, "files": f"{process}{count}"} for process in "ab"]
+        config = folder / f"{count}.yaml"
+        config.write_text(json.dumps({"data": {"processes": processes, "features": ["x"]}}))
+
+        def check(store: Path) -> None:
+            assert len(list(store.rglob("*.h5"))) == count
+
+        return Command(f"{count:,} files", law("Preprocess", config.name), check, count)
+
+    yield "law run Preprocess", [command(2000 * scale), command(200)]
+
+
+def _private_memory(process: psutil.Process) -> int:
+    """Of a process and its children, with shared pages counted once and the page cache not."""
+    total = 0
+    with suppress(psutil.Error):
+        for member in (process, *process.children(recursive=True)):
+            with suppress(OSError, IndexError):
+                text = Path(f"/proc/{member.pid}/smaps_rollup").read_text()
+                total += int(text.split("Pss_Anon:")[1].split()[0]) * 1024
+    return total
+
+
+def _cpu_seconds() -> float:
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
+def _run_once(command: Command, folder: Path) -> tuple[float, float, int]:
+    shutil.rmtree(folder / "store", ignore_errors=True)
+    load_page_cache(folder)
+    environment = os.environ | {"TFPIPE_STORE": "store"} | dict(command.environment)
+    memory, cpu, started = 0, _cpu_seconds(), time.perf_counter()
+    with (folder / "log.txt").open("w") as log:
+        arguments = [sys.executable, *command.arguments]
+        process = subprocess.Popen(arguments, cwd=folder, env=environment, stdout=log, stderr=log)
+        while process.returncode is None:
+            memory = max(memory, _private_memory(psutil.Process(process.pid)))
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(1)
+    seconds = time.perf_counter() - started
+    assert process.returncode == 0, (folder / "log.txt").read_text()
+    command.check(folder / "store")
+    return seconds, _cpu_seconds() - cpu, memory
+
+
+def measure(case: tuple[str, list[Command]], rounds: int, folder: Path) -> list[dict[str, Any]]:
+    """Run the commands alternately, each from an empty store; return a row of medians for each."""
+    # Compiling is paid once per install, like Python's own.
+    subprocess.run([sys.executable, "-c", "import tfpipe.events.job"], check=True)
+    title, commands = case
+    runs = [[_run_once(command, folder) for command in commands] for _ in range(rounds)]
+    rows = []
+    for command, results in zip(commands, zip(*runs, strict=True), strict=True):
+        seconds, cpu, memory = zip(*results, strict=True)
+        rows.append(
+            {
+                "scenario": title,
+                "name": command.name,
+                "seconds": statistics.median(seconds),
+                "lowest": min(seconds),
+                "highest": max(seconds),
+                "cpu": statistics.median(cpu),
+                "files": command.files,
+                "memory": statistics.median(memory),
+            }
+        )
+    return rows
