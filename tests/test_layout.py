@@ -10,17 +10,19 @@ from tfpipe.config import KINDS
 
 LAYERS = [
     {"tasks", "cli"},
-    {"run"},
+    {"branches"},
+    {"run", "lanes"},
     {"provenance"},
     {"config"},
     {"config_file", *KINDS},
     {"training"},
-    {"multidataset", "losses"},
-    {"process_data", "stored"},
+    {"mixture", "losses"},
+    {"stored"},
     {"pipeline"},
     {"sources"},
     {"order"},
-    {"moments", "summary", "atomic", "runtime", "lazy"},
+    {"digests", "forking"},
+    {"compiled", "resources", "moments", "summary", "atomic", "runtime", "lazy"},
     {"arrays"},
     {"errors", "__version__"},
 ]

@@ -48,6 +48,33 @@ def test_batches_of_a_sorted_file_scatter_like_random_draws():
     assert labels.reshape(-1, 1024).sum(axis=1).std() == pytest.approx(16, rel=0.1)
 
 
+def plain_feistel(position, count, key):
+    """The shuffle in Python's integers."""
+    bits = max(2, (count - 1).bit_length())
+    low_bits, rounds = bits // 2, 2 * max(2, -(-24 // bits))
+    keys = random_bits(random_bits(key, position // count), np.arange(rounds)).tolist()
+
+    def hashed(half, key, bits):
+        state = (half + key) * 0x21F0AAAD % 2**32
+        return (state ^ state >> 15) * 0x735A2D97 % 2**32 >> (32 - bits)
+
+    high, low = divmod(position % count, 2**low_bits)
+    while True:
+        for high_key, low_key in zip(keys[::2], keys[1::2], strict=True):
+            high = (high + hashed(low, high_key, 31)) % -(-count // 2**low_bits)
+            low ^= hashed(high, low_key, low_bits)
+        if high << low_bits | low < count:
+            return high << low_bits | low
+
+
+@pytest.mark.parametrize("bits", [1, 4, 17, 31, 33, 48])
+@given(st.data(), keys, st.lists(st.integers(0, 2**62), min_size=1, max_size=20))
+def test_the_compiled_shuffle_is_the_feistel_network(bits, data, key, positions):
+    count = data.draw(st.integers(2 ** (bits - 1), 2**bits))
+    expected = [plain_feistel(position, count, key) for position in positions]
+    assert shuffled_rows(np.array(positions), count, key).tolist() == expected
+
+
 def test_the_stream_of_a_seed_never_changes():
     """Recorded values: they prove no property, but make any change of a stream fail."""
     key = derive_key(0, "rows")

@@ -52,12 +52,12 @@ def train_folds(run: Run, folds: Sequence[int], replicas: int, workers: int | No
     else:
         budget = run.recipe.settings.training.memory_budget
         lanes = lanes_for_folds(trainer.demands, replicas, budget)
-    side_by_side = min(lanes.count, len(pending))
+    side_by_side = min(lanes.width, len(pending))
     if side_by_side > 1:
         logger.info("Training %d folds side by side", len(pending))
     # Even a single fold gets a process: its threads are then set for it alone, and it ends at once.
     work = partial(trainer.train_forked, side_by_side=side_by_side)
-    run_forked(work, [[fold] for fold in pending], lanes.count, overlap=lanes.overlap)
+    run_forked(work, [[fold] for fold in pending], lanes.width, overlap=lanes.overlap)
 
 
 def _import_training() -> None:
@@ -67,7 +67,7 @@ def _import_training() -> None:
 def _may_fork(workers: int | None) -> bool:
     if cluster.has_workers() or runtime.tensorflow_has_started() or not may_fork():
         return False
-    # A user's code may have listed the GPUs. That starts CUDA, which does not survive a fork either.
+    # A user's code may have listed the GPUs. That starts CUDA, which survives no fork either.
     return (workers or 1) > 1 or "tensorflow" not in sys.modules or not cluster.visible_gpus()
 
 

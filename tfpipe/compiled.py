@@ -5,9 +5,8 @@ from typing import Any
 
 import numba
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 NUMBER, KEY, FLOAT = types.int64, types.uint64, types.float32
 NUMBERS = types.Array(NUMBER, 1, "C", readonly=True)
@@ -15,8 +14,12 @@ TABLE = types.Array(NUMBER, 2, "C", readonly=True)
 RESULTS = types.Array(NUMBER, 1, "C")
 FLOATS = types.Array(FLOAT, 1, "C")
 
+CACHE_LINE = 64
+
 _BYTE_POINTER = ir.IntType(8).as_pointer()
 
+# An intrinsic takes its typing context first, which its callers do not pass.
+intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 inlined = numba.njit(forceinline=True, error_model="numpy")
 
 
@@ -41,6 +44,29 @@ def move_bytes(_: Any, target: Any, source: Any, size: Any) -> Any:
         cgutils.raw_memcpy(builder, pointers[0], pointers[1], arguments[2], 1)
 
     return types.void(NUMBER, NUMBER, NUMBER), generate
+
+
+@intrinsic
+def stream_line(_: Any, target: Any, source: Any) -> Any:
+    """Copy a cache line to an aligned address, without first reading what it replaces."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        line = ir.VectorType(ir.IntType(64), CACHE_LINE // 8).as_pointer()
+        target, source = (builder.inttoptr(address, line) for address in arguments)
+        store = builder.store(builder.load(source, align=1), target, align=CACHE_LINE)
+        store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+
+    return types.void(NUMBER, NUMBER), generate
+
+
+@intrinsic
+def finish_streaming(_: Any) -> Any:
+    """Make the streamed lines visible to other threads."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.fence("seq_cst")
+
+    return types.void(), generate
 
 
 @intrinsic

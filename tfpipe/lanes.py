@@ -15,9 +15,9 @@ _MOST_READERS = 16
 
 
 class Lanes(NamedTuple):
-    """`count` folds at a time. With `overlap`, there is memory for the last few to start early."""
+    """`width` folds at a time. With `overlap`, there is memory for the last few to start early."""
 
-    count: int
+    width: int
     overlap: bool = False
 
 

@@ -36,7 +36,7 @@ def reading_may_start_tensorflow() -> bool:
 
 
 def import_tensorflow(*modules: str) -> ModuleType:
-    """Import it, Keras and these modules. That starts no thread or device, so forks can share it."""
+    """Import it, Keras and these modules. No thread or device starts, so forks can share it."""
     if missing := [name for name in ("tensorflow", "keras", *modules) if name not in sys.modules]:
         with muted_stderr(), _importing_quickly():
             for name in missing:

@@ -63,15 +63,13 @@ class Survey:
                 rows = np.arange(start, min(start + step, len(events)))
                 groups = rule.groups(events.take("event_id", rows))
                 process.add(rows, groups)
-                for group in np.flatnonzero(
-                    trained_on & (np.bincount(groups, None, len(trained_on)) > 0)
-                ):
+                for group in np.unique(groups[trained_on[groups]]).tolist():
                     self._statistics[group].add(events.take("features", rows[groups == group]))
 
     def statistics(self, fold: int) -> InputStatistics:
         """Of the fold's training events alone."""
         total = self._no_statistics()
-        for group in np.flatnonzero(self.analysis.fold_rule.split(fold, "train")):
+        for group in np.flatnonzero(self.analysis.fold_rule.split(fold, "train")).tolist():
             total.merge(self._statistics[group])
         return total
 

@@ -107,8 +107,9 @@ class ExactShares:
                 continue
             left, right = np.empty((2, 2, len(places)), np.int64)
             sent = _divide(places, positions, node.taken, node.period, *left, *right)
-            pending.append((node.left, *left[:, :sent]))
-            pending.append((node.right, *right[:, : len(places) - sent]))
+            pending.append((node.left, left[0, :sent], left[1, :sent]))
+            kept = len(places) - sent
+            pending.append((node.right, right[0, :kept], right[1, :kept]))
 
 
 @kernel(NUMBERS, NUMBERS, NUMBER, NUMBER, RESULTS, RESULTS, RESULTS, RESULTS)

@@ -194,7 +194,7 @@ class _CountingIterator(OwnedIterator):
         if all(isinstance(spec, tf.TensorSpec) for spec in specs):
             self._pack = _packer(tf.nest.pack_sequence_as(dataset.element_spec, range(len(specs))))
             self._types = [spec.dtype.as_datatype_enum for spec in specs]
-            self._shapes = [spec.shape.as_list() for spec in specs]
+            self._shapes = [None] * len(specs)  # or each call would parse and check them
 
     def __del__(self) -> None:
         # TensorFlow's iterator waits for its loading threads when it ends. If the garbage collector

@@ -7,17 +7,29 @@ import numpy as np
 
 from tfpipe import arrays
 from tfpipe.arrays import Array, Column, Columns
-from tfpipe.compiled import NUMBER, TABLE, inlined, kernel, move_bytes, number_at, prefetch
+from tfpipe.compiled import (
+    CACHE_LINE,
+    NUMBER,
+    TABLE,
+    finish_streaming,
+    inlined,
+    kernel,
+    move_bytes,
+    number_at,
+    prefetch,
+    stream_line,
+)
 from tfpipe.sources.located import LazyColumn, Located, Piece, locate
 from tfpipe.sources.schema import ColumnType
 
-_CACHE_LINE = 64
 # A random row takes some 100 ns to arrive, so this many lines are kept on their way.
-_LINES_AHEAD = 48
+_LINES_AHEAD = 96
 # Beyond this, the processor notices by itself that a row is being read in sequence.
-_PREFETCHED_BYTES = 512
+_PREFETCHED_BYTES = 1024
+# A column this large has left the cache by the time it is used, and so may as well bypass it.
+_STREAMED_BYTES = 2**21
 # Pieces take turns after about this many rows each, so that a batch is written front to back.
-_ROWS_PER_TURN = 16
+_ROWS_PER_TURN = 64
 
 
 def assemble(schema: Mapping[str, ColumnType], count: int, pieces: Sequence[Piece]) -> Columns:
@@ -25,7 +37,7 @@ def assemble(schema: Mapping[str, ColumnType], count: int, pieces: Sequence[Piec
     places = [_as_numbers(piece.places, count) for piece in pieces]
     columns = {name: [piece.columns[name] for piece in pieces] for name in schema}
     plain = {
-        name: type_.blank()
+        name: np.asarray(type_.blank())
         for name, type_ in schema.items()
         if not type_.varies and not any(map(np.ma.isMaskedArray, columns[name]))
     }
@@ -53,7 +65,7 @@ def _as_numbers(places: Array | slice, count: int) -> Array:
 
 
 def _fill(target: Array, parts: Sequence[LazyColumn], places: Sequence[Array]) -> None:
-    """Set `target[places[i]] = parts[i]`."""
+    """Set `target[places[i]] = parts[i]`. The target is from `arrays.allocate`, and so aligned."""
     items, item_bytes = math.prod(target.shape[1:]), target.itemsize
     type_, descriptions, kept_alive = ColumnType(target.dtype, target.shape[1:]), [], []
     for part, slots in zip(parts, places, strict=True):
@@ -70,7 +82,15 @@ def _fill(target: Array, parts: Sequence[LazyColumn], places: Sequence[Array]) -
         lists = (rows.ctypes.data, slots.ctypes.data, len(rows))
         descriptions.append((*lists, part.origin, part.stride, part.step, *runs))
     if descriptions:
-        _copy(np.array(descriptions, np.int64), target.ctypes.data, len(target))
+        spare = np.empty(CACHE_LINE, np.uint8)
+        _copy(np.array(descriptions, np.int64), target.ctypes.data, len(target), spare.ctypes.data)
+
+
+@inlined
+def _fetch_row(source: int, size: int) -> None:
+    for offset in range(0, size - 1, CACHE_LINE):
+        prefetch(source + offset)
+    prefetch(source + size - 1)  # a row rarely starts where a line does
 
 
 @inlined
@@ -79,28 +99,45 @@ def _move_runs(target: int, source: int, step: int, runs: int, size: int) -> Non
         move_bytes(target + run * size, source + run * step, size)
 
 
-@kernel(TABLE, NUMBER, NUMBER)
-def _copy(descriptions: Array, target: int, target_rows: int) -> None:
+@inlined
+def _move_row(target: int, source: int, step: int, runs: int, size: int) -> None:
+    if size == 4:
+        _move_runs(target, source, step, runs, 4)
+    elif size == 8:
+        _move_runs(target, source, step, runs, 8)
+    else:
+        _move_runs(target, source, step, runs, size)
+
+
+@inlined
+def _stream_row(target: int, source: int, runs: int, size: int, spare_line: int) -> None:
+    """Write whole cache lines, of a row that is in one piece or repeats one number."""
+    if runs > 1:
+        _move_row(spare_line, source, 0, CACHE_LINE // size, size)
+    for offset in range(0, runs * size, CACHE_LINE):
+        stream_line(target + offset, spare_line if runs > 1 else source + offset)
+
+
+@kernel(TABLE, NUMBER, NUMBER, NUMBER)
+def _copy(descriptions: Array, target: int, target_rows: int, spare_line: int) -> None:
     """A row is `runs` runs of `size` bytes, which lie `step` bytes apart in its source."""
     done = np.zeros(len(descriptions), np.int64)
     turn = _ROWS_PER_TURN * len(descriptions) if len(descriptions) > 1 else max(target_rows, 1)
     for stop in range(turn, target_rows + turn, turn):
         for part in range(len(descriptions)):
             rows, slots, count, origin, stride, step, runs, size = descriptions[part]
-            at, fetched = done[part], min(size, _PREFETCHED_BYTES)
-            ahead = _LINES_AHEAD // (fetched // _CACHE_LINE + 1)
+            at, row_bytes, fetched = done[part], runs * size, min(size, _PREFETCHED_BYTES)
+            ahead = _LINES_AHEAD // (fetched // CACHE_LINE + 1)
+            is_large = target_rows * row_bytes >= _STREAMED_BYTES
+            streams = is_large and row_bytes % CACHE_LINE == 0 and (runs == 1 or step == 0)
             while at < count and number_at(slots, at) < stop:
-                upcoming = origin + number_at(rows, min(at + ahead, count - 1)) * stride
-                for offset in range(0, fetched - 1, _CACHE_LINE):
-                    prefetch(upcoming + offset)
-                prefetch(upcoming + fetched - 1)  # a row rarely starts where a line does
-                row = target + number_at(slots, at) * runs * size
+                _fetch_row(origin + number_at(rows, min(at + ahead, count - 1)) * stride, fetched)
+                row = target + number_at(slots, at) * row_bytes
                 source = origin + number_at(rows, at) * stride
-                if size == 4:
-                    _move_runs(row, source, step, runs, 4)
-                elif size == 8:
-                    _move_runs(row, source, step, runs, 8)
+                if streams:
+                    _stream_row(row, source, runs, size, spare_line)
                 else:
-                    _move_runs(row, source, step, runs, size)
+                    _move_row(row, source, step, runs, size)
                 at += 1
             done[part] = at
+    finish_streaming()

@@ -14,8 +14,10 @@ from tfpipe.sources.schema import ColumnType
 
 MAX_SKIPS_IN_A_ROW = 100
 
-# A block hides the cost of entering Python, and should still fit the processor's last cache.
-_BLOCK_BYTES = 2**24
+# A block hides the cost of entering Python. From 32 MB on, malloc would map each one anew.
+_BLOCK_BYTES = 30 * 2**20
+# Whoever reads in windows is short of memory.
+_WINDOWED_BLOCK_BYTES = 2**24
 _BLOCK_ROWS = 2**17
 
 
@@ -27,7 +29,8 @@ class BlockLoader:
         self._blank = stream.read(NO_ROWS)
         self.schema = {name: ColumnType.of(column) for name, column in self._blank.items()}
         fixed = sum(type_.row_bytes for type_ in self.schema.values())
-        rows = min(_BLOCK_ROWS, _BLOCK_BYTES // max(fixed, stream.row_bytes))
+        size = _WINDOWED_BLOCK_BYTES if stream.sequential else _BLOCK_BYTES
+        rows = min(_BLOCK_ROWS, size // max(fixed, stream.row_bytes))
         self.steps_per_block = max(1, rows // max(1, len(schedule.slots)))
         self.skipped_steps: set[int] = set()
         # Only the text: a traceback would hold the iterator, which must not die on its own thread.

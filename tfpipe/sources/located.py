@@ -14,7 +14,7 @@ from tfpipe.arrays import Array, Column
 from tfpipe.sources.schema import ColumnType
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Located:
     """Row `i` starts at the address `origin + rows[i] * stride`. Its items lie `step` bytes apart.
 
@@ -40,11 +40,12 @@ class Located:
         """`row[index[i]]` of each row `i`. The indices must be in range."""
         shape = self.type.shape[1:]
         offsets = self.rows * self.stride + index.astype(np.int64) * (math.prod(shape) * self.step)
-        return replace(self, type=replace(self.type, shape=shape), rows=offsets, stride=1)
+        type_ = ColumnType(self.type.dtype, shape)
+        return Located(type_, offsets, self.origin, 1, self.step, self.owner)
 
     def repeated(self, length: int) -> Located:
         """Each row, which is a single number, `length` times over."""
-        return replace(self, type=replace(self.type, shape=(length,)), step=0)
+        return replace(self, type=ColumnType(self.type.dtype, (length,)), step=0)
 
 
 LazyColumn: TypeAlias = Column | Located
