@@ -75,8 +75,8 @@ def _run(name: str, scale: int, rounds: int, results: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
         rows = [
             row | {"scale": scale}
-            for own in scenarios(Path(folder), scale)
-            for row in measure(own, rounds, Path(folder))
+            for scenario in scenarios(Path(folder), scale)
+            for row in measure(scenario, rounds, Path(folder))
         ]
     (results / f"{name}-{scale}.json").write_text(json.dumps(rows))
 

@@ -27,7 +27,7 @@ class Processes:
         self.columns = (synthetic_rows(sum(counts)), target, np.ones(sum(counts), np.float32))
         self.edges = np.cumsum([0, *counts]).tolist()
         self.parts = [
-            tuple(own[a:b] for own in self.columns) for a, b in itertools.pairwise(self.edges)
+            tuple(column[a:b] for column in self.columns) for a, b in itertools.pairwise(self.edges)
         ]
 
     def sizes(self, batch_size: int) -> list[int]:
@@ -62,7 +62,7 @@ class Processes:
             yield tuple(tf.concat(column, 0) for column in zip(*parts, strict=True))
 
     def index_shuffle(self, batch_size: int) -> Any:
-        tables, sizes = [tf.Variable(own) for own in self.columns], self.sizes(batch_size)
+        tables, sizes = [tf.Variable(column) for column in self.columns], self.sizes(batch_size)
 
         def gather(step: Any) -> Any:
             rows = []
@@ -82,7 +82,7 @@ class Processes:
 
     def constant(self, batch_size: int) -> Any:
         return tf.data.Dataset.from_tensors(
-            tuple(own[:batch_size] for own in self.columns)
+            tuple(column[:batch_size] for column in self.columns)
         ).repeat()
 
     def grain(self, batch_size: int) -> Any:
@@ -93,7 +93,7 @@ class Processes:
             for edges in itertools.pairwise(self.edges)
         ]
         batches = grain.MapDataset.mix(ranges, WEIGHTS).batch(batch_size)
-        rows = batches.map(lambda rows: tuple(own.take(rows, 0) for own in self.columns))
+        rows = batches.map(lambda rows: tuple(column.take(rows, 0) for column in self.columns))
         return rows.to_iter_dataset(grain.ReadOptions(num_threads=0))  # as advised for memory
 
 
@@ -103,7 +103,7 @@ def multidataset(folder: Path, scale: int) -> Iterator[Scenario]:
         indices = free_indices(data.edges[-1], size)
 
         def take(columns: Any, indices: Any = indices) -> Any:
-            return ([own.take(rows, 0) for own in columns] for rows in indices())
+            return ([column.take(rows, 0) for column in columns] for rows in indices())
 
         contenders = [
             Contender("tfpipe", "exact shares, interleaved", partial(data.ours, size)),

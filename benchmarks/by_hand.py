@@ -72,7 +72,9 @@ def train_fold(processes: list[Any], fold: int, training: dict[str, int], folder
 def main(path: Path, output: Path) -> None:
     config = json.loads(path.read_text())
     data, training = config["data"], config["training"]
-    processes = [read(path.parent / own["files"], data["features"]) for own in data["processes"]]
+    processes = [
+        read(path.parent / process["files"], data["features"]) for process in data["processes"]
+    ]
     for fold in range(training["folds"]):
         train_fold(processes, fold, training, output / f"fold_{fold}")
 

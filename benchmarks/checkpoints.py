@@ -1,6 +1,6 @@
 """The part of training that goes into checkpoints, for the demo's small and fast model.
 
-A difference between two runs would drown in their noise, so the callback itself is timed.
+A difference between two runs would drown in their noise, so the saving itself is timed.
 """
 
 import os
@@ -10,24 +10,24 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfpipe import Checkpoint
-from tfpipe.branches import train_folds
-from tfpipe.config import store_path
-from tfpipe.run import Run
+from tfpipe.training.checkpointer import Checkpointer
+from tfpipe.workflow.branches import train_folds
+from tfpipe.workflow.config import store_path
+from tfpipe.workflow.run import Run
 
 STEPS = 3000
 
 
 def main() -> None:
     spent: list[tuple[float, float]] = []
-    after_steps = Checkpoint.on_train_batch_end
+    after_steps = Checkpointer.advance
 
     def timed(*arguments: Any, **options: Any) -> None:
         started = time.perf_counter()
         after_steps(*arguments, **options)
         spent.append((started, time.perf_counter()))
 
-    Checkpoint.on_train_batch_end = timed
+    Checkpointer.advance = timed
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TFPIPE_STORE"] = folder
         config = store_path() / "tfpipe.yaml"

@@ -162,7 +162,7 @@ def _run_once(command: Command, folder: Path) -> tuple[float, float, int]:
 def measure(case: tuple[str, list[Command]], rounds: int, folder: Path) -> list[dict[str, Any]]:
     """Run the commands alternately, each from an empty store; return a row of medians for each."""
     # Compiling is paid once per install, like Python's own.
-    subprocess.run([sys.executable, "-c", "import tfpipe.events.job"], check=True)
+    subprocess.run([sys.executable, "-c", "import tfpipe.events.models.job"], check=True)
     title, commands = case
     runs = [[_run_once(command, folder) for command in commands] for _ in range(rounds)]
     rows = []

@@ -16,8 +16,8 @@ import pyarrow.parquet as pq
 
 import tfpipe
 from benchmarks.harness import Contender, Scenario, expect, free_indices, synthetic_rows
-from tfpipe.config import load_recipe
-from tfpipe.sources import hdf5_tfio
+from tfpipe.sources.hdf5 import tfio as hdf5_tfio
+from tfpipe.workflow.config import load_recipe
 
 BATCH, CHUNK = 4096, 4096
 BUDGET = 2**28
@@ -123,7 +123,9 @@ def compressed(folder: Path, scale: int) -> Iterator[Scenario]:
 
 
 def parquet(folder: Path, scale: int) -> Iterator[Scenario]:
-    table = pa.table({f"x{index}": own for index, own in enumerate(synthetic_rows(2**20).T.copy())})
+    table = pa.table(
+        {f"x{index}": column for index, column in enumerate(synthetic_rows(2**20).T.copy())}
+    )
     paths = [folder / f"{index}.parquet" for index in range(4 * scale)]
     pq.write_table(table, paths[0], row_group_size=2**16)
     for path in paths[1:]:
@@ -133,8 +135,8 @@ def parquet(folder: Path, scale: int) -> Iterator[Scenario]:
         for path in paths:
             for batch in pq.ParquetFile(path, **options).iter_batches(BATCH):
                 yield {
-                    name: own.to_numpy()
-                    for name, own in zip(batch.column_names, batch.columns, strict=True)
+                    name: column.to_numpy()
+                    for name, column in zip(batch.column_names, batch.columns, strict=True)
                 }
 
     def row_groups() -> Iterator[Any]:
@@ -168,7 +170,8 @@ def preprocess(folder: Path, scale: int) -> Iterator[Scenario]:
             file.update({name: np.asarray(table[name]) for name in columns})
 
     def ours() -> Iterator[None]:
-        yield load_recipe(folder / "config.yaml").preprocess(0, target)
+        recipe = load_recipe(folder / "config.yaml")
+        yield recipe.preprocess(recipe.parts()[0], target)
 
     def usual(read: Any, path: Path) -> Iterator[None]:
         yield write_hdf5(read(path), target)

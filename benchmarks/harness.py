@@ -118,11 +118,12 @@ def _run_once(scenario: Scenario, contender: Contender, folder: Path) -> tuple[f
 def measure(scenario: Scenario, rounds: int, folder: Path) -> list[dict[str, Any]]:
     """Run the contenders alternately on the files in `folder`; return a row of medians for each."""
     runs = [
-        [_run_once(scenario, own, folder) for own in scenario.contenders] for _ in range(rounds)
+        [_run_once(scenario, contender, folder) for contender in scenario.contenders]
+        for _ in range(rounds)
     ]
     rows = []
-    for contender, own in zip(scenario.contenders, zip(*runs, strict=True), strict=True):
-        rates, firsts, memories = zip(*own, strict=True)
+    for contender, results in zip(scenario.contenders, zip(*runs, strict=True), strict=True):
+        rates, firsts, memories = zip(*results, strict=True)
         rows.append(
             {
                 "scenario": scenario.title,

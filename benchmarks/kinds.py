@@ -117,7 +117,9 @@ def fields(folder: Path, scale: int) -> Iterator[Scenario]:
     def sample(index: int) -> Any:
         year, frame = divmod(index, frames - 1)
         pair = (files(year)[at : at + 1, channels, :120, :240] for at in (frame, frame + 1))
-        return tuple(((np.nan_to_num(own) - mean) / std).astype(np.float32) for own in pair)
+        return tuple(
+            ((np.nan_to_num(frames_read) - mean) / std).astype(np.float32) for frames_read in pair
+        )
 
     def copies() -> Iterator[Any]:
         maps = [np.memmap(path, "f4", "r", offset, (frames, *shape)) for path in folder.iterdir()]
@@ -128,8 +130,8 @@ def fields(folder: Path, scale: int) -> Iterator[Scenario]:
             yield out
 
     def check(batch: Any) -> None:
-        for own in batch:
-            assert abs(expect(own, (2, 1, 69, 120, 240), np.float32).mean() + 2.5) < 0.01
+        for windows in batch:
+            assert abs(expect(windows, (2, 1, 69, 120, 240), np.float32).mean() + 2.5) < 0.01
 
     contenders = [
         Contender(
@@ -176,7 +178,9 @@ def embeddings(folder: Path, scale: int) -> Iterator[Scenario]:
             lambda: map(rows_of, torch.randperm(rows).split(size)),
         ),
         Contender(
-            "limit", "np.take", lambda: ((center.take(own), context.take(own)) for own in indices())
+            "limit",
+            "np.take",
+            lambda: ((center.take(picked), context.take(picked)) for picked in indices()),
         ),
     ]
     yield Scenario(
@@ -204,14 +208,14 @@ def mixture(folder: Path, scale: int) -> Iterator[Scenario]:
         rng = np.random.RandomState(index)
         task = rng.choice(len(tasks), p=weights)
         row = rng.choice(sizes[task])
-        own = {name: values[row] for name, values in tasks[task].items()}
-        target = np.repeat(own["target"][own["label"]], 128)
+        fields = {name: values[row] for name, values in tasks[task].items()}
+        target = np.repeat(fields["target"][fields["label"]], 128)
         return {
-            "text": own["text"],
+            "text": fields["text"],
             "target": target,
-            "loss_mask": own["logit_mask"],
-            "position_id": own["position"],
-            "attention_mask": own["mask"],
+            "loss_mask": fields["logit_mask"],
+            "position_id": fields["position"],
+            "attention_mask": fields["mask"],
             "task": task,
         }
 
@@ -232,7 +236,7 @@ def mixture(folder: Path, scale: int) -> Iterator[Scenario]:
         Contender(
             "limit",
             "np.take from one task",
-            lambda: ([own.take(rows, 0) for own in tasks[-1].values()] for rows in indices()),
+            lambda: ([column.take(rows, 0) for column in tasks[-1].values()] for rows in indices()),
         ),
     ]
     yield Scenario("Five cloze tasks, batch 256", 256, contenders, check)

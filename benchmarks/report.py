@@ -49,15 +49,15 @@ def table(rows: list[dict[str, Any]]) -> str:
             "|---|---|---|--:|--:|--:|--:|--:|",
         ]
         for title, group in groupby(at_scale, itemgetter("scenario")):
-            own = list(group)
-            for row in own:
+            case = list(group)
+            for row in case:
                 cells = [
-                    title if row is own[0] else "",
+                    title if row is case[0] else "",
                     row["role"],
                     row["name"],
                     _short(row["rate"]),
                     f"{_short(row['lowest'])} to {_short(row['highest'])}",
-                    f"{own[0]['rate'] / row['rate']:.3g}",
+                    f"{case[0]['rate'] / row['rate']:.3g}",
                     f"{row['first']:.2f}",
                     f"{row['memory'] / 2**20:.0f}",
                 ]
@@ -69,19 +69,19 @@ def chart(rows: list[dict[str, Any]], path: Path) -> None:
     """The fastest of each role at the smallest size, relative to the usual way."""
     smallest = min(row["scale"] for row in rows)
     cases = {
-        title: list(own)
-        for title, own in groupby(
+        title: list(case)
+        for title, case in groupby(
             (r for r in rows if r["scale"] == smallest), itemgetter("scenario")
         )
     }
     with plot_style():
         figure = Figure(figsize=(10, 1.2 + 0.55 * len(cases)))
         axes = figure.subplots()
-        for place, own in enumerate(cases.values()):
+        for place, case in enumerate(cases.values()):
             rates = {
-                role: next((r["rate"] for r in own if r["role"] == role), 0) for role in COLORS
+                role: next((r["rate"] for r in case if r["role"] == role), 0) for role in COLORS
             }
-            rates["peer"] = max((row["rate"] for row in own if row["role"] == "peer"), default=0)
+            rates["peer"] = max((row["rate"] for row in case if row["role"] == "peer"), default=0)
             for offset, (role, rate) in enumerate(rates.items()):
                 axes.barh(
                     place + 0.2 * offset - 0.3, rate / rates["usual"], 0.2, color=COLORS[role]

@@ -1,4 +1,4 @@
-"""The law tasks. They hold parameters, targets and requirements; `tfpipe.run` does the work."""
+"""The law tasks. They hold parameters, targets and requirements; `workflow` does the work."""
 
 from tfpipe.tasks.console import set_luigi_defaults
 from tfpipe.tasks.results import EvaluateModel, ExportModel, Report

@@ -4,19 +4,18 @@ import logging
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import law
 import luigi
 from luigi.cmdline_parser import CmdlineParser
 from tfpipe.tasks.console import exit_on_user_error, root_family, show_log
 
-from tfpipe.atomic import remove
-from tfpipe.config import find_config, store_path
-from tfpipe.errors import check_integer
-from tfpipe.run import Run
-from tfpipe.runtime import plan_tensorflow
+from tfpipe.base.atomic import remove
+from tfpipe.base.errors import check_integer
+from tfpipe.base.runtime import configure_tensorflow
 from tfpipe.training.cluster import has_workers
+from tfpipe.workflow.config import find_config, store_path
+from tfpipe.workflow.run import Run
 
 logger = logging.getLogger("tfpipe.tasks")
 
@@ -40,12 +39,12 @@ class Task(law.Task):
     exclude_index = True
 
     @property
-    def plan(self) -> Run:
+    def this_run(self) -> Run:
         """The run that this task is a step of."""
         show_log()
         with exit_on_user_error():
             command = CmdlineParser.get_instance() is not None
-            plan_tensorflow(
+            configure_tensorflow(
                 check_integer("--replicas", self.replicas, 0, 256), has_workers(), command
             )
             config = find_config(self.config)
@@ -85,10 +84,10 @@ class PlainPathTarget(law.LocalFileTarget):
         super().__init__(str(path))
         self._literal = path
 
-    def exists(self, **_: Any) -> bool:
+    def exists(self, **_: object) -> bool:
         return self._literal.exists()
 
-    def remove(self, **_: Any) -> None:
+    def remove(self, **_: object) -> None:
         remove(self._literal)
 
 
@@ -99,9 +98,9 @@ class FolderTarget(law.LocalDirectoryTarget):
         super().__init__(str(folder))
         self._folder, self._files, self._extras = folder, files, extras
 
-    def exists(self, **_: Any) -> bool:
+    def exists(self, **_: object) -> bool:
         return all((self._folder / name).exists() for name in self._files)
 
-    def remove(self, **_: Any) -> None:
+    def remove(self, **_: object) -> None:
         for path in (self._folder, *self._extras):
             remove(path)

@@ -7,15 +7,17 @@ import re
 import shlex
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
 
 import law
 import luigi
 from law.contrib.htcondor import HTCondorJobManager, HTCondorWorkflow
-from law.contrib.slurm import SlurmWorkflow
+from law.contrib.slurm import SlurmJobManager, SlurmWorkflow
 
-from tfpipe.errors import ConfigError
-from tfpipe.run import Run
+from tfpipe.base.errors import ConfigError
+from tfpipe.workflow.run import Run
+
+JobConfig: TypeAlias = law.BaseJobFileFactory.Config
 
 _BOOTSTRAP = Path(__file__).with_name("bootstrap.sh")
 _INHERITED = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "HOME")
@@ -43,12 +45,12 @@ class BatchWorkflow(SlurmWorkflow, HTCondorWorkflow):
 
     exclude_index = True
     trains = False
-    plan: Run
+    this_run: Run
 
-    def slurm_output_directory(self) -> Any:
-        return law.LocalDirectoryTarget(str(self.plan.folder / "jobs" / self.task_family))
+    def slurm_output_directory(self) -> law.LocalDirectoryTarget:
+        return law.LocalDirectoryTarget(str(self.this_run.folder / "jobs" / self.task_family))
 
-    def htcondor_output_directory(self) -> Any:
+    def htcondor_output_directory(self) -> law.LocalDirectoryTarget:
         return self.slurm_output_directory()
 
     def slurm_use_local_scheduler(self) -> bool:
@@ -66,12 +68,12 @@ class BatchWorkflow(SlurmWorkflow, HTCondorWorkflow):
     def htcondor_job_manager_cls(self) -> type:
         return _SingleJobManager
 
-    def slurm_create_job_manager(self, **options: Any) -> Any:
+    def slurm_create_job_manager(self, **options: object) -> SlurmJobManager:
         # Otherwise law asks `sacct` about a finished job, which needs an accounting database.
         os.environ.setdefault("SQUEUE_STATES", "all")
         return super().slurm_create_job_manager(**options)
 
-    def slurm_job_config(self, config: Any, job_num: int, branches: list[int]) -> Any:
+    def slurm_job_config(self, config: JobConfig, job_num: int, branches: list[int]) -> JobConfig:
         if not re.fullmatch(r"[\w.,+-]*", self.partition):
             raise ConfigError(f"--partition is {self.partition!r}, which is no partition name.")
         config.command = ["exec", "bash", str(_BOOTSTRAP), self._environment(branches)]
@@ -89,7 +91,9 @@ class BatchWorkflow(SlurmWorkflow, HTCondorWorkflow):
         ]
         return config
 
-    def htcondor_job_config(self, config: Any, job_num: int, branches: list[int]) -> Any:
+    def htcondor_job_config(
+        self, config: JobConfig, job_num: int, branches: list[int]
+    ) -> JobConfig:
         config.executable = str(_BOOTSTRAP)
         config.arguments = f"{self._environment(branches)} {config.arguments}"
         config.input_files = {
@@ -113,8 +117,8 @@ class BatchWorkflow(SlurmWorkflow, HTCondorWorkflow):
             if name in _INHERITED or name.startswith(_INHERITED_PREFIXES)
         )
         variables = {name: os.environ[name] for name in inherited if name.isidentifier()}
-        variables |= {"TFPIPE_STORE": str(self.plan.store), "TFPIPE_PYTHON": sys.executable}
-        log = self.plan.folder / "jobs" / self.task_family / f"branch_{branches[0]}.log"
+        variables |= {"TFPIPE_STORE": str(self.this_run.store), "TFPIPE_PYTHON": sys.executable}
+        log = self.this_run.folder / "jobs" / self.task_family / f"branch_{branches[0]}.log"
         lines = [
             f"mkdir -p {shlex.quote(str(log.parent))}",
             f"exec >> {shlex.quote(str(log))} 2>&1",

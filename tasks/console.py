@@ -11,7 +11,7 @@ import law
 import luigi
 from luigi.cmdline_parser import CmdlineParser
 
-from tfpipe.errors import USER_ERRORS
+from tfpipe.base.errors import USER_ERRORS
 
 
 def set_luigi_defaults() -> None:
@@ -39,7 +39,7 @@ def show_log() -> None:
         # Its table counts epochs by the smallest process; the task logs one for its own epochs.
         logging.getLogger("tfpipe.multidataset").setLevel(logging.WARNING)
     if CmdlineParser.get_instance():
-        for name in ("luigi-interface", "tfpipe.forking"):
+        for name in ("luigi-interface", "tfpipe.base.forking"):
             logging.getLogger(name).addFilter(_without_traceback)
         warnings.showwarning = lambda message, *_: logger.warning("warning: %s", message)
 

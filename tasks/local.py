@@ -1,7 +1,6 @@
 """Running all branches of a workflow within its own task."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import law
 from law.workflow.local import LocalWorkflowProxy
@@ -33,7 +32,7 @@ class AllAtOnceWorkflow(law.LocalWorkflow):
     def count_complete(self, branches: Sequence[int]) -> int:
         raise NotImplementedError
 
-    def workflow_complete(self) -> Any:
+    def workflow_complete(self) -> object:
         if self.local_workflow_require_branches:
             return NotImplemented
         return self.count_complete(list(self.branch_map)) >= self.workflow_proxy.threshold()

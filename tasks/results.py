@@ -1,109 +1,84 @@
-"""`EvaluateModel`, `Report` and `ExportModel`: what follows from a trained event classifier."""
+"""`EvaluateModel`, `Report` and `ExportModel`: what follows from the trained folds."""
 
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from tfpipe.tasks.base import FolderTarget, Task
 from tfpipe.tasks.console import exit_on_user_error
 from tfpipe.tasks.training import Preprocess, TrainModel
-
-from tfpipe.errors import ConfigError
-from tfpipe.events.analysis import Analysis
-from tfpipe.events.recipe import EventRecipe
-from tfpipe.runtime import start_tensorflow
 
 
 class ResultTask(Task):
     """Its folder is made anew whenever the models or the labels have changed."""
 
     exclude_index = True
-    files: ClassVar[tuple[str, ...]]
+    # Which of the kind's results it writes. A user's subclass has another task family.
+    result_name: ClassVar[str]
 
     @property
     def folder(self) -> Path:
-        return self.plan.folder / self.task_family
+        return self.this_run.folder / self.task_family
 
     @property
-    def recipe(self) -> EventRecipe:
-        recipe = self.plan.recipe
+    def files(self) -> tuple[str, ...]:
         with exit_on_user_error():
-            if not isinstance(recipe, EventRecipe):
-                raise ConfigError(
-                    f"{self.task_family} needs kind: events, but {self.plan.config} has "
-                    f"{recipe.settings.kind}. TrainModel writes its metrics.json."
-                )
-        return recipe
+            return tuple(self.this_run.result(self.result_name).files)
 
-    def requires(self) -> Any:
+    def requires(self) -> dict[str, Task]:
         return {"models": TrainModel.req(self), "events": Preprocess.req(self)}
 
-    def output(self) -> Any:
+    def output(self) -> FolderTarget:
         return FolderTarget(self.folder, self.files)
 
     def complete(self) -> bool:
+        run = self.this_run
         with exit_on_user_error():
-            self.plan.refuse_changes()
-            done = (
-                bool(self.recipe) and super().complete() and self.plan.is_derived(self.task_family)
-            )
+            run.refuse_changes()
+            done = super().complete() and run.is_derived(self.task_family)
         if done:
             self.announce("Up to date:", self.folder / self.files[0])
         return done
 
     def run(self) -> None:
-        start_tensorflow()
-        analysis = self.recipe.analysis(self.plan.prepared)
-        self.plan.derive(self.task_family, lambda draft: self.write(analysis, draft))
+        self.this_run.derive(self.result_name, self.task_family)
         self.announce("Wrote", self.folder / self.files[0])
-
-    def write(self, analysis: Analysis, folder: Path) -> None:
-        raise NotImplementedError
 
 
 class EvaluateModel(ResultTask):
-    """Score every event with the fold model that never saw it."""
+    """Score every event with the fold model that never saw it.
+
+    Example:
+        law run EvaluateModel --version v1
+    """
 
     exclude_index = False
-    files = ("scores.parquet", "metrics.json")
-
-    def write(self, analysis: Analysis, folder: Path) -> None:
-        from tfpipe.events.evaluation import evaluate
-
-        evaluate(analysis, self.plan.fold_folders, folder)
+    result_name = "EvaluateModel"
 
 
 class _AfterEvaluation(ResultTask):
     exclude_index = True
 
-    def requires(self) -> Any:
+    def requires(self) -> dict[str, Task]:
         return {"scores": EvaluateModel.req(self), "events": Preprocess.req(self)}
-
-    @property
-    def evaluation(self) -> Path:
-        return EvaluateModel.req(self).folder
 
 
 class Report(_AfterEvaluation):
-    """Write one HTML page about the classifier, and each of its plots as a file."""
+    """Write one HTML page about the classifier, and each of its plots as a file.
+
+    Example:
+        law run Report --version v1
+    """
 
     exclude_index = False
-    files = ("report.html", "plots")
-
-    def write(self, analysis: Analysis, folder: Path) -> None:
-        from tfpipe.events.report import write_report
-
-        origin = "synthetic events" if analysis.settings.synthetic else self.plan.config.name
-        title = f"Classifier {self.version} ({origin})"
-        write_report(analysis, title, self.plan.fold_folders, self.evaluation, folder)
+    result_name = "Report"
 
 
 class ExportModel(_AfterEvaluation):
-    """Write all folds as one model, in the Keras, SavedModel and ONNX formats."""
+    """Write all folds as one model, in the Keras, SavedModel and ONNX formats.
+
+    Example:
+        law run ExportModel --version v1
+    """
 
     exclude_index = False
-    files = ("model.json", "model.keras", "saved_model")
-
-    def write(self, analysis: Analysis, folder: Path) -> None:
-        from tfpipe.events.export import export
-
-        export(analysis, self.plan.fold_folders, self.evaluation, folder)
+    result_name = "ExportModel"

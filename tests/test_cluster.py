@@ -118,7 +118,7 @@ def test_htcondor_job_files_hold_the_resources_and_run(project):
 def test_folds_take_turns_on_the_gpus(tmp_path, monkeypatch):
     def claim():
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
-        return cluster.own_gpu(tmp_path)
+        return cluster.claim_gpu(tmp_path)
 
     def third_fold():
         with claim():

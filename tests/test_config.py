@@ -6,7 +6,8 @@ from analyses import ROOT, write_analysis
 
 from tfpipe import ConfigError
 from tfpipe.cli import main
-from tfpipe.config import KINDS, load_recipe, load_settings, template_path
+from tfpipe.workflow.config import load_recipe, load_settings
+from tfpipe.workflow.kinds import KINDS, template_path
 
 CONFIG = """\
 kind: events

@@ -11,10 +11,11 @@ import pytest
 from analyses import law, write_analysis
 from test_events import analysis_of, prepared, with_table
 
-from tfpipe import ConfigError, DataError, digests
-from tfpipe.atomic import publishing, sole_writer
-from tfpipe.config import load_settings
-from tfpipe.events.scoring import stored_events
+from tfpipe import ConfigError, DataError
+from tfpipe.base.atomic import publishing, sole_writer
+from tfpipe.events.results.scoring import stored_events
+from tfpipe.workflow import digests
+from tfpipe.workflow.config import load_settings
 
 
 def test_a_workflow_is_one_task_and_a_branch_is_still_addressable(project):
@@ -93,7 +94,7 @@ def test_an_empty_value_in_braces_is_still_the_default(tmp_path):
 
 def test_a_preprocessed_file_that_was_repacked_is_refused(project):
     recipe, paths = prepared(write_analysis(project))
-    with h5py.File(paths[0], "r+") as file:
+    with h5py.File(paths.paths[0], "r+") as file:
         values = file.pop("features")
         file.create_dataset("features", data=values[()], chunks=values.chunks, compression=1)
     with pytest.raises(DataError, match="signal.*is not as Preprocess wrote it"):

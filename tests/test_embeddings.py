@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from collections import Counter
 
 import keras
@@ -239,3 +241,18 @@ def test_lists_in_parquet_become_cbow_slots(tmp_path):
         pa.table({"center": [1, 2], "context": [[5], [6, 7]]}), tmp_path / "part.parquet"
     )
     assert joined(from_parquet(tmp_path, 2, kind="valid"))[0].tolist() == [[5, -1], [6, 7]]
+
+
+@pytest.mark.parametrize("imports", ["tfpipe, keras", "keras, tfpipe", "tfpipe, tensorflow, keras"])
+def test_saved_models_load_in_a_new_process(tmp_path, imports):
+    tokens, counts = np.arange(4), np.ones(4)
+    models = {"cbow": CBOW(counts, 3, window=2), "skipgram": SkipGram(counts, 3)}
+    models["cbow"].save(tmp_path / "cbow.keras")
+    resident = SkipGramDataset(tokens, tokens, 2, device="CPU:0").on_steps(models["skipgram"])
+    resident.save(tmp_path / "skipgram.keras")
+    code = f"""import {imports}, numpy
+for name in ("cbow", "skipgram"):
+    numpy.save(name, keras.models.load_model(name + ".keras").vectors)"""
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+    for name, model in models.items():
+        np.testing.assert_array_equal(np.load(tmp_path / f"{name}.npy"), model.vectors)

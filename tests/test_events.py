@@ -10,17 +10,18 @@ from batches import joined
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tfpipe import DataError, provenance
+from tfpipe import ConfigError, DataError, order_processes
+from tfpipe.base.summary import Summary
 from tfpipe.cli import main
 from tfpipe.events import synthetic
-from tfpipe.events.export import verify
 from tfpipe.events.folds import FoldRule
-from tfpipe.events.report_page import Page
-from tfpipe.events.report_plots import drawable
-from tfpipe.events.scoring import stored_events
-from tfpipe.run import Run
-from tfpipe.summary import Summary
+from tfpipe.events.results.export import verify
+from tfpipe.events.results.report_page import Page
+from tfpipe.events.results.report_plots import drawable
+from tfpipe.events.results.scoring import stored_events
 from tfpipe.training import metrics
+from tfpipe.workflow import provenance
+from tfpipe.workflow.run import Run
 
 
 def prepared(config):
@@ -160,7 +161,7 @@ def test_shares(project, mix, expected):
 
 def test_a_file_of_a_later_format_is_refused(project):
     recipe, paths = prepared(write_analysis(project))
-    with h5py.File(paths[0], "r+") as file:
+    with h5py.File(paths.paths[0], "r+") as file:
         file.attrs["format_version"] = 2
     with pytest.raises(DataError, match="format version 2.*Upgrade"):
         recipe.analysis(paths)
@@ -335,3 +336,34 @@ def test_synthetic_decays_keep_their_masses():
         synthetic.decay(np.random.default_rng(0), parent, 80, 5), (80, 5), strict=True
     ):
         np.testing.assert_allclose(np.sqrt(daughter[0] ** 2 - (daughter[1:] ** 2).sum(0)), mass)
+
+
+def test_a_config_offers_its_processes_as_order_trees_that_read_back(project):
+    processes = [
+        {"name": "signal", "files": "signal.h5", "label": "S", "color": "red", "share": 2},
+        {"name": "tt", "class": "top", "files": "background.h5", "xsec": 3, "selection": "x > 99"},
+        {"name": "st", "class": "top", "files": "background.h5", "xsec": 1},
+    ]
+    config = write_analysis(project, {"processes": processes, "mix": "xsec"})
+    signal, top = order_processes(config)
+    assert (signal.label, signal.color, signal.x.share) == ("S", (1, 0, 0), 2)
+    assert [leaf.get_xsec(13).nominal for leaf in top.processes] == [3, 1]
+    shares = analysis_of(config).shares
+    config.rename("listed.yaml")
+    (project / "offered.py").write_text(
+        "import tfpipe\ntrees = tfpipe.order_processes('listed.yaml')"
+    )
+    config = write_analysis(project, {"processes": "offered:trees", "mix": "xsec"})
+    assert analysis_of(config).shares == shares
+
+
+@pytest.mark.parametrize(
+    "ending", ["Dense(2, 'softmax')", "Dense(2), keras.layers.Softmax()", "Dense(2, 'sigmoid')"]
+)
+def test_a_users_model_that_gives_probabilities_is_refused(project, ending):
+    name = f"squashing_{len(ending)}_{'sigmoid' in ending}"
+    code = f"import keras\ndef build(*_):\n    return keras.Sequential([keras.layers.{ending}])"
+    (project / f"{name}.py").write_text(code)
+    recipe, paths = prepared(write_analysis(project, model=f"{name}:build"))
+    with pytest.raises(ConfigError, match="must give logits"):
+        recipe.job(paths, 0).build_model()

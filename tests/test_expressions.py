@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tfpipe import ConfigError, DataError, Jagged
-from tfpipe.events.expressions import check_definitions, parse, stored_names
+from tfpipe.events.expressions.parsing import check_definitions, parse, stored_names
 
 NAN = math.nan
 BY_EVENT = {

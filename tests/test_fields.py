@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from tfpipe import ConfigError, DataError
 from tfpipe.fields import FieldDataset
-from tfpipe.run import Run
+from tfpipe.workflow.run import Run
 
 
 def write_years(folder, *lengths, shape=(3, 4, 6), **storage):

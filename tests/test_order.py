@@ -125,7 +125,7 @@ def parts_of(mixer, span):
 @given(st.lists(st.integers(1, 200), min_size=1, max_size=25))
 def test_any_slice_of_a_spread_batch_is_within_two_rows_of_each_share(sizes):
     total = sum(sizes)
-    parts = parts_of(FixedShares(sizes), Span(range(1), range(total), total, spread=True))
+    parts = parts_of(FixedShares(sizes), Span(range(1), range(total), total, interleave=True))
     for part, size in enumerate(sizes):
         error = np.cumsum(parts == part) - np.arange(1, total + 1) * size / total
         assert np.ptp(error) < 2
@@ -167,9 +167,9 @@ def test_windows_are_a_permutation_that_needs_each_block_once(sizes, window_rows
 def test_shards_of_a_pass_make_up_each_batch_in_the_same_steps(rows, batch_size, count, block):
     by_shard = []
     for index in range(count):
-        schedule = Schedule.checked(rows, batch_size, "valid", 0, (index, count))
+        schedule = Schedule.checked(batch_size, rows, 0, (index, count))
         spans = [
-            schedule.span(step, block) for step in itertools.chain(*schedule.block_starts(block))
+            schedule.span(step, block) for step in itertools.chain(*schedule.span_starts(block))
         ]
         by_shard.append(
             [own for span in spans for own in np.array_split(span.positions(), len(span.steps))]

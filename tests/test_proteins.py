@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tfpipe import ConfigError, DataError
 from tfpipe.proteins import ProteinDataset, round_file, write_relabelled
 from tfpipe.proteins.files import open_proteins
-from tfpipe.run import Run
+from tfpipe.workflow.run import Run
 
 IDS = {letter: 4 + index for index, letter in enumerate("LAGVSERTIDPKQNFYMHWCXBUZO.-|")} | {"_": 32}
 

@@ -10,9 +10,9 @@ import pytest
 from analyses import finish, law, outputs, start_law, wait_for, write_analysis
 from test_eviction import LONG, NOISY_MODEL, assert_same, result
 
-from tfpipe import resources
-from tfpipe.lanes import lanes_for_folds
-from tfpipe.training.recipe import Demands
+from tfpipe.base import resources
+from tfpipe.recipes.job import Demands
+from tfpipe.workflow.lanes import lanes_for_folds
 
 GB = 2**30
 needs_two_cores = pytest.mark.skipif(resources.usable_cores() < 2, reason="needs two cores")
@@ -84,7 +84,7 @@ def test_a_bad_file_is_named_and_the_others_are_done(project):
 
 SESSION = """
 import luigi, pathlib, tfpipe.tasks as tasks
-from tfpipe import run
+from tfpipe.workflow import run
 
 class Mine(tasks.Preprocess):
     def run(self):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tfpipe import DataError, open_source
-from tfpipe.sources import csv
+from tfpipe.sources.csv import source as csv
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tfpipe import ConfigError, DataError, open_source, to_dataset
-from tfpipe.sources import hdf5_tfio
+from tfpipe.sources.hdf5 import tfio as hdf5_tfio
 
 # The second environment of `.ci/run` sets this, so that a broken engine fails and is not skipped.
 HAS_TFIO = bool(os.environ.get("TFPIPE_EXPECT_TFIO")) or not hdf5_tfio.unavailable()

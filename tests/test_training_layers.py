@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfpipe.events.training_layers import TrainingBatchNormalization, TrainingDropout
+from tfpipe.events.models.training_layers import TrainingBatchNormalization, TrainingDropout
 
 
 @pytest.mark.parametrize(

@@ -3,13 +3,13 @@
 Names load on first use, so `import tfpipe` does not import TensorFlow.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
+import lazy_loader
 import wrapt
 
-from tfpipe.errors import ConfigError, DataError
-from tfpipe.lazy import lazy_attributes
+from tfpipe.base.errors import ConfigError, DataError
+from tfpipe.workflow.kinds import register_with_keras
 
 if TYPE_CHECKING:
     from tfpipe.losses import CumulatedCrossentropy, cumulated_crossentropy
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from tfpipe.pipeline.tables import to_dataset
     from tfpipe.sources import Jagged, Source, open_source
     from tfpipe.training.checkpoint import Checkpoint
+    from tfpipe.workflow.processes import order_processes
 
 __version__ = "0.1.0"
 
@@ -32,21 +33,27 @@ __all__ = [
     "cumulated_crossentropy",
     "distribute",
     "open_source",
+    "order_processes",
     "to_dataset",
 ]
 
-__getattr__, __dir__ = lazy_attributes(
+__getattr__, _, _ = lazy_loader.attach(
     __name__,
-    Checkpoint="training.checkpoint",
-    CumulatedCrossentropy="losses",
-    Jagged="sources",
-    MultiDataset="mixture.multidataset",
-    Source="sources",
-    cumulated_crossentropy="losses",
-    distribute="pipeline.replicas",
-    open_source="sources",
-    to_dataset="pipeline.tables",
+    submod_attrs={
+        "losses": ["CumulatedCrossentropy", "cumulated_crossentropy"],
+        "mixture.multidataset": ["MultiDataset"],
+        "pipeline.replicas": ["distribute"],
+        "pipeline.tables": ["to_dataset"],
+        "sources": ["Jagged", "Source", "open_source"],
+        "training.checkpoint": ["Checkpoint"],
+        "workflow.processes": ["order_processes"],
+    },
 )
 
-# `keras.models.load_model` finds only registered losses, whichever package is imported first.
-wrapt.register_post_import_hook(lambda _: import_module("tfpipe.losses"), "keras")
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+# `keras.models.load_model` finds only registered classes, whichever package is imported first.
+wrapt.register_post_import_hook(lambda _: register_with_keras(), "keras")

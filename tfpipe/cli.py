@@ -7,14 +7,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tfpipe import __version__
-from tfpipe.atomic import publishing
-from tfpipe.config import KINDS, find_config, load_recipe, template_path
-from tfpipe.errors import USER_ERRORS, DataError
-from tfpipe.run import write_synthetic
-from tfpipe.runtime import plan_tensorflow
+from tfpipe.base.atomic import publishing
+from tfpipe.base.errors import USER_ERRORS, DataError
+from tfpipe.base.runtime import configure_tensorflow
+from tfpipe.base.summary import Summary
 from tfpipe.sources.opening import describe, open_source
 from tfpipe.sources.paths import find_files
-from tfpipe.summary import Summary
+from tfpipe.workflow.config import find_config, load_recipe
+from tfpipe.workflow.kinds import DEFAULT_KIND, KINDS, template_path
+from tfpipe.workflow.run import write_synthetic
+
+_LAW_TEMPLATES = Path(__file__).parent / "workflow" / "templates"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -23,7 +26,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     command = commands.add_parser("init", help="write law.cfg, law.index and tfpipe.yaml here")
-    command.add_argument("--kind", choices=KINDS, default="events", help="default: events")
+    command.add_argument("--kind", choices=KINDS, default=DEFAULT_KIND, help="default: %(default)s")
     command.set_defaults(run=lambda options: _init(options.kind))
 
     command = commands.add_parser("inspect", help="list the columns of data files")
@@ -48,9 +51,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _init(kind: str) -> int:
-    template = template_path(kind)
-    sources = {name: template.with_name(name) for name in ("law.cfg", "law.index")}
-    for name, source in {**sources, "tfpipe.yaml": template}.items():
+    sources = {name: _LAW_TEMPLATES / name for name in ("law.cfg", "law.index")}
+    for name, source in {**sources, "tfpipe.yaml": template_path(kind)}.items():
         if Path(name).exists() or Path(name).is_symlink():
             print(f"kept {name}, which exists")
             continue
@@ -62,7 +64,7 @@ def _init(kind: str) -> int:
 
 
 def _inspect(patterns: Sequence[str]) -> int:
-    plan_tensorflow(1, several_workers=False, is_command=True)
+    configure_tensorflow(1, several_workers=False, is_command=True)
     status = 0
     for path in (file.path for pattern in patterns for file in find_files(pattern)):
         try:
@@ -73,12 +75,13 @@ def _inspect(patterns: Sequence[str]) -> int:
             continue
         print(f"{path}: {found}, {path.stat().st_size:,} bytes")
         for group in dict.fromkeys(entry.group for entry in entries):
-            own = [entry for entry in entries if entry.group == group]
+            members = [entry for entry in entries if entry.group == group]
             rows = [
                 {"column": e.name, "type": e.type, "rows": e.rows, "compression": e.compression}
-                for e in own
+                for e in members
             ]
-            title = f"group {group}, " * bool(group) + _engine(path, group, own[0].name, found)
+            engine = _engine(path, group, members[0].name, found)
+            title = f"group {group}, {engine}" if group else engine
             print(Summary(title, rows), end="\n\n")
     return status
 

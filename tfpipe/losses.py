@@ -1,11 +1,15 @@
 """The cumulated cross-entropy, for targets that mark one class or a set of classes."""
 
-from typing import Any
+from typing import TypeAlias
 
 import keras
+import tensorflow as tf
 from keras import ops
 
-from tfpipe.errors import DataError, check_choice
+from tfpipe.base.errors import DataError, check_choice
+from tfpipe.base.json_types import Json
+
+Tensor: TypeAlias = tf.Tensor | keras.KerasTensor
 
 _FORMS = (None, "per_class", "cumulated")
 _EPSILON = 1e-7
@@ -13,8 +17,12 @@ _EPSILON = 1e-7
 
 @keras.saving.register_keras_serializable(package="tfpipe")
 def cumulated_crossentropy(
-    y_true: Any, y_pred: Any, from_logits: bool = False, axis: int = -1, form: str | None = None
-) -> Any:
+    y_true: Tensor,
+    y_pred: Tensor,
+    from_logits: bool = False,
+    axis: int = -1,
+    form: str | None = None,
+) -> Tensor:
     """Return the cross-entropy of each event against its set of true classes.
 
     With `y` the target and `p` the predicted probabilities:
@@ -82,7 +90,18 @@ def _check_shapes(true: tuple[int | None, ...], predicted: tuple[int | None, ...
 
 @keras.saving.register_keras_serializable(package="tfpipe")
 class CumulatedCrossentropy(keras.losses.Loss):
-    """`cumulated_crossentropy` as a Keras loss. Other keywords go to `keras.losses.Loss`."""
+    """`cumulated_crossentropy` as a Keras loss.
+
+    Args:
+        from_logits: whether the predictions are logits.
+        axis: the axis of the classes.
+        form: `"per_class"` or `"cumulated"`; see the function.
+        name: the name in Keras's logs.
+        kwargs: passed on to `keras.losses.Loss`, such as `reduction`.
+
+    Example:
+        model.compile("adam", CumulatedCrossentropy(from_logits=True, form="per_class"))
+    """
 
     def __init__(
         self,
@@ -90,16 +109,16 @@ class CumulatedCrossentropy(keras.losses.Loss):
         axis: int = -1,
         form: str | None = None,
         name: str = "cumulated_crossentropy",
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
         super().__init__(name=name, **kwargs)
         self.from_logits = from_logits
         self.axis = axis
         self.form = check_choice("form", form, _FORMS)
 
-    def call(self, y_true: Any, y_pred: Any) -> Any:
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         return cumulated_crossentropy(y_true, y_pred, self.from_logits, self.axis, self.form)
 
-    def get_config(self) -> dict[str, Any]:
-        own = {"from_logits": self.from_logits, "axis": self.axis, "form": self.form}
-        return {**super().get_config(), **own}
+    def get_config(self) -> Json:
+        settings = {"from_logits": self.from_logits, "axis": self.axis, "form": self.form}
+        return {**super().get_config(), **settings}

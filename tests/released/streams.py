@@ -27,7 +27,7 @@ from tfpipe.embeddings import (
 from tfpipe.fields import FieldDataset
 from tfpipe.multitask import MultiTaskDataset
 from tfpipe.proteins import ProteinDataset
-from tfpipe.run import Run
+from tfpipe.workflow.run import Run
 
 BATCHES = 40
 WINDOWED = {"memory_budget": 2**22}

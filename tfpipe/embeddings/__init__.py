@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from tfpipe.lazy import lazy_attributes
+import lazy_loader
 
 if TYPE_CHECKING:
     from tfpipe.embeddings.builders import cbow_table, skipgram_table
@@ -22,15 +22,12 @@ __all__ = [
     "skipgram_table",
 ]
 
-__getattr__, __dir__ = lazy_attributes(
+__getattr__, __dir__, _ = lazy_loader.attach(
     __name__,
-    CBOW="models",
-    CBOWDataset="datasets",
-    SkipGram="models",
-    SkipGramDataset="datasets",
-    cbow_table="builders",
-    from_parquet="datasets",
-    random_walks="graphs",
-    read_triples="graphs",
-    skipgram_table="builders",
+    submod_attrs={
+        "builders": ["cbow_table", "skipgram_table"],
+        "datasets": ["CBOWDataset", "SkipGramDataset", "from_parquet"],
+        "graphs": ["random_walks", "read_triples"],
+        "models": ["CBOW", "SkipGram"],
+    },
 )

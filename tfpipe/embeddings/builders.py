@@ -1,12 +1,12 @@
 """From walks or sentences to skip-gram and CBOW tables, with gensim's definitions."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from tfpipe.arrays import Array, Jagged
-from tfpipe.errors import DataError, check_integer, check_number
+from tfpipe.base.arrays import Array, ColumnLike, Jagged
+from tfpipe.base.errors import DataError, check_integer, check_number
 from tfpipe.order.hashing import derive_key, random_below, random_uniform
 from tfpipe.sources.memory import as_column
 
@@ -28,7 +28,7 @@ class CBOWTable(NamedTuple):
 
 
 def cbow_table(
-    walks: Any,
+    walks: ColumnLike,
     window: int = 5,
     *,
     min_count: int = 1,
@@ -68,18 +68,20 @@ def cbow_table(
 
     offsets = np.array([*range(-window, 0), *range(1, window + 1)], np.int32)
     context = np.empty((len(offsets), len(tokens)), np.int32)
-    padded_tokens, padded_runs = (np.pad(own, window, constant_values=-1) for own in (tokens, runs))
+    padded_tokens, padded_runs = (
+        np.pad(values, window, constant_values=-1) for values in (tokens, runs)
+    )
     for slot, offset in enumerate(offsets):
         shifted = slice(window + offset, window + offset + len(tokens))
         near = (padded_runs[shifted] == runs) & (abs(offset) <= reach)
         context[slot] = np.where(near, padded_tokens[shifted], EMPTY)
     used = (context != EMPTY).any(axis=0)
     context = np.ascontiguousarray(context.T[used])
-    return CBOWTable(context, offsets * (context != EMPTY), tokens[used])
+    return CBOWTable(context, np.where(context == EMPTY, np.int32(0), offsets), tokens[used])
 
 
 def skipgram_table(
-    walks: Any,
+    walks: ColumnLike,
     window: int = 5,
     *,
     min_count: int = 1,
@@ -87,7 +89,15 @@ def skipgram_table(
     dynamic: bool = False,
     seed: int = 0,
 ) -> SkipGramTable:
-    """Return one row per pair of a centre and a context token. The arguments are `cbow_table`'s."""
+    """Return one row per pair of a centre and a context token.
+
+    Args:
+        walks: token numbers, as a matrix padded with -1 or as lists.
+        window: the largest distance between a centre and its context.
+        min_count, sample: remove rare tokens and thin out frequent ones, as in `cbow_table`.
+        dynamic: whether each centre draws its window from 1 to `window`.
+        seed: fixes subsampling and dynamic windows.
+    """
     table = cbow_table(
         walks, window, min_count=min_count, sample=sample, dynamic=dynamic, seed=seed
     )
@@ -108,7 +118,7 @@ def keep_probabilities(counts: Array, min_count: int, sample: float) -> Array:
     return np.minimum(np.sqrt(ratio) + ratio, 1)
 
 
-def _flatten(walks: Any) -> tuple[Array, Array]:
+def _flatten(walks: ColumnLike) -> tuple[Array, Array]:
     """All tokens, and for each the number of the unbroken run that it is in."""
     column = as_column(walks, "walks")
     values = column.values if isinstance(column, Jagged) else column

@@ -4,19 +4,22 @@ from collections.abc import Mapping
 from operator import itemgetter
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
+from numpy.typing import ArrayLike
 
-from tfpipe.arrays import Array, Columns, Jagged
+from tfpipe.base.arrays import Array, ColumnLike, Columns, Jagged
+from tfpipe.base.errors import ConfigError, DataError, check_integer, listing
 from tfpipe.embeddings.builders import EMPTY
-from tfpipe.embeddings.resident import ResidentTable, ResidentTrainer
-from tfpipe.errors import ConfigError, DataError, check_integer, listing
-from tfpipe.order.hashing import derive_key, resolve_seed
-from tfpipe.order.schedule import Schedule, Span, even_slice
+from tfpipe.embeddings.resident import Device, ResidentTable, ResidentTrainer
+from tfpipe.order.schedule import Span, even_slice
 from tfpipe.pipeline.dataset import StreamDataset
+from tfpipe.pipeline.options import StreamOptions, describe_shared_words
 from tfpipe.pipeline.streams import SourceStream
 from tfpipe.sources.memory import ArraySource, as_column
 from tfpipe.sources.opening import open_source
+from tfpipe.sources.paths import Paths
 from tfpipe.sources.schema import ColumnType
 
 
@@ -25,43 +28,34 @@ class TableDataset(StreamDataset):
 
     def __init__(
         self,
-        columns: Mapping[str, Any],
+        columns: Mapping[str, ColumnLike | None],
         context_rank: int,
-        *,
+        options: StreamOptions,
         batch_size: int,
-        kind: str,
-        seed: int | None,
-        start_step: int,
-        shard: tuple[int, int],
-        device: Any,
+        device: Device | None,
         total_rows: int | None = None,
     ) -> None:
         table = _checked(
-            {name: own for name, own in columns.items() if own is not None}, context_rank
+            {name: column for name, column in columns.items() if column is not None}, context_rank
         )
-        source, seed = ArraySource(table, "The table"), resolve_seed(seed)
-        schedule = Schedule.checked(total_rows or len(source), batch_size, kind, start_step, shard)
-        own_part = total_rows is not None and schedule.shard[1] > 1
-        key = (
-            derive_key(seed, "rows", *(schedule.shard if own_part else ()))
-            if kind == "train"
-            else None
-        )
+        source = ArraySource(table, "The table")
+        rows = total_rows or len(source)
+        schedule = options.schedule(rows, batch_size)
+        is_partial = total_rows is not None and schedule.shard[1] > 1
+        key = options.key("rows", *schedule.shard) if is_partial else options.key("rows")
         stream = (
-            _OwnPart(source, key, len(schedule.slots)) if own_part else SourceStream(source, key)
+            _PartialTableStream(source, key, len(schedule.slots))
+            if is_partial
+            else SourceStream(source, key)
         )
         self._resident = (
-            None if device is None else ResidentTable(table, device, key, schedule, own_part)
+            None if device is None else ResidentTable(table, device, key, schedule, is_partial)
         )
         super().__init__(
-            stream,
-            schedule,
-            rows=total_rows or len(source),
-            seed=seed,
-            structure=itemgetter(*table),
+            stream, options, rows=rows, batch_size=batch_size, structure=itemgetter(*table)
         )
 
-    def batch_at(self, step: Any) -> tuple[Any, ...]:
+    def batch_at(self, step: tf.Tensor) -> tuple[tf.Tensor, ...]:
         """The batch of a step, computed on the `device`. In `strategy.run`, this replica's slice.
 
         It works inside a `tf.function`, and equals what iterating the dataset gives.
@@ -78,7 +72,7 @@ class TableDataset(StreamDataset):
         )
         return steps.repeat() if schedule.rows is None else steps
 
-    def on_steps(self, model: Any) -> Any:
+    def on_steps(self, model: keras.Model) -> keras.Model:
         """Wrap a model that adds its own loss, so that it takes `step_numbers()` and no rows."""
         return ResidentTrainer(self._on_device(), model)
 
@@ -88,24 +82,30 @@ class TableDataset(StreamDataset):
         return self._resident
 
 
+@describe_shared_words
 class SkipGramDataset(TableDataset):
     """A `tf.data.Dataset` of `(center, context)`, or of `(center, context, distance)`.
 
     Args:
         center, context, distance: integers of shape (N,), as arrays, tensors or DLPack objects.
             The distance is the context's position minus the centre's.
+        batch_size: the rows in a global batch.
         device: a device or a strategy to copy the table to, for `batch_at` and `on_steps`.
-        batch_size, kind, seed, start_step, shard: as for `tfpipe.to_dataset`.
+        {shared words}
+
+    Example:
+        pairs = skipgram_table(walks, window=5)
+        train = SkipGramDataset(pairs.center, pairs.context, 4096)
     """
 
     def __init__(
         self,
-        center: Any,
-        context: Any,
+        center: ArrayLike,
+        context: ArrayLike,
         batch_size: int = 1024,
         *,
-        distance: Any = None,
-        device: Any = None,
+        distance: ArrayLike | None = None,
+        device: Device | None = None,
         kind: str = "train",
         seed: int | None = 0,
         start_step: int = 0,
@@ -115,29 +115,36 @@ class SkipGramDataset(TableDataset):
             {"center": center, "context": context, "distance": distance},
             context_rank=1,
             batch_size=batch_size,
-            kind=kind,
-            seed=seed,
-            start_step=start_step,
-            shard=shard,
+            options=StreamOptions.checked(kind, seed, start_step, shard),
             device=device,
         )
 
 
+@describe_shared_words
 class CBOWDataset(TableDataset):
     """A `tf.data.Dataset` of `(context, center)`, or of `(context, distance, center)`.
 
-    `context` and `distance` have the shape (N, W), with -1 in the empty slots of `context`. The
-    other arguments are `SkipGramDataset`'s.
+    Args:
+        context: integers of shape (N, W), with -1 in the empty slots.
+        center: integers of shape (N,).
+        distance: for each slot, its position minus the centre's.
+        batch_size: the rows in a global batch.
+        device: a device or a strategy to copy the table to, for `batch_at` and `on_steps`.
+        {shared words}
+
+    Example:
+        table = cbow_table(walks, window=5)
+        train = CBOWDataset(table.context, table.center, 4096)
     """
 
     def __init__(
         self,
-        context: Any,
-        center: Any,
+        context: ArrayLike,
+        center: ArrayLike,
         batch_size: int = 1024,
         *,
-        distance: Any = None,
-        device: Any = None,
+        distance: ArrayLike | None = None,
+        device: Device | None = None,
         kind: str = "train",
         seed: int | None = 0,
         start_step: int = 0,
@@ -147,21 +154,19 @@ class CBOWDataset(TableDataset):
             {"context": context, "distance": distance, "center": center},
             context_rank=2,
             batch_size=batch_size,
-            kind=kind,
-            seed=seed,
-            start_step=start_step,
-            shard=shard,
+            options=StreamOptions.checked(kind, seed, start_step, shard),
             device=device,
         )
 
 
+@describe_shared_words
 def from_parquet(
-    folder: Any,
+    folder: Paths,
     batch_size: int = 1024,
     *,
     distance: bool = False,
     width: int | None = None,
-    device: Any = None,
+    device: Device | None = None,
     kind: str = "train",
     seed: int | None = 0,
     start_step: int = 0,
@@ -172,9 +177,21 @@ def from_parquet(
     A `context` of lists gives CBOW batches, padded to `width`, and any other skip-gram batches.
     With `shard`, this worker loads only its own range of the rows and shuffles within it. All
     workers get the same number of steps.
+
+    Args:
+        folder: Parquet files, as a folder, glob or list.
+        distance: whether to load that column too.
+        width: the slots of a CBOW row; by default the longest list.
+        batch_size: the rows in a global batch.
+        device: a device or a strategy to copy the table to, for `batch_at` and `on_steps`.
+        {shared words}
+
+    Example:
+        train = from_parquet("pairs/", 4096, shard=(worker, workers))
     """
-    source = open_source(folder, ["center", "context", *["distance"] * bool(distance)])
-    schedule = Schedule.checked(len(source), batch_size, kind, start_step, shard)
+    options = StreamOptions.checked(kind, seed, start_step, shard)
+    source = open_source(folder, table_columns(distance))
+    schedule = options.schedule(len(source), batch_size)
     (index, count), (steps, rest) = schedule.shard, divmod(len(source), schedule.batch_size)
     if len(source) < count or len(schedule.slots) == 0:
         raise DataError(
@@ -198,13 +215,14 @@ def from_parquet(
         {name: table.get(name) for name in names},
         context_rank=min(rank, 2),
         batch_size=batch_size,
-        kind=kind,
-        seed=seed,
-        start_step=start_step,
-        shard=shard,
+        options=options,
         device=device,
         total_rows=len(source),
     )
+
+
+def table_columns(distance: bool) -> list[str]:
+    return ["center", "context", "distance"] if distance else ["center", "context"]
 
 
 def _padded(lists: Jagged, name: str, width: int | None, sharded: bool, place: str) -> Array:
@@ -220,7 +238,7 @@ def _padded(lists: Jagged, name: str, width: int | None, sharded: bool, place: s
     return lists.pad(width or longest, EMPTY if name == "context" else 0)[0]
 
 
-class _OwnPart(SourceStream):
+class _PartialTableStream(SourceStream):
     """A worker's own rows fill its slots, whatever their place in the global batch."""
 
     def __init__(self, source: ArraySource, key: int | None, slots: int) -> None:
@@ -231,15 +249,15 @@ class _OwnPart(SourceStream):
         return super().read(Span(span.steps, range(len(span.slots)), self._slots))
 
 
-def _checked(columns: Mapping[str, Any], context_rank: int) -> dict[str, Array]:
-    table: dict[str, Any] = {name: as_column(own, name) for name, own in columns.items()}
-    shapes = {name: getattr(own, "shape", "ragged") for name, own in table.items()}
+def _checked(columns: Mapping[str, ColumnLike], context_rank: int) -> dict[str, Array]:
+    table: dict[str, Any] = {name: as_column(column, name) for name, column in columns.items()}
+    shapes = {name: getattr(column, "shape", "ragged") for name, column in table.items()}
     context = shapes["context"]
     fits = context != "ragged" and len(context) == context_rank and shapes["center"] == context[:1]
     if (
         not fits
         or shapes.get("distance", context) != context
-        or any(own.dtype.kind not in "iu" for own in table.values())
+        or any(column.dtype.kind not in "iu" for column in table.values())
     ):
         found = listing(f"{name} {table[name].dtype} {shape}" for name, shape in shapes.items())
         needed = "(N,)" if context_rank == 1 else "(N, W)"

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfpipe.arrays import Array
+from tfpipe.base.arrays import Array
+from tfpipe.base.errors import DataError, check_integer
 from tfpipe.embeddings.builders import EMPTY
-from tfpipe.errors import DataError, check_integer
 from tfpipe.order.hashing import derive_key, random_below
-from tfpipe.sources.csv_layout import open_text
+from tfpipe.sources.csv.layout import open_text
 from tfpipe.sources.handles import reading
 from tfpipe.sources.paths import Paths, find_files
 
@@ -29,7 +29,9 @@ class Graph(NamedTuple):
 def read_triples(paths: Paths, vocabulary: Sequence[str] = ()) -> Graph:
     """Read lines of head, relation and tail: separated by tabs or spaces, or as N-Triples.
 
-    Names are numbered as they appear, after those of `vocabulary`.
+    Args:
+        paths: a file, folder or glob, or a list of them.
+        vocabulary: names whose numbers are fixed. Others are numbered as they appear.
     """
     numbers, triples = {name: number for number, name in enumerate(vocabulary)}, array("i")
     for path in (file.path for file in find_files(paths)):
@@ -63,6 +65,12 @@ def random_walks(
 
     Returns rows of `2 * depth + 1` tokens, entity, relation, entity and so on, with -1 after a dead
     end.
+
+    Args:
+        graph: what `read_triples` returns.
+        walks_per_entity: the walks that start at each entity.
+        depth: the edges of a walk.
+        seed: fixes the choices.
     """
     repeats, depth = (
         check_integer("walks_per_entity", walks_per_entity, 1),

@@ -7,16 +7,17 @@ from typing import Any
 import keras
 import numpy as np
 
-from tfpipe.arrays import Array
-from tfpipe.embeddings.datasets import CBOWDataset, SkipGramDataset
+from tfpipe.base.arrays import Array
+from tfpipe.base.json_types import Json
+from tfpipe.embeddings.datasets import CBOWDataset, SkipGramDataset, table_columns
 from tfpipe.embeddings.models import CBOW, SkipGram
 from tfpipe.embeddings.settings import EmbeddingSettings
 from tfpipe.order.hashing import derive_key, random_below
 from tfpipe.pipeline.dataset import StreamDataset
-from tfpipe.sources.hdf5 import open_hdf5
+from tfpipe.recipes.job import Job
+from tfpipe.sources.hdf5.source import open_hdf5
 from tfpipe.sources.opening import open_source
 from tfpipe.training.metrics import auc
-from tfpipe.training.recipe import Job
 
 _WHITE_SPACE = re.compile(r"\s")
 
@@ -35,7 +36,7 @@ class EmbeddingJob(Job):
         return self._dataset("valid", 0)
 
     def _dataset(self, kind: str, start_step: int) -> StreamDataset:
-        names = ["center", "context", *["distance"] * self._settings.model.order_aware]
+        names = table_columns(self._settings.model.order_aware)
         source = open_source(self._prepared, names, group=kind, engine="h5py")
         mapped: dict[str, Any] = source.read(0, len(source))
         training = self._settings.training
@@ -48,17 +49,17 @@ class EmbeddingJob(Job):
             start_step=start_step,
         )
 
-    def build_model(self) -> Any:
+    def build_model(self) -> keras.Model:
         model = self._settings.model
         window = self._settings.data.window if model.order_aware else None
         return (SkipGram if self._skipgram else CBOW)(
             self._counts, model.size, negatives=model.negatives, window=window
         )
 
-    def objective(self) -> dict[str, Any]:
-        return {}
+    def loss(self) -> None:
+        return None
 
-    def final_model(self, trained: Any) -> Any:
+    def final_model(self, trained: keras.Model) -> keras.Model:
         """From token numbers to vectors, in a layer that loads without tfpipe."""
         tokens, table = (
             keras.Input((), dtype="int64", name="tokens"),
@@ -68,7 +69,7 @@ class EmbeddingJob(Job):
         table.set_weights([trained.vectors])
         return model
 
-    def finish(self, trained: Any, folder: Path) -> dict[str, Any]:
+    def finish(self, trained: keras.Model, folder: Path) -> Json:
         vectors = trained.vectors
         with (folder / "vectors.txt").open("w", encoding="utf-8") as file:
             file.write(f"{len(vectors)} {vectors.shape[1]}\n")
@@ -99,13 +100,13 @@ class EmbeddingJob(Job):
         }
         return {"held_out": figures}
 
-    def _pair_scores(self, trained: Any, heads: Array, tails: Array) -> Array:
+    def _pair_scores(self, trained: keras.Model, heads: Array, tails: Array) -> Array:
         """How well each tail fits two places after its head."""
         distance = np.full(len(heads), min(2, self._settings.data.window))
-        extra = [distance] * self._settings.model.order_aware
+        extra = [distance] if self._settings.model.order_aware else []
         batch = (
             (heads, tails, *extra)
             if self._skipgram
-            else (heads[:, None], *(-own[:, None] for own in extra), tails)
+            else (heads[:, None], *(-column[:, None] for column in extra), tails)
         )
         return trained(batch).numpy()

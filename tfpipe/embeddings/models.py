@@ -1,36 +1,30 @@
 """Skip-gram and CBOW with negative sampling (Mikolov et al. 2013). Each model adds its own loss."""
 
 from abc import abstractmethod
-from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 from keras import layers
+from numpy.typing import ArrayLike
 
-from tfpipe.arrays import Array
+from tfpipe.base.arrays import Array
+from tfpipe.base.errors import DataError, check_integer
+from tfpipe.base.json_types import Json
 from tfpipe.embeddings.builders import MAX_WINDOW
-from tfpipe.errors import DataError, check_integer
+from tfpipe.pipeline.dataset import Batch
 
 
 class _Word2Vec(keras.Model):
     def __init__(
         self,
-        counts: Any,
+        counts: ArrayLike,
         size: int = 64,
         *,
         negatives: int = 5,
         window: int | None = None,
-        **options: Any,
+        **options: object,
     ) -> None:
-        """
-        Args:
-            counts: how often each token occurs. Negatives are drawn by `counts ** 0.75`.
-            size: the length of a vector.
-            negatives: the negatives per row. One that equals the positive does not count.
-            window: for batches with distances, the largest one. Each distance then learns a vector
-                that scales the input.
-        """
         super().__init__(**options)
         self._counts = np.asarray(counts, np.float64)
         if self._counts.ndim != 1 or not (self._counts >= 0).all() or not self._counts.any():
@@ -64,7 +58,7 @@ class _Word2Vec(keras.Model):
         """The vector of each token."""
         return self._inputs_table.embeddings.numpy()
 
-    def call(self, batch: Any, training: bool = False) -> Any:
+    def call(self, batch: Batch, training: bool = False) -> tf.Tensor:
         """Return the score of each row of a batch."""
         if len(batch) != 2 + (self._window is not None):
             raise DataError(
@@ -86,7 +80,7 @@ class _Word2Vec(keras.Model):
         )  # a replica may get no row
         return score
 
-    def draw_negatives(self, rows: Any, training: bool = True) -> Any:
+    def draw_negatives(self, rows: int | tf.Tensor, training: bool = True) -> tf.Tensor:
         """Return (rows, negatives) tokens. Outside training they are always the same."""
         seed = self._seeds if training else 0
         chances = keras.random.uniform([rows * self._negatives], dtype="float64", seed=seed)
@@ -94,20 +88,20 @@ class _Word2Vec(keras.Model):
         return tf.reshape(drawn, [rows, self._negatives])
 
     # Keras would take the columns of a batch for inputs, targets and weights.
-    def train_step(self, batch: Any) -> Any:
+    def train_step(self, batch: Batch) -> Batch:
         return super().train_step((tuple(batch),))
 
-    def test_step(self, batch: Any) -> Any:
+    def test_step(self, batch: Batch) -> Batch:
         return super().test_step((tuple(batch),))
 
-    def predict_step(self, batch: Any) -> Any:
+    def predict_step(self, batch: Batch) -> Batch:
         return super().predict_step((tuple(batch),))
 
-    def get_config(self) -> dict[str, Any]:
-        own = {"size": self._size, "negatives": self._negatives, "window": self._window}
-        return {"name": self.name, "counts": self._counts.tolist(), **own}
+    def get_config(self) -> Json:
+        settings = {"size": self._size, "negatives": self._negatives, "window": self._window}
+        return {"name": self.name, "counts": self._counts.tolist(), **settings}
 
-    def _embed(self, tokens: Any, distance: Any) -> Any:
+    def _embed(self, tokens: tf.Tensor, distance: tf.Tensor) -> tf.Tensor:
         vectors = self._inputs_table(tokens)
         return (
             vectors
@@ -116,22 +110,50 @@ class _Word2Vec(keras.Model):
         )
 
     @abstractmethod
-    def _hidden_and_positive(self, *columns: Any) -> tuple[Any, Any]: ...
+    def _hidden_and_positive(self, *columns: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]: ...
 
 
 @keras.saving.register_keras_serializable(package="tfpipe")
 class SkipGram(_Word2Vec):
-    """Predicts the context from the centre. Compile it with an optimizer alone."""
+    """Predicts the context from the centre. Compile it with an optimizer alone.
 
-    def _hidden_and_positive(self, *columns: Any) -> tuple[Any, Any]:
+    Args:
+        counts: how often each token occurs. Negatives are drawn by `counts ** 0.75`.
+        size: the length of a vector.
+        negatives: the negatives per row. One that equals the positive does not count.
+        window: for batches with distances, the largest one. Each distance then learns a vector
+            that scales the input.
+        options: passed on to `keras.Model`.
+
+    Example:
+        model = SkipGram(np.bincount(table.center), size=64)
+        model.compile("adam")
+        model.fit(train, steps_per_epoch=train.steps_per_epoch)
+    """
+
+    def _hidden_and_positive(self, *columns: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         return self._embed(columns[0], columns[-1]), columns[1]
 
 
 @keras.saving.register_keras_serializable(package="tfpipe")
 class CBOW(_Word2Vec):
-    """Predicts the centre from the mean of the filled context slots."""
+    """Predicts the centre from the mean of the filled context slots.
 
-    def _hidden_and_positive(self, *columns: Any) -> tuple[Any, Any]:
+    Args:
+        counts: how often each token occurs. Negatives are drawn by `counts ** 0.75`.
+        size: the length of a vector.
+        negatives: the negatives per row. One that equals the positive does not count.
+        window: for batches with distances, the largest one. Each distance then learns a vector
+            that scales the input.
+        options: passed on to `keras.Model`.
+
+    Example:
+        model = CBOW(np.bincount(table.center), size=64)
+        model.compile("adam")
+        model.fit(train, steps_per_epoch=train.steps_per_epoch)
+    """
+
+    def _hidden_and_positive(self, *columns: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         filled = columns[0] >= 0
         distance = (
             None

@@ -8,16 +8,18 @@ from typing import Any
 import h5py
 import numpy as np
 
-from tfpipe.arrays import Jagged
+from tfpipe.base.arrays import Jagged
+from tfpipe.base.errors import DataError
 from tfpipe.embeddings.builders import EMPTY, cbow_table, skipgram_table
 from tfpipe.embeddings.graphs import random_walks, read_triples
 from tfpipe.embeddings.settings import EmbeddingSettings
-from tfpipe.errors import DataError
 from tfpipe.order.hashing import derive_key, random_uniform
-from tfpipe.sources.csv_layout import open_text
+from tfpipe.recipes.job import Job
+from tfpipe.recipes.parts import Part, PreparedFiles
+from tfpipe.recipes.recipe import Recipe
+from tfpipe.recipes.stored import read_header, write_header
+from tfpipe.sources.csv.layout import open_text
 from tfpipe.sources.handles import reading
-from tfpipe.stored import read_header, write_header
-from tfpipe.training.recipe import Job, Part, Recipe
 
 FORMAT = ("embedding_tables", 1)
 
@@ -30,7 +32,7 @@ class EmbeddingRecipe(Recipe[EmbeddingSettings]):
         files = [file for name in names for file in self.data_files(name)]
         return [Part("tables", files, {"format": FORMAT, **self.settings.data.as_dict()})]
 
-    def preprocess(self, index: int, target: Path) -> str:
+    def preprocess(self, part: Part, target: Path) -> str:
         data, held_out = self.settings.data, np.empty((0, 3), np.int32)
         walks: Any
         if data.triples:
@@ -57,9 +59,9 @@ class EmbeddingRecipe(Recipe[EmbeddingSettings]):
         )
         build = skipgram_table if data.method == "skipgram" else cbow_table
         with h5py.File(target, "w") as file:
-            for split, own in (("train", walks[~valid]), ("valid", walks[valid])):
+            for split, split_walks in (("train", walks[~valid]), ("valid", walks[valid])):
                 table = build(
-                    own,
+                    split_walks,
                     data.window,
                     sample=data.sample,
                     dynamic=data.dynamic_window,
@@ -77,11 +79,11 @@ class EmbeddingRecipe(Recipe[EmbeddingSettings]):
             write_header(file, *FORMAT, {"vocabulary": names})
             return f"{len(file['train/center']):,} training rows over {len(names):,} tokens"
 
-    def job(self, prepared: Sequence[Path], fold: int) -> Job:
+    def job(self, prepared: PreparedFiles, fold: int) -> Job:
         from tfpipe.embeddings.job import EmbeddingJob
 
         return EmbeddingJob(
-            self.settings, prepared[0], read_header(prepared[0], *FORMAT)["vocabulary"]
+            self.settings, prepared.only, read_header(prepared.only, *FORMAT)["vocabulary"]
         )
 
     def write_synthetic(self, folder: Path) -> None:

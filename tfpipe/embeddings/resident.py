@@ -5,16 +5,19 @@ many GPU kernels keep int32 in host memory and have no unsigned types.
 """
 
 import contextlib
+import os
 from collections.abc import Mapping
-from typing import Any
+from typing import TypeAlias
 
 import keras
 import tensorflow as tf
 
-from tfpipe.arrays import Array
-from tfpipe.errors import ConfigError, listing
+from tfpipe.base.arrays import Array
+from tfpipe.base.errors import ConfigError, listing
 from tfpipe.order import hashing, permutation
 from tfpipe.order.schedule import Schedule
+
+Device: TypeAlias = str | tf.config.LogicalDevice | tf.distribute.Strategy
 
 _LOW_32 = 0xFFFFFFFF
 
@@ -22,30 +25,33 @@ _LOW_32 = 0xFFFFFFFF
 class ResidentTable:
     """`device` is a device's name, or a strategy, which puts a copy on each of its devices.
 
-    With `own_part`, the table holds this shard's rows alone and is read from its own start.
+    With `is_partial`, the table holds this shard's rows alone and is read from its own start.
     """
 
     def __init__(
         self,
         columns: Mapping[str, Array],
-        device: Any,
+        device: Device,
         key: int | None,
         schedule: Schedule,
-        own_part: bool,
+        is_partial: bool,
     ) -> None:
-        self._key, self._schedule, self._own_part = key, schedule, own_part
+        self._key, self._schedule, self._is_partial = key, schedule, is_partial
         self._count = len(next(iter(columns.values())))
         self._types = [tf.as_dtype(values.dtype) for values in columns.values()]
-        self._device = (
-            None if isinstance(device, tf.distribute.Strategy) else _checked_device(device)
-        )
-        with tf.init_scope(), tf.device(self._device) if self._device else device.scope():
+        self._device: str | None = None
+        if isinstance(device, tf.distribute.Strategy):
+            placement = device.scope()
+        else:
+            self._device = _checked_device(device)
+            placement = tf.device(self._device)
+        with tf.init_scope(), placement:
             self.tables = [
                 tf.Variable(values.astype("int64", copy=False), trainable=False, name=name)
                 for name, values in columns.items()
             ]
 
-    def batch(self, step: Any) -> tuple[Any, ...]:
+    def batch(self, step: tf.Tensor) -> tuple[tf.Tensor, ...]:
         with tf.device(self._device) if self._device else contextlib.nullcontext():
             rows = self._positions(tf.cast(step, tf.int64))
             if self._key is not None:
@@ -53,13 +59,15 @@ class ResidentTable:
             pairs = zip(self.tables, self._types, strict=True)
             return tuple(tf.cast(tf.gather(table, rows), dtype) for table, dtype in pairs)
 
-    def _positions(self, step: Any) -> Any:
+    def _positions(self, step: tf.Tensor) -> tf.Tensor:
         schedule = self._schedule
         size = tf.constant(schedule.batch_size, tf.int64)
         if schedule.rows is not None:
             size = tf.clip_by_value(schedule.rows - step * size, 0, size)
         start, size = _even_slice(size, *schedule.shard)
-        first = step * len(schedule.slots) if self._own_part else step * schedule.batch_size + start
+        first = (
+            step * len(schedule.slots) if self._is_partial else step * schedule.batch_size + start
+        )
         context = tf.distribute.get_replica_context()
         if context is not None and context.num_replicas_in_sync > 1:
             # A dataset that is sharded by hand is split between this worker's replicas only.
@@ -75,76 +83,80 @@ class ResidentTable:
 class ResidentTrainer(keras.Model):
     """Takes step numbers, and calls a model that adds its own loss on the batch of that step."""
 
-    def __init__(self, table: ResidentTable, model: Any) -> None:
+    def __init__(self, table: ResidentTable, model: keras.Model) -> None:
         super().__init__()
         self.model = model
         self._batch = table.batch
         self.built = True
 
-    def call(self, steps: Any, training: bool = False) -> Any:
+    def call(self, steps: tf.Tensor, training: bool = False) -> tf.Tensor:
         return self.model(self._batch(steps[0]), training=training)
 
+    def save(self, filepath: str | os.PathLike[str], *arguments: object, **options: object) -> None:
+        """Save the model alone, which loads without the table."""
+        self.model.save(filepath, *arguments, **options)
 
-def _checked_device(device: Any) -> str:
-    known = [own.name for own in tf.config.list_logical_devices()]
+
+def _checked_device(device: Device) -> str:
+    known = [found.name for found in tf.config.list_logical_devices()]
     name = str(getattr(device, "name", device))
     matches = [
-        own
-        for own in known
-        if own.lower().endswith(":" + ":".join(name.lower().strip("/").split(":")[-2:]))
+        candidate
+        for candidate in known
+        if candidate.lower().endswith(":" + ":".join(name.lower().strip("/").split(":")[-2:]))
     ]
     if not matches:  # TensorFlow would quietly take the CPU
         raise ConfigError(f"device is {device!r}, but the devices are {listing(known)}.")
     return matches[0]
 
 
-def _even_slice(size: Any, index: Any, count: int) -> tuple[Any, Any]:
+def _even_slice(size: tf.Tensor, index: tf.Tensor, count: int) -> tuple[tf.Tensor, tf.Tensor]:
     index, each, rest = tf.cast(index, tf.int64), size // count, size % count
     return index * each + tf.minimum(index, rest), each + tf.cast(index < rest, tf.int64)
 
 
-def _constant(value: int) -> Any:
+def _constant(value: int) -> tf.Tensor:
     return tf.constant((value + 2**63) % 2**64 - 2**63, tf.int64)
 
 
-def _shift_right(values: Any, bits: int) -> Any:
+def _shift_right(values: tf.Tensor, bits: int) -> tf.Tensor:
     return tf.bitwise.right_shift(values, bits) & _constant(2 ** (64 - bits) - 1)
 
 
-def _random_bits(key: Any, counters: Any) -> Any:
+def _random_bits(key: tf.Tensor, counters: tf.Tensor) -> tf.Tensor:
     state = (counters + 1) * _constant(hashing.INCREMENT) + key
     for shift, factor in hashing.MIXING_STEPS:
         state = (state ^ _shift_right(state, shift)) * _constant(factor)
     return state ^ _shift_right(state, hashing.FINAL_SHIFT)
 
 
-def _round_hash(half: Any, key: Any, bits: int) -> Any:
+def _round_hash(half: tf.Tensor, key: tf.Tensor, bits: int) -> tf.Tensor:
     state = (((half + key) & _LOW_32) * permutation.ROUND_FACTORS[0]) & _LOW_32
     state ^= tf.bitwise.right_shift(state, permutation.ROUND_SHIFT)
     return tf.bitwise.right_shift((state * permutation.ROUND_FACTORS[1]) & _LOW_32, 32 - bits)
 
 
-def shuffled_rows(positions: Any, count: int, key: int) -> Any:
+def shuffled_rows(positions: tf.Tensor, count: int, key: int) -> tf.Tensor:
     """`order.permutation.shuffled_rows` for consecutive positions."""
     shape = permutation.FeistelShape.for_rows(count)
     first = tf.reduce_sum(positions[:1]) // count
-    own_pass = positions // count - first
-    passes = first + tf.range(tf.reduce_sum(own_pass[-1:]) + 1)
+    pass_numbers = positions // count - first
+    passes = first + tf.range(tf.reduce_sum(pass_numbers[-1:]) + 1)
     rounds = tf.range(shape.rounds, dtype=tf.int64)[:, None]
     keys = _random_bits(_random_bits(_constant(key), passes), rounds) & _LOW_32
 
-    def permute(values: Any, passes_of_values: Any) -> Any:
-        own = tf.unstack(tf.gather(keys, passes_of_values, axis=1), shape.rounds)
+    def permute(values: tf.Tensor, passes_of_values: tf.Tensor) -> tf.Tensor:
+        round_keys = tf.unstack(tf.gather(keys, passes_of_values, axis=1), shape.rounds)
         high, low = tf.bitwise.right_shift(values, shape.low_bits), values & (2**shape.low_bits - 1)
-        for high_key, low_key in zip(own[::2], own[1::2], strict=True):
+        for high_key, low_key in zip(round_keys[::2], round_keys[1::2], strict=True):
             high = (high + _round_hash(low, high_key, 31)) % shape.high_size
             low ^= _round_hash(high, low_key, shape.low_bits)
         return tf.bitwise.left_shift(high, shape.low_bits) | low
 
-    def walk_on(rows: Any) -> tuple[Any]:
+    def walk_on(rows: tf.Tensor) -> tuple[tf.Tensor]:
         outside = tf.where(rows >= count)
-        again = permute(tf.gather_nd(rows, outside), tf.gather_nd(own_pass, outside))
+        again = permute(tf.gather_nd(rows, outside), tf.gather_nd(pass_numbers, outside))
         return (tf.ensure_shape(tf.tensor_scatter_nd_update(rows, outside, again), rows.shape),)
 
-    rows = tf.ensure_shape(permute(positions % count, own_pass), positions.shape)
+    rows = tf.ensure_shape(permute(positions % count, pass_numbers), positions.shape)
     return tf.while_loop(lambda rows: tf.reduce_any(rows >= count), walk_on, (rows,))[0]

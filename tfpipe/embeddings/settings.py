@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, model_validator
 
 from tfpipe.embeddings.builders import MAX_WINDOW
-from tfpipe.training.settings import (
+from tfpipe.recipes.settings import (
     Count,
     Files,
     Positive,

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from tfpipe.events.folds import FoldRule
-from tfpipe.events.normalisation import InputLayout
-from tfpipe.events.prepared import PreparedProcess, check_same_inputs
+from tfpipe.events.preparing.normalisation import InputLayout
+from tfpipe.events.preparing.prepared import PreparedProcess, check_same_inputs
 from tfpipe.events.processes import event_classes, training_shares
 from tfpipe.events.settings import EventSettings
 
@@ -19,11 +19,15 @@ class Analysis:
         self.settings, self.processes = settings, processes
         self.classes = event_classes(settings.data)
         self.fold_rule = fold_rule(settings)
-        self.shares = training_shares(settings.data, [own.total_weight for own in processes])
+        self.shares = training_shares(
+            settings.data, [process.total_weight for process in processes]
+        )
         inputs = {
-            name: own for process in processes for name, own in process.inputs_by_file.items()
+            name: file_inputs
+            for process in processes
+            for name, file_inputs in process.inputs_by_file.items()
         }
         self.layout = InputLayout(check_same_inputs(inputs), settings.data)
 
     def class_index(self, process: PreparedProcess) -> int:
-        return [own.name for own in self.classes].index(process.settings.class_name)
+        return [event_class.name for event_class in self.classes].index(process.settings.class_name)

@@ -3,21 +3,20 @@
 import heapq
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
-from tfpipe.arrays import Array
-from tfpipe.errors import DataError, listing
+from tfpipe.base.arrays import Array
+from tfpipe.base.errors import DataError, listing
+from tfpipe.base.summary import Summary
 from tfpipe.events.analysis import fold_rule
-from tfpipe.events.extraction import Extraction
-from tfpipe.events.inputs import Input
-from tfpipe.events.normalisation import InputLayout, InputStatistics
-from tfpipe.events.prepared import add_cut_flows, check_same_inputs, physics_scale
+from tfpipe.events.preparing.extraction import CutFlow, Extraction
+from tfpipe.events.preparing.inputs import Input
+from tfpipe.events.preparing.normalisation import InputLayout, InputStatistics
+from tfpipe.events.preparing.prepared import add_cut_flows, check_same_inputs, physics_scale
 from tfpipe.events.processes import training_shares
 from tfpipe.events.settings import EventSettings, ProcessSettings
 from tfpipe.sources.paths import DataFile
-from tfpipe.summary import Summary
 
 # A warning is due when at most this many events, and under a tenth of all, carry half the weight.
 _HEAVY_EVENTS = 10
@@ -28,7 +27,7 @@ class ProcessCensus:
 
     def __init__(self, process: ProcessSettings, settings: EventSettings) -> None:
         self.process, self._rule = process, fold_rule(settings)
-        self.cut_flows: list[Any] = []
+        self.cut_flows: list[CutFlow] = []
         self.nonfinite: Counter[str] = Counter()
         self.negative = self.training = 0
         self.squares = self.magnitude = 0.0
@@ -45,7 +44,7 @@ class ProcessCensus:
         self.ids.append(ids.astype(np.int64))
 
     @property
-    def cut_flow(self) -> list[list[Any]]:
+    def cut_flow(self) -> CutFlow:
         """The cut flow in physics weights."""
         flow = add_cut_flows(self.cut_flows)
         return [
@@ -123,9 +122,9 @@ def summarise(
         for cut, passed, weight in census.cut_flow:
             flows.append({"process": name, "cut": cut, "events": passed, "sum of weights": weight})
     warnings = [
-        f"{own.name} is constant, so the model cannot use it."
-        for own, std in zip(statistics.layout.inputs, statistics.moments.std, strict=True)
-        if not std and own.role != "mask"
+        f"{input_.name} is constant, so the model cannot use it."
+        for input_, std in zip(statistics.layout.inputs, statistics.moments.std, strict=True)
+        if not std and input_.role != "mask"
     ]
     warnings += [
         line for census in censuses for line in census.warnings(bool(settings.data.event_id))

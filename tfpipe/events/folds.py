@@ -5,12 +5,16 @@ The rule needs only `+`, `*` and `mod` on 64-bit integers, so that an exported m
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from tfpipe.arrays import Array
+from tfpipe.base.arrays import Array
+from tfpipe.base.json_types import Json
 from tfpipe.order.hashing import derive_key
+
+# NumPy arrays or Keras tensors, of which only `+` and `*` are used.
+Integers: TypeAlias = Any
 
 PRIME = 2**31 - 1
 _MULTIPLIER, _INCREMENT = 1_583_458_089, 1_013_904_223
@@ -18,7 +22,7 @@ _ROUNDS = (625_341_585, 1_859_775_393)
 _VALIDATION_ROUND = 1_518_500_249
 
 
-def event_hash(ids: Any, mod: Callable[[Any, int], Any] = np.mod) -> Any:
+def event_hash(ids: Integers, mod: Callable[[Integers, int], Integers] = np.mod) -> Integers:
     """Hash signed 64-bit ids to [0, PRIME), whichever sign `mod` gives a negative number."""
     state = mod(mod(ids, PRIME) + PRIME, PRIME)
     state = mod(state * _MULTIPLIER + _INCREMENT, PRIME)
@@ -67,7 +71,7 @@ class FoldRule:
             return hashes % self.folds
         return np.where(hashes < int(self.test_fraction * PRIME), 0, -1)
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Json:
         """The rule as steps that any language can follow."""
         steps = [
             f"h = ((event_id % {PRIME}) + {PRIME}) % {PRIME}",

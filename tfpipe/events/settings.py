@@ -1,17 +1,18 @@
 """The config of `kind: events`."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
-from tfpipe.errors import suggest
-from tfpipe.events.expressions import check_definitions, parse
-from tfpipe.training.settings import (
+from tfpipe.base.errors import suggest
+from tfpipe.events.expressions.parsing import check_definitions, parse
+from tfpipe.recipes.settings import (
     IMPORT_PATH,
     Activation,
     Count,
     Files,
     Fraction,
+    Marker,
     ModelSettings,
     Names,
     Numbers,
@@ -51,7 +52,7 @@ def _import_path(name: str) -> str:
     return name
 
 
-def _for_all_features(value: Any) -> Any:
+def _for_all_features(value: object) -> object:
     return value if isinstance(value, dict) else {"*": value}
 
 
@@ -66,8 +67,8 @@ class ProcessSettings(Settings):
     files: Files
     class_: str | None = Field(None, alias="class")
     share: Positive = 1.0
-    label: str | None = None
-    color: Color | None = None
+    label: Annotated[str | None, Marker.COSMETIC] = None
+    color: Annotated[Color | None, Marker.COSMETIC] = None
     xsec: Positive | None = None
     selection: Selection = Field(default_factory=list)
     group: str | None = None
@@ -78,8 +79,8 @@ class ProcessSettings(Settings):
 
 
 class ClassSettings(Settings):
-    label: str | None = None
-    color: Color | None = None
+    label: Annotated[str | None, Marker.COSMETIC] = None
+    color: Annotated[Color | None, Marker.COSMETIC] = None
     mix: Mix | None = None
 
 
@@ -102,7 +103,8 @@ class DataSettings(Settings):
     processes: Processes
     features: Names = Field(default_factory=list)
     categorical: Names = Field(default_factory=list)
-    objects: dict[str, ObjectSettings] = Field(default_factory=dict)
+    # Their order is that of the model's inputs.
+    objects: Annotated[dict[str, ObjectSettings], Marker.ORDERED] = Field(default_factory=dict)
     spectators: Names = Field(default_factory=list)
     define: dict[str, Expression] = Field(default_factory=dict)
     selection: Selection = Field(default_factory=list)
@@ -120,17 +122,23 @@ class DataSettings(Settings):
 
     @model_validator(mode="after")
     def _check_together(self) -> "DataSettings":
-        numeric = [*self.features, *(name for own in self.objects.values() for name in own.fields)]
+        numeric = [
+            *self.features,
+            *(name for collection in self.objects.values() for name in collection.fields),
+        ]
         if not numeric and not self.categorical:
             raise ValueError("name at least one input in features, categorical or objects.")
-        slots = sum((len(own.fields) + 1) * own.max for own in self.objects.values())
+        slots = sum(
+            (len(collection.fields) + 1) * collection.max for collection in self.objects.values()
+        )
         if (inputs := len(self.features) + len(self.categorical) + slots) > MAX_INPUTS:
             raise ValueError(f"{inputs} inputs exceed the limit of {MAX_INPUTS}.")
-        for name in set(self.features) & set(self.categorical):
-            raise ValueError(f"{name!r} is in both features and categorical.")
-        for name in set(self.spectators) & {*numeric, *self.categorical}:
-            raise ValueError(f"the spectator {name!r} is also an input of the model.")
-        for name in self.missing.keys() - {"*", *numeric}:
+        if both := sorted(set(self.features) & set(self.categorical)):
+            raise ValueError(f"{both[0]!r} is in both features and categorical.")
+        if both := sorted(set(self.spectators) & {*numeric, *self.categorical}):
+            raise ValueError(f"the spectator {both[0]!r} is also an input of the model.")
+        if unknown := sorted(self.missing.keys() - {"*", *numeric}):
+            name = unknown[0]
             raise ValueError(f"missing names {name!r}, which is no input. {suggest(name, numeric)}")
         check_definitions(self.define)
         return self
@@ -156,3 +164,7 @@ class EventSettings(RunSettings):
     data: DataSettings
     model: EventModelSettings = EventModelSettings()
     training: EventTrainingSettings = EventTrainingSettings()
+
+    def user_code(self) -> dict[str, str]:
+        trees = self.data.processes
+        return super().user_code() | ({"data.processes": trees} if isinstance(trees, str) else {})

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import h5py
 import numpy as np
 
-from tfpipe.arrays import Array
+from tfpipe.base.arrays import Array
 
 # Masses and widths in GeV.
 _Z, _W, _TOP, _HIGGS, _BOTTOM = (91.19, 2.50), (80.37, 2.09), 172.6, 125.2, 4.18
@@ -103,7 +103,7 @@ def _detect(rng: np.random.Generator, collision: _Collision) -> dict[str, Array]
         columns |= {f"{name}_pt": pt, f"{name}_eta": eta, f"{name}_phi": phi}
         accepted &= (pt > 10) & (np.abs(eta) < 2.5)
     jet_pt = np.stack([np.hypot(*jet[1:3]) * rng.normal(1, 0.12, count) for jet in collision.jets])
-    ht = (jet_pt * (jet_pt > 30)).sum(0)
+    ht = (np.where(jet_pt > 30, jet_pt, 0)).sum(0)
     missing = collision.invisible[1:3] + rng.normal(size=(2, count)) * np.sqrt(150 + ht)
     columns |= {"mll": _mass(one + other), "met": np.hypot(*missing), "ht": ht}
     columns["met_phi"] = np.arctan2(missing[1], missing[0])

@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-from tfpipe.lazy import lazy_attributes
+import lazy_loader
 
 if TYPE_CHECKING:
     from tfpipe.fields.dataset import FieldDataset
 
 __all__ = ["FieldDataset"]
 
-__getattr__, __dir__ = lazy_attributes(__name__, FieldDataset="dataset")
+__getattr__, __dir__, _ = lazy_loader.attach(__name__, submod_attrs={"dataset": ["FieldDataset"]})

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfpipe.arrays import Array
-from tfpipe.errors import ConfigError, DataError, listing, suggest
+from tfpipe.base.arrays import Array
+from tfpipe.base.errors import ConfigError, DataError, listing, suggest
+from tfpipe.base.moments import Moments
 from tfpipe.fields.times import gaps
 from tfpipe.fields.variables import Variable, find_variables
-from tfpipe.moments import Moments
 from tfpipe.sources.paths import detect_format
 from tfpipe.sources.threads import parallel_map
 
@@ -39,13 +39,17 @@ class Archive:
                 raise DataError(f"{path} is no HDF5 or NetCDF4 file.")
             for variable in find_variables(path):
                 tracks.setdefault(variable.key, []).append(variable)
-        self.name = str(paths[0]) + f" and {len(paths) - 1} more" * (len(paths) > 1)
+        self.name = str(paths[0]) + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
         self.channels: list[str] = []
         self.pieces: list[Piece] = []
         first = next(iter(tracks.values()))
         for track in tracks.values():
             if all(variable.is_dated for variable in track):
-                track.sort(key=lambda own: own.times[:1].tolist() if own.times is not None else [])
+                track.sort(
+                    key=lambda variable: (
+                        variable.times[:1].tolist() if variable.times is not None else []
+                    )
+                )
             _check_track(track, first)
             starts = np.cumsum([0, *(variable.frames for variable in track)]).tolist()
             self.pieces += [
@@ -64,7 +68,9 @@ class Archive:
         fits = sum(variable.bytes for variable in chunked) <= memory_budget
         for variable in chunked:
             variable.keep_decoded = fits
-        if not fits and (slow := [own for own in chunked if own.frames_per_chunk > 16]):
+        if not fits and (
+            slow := [variable for variable in chunked if variable.frames_per_chunk > 16]
+        ):
             warnings.warn(
                 f"{slow[0].path} exceeds memory_budget and has "
                 f"{slow[0].frames_per_chunk} frames per "
@@ -116,14 +122,14 @@ class Archive:
         total = Moments(len(self.channels))
         for piece in self.pieces:
             variable = piece.variable
-            own = slice(piece.first_channel, piece.first_channel + len(variable.channels))
+            channels = slice(piece.first_channel, piece.first_channel + len(variable.channels))
             for moments in parallel_map(partial(_moments, variable), list(_ranges(piece, frames))):
                 count, mean, squares = (np.zeros_like(values) for values in vars(total).values())
-                count[own], mean[own] = (
+                count[channels], mean[channels] = (
                     moments.count,
                     moments.mean * variable.scale + variable.offset,
                 )
-                squares[own] = moments.squares * variable.scale**2
+                squares[channels] = moments.squares * variable.scale**2
                 total.merge(count, mean, squares)
         return total.mean, total.std
 
@@ -153,19 +159,20 @@ def _times(track: Sequence[Variable]) -> Array | None:
 
 def _check_track(track: Sequence[Variable], first: Sequence[Variable]) -> None:
     reference = first[0]
-    for own in track:
-        pair = f"{own.path} ({own.key}) and {reference.path} ({reference.key})"
-        if own.grid != reference.grid:
-            raise DataError(f"{pair} differ in their grids: {own.grid} and {reference.grid}.")
-        axes = zip(own.coordinates, reference.coordinates, strict=False)
+    for variable in track:
+        pair = f"{variable.path} ({variable.key}) and {reference.path} ({reference.key})"
+        if variable.grid != reference.grid:
+            raise DataError(f"{pair} differ in their grids: {variable.grid} and {reference.grid}.")
+        axes = zip(variable.coordinates, reference.coordinates, strict=False)
         if not all(np.allclose(one, other, atol=1e-4) for one, other in axes):
             raise DataError(f"{pair} differ in their grids: the coordinates are not the same.")
-        if own.channels != track[0].channels:
+        if variable.channels != track[0].channels:
             raise DataError(
-                f"{own.path} has {len(own.channels)} channels ({listing(own.channels, 5)}), but "
-                f"{track[0].path} has {len(track[0].channels)} ({listing(track[0].channels, 5)})."
+                f"{variable.path} has {len(variable.channels)} channels "
+                f"({listing(variable.channels, 5)}), but {track[0].path} has "
+                f"{len(track[0].channels)} ({listing(track[0].channels, 5)})."
             )
-    lengths = [sum(own.frames for own in variables) for variables in (track, first)]
+    lengths = [sum(variable.frames for variable in variables) for variables in (track, first)]
     times, expected = _times(track), _times(first)
     if lengths[0] != lengths[1] or not (
         times is None or expected is None or np.array_equal(times, expected)

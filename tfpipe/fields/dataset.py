@@ -4,35 +4,35 @@ import logging
 import os
 from collections.abc import Sequence
 from operator import itemgetter
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from tfpipe.arrays import Array
-from tfpipe.errors import ConfigError, DataError, check_choice, check_integer, check_number
+from tfpipe.base.arrays import Array
+from tfpipe.base.errors import ConfigError, DataError, check_choice, check_integer, check_number
 from tfpipe.fields.archive import Archive
-from tfpipe.fields.samples import Augmentation, SampleReader, Window
-from tfpipe.order.hashing import derive_key, resolve_seed
-from tfpipe.order.schedule import Schedule
-from tfpipe.pipeline.dataset import StreamDataset
-from tfpipe.pipeline.streams import SourceStream
+from tfpipe.fields.samples import Augmentation, SampleReader, Selection
+from tfpipe.pipeline.dataset import SourceDataset
+from tfpipe.pipeline.options import StreamOptions, describe_shared_words
 from tfpipe.sources.handles import reading
 from tfpipe.sources.memory import ArraySource
-from tfpipe.sources.paths import find_files
+from tfpipe.sources.paths import Paths, find_files
 
 logger = logging.getLogger(__name__)
+
+ArrayOrFile: TypeAlias = ArrayLike | str | os.PathLike[str]
 
 _MOST_FRAMES = 2**20
 
 
-class FieldDataset(StreamDataset):
+@describe_shared_words
+class FieldDataset(SourceDataset):
     """A `tf.data.Dataset` of `(inputs, targets)` windows of gridded fields, in float32.
 
     For an anchor `t` the inputs are the frames `t - n_history * dt, ..., t`, and the targets
     `t + dt, ..., t + n_future * dt`, each of shape (batch, time, channel, lat, lon). The anchors
     are exactly those whose window fits.
-
-        train = FieldDataset("era5/train", 8, crop=(120, 240), mean="means.npy", std="stds.npy")
 
     Args:
         paths: HDF5 files with `fields` (time, channel, lat, lon), or NetCDF4 files with one
@@ -56,12 +56,15 @@ class FieldDataset(StreamDataset):
         fold_time: whether to fold time into the channels, oldest first.
         channels_last: whether to put the channels last.
         memory_budget: compressed files are kept decoded if together they fit these bytes.
-        kind, seed, start_step, shard, on_error: as for `tfpipe.to_dataset`.
+        {shared words}
+
+    Example:
+        train = FieldDataset("era5/train", 8, crop=(120, 240), mean="means.npy", std="stds.npy")
     """
 
     def __init__(
         self,
-        paths: Any,
+        paths: Paths,
         batch_size: int,
         *,
         in_channels: Sequence[int | str] | None = None,
@@ -71,12 +74,12 @@ class FieldDataset(StreamDataset):
         n_future: int = 1,
         crop: tuple[int, int] | None = None,
         normalize: bool = True,
-        mean: Any = None,
-        std: Any = None,
+        mean: ArrayOrFile | None = None,
+        std: ArrayOrFile | None = None,
         noise_std: float = 0.0,
         roll: bool = False,
         random_crop: bool = False,
-        static: Any = None,
+        static: ArrayOrFile | Sequence[ArrayOrFile] | None = None,
         grid: bool = False,
         mask: bool = False,
         continuous: bool = False,
@@ -90,15 +93,13 @@ class FieldDataset(StreamDataset):
         memory_budget: int = 2**28,
         on_error: str = "raise",
     ) -> None:
-        archive = Archive(
-            [file.path for file in find_files(paths)],
-            check_integer("memory_budget", memory_budget, 1),
-        )
+        options = StreamOptions.checked(kind, seed, start_step, shard, memory_budget, on_error)
+        archive = Archive([file.path for file in find_files(paths)], options.memory_budget)
         dt = check_integer("dt", dt, 1, _MOST_FRAMES)
         past = np.arange(-check_integer("n_history", n_history, 0, _MOST_FRAMES), 1) * dt
         future = np.arange(1, check_integer("n_future", n_future, 1, _MOST_FRAMES) + 1) * dt
-        inputs = Window(past, archive.channel_numbers("in_channels", in_channels))
-        targets = Window(future, archive.channel_numbers("out_channels", out_channels))
+        inputs = Selection(past, archive.channel_numbers("in_channels", in_channels))
+        targets = Selection(future, archive.channel_numbers("out_channels", out_channels))
         used = range(
             *_pair("frames", frames, 0, (archive.frames,) * 2, archive) or (archive.frames,)
         )
@@ -107,15 +108,12 @@ class FieldDataset(StreamDataset):
         self.out_channels = [archive.channels[number] for number in targets.channels]
         self.anchors = archive.anchors(-past[0], future[-1], continuous, used)
 
-        seed = resolve_seed(seed)
-        schedule = Schedule.checked(len(self.anchors), batch_size, kind, start_step, shard)
-        training = kind == "train"
         augmentation = Augmentation(
-            check_number("noise_std", noise_std, zero=True), roll, random_crop, seed
+            check_number("noise_std", noise_std, zero=True), roll, random_crop, options.seed
         )
         size = _pair("crop", crop, 1, archive.grid, archive) or archive.grid
         fields = _static_fields(static, grid, archive)
-        self.mean, self.std = _statistics(archive, used, normalize, mean, std, training)
+        self.mean, self.std = _statistics(archive, used, normalize, mean, std, options.training)
         self._reader = SampleReader(
             archive,
             inputs,
@@ -124,26 +122,20 @@ class FieldDataset(StreamDataset):
             self.std,
             size,
             fields,
-            augmentation if training else Augmentation(),
+            augmentation if options.training else Augmentation(),
             fold_time,
             channels_last,
             mask,
         )
         source = ArraySource({"anchor": self.anchors}, archive.name)
-        super().__init__(
-            SourceStream(source, derive_key(seed, "rows") if training else None, self._reader),
-            schedule,
-            rows=len(source),
-            seed=seed,
-            structure=itemgetter("inputs", "targets", *["mask"] * bool(mask)),
-            on_error=on_error,
-        )
+        outputs = ("inputs", "targets", "mask") if mask else ("inputs", "targets")
+        super().__init__(source, options, batch_size, self._reader, itemgetter(*outputs))
 
-    def denormalize(self, values: Any, of: str = "targets") -> Array:
+    def denormalize(self, values: ArrayLike, of: str = "targets") -> Array:
         """Return `"targets"`, predictions like them, or `"inputs"` in the units of the files."""
         reader, values = self._reader, np.asarray(values)
-        window = getattr(reader, check_choice("of", of, ("inputs", "targets")))
-        channels = np.tile(window.channels, len(window.offsets) if reader.fold_time else 1)
+        selection = getattr(reader, check_choice("of", of, ("inputs", "targets")))
+        channels = np.tile(selection.channels, len(selection.offsets) if reader.fold_time else 1)
         static = len(reader.static) if of == "inputs" else 0
         shape = (-1,) if reader.channels_last else (-1, 1, 1)
         if values.ndim < len(shape) or values.shape[-len(shape)] != len(channels) + static:
@@ -159,7 +151,7 @@ class FieldDataset(StreamDataset):
 
 
 def _pair(
-    setting: str, value: Any, least: int, most: tuple[int, ...], archive: Archive
+    setting: str, value: object, least: int, most: tuple[int, ...], archive: Archive
 ) -> tuple[int, int] | None:
     if value is None:
         return None
@@ -171,7 +163,7 @@ def _pair(
     return first, second
 
 
-def _load(setting: str, value: Any) -> tuple[Array, str]:
+def _load(setting: str, value: ArrayOrFile) -> tuple[Array, str]:
     if isinstance(value, str | os.PathLike):
         with reading(f"{setting} {value}"):
             return np.load(value).astype(np.float64), f"{setting} {value}"
@@ -179,14 +171,19 @@ def _load(setting: str, value: Any) -> tuple[Array, str]:
 
 
 def _statistics(
-    archive: Archive, frames: range, normalize: bool, mean: Any, std: Any, training: bool
+    archive: Archive,
+    frames: range,
+    normalize: bool,
+    mean: ArrayOrFile | None,
+    std: ArrayOrFile | None,
+    training: bool,
 ) -> tuple[Array, Array]:
     count = len(archive.channels)
     if not normalize:
         return np.zeros(count), np.ones(count)
     if (mean is None) != (std is None):
         raise ConfigError("Give both mean and std, or neither.")
-    if mean is None:
+    if mean is None or std is None:
         if not training:
             logger.warning(
                 "Normalising validation data by its own statistics. Pass train.mean and train.std."
@@ -199,9 +196,8 @@ def _statistics(
                 f"{what} has shape {values.shape}, but {archive.name} has {count} channels."
             )
         if not np.isfinite(values).all() or (loaded and (values < 0).any()):
-            raise DataError(
-                f"{what} must be finite{' and not negative' * bool(loaded)}, got {values.ravel()}."
-            )
+            needed = "finite and not negative" if loaded else "finite"
+            raise DataError(f"{what} must be {needed}, got {values.ravel()}.")
         loaded.append(values.ravel())
     return loaded[0], np.where(loaded[1] > 0, loaded[1], 1.0)  # a constant channel becomes 0
 

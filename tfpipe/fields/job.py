@@ -1,17 +1,18 @@
 """Training a small convolutional forecast, and comparing it with persistence."""
 
 from pathlib import Path
-from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 from keras import layers, ops
 
+from tfpipe.base.json_types import Json
 from tfpipe.fields.dataset import FieldDataset
 from tfpipe.fields.settings import FieldSettings
 from tfpipe.pipeline.dataset import StreamDataset
-from tfpipe.training.recipe import Job
-from tfpipe.training.user_code import apply_user_model
+from tfpipe.recipes.job import Job
+from tfpipe.recipes.user_code import apply_user_model
 
 _NOT_OPTIONS = {"files", "valid_files", "static"}
 
@@ -19,11 +20,9 @@ _NOT_OPTIONS = {"files", "valid_files", "static"}
 class FieldJob(Job):
     """`train` and `valid` are the arguments of `FieldDataset` that tell the two apart."""
 
-    def __init__(
-        self, settings: FieldSettings, train: dict[str, Any], valid: dict[str, Any]
-    ) -> None:
+    def __init__(self, settings: FieldSettings, train: Json, valid: Json) -> None:
         self._settings = settings
-        self._options: dict[str, Any] = settings.data.model_dump(exclude=_NOT_OPTIONS) | {
+        self._options: Json = settings.data.model_dump(exclude=_NOT_OPTIONS) | {
             "batch_size": settings.training.batch_size,
             "seed": settings.training.seed,
             "memory_budget": settings.training.memory_budget // 2,
@@ -32,7 +31,7 @@ class FieldJob(Job):
             "channels_last": True,
         }
         self._train = train
-        self._held_out: dict[str, Any] = valid | {"kind": "valid"}
+        self._held_out: Json = valid | {"kind": "valid"}
         self._valid = FieldDataset(**self._options, **self._held_out)
 
     def training_data(self, start_step: int) -> StreamDataset:
@@ -41,7 +40,7 @@ class FieldJob(Job):
     def validation_data(self) -> StreamDataset:
         return self._valid
 
-    def build_model(self) -> Any:
+    def build_model(self) -> keras.Model:
         settings, data = self._settings.model, self._settings.data
         in_shape, out_shape = (tuple(spec.shape[1:]) for spec in self._valid.element_spec[:2])
         hidden = inputs = keras.Input(in_shape, name="fields")
@@ -59,15 +58,15 @@ class FieldJob(Job):
             forecast = forecast + ops.take(inputs, np.tile(latest, data.n_future), axis=-1)
         return keras.Model(inputs, forecast)
 
-    def objective(self) -> dict[str, Any]:
-        return {"loss": _squared_error}
+    def loss(self) -> keras.Loss:
+        return _squared_error
 
-    def finish(self, trained: Any, folder: Path) -> dict[str, Any]:
+    def finish(self, trained: keras.Model, folder: Path) -> Json:
         """The RMSE over present cells, in the files' units, beside that of persistence."""
         valid, steps = self._valid, self._settings.data.n_future
         np.save(folder / "mean.npy", valid.mean)
         np.save(folder / "std.npy", valid.std)
-        as_targets: dict[str, Any] = {
+        as_targets: Json = {
             "in_channels": valid.out_channels,
             "static": None,
             "grid": False,
@@ -87,10 +86,10 @@ class FieldJob(Job):
         model, persistence = np.sqrt(np.divide(squares, np.maximum(cells, 1))) * valid.std[channels]
         figures = zip(valid.out_channels, model.tolist(), persistence.tolist(), strict=True)
         return {
-            "rmse": {name: {"model": own, "persistence": other} for name, own, other in figures}
+            "rmse": {name: {"model": rmse, "persistence": other} for name, rmse, other in figures}
         }
 
 
-def _squared_error(targets: Any, forecast: Any) -> Any:
+def _squared_error(targets: tf.Tensor, forecast: tf.Tensor) -> tf.Tensor:
     """Unreduced, so that the mask can weigh each cell."""
     return ops.square(targets - forecast)

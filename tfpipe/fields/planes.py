@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tfpipe.arrays import Array
+from tfpipe.base.arrays import Array
 from tfpipe.fields.archive import Archive, Piece
 from tfpipe.order.hashing import random_bits
 
@@ -45,7 +45,9 @@ def read_planes(
             & (channel < len(variable.channels))
         )
         if inside.any():
-            _read_piece(piece, Requests(*(own[inside] for own in requests)), mean, std, out, valid)
+            _read_piece(
+                piece, Requests(*(column[inside] for column in requests)), mean, std, out, valid
+            )
 
 
 def _read_piece(

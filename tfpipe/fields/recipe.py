@@ -1,17 +1,18 @@
 """`kind: fields` for the tasks. The files are read in place; only their statistics are stored."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import h5py
 import numpy as np
 
-from tfpipe.errors import ConfigError, DataError
+from tfpipe.base.errors import ConfigError, DataError
 from tfpipe.fields.archive import Archive
 from tfpipe.fields.settings import FieldSettings
-from tfpipe.sources.hdf5 import open_hdf5
-from tfpipe.stored import read_header, write_header
-from tfpipe.training.recipe import Job, Part, Recipe
+from tfpipe.recipes.job import Job
+from tfpipe.recipes.parts import Part, PreparedFiles
+from tfpipe.recipes.recipe import Recipe
+from tfpipe.recipes.stored import read_header, write_header
+from tfpipe.sources.hdf5.source import open_hdf5
 
 FORMAT = ("field_statistics", 1)
 
@@ -20,10 +21,9 @@ class FieldRecipe(Recipe[FieldSettings]):
     settings_type = FieldSettings
 
     def parts(self) -> list[Part]:
-        for path in {p.resolve() for p in self.data_paths("files")} & {
-            p.resolve() for p in self.data_paths("valid_files")
-        }:
-            raise ConfigError(f"{path} is in both data.files and data.valid_files.")
+        training = {path.resolve() for path in self.data_paths("files")}
+        if both := [path for path in self.data_paths("valid_files") if path.resolve() in training]:
+            raise ConfigError(f"{both[0]} is in both data.files and data.valid_files.")
         by_file = self.settings.data.valid_files is not None
         split = (
             len(self.data_files("files")) if by_file else self.settings.training.validation_fraction
@@ -35,7 +35,7 @@ class FieldRecipe(Recipe[FieldSettings]):
         ]
         return [Part("statistics", files, {"format": FORMAT, "split": [by_file, split]})]
 
-    def preprocess(self, index: int, target: Path) -> str:
+    def preprocess(self, part: Part, target: Path) -> str:
         budget = self.settings.training.memory_budget
         archive = Archive(self.data_paths("files"), budget)
         frames = archive.frames
@@ -53,11 +53,11 @@ class FieldRecipe(Recipe[FieldSettings]):
             write_header(file, *FORMAT, header)
         return f"the statistics of {len(archive.channels)} channels over {frames:,} training frames"
 
-    def job(self, prepared: Sequence[Path], fold: int) -> Job:
+    def job(self, prepared: PreparedFiles, fold: int) -> Job:
         from tfpipe.fields.job import FieldJob
 
-        header = read_header(prepared[0], *FORMAT)
-        with open_hdf5(prepared[0]) as file:
+        header = read_header(prepared.only, *FORMAT)
+        with open_hdf5(prepared.only) as file:
             shared = {
                 "mean": file["mean"][()],
                 "std": file["std"][()],

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfpipe.arrays import Array, Columns, allocate
+from tfpipe.base.arrays import Array, Columns, allocate
 from tfpipe.fields.archive import Archive
 from tfpipe.fields.planes import Requests, add_noise, crop_planes, read_planes
 from tfpipe.order.hashing import derive_key, random_below, random_bits
@@ -12,7 +12,7 @@ from tfpipe.pipeline.streams import Picked
 
 
 @dataclass(frozen=True)
-class Window:
+class Selection:
     """The frames, relative to the anchor, and the channels of the inputs or of the targets."""
 
     offsets: Array
@@ -30,8 +30,8 @@ class Augmentation:
 @dataclass(frozen=True)
 class SampleReader:
     archive: Archive
-    inputs: Window
-    targets: Window
+    inputs: Selection
+    targets: Selection
     mean: Array
     std: Array
     size: tuple[int, int]
@@ -64,10 +64,15 @@ class SampleReader:
         return top, random_below(derive_key(chosen.seed, "left"), positions, lefts)
 
     def _read(
-        self, window: Window, anchors: Array, corner: tuple[Array, Array], spare: int, mask: bool
+        self,
+        selection: Selection,
+        anchors: Array,
+        corner: tuple[Array, Array],
+        spare: int,
+        mask: bool,
     ) -> tuple[Array, Array, Array | None]:
         """Read (batch, time, channel + spare, lat, lon); folded, time is 1 and in the channels."""
-        frames, channels = np.broadcast_arrays(window.offsets[:, None], window.channels)
+        frames, channels = np.broadcast_arrays(selection.offsets[:, None], selection.channels)
         if self.fold_time:
             frames, channels = frames.reshape(1, -1), channels.reshape(1, -1)
         shape: tuple[int, ...] = (len(anchors), len(frames), frames.shape[1] + spare)

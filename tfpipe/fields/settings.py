@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from tfpipe.training.settings import (
+from tfpipe.recipes.settings import (
     Count,
     Files,
     Fraction,

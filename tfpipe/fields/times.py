@@ -2,18 +2,17 @@
 
 import re
 from datetime import date
-from typing import Any
 
 import numpy as np
 
-from tfpipe.arrays import Array
+from tfpipe.base.arrays import Array
 
 _SECONDS = {"nanosecond": 1e-9, "microsecond": 1e-6, "millisecond": 1e-3, "second": 1, "minute": 60}
 _SECONDS |= {"hour": 3600, "day": 86400, "month": 2629746, "year": 31556952}
 _UNITS = re.compile(r"(\w+?)s? since (\d+)-(\d+)-(\d+)(?:[ T]+(\d+)(?::(\d+))?(?::([\d.]+))?)?")
 
 
-def attribute_text(value: Any) -> str:
+def attribute_text(value: object) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 

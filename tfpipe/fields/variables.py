@@ -7,11 +7,11 @@ from typing import Any
 import h5py
 import numpy as np
 
-from tfpipe.arrays import Array
-from tfpipe.errors import DataError, listing
+from tfpipe.base.arrays import Array
+from tfpipe.base.errors import DataError, listing
 from tfpipe.fields.times import attribute_text, in_seconds
 from tfpipe.sources.handles import reading
-from tfpipe.sources.hdf5 import Hdf5Source, open_hdf5
+from tfpipe.sources.hdf5.source import Hdf5Source, open_hdf5
 
 _NETCDF_DEFAULT_FILL = 9.969209968386869e36
 
@@ -89,17 +89,17 @@ class Variable:
 def find_variables(path: Path) -> list[Variable]:
     """The gridded variables of an HDF5 or NetCDF4 file."""
     with open_hdf5(path) as file, reading(path):
-        datasets = {key: own for key, own in file.items() if isinstance(own, h5py.Dataset)}
+        datasets = {key: node for key, node in file.items() if isinstance(node, h5py.Dataset)}
         if "fields" in datasets and datasets["fields"].ndim == 4:
             return [Variable(path, datasets["fields"])]
-        bounds = {attribute_text(own.attrs.get("bounds")) for own in datasets.values()}
+        bounds = {attribute_text(dataset.attrs.get("bounds")) for dataset in datasets.values()}
         gridded = [
-            own
-            for key, own in datasets.items()
-            if own.ndim == 3 and key not in bounds and own.dtype.kind in "iuf"
+            dataset
+            for key, dataset in datasets.items()
+            if dataset.ndim == 3 and key not in bounds and dataset.dtype.kind in "iuf"
         ]
         if not gridded:
-            found = listing(f"{key} {own.shape}" for key, own in datasets.items())
+            found = listing(f"{key} {dataset.shape}" for key, dataset in datasets.items())
             raise DataError(
                 f"{path} has neither `fields` of shape (time, channel, lat, lon) nor variables of "
                 f"shape (time, lat, lon). It has {found}."

@@ -3,14 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
+from tfpipe.base.summary import Summary
 from tfpipe.mixture.stream import Member, Mixture
-from tfpipe.order.hashing import derive_key
 from tfpipe.order.mixing import Concatenation, Mixer
-from tfpipe.order.schedule import Schedule
 from tfpipe.order.shares import BatchPlan
 from tfpipe.pipeline.dataset import StreamDataset, Structure
+from tfpipe.pipeline.options import StreamOptions
 from tfpipe.sources.schema import ColumnType
-from tfpipe.summary import Summary
 
 
 class MixtureDataset(StreamDataset):
@@ -25,25 +24,21 @@ class MixtureDataset(StreamDataset):
         schema: Mapping[str, ColumnType],
         plan: BatchPlan,
         mixer: Mixer,
-        schedule: Schedule,
+        options: StreamOptions,
         *,
         shuffle: bool,
-        seed: int,
-        memory_budget: int,
-        on_error: str,
         structure: Structure = dict,
     ) -> None:
         self._plan, self._counts = plan, {member.name: len(member.source) for member in members}
-        if schedule.rows is not None:
-            mixer, shuffle = Concatenation(list(self._counts.values())), False
-        keys = [derive_key(seed, self._noun, name) if shuffle else None for name in self._counts]
+        if not options.training:
+            mixer = Concatenation(list(self._counts.values()))
+        keys = [options.key(self._noun, name) if shuffle else None for name in self._counts]
         super().__init__(
-            Mixture(members, keys, mixer, schema, memory_budget),
-            schedule,
+            Mixture(members, keys, mixer, schema, options.memory_budget),
+            options,
             rows=sum(self._counts.values()),
-            seed=seed,
+            batch_size=plan.batch_size,
             structure=structure,
-            on_error=on_error,
         )
 
     def summary(self) -> Summary:

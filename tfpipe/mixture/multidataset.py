@@ -5,40 +5,53 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
-from tfpipe.errors import ConfigError, DataError, check_choice, check_integer, check_number, suggest
+from tfpipe.base.arrays import DType
+from tfpipe.base.errors import (
+    ConfigError,
+    DataError,
+    check_choice,
+    check_integer,
+    check_number,
+    suggest,
+)
 from tfpipe.mixture.dataset import MixtureDataset
-from tfpipe.mixture.process_data import ProcessData, layout_columns, map_layout, read_process
+from tfpipe.mixture.process_data import (
+    Layout,
+    ProcessData,
+    layout_columns,
+    map_layout,
+    read_process,
+)
 from tfpipe.mixture.stream import Member, Mixture, split_budget
-from tfpipe.order.hashing import resolve_seed
 from tfpipe.order.mixing import Concatenation
-from tfpipe.order.schedule import Schedule
 from tfpipe.order.shares import BatchPlan, parse_correction, plan_exact, plan_rounded
-from tfpipe.pipeline.dataset import StreamDataset
+from tfpipe.pipeline.dataset import Batch, StreamDataset
 from tfpipe.pipeline.gather import copied
+from tfpipe.pipeline.options import StreamOptions, describe_shared_words
 from tfpipe.pipeline.replicas import several_replicas_possible
 from tfpipe.sources.base import DEFAULT_MEMORY_BUDGET
 from tfpipe.sources.combined import common_schema
 from tfpipe.sources.located import LazyColumns
 from tfpipe.sources.schema import ColumnType
 
+# A name, or an `order.Process`.
+ProcessKey: TypeAlias = Any
+
 logger = logging.getLogger("tfpipe.multidataset")
 
 
+@describe_shared_words
 class MultiDataset(MixtureDataset):
     """A `tf.data.Dataset` of `(features, target, weights)` that mixes processes by weight.
 
     Every training batch holds the same number of rows of each process. Each process yields each of
     its rows once per pass, and starts over while the others go on. Batch `k` depends only on the
     seed and `k`.
-
-        train = MultiDataset({"signal": signal, "top": top}, 1024, shuffle=True, seed=0)
-        valid = MultiDataset(held_out, 1024, kind="valid")
-        model.fit(train, steps_per_epoch=train.steps_per_epoch, validation_data=valid)
 
     Args:
         data: for each process, a name or an `order.Process`, its `features`, `target` and
@@ -48,32 +61,34 @@ class MultiDataset(MixtureDataset):
             `"down"` and `"up"` (or `True`) move it to a multiple, and `False` leaves it.
         kind: `"train"`, or `"valid"` for every event once, in order, with its weight scaled so
             that each process counts as much as in a training batch.
-        seed: fixes the shuffling. `None` draws one and exposes it as `.seed`.
         buffersize: 0 keeps the given order; anything above shuffles each process completely.
         weights: `{name: weight}`, in place of `process.x.ml_process_weight` or 1.
         shuffle: whether to shuffle, whatever `buffersize` says.
         interleave: whether to spread each process over the batch, so that every replica sees all.
             By default, whenever several replicas may consume it.
-        start_step: where the stream starts.
-        shard: `(index, count)`, this worker's slice of every batch.
         exact_shares: give each process its exact share over time, even below one row per batch.
             Batches are then always interleaved, and `batch_sizes` are averages.
         memory_budget: bytes for the decoded chunks of all sources together.
-        on_error: `"skip"` leaves out each batch that touches a damaged chunk, with a warning.
+        {shared words}
+
+    Example:
+        train = MultiDataset({"signal": signal, "top": top}, 1024, shuffle=True, seed=0)
+        valid = MultiDataset(held_out, 1024, kind="valid")
+        model.fit(train, steps_per_epoch=train.steps_per_epoch, validation_data=valid)
     """
 
     _noun = "process"
 
     def __init__(
         self,
-        data: Mapping[Any, Any],
-        batch_size: int | Mapping[Any, int] = 128,
+        data: Mapping[ProcessKey, Any],
+        batch_size: int | Mapping[ProcessKey, int] = 128,
         correct_batch_size: str | bool = "down",
         kind: str = "train",
         seed: int | None = None,
         buffersize: int = 0,
         *,
-        weights: Mapping[Any, float] | None = None,
+        weights: Mapping[ProcessKey, float] | None = None,
         shuffle: bool | None = None,
         interleave: bool | None = None,
         start_step: int = 0,
@@ -82,6 +97,7 @@ class MultiDataset(MixtureDataset):
         memory_budget: int = DEFAULT_MEMORY_BUDGET,
         on_error: str = "raise",
     ) -> None:
+        options = StreamOptions.checked(kind, seed, start_step, shard, memory_budget, on_error)
         names = _process_names(data)
         self.processes = list(data)
         self.n_datasets = len(names)
@@ -92,21 +108,18 @@ class MultiDataset(MixtureDataset):
         processes = [read_process(*pair) for pair in zip(names, data.values(), strict=True)]
         self._schema = _shared_schema(names, processes)
         self._members = list(map(Member, names, (process.source for process in processes)))
-        self._memory_budget = memory_budget
         self.counts = [len(process.source) for process in processes]
         rows, passes = sum(self.counts), plan.steps_per_pass(self.counts)
 
         check_choice("shuffle", shuffle, (None, True, False))
         if check_number("buffersize", buffersize, zero=True) and shuffle is None:
             shuffle = True
-        seed, training = resolve_seed(seed), kind == "train"
-        schedule = Schedule.checked(rows, plan.batch_size, kind, start_step, shard)
         check_choice("interleave", interleave, (None, True, False))
-        if interleave is None and (schedule.shard[1] > 1 or several_replicas_possible()):
+        if interleave is None and (options.shard[1] > 1 or several_replicas_possible()):
             interleave = True
 
         members = self._members
-        if not training:
+        if not options.training:
             dtype = self._schema["train_weights"].dtype
             members = [
                 member._replace(view=partial(_scale_weights, share * rows / count, dtype))
@@ -117,49 +130,52 @@ class MultiDataset(MixtureDataset):
             self._schema,
             plan,
             plan.mixer(),
-            replace(schedule, spread=interleave),
+            replace(options, interleave=interleave),
             shuffle=bool(shuffle),
-            seed=seed,
-            memory_budget=memory_budget,
-            on_error=on_error,
             structure=partial(_arrange, processes[0].layout),
         )
-        self.max_iter_valid = max(passes) if training else self.steps_per_epoch
+        self.max_iter_valid = max(passes) if options.training else self.steps_per_epoch
         self.iter_smallest_process = min(passes)
-        if training:
+        if options.training:
             self.steps_per_epoch = self.iter_smallest_process
         logger.info("%s", self.summary())
 
     @cached_property
     def datasets(self) -> list[tf.data.Dataset]:
         """Each process's rows, one at a time and in the given order."""
-        budgets = split_budget([member.source for member in self._members], self._memory_budget)
+        budgets = split_budget(
+            [member.source for member in self._members], self.stream_options.memory_budget
+        )
         return list(map(self._rows_of, self._members, budgets))
 
     def _rows_of(self, member: Member, memory_budget: int) -> tf.data.Dataset:
         count = len(member.source)
         stream = Mixture([member], [None], Concatenation([count]), self._schema, memory_budget)
         batches = StreamDataset(
-            stream, Schedule(1024, count), rows=count, seed=self.seed, structure=self._arrange
+            stream,
+            StreamOptions("valid", self.seed),
+            rows=count,
+            batch_size=1024,
+            structure=self._arrange,
         )
         return batches.unbatch().apply(tf.data.experimental.assert_cardinality(count))
 
 
-def _scale_weights(factor: float, dtype: np.dtype[Any], columns: LazyColumns) -> LazyColumns:
+def _scale_weights(factor: float, dtype: DType, columns: LazyColumns) -> LazyColumns:
     weights = np.asanyarray(copied(columns["train_weights"])).astype(dtype, copy=False)
     return columns | {"train_weights": (weights * np.float64(factor)).astype(dtype)}
 
 
-def _arrange(layout: Any, columns: dict[str, Any]) -> Any:
+def _arrange(layout: Layout, columns: dict[str, tf.Tensor]) -> Batch:
     return map_layout(columns.__getitem__, layout)
 
 
-def _name(process: Any) -> str:
+def _name(process: ProcessKey) -> str:
     # Equal `order.Process` objects hash differently after a copy, so all look-ups go by name.
     return str(getattr(process, "name", process))
 
 
-def _process_names(data: Any) -> list[str]:
+def _process_names(data: object) -> list[str]:
     if not isinstance(data, Mapping) or not data:
         raise DataError(f"data must map at least one process to its arrays, got {data!r:.80}.")
     names = [_name(process) for process in data]
@@ -169,27 +185,30 @@ def _process_names(data: Any) -> list[str]:
     return names
 
 
-def _by_name(setting: str, values: Any, names: Sequence[str]) -> dict[str, Any]:
+def _by_name(setting: str, values: object, names: Sequence[str]) -> dict[str, Any]:
     if not isinstance(values, Mapping):
         raise ConfigError(f"{setting} must map process names to numbers, got {values!r}.")
     named = {_name(process): value for process, value in values.items()}
-    for name in named.keys() - set(names):
+    if unknown := sorted(named.keys() - set(names)):
+        name = unknown[0]
         raise ConfigError(f"{setting} names the unknown process {name!r}. {suggest(name, names)}")
     return named
 
 
-def _process_weights(processes: list[Any], names: list[str], overrides: Any) -> list[float]:
+def _process_weights(
+    processes: list[ProcessKey], names: list[str], overrides: object
+) -> list[float]:
     given = _by_name("weights", overrides, names)
     weights = []
     for process, name in zip(processes, names, strict=True):
-        own = getattr(getattr(process, "x", None), "ml_process_weight", 1)
-        weights.append(given.get(name, own))
+        default = getattr(getattr(process, "x", None), "ml_process_weight", 1)
+        weights.append(given.get(name, default))
         check_number(f"The weight of process {name!r}", weights[-1])
     return weights
 
 
 def _plan(
-    names: list[str], weights: list[float], batch_size: Any, correct: Any, exact: bool
+    names: list[str], weights: list[float], batch_size: Any, correct: object, exact: bool
 ) -> BatchPlan:
     parse_correction(correct)
     if isinstance(batch_size, Mapping):
@@ -210,8 +229,10 @@ def _shared_schema(names: list[str], data: list[ProcessData]) -> dict[str, Colum
                 f"{data[0].layout}. All processes need the same structure."
             )
     schemas = {
-        f"process {name!r}": {key: own.source.schema[key] for key in layout_columns(own.layout)}
-        for name, own in zip(names, data, strict=True)
+        f"process {name!r}": {
+            key: process.source.schema[key] for key in layout_columns(process.layout)
+        }
+        for name, process in zip(names, data, strict=True)
     }
     schema = common_schema(schemas, widen=True)
     weights = schema["train_weights"]

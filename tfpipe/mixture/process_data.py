@@ -1,12 +1,18 @@
 """Reading the arrays of one process of a `MultiDataset`, whatever holds them."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
-from tfpipe.errors import DataError, suggest
+import tensorflow as tf
+
+from tfpipe.base.errors import DataError, suggest
+from tfpipe.pipeline.dataset import Batch
 from tfpipe.sources.base import Source
 from tfpipe.sources.memory import ArraySource
 from tfpipe.sources.schema import MAX_NESTING
+
+# Tuples and dicts, with a column name in place of each array.
+Layout: TypeAlias = "str | tuple[Layout, ...] | dict[str, Layout]"
 
 FIELDS = ("features", "target", "train_weights")
 
@@ -15,10 +21,10 @@ class ProcessData(NamedTuple):
     """`layout` is `(features, target, weights)` with a column name in place of each array."""
 
     source: Source
-    layout: tuple[Any, ...]
+    layout: tuple[Layout, ...]
 
 
-def read_process(name: str, data: Any) -> ProcessData:
+def read_process(name: str, data: object) -> ProcessData:
     """View a source, a mapping or an object with the three fields as one flat source."""
     what = f"Process {name!r}"
     if isinstance(data, Source):
@@ -34,7 +40,7 @@ def read_process(name: str, data: Any) -> ProcessData:
     return process
 
 
-def map_layout(function: Callable[[str], Any], layout: Any) -> Any:
+def map_layout(function: Callable[[str], tf.Tensor], layout: Layout) -> Batch:
     """Replace each column name in a layout."""
     if isinstance(layout, dict):
         return {key: map_layout(function, inner) for key, inner in layout.items()}
@@ -43,7 +49,7 @@ def map_layout(function: Callable[[str], Any], layout: Any) -> Any:
     return function(layout)
 
 
-def layout_columns(layout: Any) -> Iterator[str]:
+def layout_columns(layout: Layout) -> Iterator[str]:
     """Yield the column names in a layout."""
     if isinstance(layout, str):
         yield layout
@@ -62,7 +68,7 @@ def _field(what: str, data: Any, field: str) -> Any:
     raise DataError(f"{what} has no {field!r}: it is a {type(data).__name__}, and needs {FIELDS}.")
 
 
-def _collect(name: str, value: Any, columns: dict[str, Any], depth: int = 0) -> Any:
+def _collect(name: str, value: Any, columns: dict[str, Any], depth: int = 0) -> Layout:
     if depth > MAX_NESTING:
         raise DataError(f"{name} is nested deeper than the limit of {MAX_NESTING}.")
     if isinstance(value, Mapping):
@@ -73,7 +79,7 @@ def _collect(name: str, value: Any, columns: dict[str, Any], depth: int = 0) -> 
     return name
 
 
-def _source_layout(what: str, source: Source, field: str) -> Any:
+def _source_layout(what: str, source: Source, field: str) -> Layout:
     """A group or struct named like the field becomes a dict."""
     if field in source.schema:
         return field

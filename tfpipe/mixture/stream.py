@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from tfpipe import arrays
-from tfpipe.arrays import Array, Columns
-from tfpipe.errors import check_integer
+from tfpipe.base import arrays
+from tfpipe.base.arrays import Array, Columns
+from tfpipe.base.errors import check_integer
 from tfpipe.order.mixing import Mixer
 from tfpipe.order.schedule import Span
 from tfpipe.pipeline.gather import assemble, copied

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from tfpipe.lazy import lazy_attributes
+import lazy_loader
 
 if TYPE_CHECKING:
     from tfpipe.multitask.cloze import select_answer
@@ -10,4 +10,6 @@ if TYPE_CHECKING:
 
 __all__ = ["MultiTaskDataset", "select_answer"]
 
-__getattr__, __dir__ = lazy_attributes(__name__, MultiTaskDataset="dataset", select_answer="cloze")
+__getattr__, __dir__, _ = lazy_loader.attach(
+    __name__, submod_attrs={"cloze": ["select_answer"], "dataset": ["MultiTaskDataset"]}
+)

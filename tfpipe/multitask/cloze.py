@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tfpipe.arrays import Array, Jagged
-from tfpipe.errors import DataError, listing
+from tfpipe.base.arrays import Array, ColumnLike, Jagged
+from tfpipe.base.errors import DataError, listing
 from tfpipe.sources.schema import ColumnType
 
 RENAMED = {
@@ -30,6 +30,9 @@ def select_answer(items: Mapping[str, Any]) -> dict[str, Any]:
     Items with a multi-token answer have `text` of shape (batch, choices, length), and choice
     `label` of every field is taken. With a single-token answer `text` is (batch, length), and
     `target[label]` is repeated over the length. Other fields pass through, and `label` is dropped.
+
+    Args:
+        items: arrays of `text`, `target`, `logit_mask`, `position`, `mask` and `label`.
     """
     if absent := [field for field in FIELDS if field not in items]:
         raise DataError(
@@ -48,7 +51,7 @@ def select_answer(items: Mapping[str, Any]) -> dict[str, Any]:
     return others | {RENAMED[field]: values for field, values in fields.items()}
 
 
-def _as_array(field: str, values: Any) -> Array:
+def _as_array(field: str, values: ColumnLike) -> Array:
     """Parquet stores rows as lists even where all have one length."""
     if ColumnType.of(values).has_nulls if isinstance(values, Jagged) else np.ma.is_masked(values):
         raise DataError(f"{field} has nulls.")

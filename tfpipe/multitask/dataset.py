@@ -7,31 +7,30 @@ from typing import Any
 
 import numpy as np
 
-from tfpipe.arrays import Array
-from tfpipe.errors import ConfigError, DataError, blaming, check_integer, check_number, listing
+from tfpipe.base.arrays import Array
+from tfpipe.base.errors import ConfigError, DataError, blaming, check_integer, check_number, listing
 from tfpipe.mixture.dataset import MixtureDataset
 from tfpipe.mixture.stream import Member
 from tfpipe.multitask.cloze import check_labels, is_cloze, select_answer
 from tfpipe.multitask.views import task_view
 from tfpipe.multitask.weights import by_temperature, by_unimax
-from tfpipe.order.hashing import resolve_seed
 from tfpipe.order.mixing import ExactShares
-from tfpipe.order.schedule import Schedule, Span
+from tfpipe.order.schedule import Span
 from tfpipe.order.shares import plan_exact
+from tfpipe.pipeline.options import StreamOptions, describe_shared_words
 from tfpipe.sources.base import DEFAULT_MEMORY_BUDGET, Source
 from tfpipe.sources.combined import common_schema
 from tfpipe.sources.memory import ArraySource
-from tfpipe.sources.opening import open_source
+from tfpipe.sources.opening import Tabular, open_source
 from tfpipe.sources.schema import ColumnType
 
 
+@describe_shared_words
 class MultiTaskDataset(MixtureDataset):
     """A `tf.data.Dataset` of dicts that mixes tasks, with each row's `task` index added.
 
     Shares hold over time, even below one row per batch. Within a task, rows come without
     replacement and in a new order each pass. Cloze items go through `select_answer`.
-
-        train = MultiTaskDataset(["copa", "rte"], [copa, rte], 32, temperature=0.8)
 
     Args:
         tasks: the names of the tasks.
@@ -43,11 +42,14 @@ class MultiTaskDataset(MixtureDataset):
         max_limit: caps the size that counts for the weight, not the rows that can be reached.
         weights: explicit weights, by name or in order, in place of the temperature.
         unimax: `(budget, max_epochs)`: spread a budget of rows as evenly as that cap allows.
-        kind, seed, start_step, shard, memory_budget, on_error: as for `tfpipe.to_dataset`.
+        {shared words}
 
     Attributes:
         weights: the probability of each task.
         sizes: the rows of each task.
+
+    Example:
+        train = MultiTaskDataset(["copa", "rte"], [copa, rte], 32, temperature=0.8)
     """
 
     _noun = "task"
@@ -55,7 +57,7 @@ class MultiTaskDataset(MixtureDataset):
     def __init__(
         self,
         tasks: Sequence[str],
-        datasets: Sequence[Any],
+        datasets: Sequence[Tabular | Sequence[Mapping[str, object]]],
         batch_size: int,
         *,
         reweight: bool = True,
@@ -70,6 +72,7 @@ class MultiTaskDataset(MixtureDataset):
         memory_budget: int = DEFAULT_MEMORY_BUDGET,
         on_error: str = "raise",
     ) -> None:
+        options = StreamOptions.checked(kind, seed, start_step, shard, memory_budget, on_error)
         self.tasks, datasets = list(tasks), list(datasets)
         if isinstance(tasks, str) or not 0 < len(datasets) == len(self.tasks) == len(
             set(self.tasks)
@@ -83,7 +86,6 @@ class MultiTaskDataset(MixtureDataset):
             raise ConfigError("Choose one of weights, unimax and reweight=False.")
         self.weights = self._shares(reweight, temperature, max_limit, weights, unimax)
 
-        schedule = Schedule.checked(sum(self.sizes), batch_size, kind, start_step, shard)
         outputs = {
             f"task {name!r}": _output_schema(name, source)
             for name, source in zip(self.tasks, sources, strict=True)
@@ -96,14 +98,11 @@ class MultiTaskDataset(MixtureDataset):
             common_schema(outputs, widen=True) | {"task": ColumnType(np.dtype(np.int32))},
             plan_exact(self.weights.tolist(), batch_size),
             ExactShares(self.weights.tolist() if reweight else self.sizes),
-            schedule,
+            options,
             shuffle=True,
-            seed=resolve_seed(seed),
-            memory_budget=memory_budget,
-            on_error=on_error,
         )
 
-    def row(self, index: int) -> dict[str, Any]:
+    def row(self, index: int) -> dict[str, object]:
         """Row `index` of the whole stream, whatever `start_step` and `shard` are."""
         last = sum(self.sizes) - 1 if self.kind == "valid" else 2**62
         index = check_integer("index", index, 0, last)
@@ -111,7 +110,12 @@ class MultiTaskDataset(MixtureDataset):
         return {name: column[0] for name, column in table.items()}
 
     def _shares(
-        self, reweight: bool, temperature: float, max_limit: int | None, weights: Any, unimax: Any
+        self,
+        reweight: bool,
+        temperature: float,
+        max_limit: int | None,
+        weights: Mapping[str, float] | Sequence[float] | None,
+        unimax: tuple[float, float] | None,
     ) -> Array:
         if not reweight:
             return by_temperature(self.sizes, 1, None)

@@ -1,26 +1,27 @@
 """Training a small prefix transformer on a mixture of cloze tasks."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 from keras import layers, ops
 
-from tfpipe.arrays import Array, Columns
-from tfpipe.atomic import write_json
-from tfpipe.errors import DataError
+from tfpipe.base.arrays import Array, Columns
+from tfpipe.base.atomic import write_json
+from tfpipe.base.errors import DataError
+from tfpipe.base.json_types import Json
 from tfpipe.multitask.dataset import MultiTaskDataset
 from tfpipe.multitask.settings import MultiTaskSettings
 from tfpipe.order.hashing import derive_key, random_uniform
-from tfpipe.pipeline.dataset import StreamDataset
+from tfpipe.pipeline.dataset import Batch, StreamDataset
+from tfpipe.recipes.job import Job
+from tfpipe.recipes.parts import PreparedFiles
 from tfpipe.sources.base import Source
 from tfpipe.sources.combined import FilteredSource
 from tfpipe.sources.opening import open_source
-from tfpipe.training.recipe import Job
 
 logger = logging.getLogger(__name__)
 
@@ -33,8 +34,8 @@ class MultiTaskJob(Job):
     def __init__(
         self,
         settings: MultiTaskSettings,
-        files: Mapping[tuple[str, str], Sequence[Path]],
-        headers: Sequence[dict[str, Any]],
+        files: PreparedFiles,
+        headers: Sequence[Json],
     ) -> None:
         self._settings, self._files = settings, files
         self._names = [task.name for task in settings.data.tasks]
@@ -46,22 +47,22 @@ class MultiTaskJob(Job):
                 "No item has a logit_mask that is not 0, so there is nothing to predict."
             )
         self._largest = {
-            key: max(own["largest"][key] for own in headers) for key in headers[0]["largest"]
+            key: max(header["largest"][key] for header in headers) for key in headers[0]["largest"]
         }
         self._valid = self._dataset("valid")
 
     def _source(self, name: str, split: str) -> Source:
-        if (name, "valid") in self._files:
-            return open_source(self._files[name, split])
+        if name in self._files.by_owner("valid"):
+            return open_source(self._files.by_owner(split)[name])
 
         def keep(table: Columns) -> Array:
             valid = (
-                random_uniform(derive_key("multitask"), table["id"])
+                random_uniform(derive_key("multitask"), np.asarray(table["id"]))
                 < self._settings.training.validation_fraction
             )
             return valid == (split == "valid")
 
-        paths = self._files[name, "train"]
+        paths = self._files.by_owner("train")[name]
         return FilteredSource(open_source(paths), open_source(paths, "id"), keep)
 
     def _dataset(self, kind: str, start_step: int = 0) -> MultiTaskDataset:
@@ -89,7 +90,7 @@ class MultiTaskJob(Job):
     def validation_data(self) -> StreamDataset:
         return self._valid
 
-    def keras_batch(self, batch: Any) -> Any:
+    def keras_batch(self, batch: Batch) -> Batch:
         """Every row counts the same, however long its answer."""
         target, mask = tf.cast(batch["target"], tf.int64), tf.cast(batch["loss_mask"], tf.float32)
         answer = tf.searchsorted(self._answers, tf.reshape(target, [-1]))
@@ -97,7 +98,7 @@ class MultiTaskJob(Job):
         weights = tf.math.divide_no_nan(mask, tf.reduce_mean(mask, axis=1, keepdims=True))
         return {name: tf.cast(batch[name], tf.int32) for name in _INPUTS}, answer, weights
 
-    def build_model(self) -> Any:
+    def build_model(self) -> keras.Model:
         settings, spec = self._settings.model, self._valid.element_spec
         inputs = {
             name: keras.Input(tuple(spec[name].shape[1:]), dtype="int32", name=name)
@@ -125,10 +126,10 @@ class MultiTaskJob(Job):
             hidden = hidden + layers.Dropout(settings.dropout)(layers.Dense(settings.size)(wide))
         return keras.Model(inputs, layers.Dense(len(self._answers), name="logits")(hidden))
 
-    def objective(self) -> dict[str, Any]:
-        return {"loss": keras.losses.SparseCategoricalCrossentropy(from_logits=True)}
+    def loss(self) -> keras.Loss:
+        return keras.losses.SparseCategoricalCrossentropy(from_logits=True)
 
-    def finish(self, trained: Any, folder: Path) -> dict[str, Any]:
+    def finish(self, trained: keras.Model, folder: Path) -> Json:
         """Each task's loss and accuracy on the answer's tokens, averaged over its rows."""
         write_json(folder / "answers.json", self._answers.tolist())
         sums = np.zeros((2, len(self._names)))

@@ -1,22 +1,23 @@
 """`kind: multitask` for the tasks."""
 
-from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
 import h5py
 import numpy as np
 
-from tfpipe.arrays import Array
-from tfpipe.errors import DataError, blaming
+from tfpipe.base.arrays import Array
+from tfpipe.base.errors import DataError, blaming
 from tfpipe.multitask.cloze import FIELDS, select_answer
 from tfpipe.multitask.settings import MultiTaskSettings
 from tfpipe.order.hashing import derive_key
+from tfpipe.recipes.job import Job
+from tfpipe.recipes.parts import Part, PreparedFiles
+from tfpipe.recipes.recipe import Recipe
+from tfpipe.recipes.stored import append_rows, read_header, write_header
 from tfpipe.sources.base import BLOCK_BYTES
 from tfpipe.sources.opening import open_files
 from tfpipe.sources.paths import DataFile
-from tfpipe.stored import append_rows, read_header, write_header
-from tfpipe.training.recipe import Job, Part, Recipe
 
 FORMAT = ("cloze_rows", 1)
 MAX_TOKEN = 2**24
@@ -36,12 +37,12 @@ class MultiTaskRecipe(Recipe[MultiTaskSettings]):
 
     def parts(self) -> list[Part]:
         return [
-            Part(f"{name}-{file.path.stem}", [file], {"format": FORMAT})
-            for name, _, file in self._files
+            Part(f"{name}-{file.path.stem}", [file], {"format": FORMAT}, name, split)
+            for name, split, file in self._files
         ]
 
-    def preprocess(self, index: int, target: Path) -> str:
-        name, _, data_file = self._files[index]
+    def preprocess(self, part: Part, target: Path) -> str:
+        name, (data_file,) = part.owner, part.files
         answers, largest = np.empty(0, np.int64), {"text": 0, "position_id": 0}
         with blaming(f"Task {name!r}, {data_file.path}"), h5py.File(target, "w") as file:
             source = open_files([data_file], FIELDS)
@@ -61,13 +62,11 @@ class MultiTaskRecipe(Recipe[MultiTaskSettings]):
             write_header(file, *FORMAT, {"answers": answers.tolist(), "largest": largest})
         return f"{data_file.path.name} of task {name}: {len(source):,} items"
 
-    def job(self, prepared: Sequence[Path], fold: int) -> Job:
+    def job(self, prepared: PreparedFiles, fold: int) -> Job:
         from tfpipe.multitask.job import MultiTaskJob
 
-        files: dict[tuple[str, str], list[Path]] = {}
-        for (name, split, _), path in zip(self._files, prepared, strict=True):
-            files.setdefault((name, split), []).append(path)
-        return MultiTaskJob(self.settings, files, [read_header(path, *FORMAT) for path in prepared])
+        headers = [read_header(path, *FORMAT) for path in prepared.paths]
+        return MultiTaskJob(self.settings, prepared, headers)
 
     def write_synthetic(self, folder: Path) -> None:
         """Three tasks whose answer follows from a cue token in a random text."""

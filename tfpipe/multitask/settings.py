@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field, model_validator
 
-from tfpipe.training.settings import (
+from tfpipe.recipes.settings import (
     Count,
     Files,
     Fraction,

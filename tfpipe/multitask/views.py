@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tfpipe.errors import blaming
+from tfpipe.base.errors import blaming
 from tfpipe.multitask.cloze import FIELDS, RENAMED, check_labels, is_cloze, select_answer
 from tfpipe.pipeline.gather import copied
 from tfpipe.sources.located import LazyColumns, Located

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfpipe.arrays import Array
+from tfpipe.base.arrays import Array
 
 
 def by_temperature(sizes: Sequence[int], temperature: float, max_limit: int | None) -> Array:

@@ -2,12 +2,12 @@
 
 import hashlib
 import secrets
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from tfpipe.arrays import Array
-from tfpipe.errors import check_integer
+from tfpipe.base.arrays import Array
+from tfpipe.base.errors import check_integer
 
 # The constants of SplitMix64 (Steele, Lea and Flood 2014).
 INCREMENT = 0x9E3779B97F4A7C15
@@ -26,7 +26,7 @@ def derive_key(*parts: int | str) -> int:
     return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), "little")
 
 
-def random_bits(key: Any, counters: Any) -> Array:
+def random_bits(key: int | Array, counters: ArrayLike) -> Array:
     """Return 64 random bits for each counter. `key` is an integer or broadcasts against them."""
     state = (np.atleast_1d(counters).astype(np.uint64) + np.uint64(1)) * np.uint64(INCREMENT)
     state = state + np.asarray(key, np.uint64)
@@ -37,11 +37,11 @@ def random_bits(key: Any, counters: Any) -> Array:
     return state
 
 
-def random_uniform(key: Any, counters: Any) -> Array:
+def random_uniform(key: int | Array, counters: ArrayLike) -> Array:
     """Return a float64 in [0, 1) for each counter."""
     return (random_bits(key, counters) >> np.uint64(11)) * 2.0**-53
 
 
-def random_below(key: Any, counters: Any, bounds: Any) -> Array:
+def random_below(key: int | Array, counters: ArrayLike, bounds: int | Array) -> Array:
     """Return an int64 in [0, bound) for each counter."""
     return (random_bits(key, counters) % np.asarray(bounds).astype(np.uint64)).astype(np.int64)

@@ -9,8 +9,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from tfpipe.arrays import Array
-from tfpipe.compiled import NUMBER, NUMBERS, RESULTS, kernel
+from tfpipe.base.arrays import Array
+from tfpipe.base.compiled import NUMBER, NUMBERS, RESULTS, kernel
 from tfpipe.order.schedule import Span
 
 
@@ -35,11 +35,11 @@ class FixedShares:
 
     def split(self, span: Span) -> Iterator[Draw]:
         steps = np.arange(len(span.steps))[:, None]
-        for part, slots in enumerate(self._spread if span.spread else self._grouped):
+        for part, slots in enumerate(self._interleaved if span.interleave else self._grouped):
             first, stop = np.searchsorted(slots, [span.slots.start, span.slots.stop])
             if first < stop:
-                own = slots[first:stop] - span.slots.start
-                places = steps * len(span.slots) + own
+                taken = slots[first:stop] - span.slots.start
+                places = steps * len(span.slots) + taken
                 positions = (steps + span.steps.start) * len(slots) + np.arange(first, stop)
                 yield Draw(part, places.ravel(), positions.ravel())
 
@@ -48,7 +48,7 @@ class FixedShares:
         return np.split(np.arange(sum(self._sizes)), np.cumsum(self._sizes[:-1], dtype=int))
 
     @cached_property
-    def _spread(self) -> list[Array]:
+    def _interleaved(self) -> list[Array]:
         """Each slot goes to the part whose next row is due soonest, and never ahead of its share.
 
         Every prefix is then less than one row from each share, and so any slice less than two.
@@ -65,7 +65,7 @@ class FixedShares:
             _, part = heapq.heappop(ready)
             slots[part].append(slot)
             heapq.heappush(waiting, (len(slots[part]) * total // self._sizes[part], part))
-        return [np.array(own) for own in slots]
+        return [np.array(part_slots) for part_slots in slots]
 
 
 class _Fork(NamedTuple):

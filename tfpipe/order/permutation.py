@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfpipe.arrays import Array
-from tfpipe.compiled import KEY, NUMBER, NUMBERS, RESULTS, inlined, kernel
+from tfpipe.base.arrays import Array
+from tfpipe.base.compiled import KEY, NUMBER, NUMBERS, RESULTS, inlined, kernel
 from tfpipe.order.hashing import FINAL_SHIFT, INCREMENT, MIXING_STEPS
 
 MAX_ROWS = 2**48

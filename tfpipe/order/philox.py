@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from tfpipe.arrays import Array, allocate
-from tfpipe.compiled import FLOAT, FLOATS, KEY, kernel
+from tfpipe.base.arrays import Array, allocate
+from tfpipe.base.compiled import FLOAT, FLOATS, KEY, kernel
 
 _FACTORS = (0xD2511F53, 0xCD9E8D57)
 _KEY_STEPS = (0x9E3779B9, 0xBB67AE85)

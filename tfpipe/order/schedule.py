@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
-from tfpipe.arrays import Array
-from tfpipe.errors import ConfigError, check_choice, check_integer
+from tfpipe.base.arrays import Array
+from tfpipe.base.errors import ConfigError, check_integer
 
 MAX_BATCH_SIZE = 2**24
 MAX_POSITION = 2**62
@@ -18,13 +17,13 @@ MAX_POSITION = 2**62
 class Span:
     """The same slots of consecutive batches. Slot `s` of step `k` is position `k * size + s`.
 
-    `spread` asks a mixture to interleave its parts, because replicas will split the batch.
+    `interleave` asks a mixture to spread its members, because replicas will split the batch.
     """
 
     steps: range
     slots: range
     batch_size: int
-    spread: bool = False
+    interleave: bool = False
 
     def __len__(self) -> int:
         return len(self.steps) * len(self.slots)
@@ -46,27 +45,26 @@ class Schedule:
     rows: int | None
     start_step: int = 0
     shard: tuple[int, int] = (0, 1)
-    spread: bool | None = None  # `None` leaves it to whoever distributes the dataset
+    interleave: bool | None = None
 
     @classmethod
     def checked(
-        cls, rows: int, batch_size: Any, kind: str, start_step: Any, shard: Any
+        cls,
+        batch_size: int,
+        rows: int | None,
+        start_step: int,
+        shard: tuple[int, int],
+        interleave: bool | None = None,
     ) -> Schedule:
-        """Build a schedule from the arguments that every dataset shares."""
-        check_choice("kind", kind, ("train", "valid"))
+        """Refuse a batch size that is none, or does not go with the start or the shard."""
         batch_size = check_integer("batch_size", batch_size, 1, MAX_BATCH_SIZE)
-        start_step = check_integer("start_step", start_step, 0, MAX_POSITION // batch_size // 2)
-        return cls(batch_size, rows if kind == "valid" else None, start_step).sharded(shard)
-
-    def sharded(self, shard: Any) -> Schedule:
-        """Return the schedule of one worker's slice of every batch."""
-        index, count = check_shard(shard)
-        if self.rows is None and count > self.batch_size:
+        check_integer("start_step", start_step, 0, MAX_POSITION // batch_size // 2)
+        if rows is None and shard[1] > batch_size:
             raise ConfigError(
-                f"shard={shard!r} splits a batch of {self.batch_size} rows {count} ways, which "
-                f"leaves a worker without rows. Use a batch_size of at least {count}."
+                f"shard={shard!r} splits a batch of {batch_size} rows {shard[1]} ways, which "
+                f"leaves a worker without rows. Use a batch_size of at least {shard[1]}."
             )
-        return replace(self, shard=(index, count))
+        return cls(batch_size, rows, start_step, shard, interleave)
 
     @property
     def stop_step(self) -> int:
@@ -80,26 +78,26 @@ class Schedule:
         """This shard's slots of a full batch."""
         return even_slice(self.batch_size, *self.shard)
 
-    def block_starts(self, steps_per_block: int) -> list[range]:
-        """The first step of each block of equal batches. A short last batch is its own block."""
+    def span_starts(self, steps_per_span: int) -> list[range]:
+        """The first step of each span of equal batches. A short last batch is its own span."""
         full = self.stop_step if self.rows is None else self.rows // self.batch_size
         return [
-            range(self.start_step, full, steps_per_block),
+            range(self.start_step, full, steps_per_span),
             range(max(full, self.start_step), self.stop_step),
         ]
 
     def span(self, first_step: int, most_steps: int) -> Span:
-        """The block of at most `most_steps` equal batches that starts at `first_step`."""
+        """The span of at most `most_steps` equal batches that starts at `first_step`."""
         stop, slots = first_step + most_steps, self.slots
         if self.rows is not None:
             full, rest = divmod(self.rows, self.batch_size)
             stop = min(stop, full)
             if first_step == full:
                 stop, slots = full + 1, even_slice(rest, *self.shard)
-        return Span(range(first_step, stop), slots, self.batch_size, bool(self.spread))
+        return Span(range(first_step, stop), slots, self.batch_size, bool(self.interleave))
 
 
-def check_shard(shard: Any) -> tuple[int, int]:
+def check_shard(shard: object) -> tuple[int, int]:
     """Return `shard` as `(index, count)`, if it is such a pair."""
     if not isinstance(shard, tuple | list) or len(shard) != 2:
         raise ConfigError(f"shard must be a pair (index, count), got {shard!r}.")

@@ -4,12 +4,11 @@ import math
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from tfpipe.errors import ConfigError, check_integer
+from tfpipe.base.errors import ConfigError, check_integer
+from tfpipe.base.summary import Summary
 from tfpipe.order.mixing import ExactShares, FixedShares, Mixer
 from tfpipe.order.schedule import MAX_BATCH_SIZE
-from tfpipe.summary import Summary
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ def plan_exact(weights: Sequence[float], batch_size: int) -> BatchPlan:
     return BatchPlan(batch_size, [weight / sum(weights) * batch_size for weight in weights])
 
 
-def plan_rounded(by_name: Mapping[str, float], batch_size: int, correct: Any) -> BatchPlan:
+def plan_rounded(by_name: Mapping[str, float], batch_size: int, correct: object) -> BatchPlan:
     """Give each weight the same whole number of rows in every batch."""
     batch_size = check_integer("batch_size", batch_size, 1, MAX_BATCH_SIZE)
     weights, correction = list(by_name.values()), parse_correction(correct)
@@ -81,7 +80,7 @@ def plan_rounded(by_name: Mapping[str, float], batch_size: int, correct: Any) ->
     return BatchPlan(corrected, sizes)
 
 
-def parse_correction(correct_batch_size: Any) -> str | None:
+def parse_correction(correct_batch_size: object) -> str | None:
     """Return "down", "up", or `None` for no correction."""
     if isinstance(correct_batch_size, bool):
         return "up" if correct_batch_size else None

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfpipe.arrays import Array
+from tfpipe.base.arrays import Array
 from tfpipe.order.hashing import derive_key
 from tfpipe.order.permutation import shuffled_rows
 
@@ -38,7 +38,7 @@ class BlockWindows:
         room = max(window_rows - int(self._sizes.max()), window_rows // 2, 1)
         parts = min(-(-self._count // room), len(self._sizes))
         self._cuts = [self._count * part // parts for part in range(parts + 1)]
-        self._plan = lru_cache(maxsize=2)(self._plan_pass)
+        self._layout = lru_cache(maxsize=2)(self._lay_out_pass)
 
     def locate(self, positions: Array) -> Iterator[tuple[Window, Array, Window]]:
         """For rising positions, yield each window, their offsets in it, and the window after it."""
@@ -50,14 +50,14 @@ class BlockWindows:
 
     def _window_at(self, position: int) -> tuple[Window, int]:
         number, offset = divmod(position, self._count)
-        blocks, firsts, starts = self._plan(number)
+        blocks, firsts, starts = self._layout(number)
         index = int(np.searchsorted(starts, offset, "right")) - 1
         start, stop = (starts[index : index + 2] + number * self._count).tolist()
         key = None if self._key is None else derive_key(self._key, "window", start)
-        own = tuple(blocks[firsts[index] : firsts[index + 1]].tolist())
-        return Window(own, stop - start, key), start
+        members = tuple(blocks[firsts[index] : firsts[index + 1]].tolist())
+        return Window(members, stop - start, key), start
 
-    def _plan_pass(self, number: int) -> tuple[Array, Array, Array]:
+    def _lay_out_pass(self, number: int) -> tuple[Array, Array, Array]:
         blocks = np.arange(len(self._sizes))
         if self._key is not None:
             blocks = shuffled_rows(blocks + number * len(blocks), len(blocks), self._key)

@@ -10,25 +10,24 @@ import itertools
 import time
 import weakref
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfpipe.arrays import ALIGNMENT, Array
-from tfpipe.pipeline.loader import BlockLoader
+from tfpipe.base.arrays import ALIGNMENT, Array
+from tfpipe.pipeline.loader import SpanLoader
 
 # A smaller tensor would be copied into the graph as a constant.
 _TOKEN_SIZE = 256
 
-_loaders: weakref.WeakValueDictionary[int, BlockLoader] = weakref.WeakValueDictionary()
+_loaders: weakref.WeakValueDictionary[int, SpanLoader] = weakref.WeakValueDictionary()
 _numbers = itertools.count()
 _running: set[object] = set()
 _last_call = 0.0
 
 
 class _Owner(bytearray):
-    loader: BlockLoader
+    loader: SpanLoader
 
 
 def _owning_array(number: Array) -> Array:
@@ -41,7 +40,7 @@ def _owning_array(number: Array) -> Array:
 
 
 @tf.function(input_signature=[tf.TensorSpec([], tf.int64)], autograph=False)
-def _token(number: Any) -> Any:
+def _token(number: tf.Tensor) -> tf.Tensor:
     return tf.numpy_function(_owning_array, [number], tf.int64)  # adopts the buffer
 
 
@@ -63,7 +62,7 @@ def _let_prefetching_settle() -> None:
         time.sleep(0.01)
 
 
-def as_tensor_function(loader: BlockLoader) -> Callable[[Any], list[Any]]:
+def as_tensor_function(loader: SpanLoader) -> Callable[[tf.Tensor], list[tf.Tensor]]:
     """Return `loader.load` as a function on tensors."""
     number = next(_numbers)
     _loaders[number] = loader

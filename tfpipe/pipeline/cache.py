@@ -5,9 +5,9 @@ from concurrent.futures import Future
 
 import numpy as np
 
-from tfpipe import arrays
-from tfpipe.arrays import Array, Column, Columns, Jagged
-from tfpipe.errors import DataError
+from tfpipe.base import arrays
+from tfpipe.base.arrays import Array, Column, Columns, Jagged
+from tfpipe.base.errors import DataError
 from tfpipe.order.windows import Window
 from tfpipe.sources.base import Source
 from tfpipe.sources.located import LazyColumns, locate_all
@@ -25,7 +25,11 @@ class DecodedBlocks:
         firsts, self._edges = _firsts_and_edges(source, window)
         self._errors: dict[int, str] = {}
         # Plain columns are filled in place, so that the blocks and their join never coexist.
-        flat = {name: own for name, own in source.blank().items() if not isinstance(own, Jagged)}
+        flat = {
+            name: column
+            for name, column in source.blank().items()
+            if not isinstance(column, Jagged)
+        }
         plain = arrays.allocate_table(window.size, flat)
 
         def decode(index: int) -> Columns:
@@ -52,16 +56,18 @@ class DecodedBlocks:
 
         self._columns = {name: joined(name) for name in source.schema}
         narrow = {
-            name: own
-            for name, own in plain.items()
-            if self._columns[name] is own and own[:1].nbytes <= _NARROW_BYTES
+            name: column
+            for name, column in plain.items()
+            if self._columns[name] is column and column[:1].nbytes <= _NARROW_BYTES
         }
         self._shuffled: dict[str, Array] = {}
         if window.key is not None and len(narrow) >= _MANY_COLUMNS:
             # Picking single numbers misses the processor's cache every time. Shuffling one whole
             # column after another stays within it, and is four times faster.
             order = window.rows(np.arange(window.size))
-            parallel_map(lambda own: own.copy().take(order, 0, own, "wrap"), list(narrow.values()))
+            parallel_map(
+                lambda column: column.copy().take(order, 0, column, "wrap"), list(narrow.values())
+            )
             self._shuffled.update(narrow)
 
     def locate(self, offsets: Array, rows: Array) -> LazyColumns:
@@ -69,13 +75,17 @@ class DecodedBlocks:
         for index, message in sorted(self._errors.items()):
             if ((rows >= self._edges[index]) & (rows < self._edges[index + 1])).any():
                 raise DataError(message)
-        others = {name: own for name, own in self._columns.items() if name not in self._shuffled}
+        others = {
+            name: column for name, column in self._columns.items() if name not in self._shuffled
+        }
         return locate_all(others, rows) | self._in_stream_order(offsets)
 
     def _in_stream_order(self, offsets: Array) -> LazyColumns:
         if offsets[-1] - offsets[0] >= len(offsets):  # a shard's offsets have gaps
             return locate_all(dict(self._shuffled), offsets)
-        return {name: own[offsets[0] : offsets[-1] + 1] for name, own in self._shuffled.items()}
+        return {
+            name: column[offsets[0] : offsets[-1] + 1] for name, column in self._shuffled.items()
+        }
 
 
 def _firsts_and_edges(source: Source, window: Window) -> tuple[Array, Array]:
@@ -102,7 +112,9 @@ class BlockCache:
 
     def get(self, window: Window, upcoming: Window) -> DecodedBlocks:
         with self._lock:
-            self._held = {key: own for key, own in self._held.items() if key in (window, upcoming)}
+            self._held = {
+                key: future for key, future in self._held.items() if key in (window, upcoming)
+            }
             if window not in self._held:
                 self._decode(window, self._held.setdefault(window, Future()))
                 if window == upcoming:  # it holds every row, so the files need not stay open

@@ -1,31 +1,28 @@
-"""A stream as a `tf.data.Dataset`. This is the only module that uses TensorFlow's private names."""
+"""A stream as a `tf.data.Dataset`."""
 
-import threading
 from collections.abc import Callable, Iterator
-from operator import itemgetter
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import tensorflow as tf
-from tensorflow.python.data.ops.iterator_ops import OwnedIterator
-from tensorflow.python.ops import gen_dataset_ops
 
-from tfpipe.errors import ConfigError, DataError, check_choice
-from tfpipe.order.schedule import Schedule
+from tfpipe.base.errors import DataError
+from tfpipe.base.resources import usable_cores
 from tfpipe.pipeline.bridge import as_tensor_function
-from tfpipe.pipeline.loader import BlockLoader
-from tfpipe.pipeline.streams import Stream
-from tfpipe.resources import usable_cores
+from tfpipe.pipeline.loader import SpanLoader
+from tfpipe.pipeline.options import StreamOptions
+from tfpipe.pipeline.streams import SourceStream, Stream, Transform
+from tfpipe.pipeline.tensorflow_private import Batch as Batch
+from tfpipe.pipeline.tensorflow_private import DatasetSubclass, IteratorSubclass
+from tfpipe.sources.base import Source
 from tfpipe.sources.schema import ColumnType
 
 # Arranges a dict with one entry per column into what the dataset yields.
-Structure: TypeAlias = Callable[[dict[str, Any]], Any]
+Structure: TypeAlias = Callable[[dict[str, tf.Tensor]], Batch]
 
 _MAX_LOADING_THREADS = 4
 
-_abandoned_iterators: list[Any] = []
 
-
-class StreamDataset(tf.data.Dataset):
+class StreamDataset(DatasetSubclass):
     """The base of every tfpipe dataset.
 
     Attributes:
@@ -39,25 +36,21 @@ class StreamDataset(tf.data.Dataset):
     def __init__(
         self,
         stream: Stream,
-        schedule: Schedule,
+        options: StreamOptions,
         *,
         rows: int,
-        seed: int,
+        batch_size: int,
         structure: Structure = dict,
-        on_error: str = "raise",
     ) -> None:
-        self.kind = "train" if schedule.rows is None else "valid"
-        self.seed = seed
-        self.batch_size = schedule.batch_size
-        self.steps_per_epoch = -(-rows // schedule.batch_size)
-        self._stream, self._schedule, self._arrange = stream, schedule, structure
-        self._on_error = check_choice("on_error", on_error, ("raise", "skip"))
-        if on_error == "skip" and schedule.shard[1] > 1:
-            raise ConfigError("on_error='skip' cannot be sharded: workers would fall out of step.")
+        self._schedule = options.schedule(rows, batch_size)
+        self.kind, self.seed = options.kind, options.seed
+        self.batch_size = self._schedule.batch_size
+        self.steps_per_epoch = -(-rows // self.batch_size)
+        self._stream, self._rows, self._arrange = stream, rows, structure
+        self.stream_options = options
         self._latest_count: list[int] | None = None
-        self._loader = BlockLoader(stream, schedule, skip_errors=on_error == "skip")
-        self._batches = self._build()
-        super().__init__(self._batches._variant_tensor)
+        self._loader = SpanLoader(stream, self._schedule, skip_errors=options.on_error == "skip")
+        super().__init__(self._build())
 
     @property
     def batches_seen(self) -> int | None:
@@ -68,11 +61,7 @@ class StreamDataset(tf.data.Dataset):
         """How many batches `on_error="skip"` has left out, those read ahead included."""
         return len(self._loader.skipped_steps)
 
-    @property
-    def element_spec(self) -> Any:
-        return self._batches.element_spec
-
-    def __iter__(self) -> Any:
+    def __iter__(self) -> tf.data.Iterator:
         # Keras passes the iterator into a tf.function, so it must be TensorFlow's own.
         self._latest_count = [0]
         return _CountingIterator(self, self._latest_count, self._loader)
@@ -80,43 +69,39 @@ class StreamDataset(tf.data.Dataset):
     def __repr__(self) -> str:
         return f"<{type(self).__name__} kind={self.kind!r}, element_spec={self.element_spec}>"
 
-    def _inputs(self) -> list[Any]:
-        return [self._batches]
-
-    def _rescheduled(self, change: Callable[[Schedule], Schedule]) -> "StreamDataset":
-        """The same stream on another schedule."""
+    def restreamed(self, options: StreamOptions) -> "StreamDataset":
+        """The same stream with another shard or layout."""
         return StreamDataset(
             self._stream,
-            change(self._schedule),
-            rows=self.steps_per_epoch * self.batch_size,
-            seed=self.seed,
+            options,
+            rows=self._rows,
+            batch_size=self.batch_size,
             structure=self._arrange,
-            on_error=self._on_error,
         )
 
-    def _build(self) -> Any:
+    def _build(self) -> tf.data.Dataset:
         schedule, schema, arrange = self._schedule, self._loader.schema, self._arrange
-        skips = self._on_error == "skip"
+        skips = self.stream_options.on_error == "skip"
         rows = len(schedule.slots) if schedule.rows is None else None
 
         @tf.autograph.experimental.do_not_convert
-        def split_into_steps(sizes: Any, *flat: Any) -> Any:
+        def split_into_steps(sizes: tf.Tensor, *flat: tf.Tensor) -> tf.data.Dataset:
             remaining = iter(flat)
             pickers = {name: _StepPicker(remaining, t, rows, sizes) for name, t in schema.items()}
             if not any(type_.depth for type_ in schema.values()):
                 # Slices of a tensor share its memory, where `unbatch` would copy each.
-                blocks = {name: picker.values for name, picker in pickers.items()}
-                return tf.data.Dataset.from_tensor_slices(arrange(blocks))
+                spans = {name: picker.values for name, picker in pickers.items()}
+                return tf.data.Dataset.from_tensor_slices(arrange(spans))
 
             @tf.autograph.experimental.do_not_convert
-            def pick(step: Any) -> Any:
+            def pick(step: tf.Tensor) -> Batch:
                 return arrange({name: picker.at(step) for name, picker in pickers.items()})
 
             return tf.data.Dataset.range(sizes[0]).map(pick)
 
         full, short = (
             tf.data.Dataset.range(starts.start, starts.stop, starts.step)
-            for starts in schedule.block_starts(self._loader.steps_per_block)
+            for starts in schedule.span_starts(self._loader.steps_per_span)
         )
         in_order = self._stream.sequential or skips
         batches = (
@@ -136,9 +121,26 @@ class StreamDataset(tf.data.Dataset):
             batches = batches.apply(tf.data.experimental.assert_cardinality(steps))
         options = tf.data.Options()
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-        # Blocks are prefetched already; a thread that hands over single batches only costs time.
+        # Spans are prefetched already; a thread that hands over single batches only costs time.
         options.experimental_optimization.inject_prefetch = False
         return batches.with_options(options)
+
+
+class SourceDataset(StreamDataset):
+    """Passes over one source, each row of which goes through `transform`."""
+
+    def __init__(
+        self,
+        source: Source,
+        options: StreamOptions,
+        batch_size: int,
+        transform: Transform,
+        structure: Structure = dict,
+    ) -> None:
+        stream = SourceStream(source, options.key("rows"), transform, options.memory_budget)
+        super().__init__(
+            stream, options, rows=len(source), batch_size=batch_size, structure=structure
+        )
 
 
 def without_tuning(dataset: tf.data.Dataset) -> tf.data.Dataset:
@@ -154,10 +156,10 @@ def without_tuning(dataset: tf.data.Dataset) -> tf.data.Dataset:
 
 
 class _StepPicker:
-    """One column of a block, rebuilt from its flat arrays."""
+    """One column of a span, rebuilt from its flat arrays."""
 
     def __init__(
-        self, flat: Iterator[Any], type_: ColumnType, rows: int | None, sizes: Any
+        self, flat: Iterator[tf.Tensor], type_: ColumnType, rows: int | None, sizes: tf.Tensor
     ) -> None:
         self._rows, self._sizes = rows, sizes
         self._offsets = [tf.ensure_shape(next(flat), [None]) for _ in range(type_.depth)]
@@ -165,15 +167,15 @@ class _StepPicker:
         # Unlike `ensure_shape` this adds nothing to the graph, which counts with many columns.
         self.values.set_shape([None, *([] if type_.depth else [rows]), *type_.shape])
 
-    def at(self, step: Any) -> Any:
+    def at(self, step: tf.Tensor) -> tf.Tensor:
         if not self._offsets:
             return self.values[step]
         rows = self._sizes[1] if self._rows is None else self._rows
         start, stop, splits = step * rows, (step + 1) * rows, []
         for offsets in self._offsets:
-            own = offsets[start : stop + 1]
-            start, stop = own[0], own[-1]
-            splits.append(own - start)
+            level = offsets[start : stop + 1]
+            start, stop = level[0], level[-1]
+            splits.append(level - start)
         if self._rows is not None:
             splits[0] = tf.ensure_shape(splits[0], [self._rows + 1])
         return tf.RaggedTensor.from_nested_row_splits(
@@ -181,51 +183,19 @@ class _StepPicker:
         )
 
 
-class _CountingIterator(OwnedIterator):
+class _CountingIterator(IteratorSubclass):
     """Counts its batches, and raises a loader's `DataError` in place of TensorFlow's wrapper."""
 
-    def __init__(self, dataset: StreamDataset, count: list[int], loader: BlockLoader) -> None:
-        self._creator = threading.get_ident()
+    def __init__(self, dataset: StreamDataset, count: list[int], loader: SpanLoader) -> None:
         super().__init__(without_tuning(dataset))
-        _abandoned_iterators.clear()
         self._count, self._loader = count, loader
-        specs = tf.nest.flatten(dataset.element_spec)
-        self._pack = None
-        if all(isinstance(spec, tf.TensorSpec) for spec in specs):
-            self._pack = _packer(tf.nest.pack_sequence_as(dataset.element_spec, range(len(specs))))
-            self._types = [spec.dtype.as_datatype_enum for spec in specs]
-            self._shapes = [None] * len(specs)  # or each call would parse and check them
 
-    def __del__(self) -> None:
-        # TensorFlow's iterator waits for its loading threads when it ends. If the garbage collector
-        # ended it on one of them, it would wait for ever.
-        if threading.get_ident() != self._creator:
-            _abandoned_iterators.append(self._iterator_resource)
-
-    def __next__(self) -> Any:
+    def __next__(self) -> Batch:
         try:
-            if self._pack is None or not tf.executing_eagerly():
-                batch = super().__next__()
-            else:
-                # The general way spends three quarters of its time on finding the structure anew.
-                get_next = gen_dataset_ops.iterator_get_next
-                batch = self._pack(get_next(self._iterator_resource, self._types, self._shapes))
-        except tf.errors.OutOfRangeError:
-            raise StopIteration from None
+            batch = super().__next__()
         except tf.errors.OpError:
             if self._loader.last_error is None:
                 raise
             raise DataError(self._loader.last_error) from None
         self._count[0] += 1
         return batch
-
-
-def _packer(indices: Any) -> Callable[[list[Any]], Any]:
-    """Return a function that puts flat tensors where a structure holds their indices."""
-    if isinstance(indices, dict):
-        by_key = {key: _packer(inner) for key, inner in indices.items()}
-        return lambda flat: {key: pack(flat) for key, pack in by_key.items()}
-    if isinstance(indices, tuple):
-        in_order = [_packer(inner) for inner in indices]
-        return lambda flat: tuple([pack(flat) for pack in in_order])
-    return itemgetter(indices)

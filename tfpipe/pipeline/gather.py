@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tfpipe import arrays
-from tfpipe.arrays import Array, Column, Columns
-from tfpipe.compiled import (
+from tfpipe.base import arrays
+from tfpipe.base.arrays import Array, Column, Columns
+from tfpipe.base.compiled import (
     CACHE_LINE,
     NUMBER,
     TABLE,

@@ -1,27 +1,26 @@
-"""Loading a block of steps as the flat arrays that TensorFlow takes."""
+"""Loading a span of steps as the flat arrays that TensorFlow takes."""
 
 import warnings
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
-from tfpipe.arrays import Array, Column, Columns, Jagged, join_tables
-from tfpipe.errors import DataError
+from tfpipe.base.arrays import Array, Column, Columns, DType, Jagged, join_tables
+from tfpipe.base.errors import DataError
 from tfpipe.order.schedule import NO_ROWS, Schedule
 from tfpipe.pipeline.streams import Stream
 from tfpipe.sources.schema import ColumnType
 
 MAX_SKIPS_IN_A_ROW = 100
 
-# A block hides the cost of entering Python. From 32 MB on, malloc would map each one anew.
-_BLOCK_BYTES = 30 * 2**20
+# A span hides the cost of entering Python. From 32 MB on, malloc would map each one anew.
+_SPAN_BYTES = 30 * 2**20
 # Whoever reads in windows is short of memory.
-_WINDOWED_BLOCK_BYTES = 2**24
-_BLOCK_ROWS = 2**17
+_WINDOWED_SPAN_BYTES = 2**24
+_SPAN_ROWS = 2**17
 
 
-class BlockLoader:
+class SpanLoader:
     """Reads many steps in one call. With `skip_errors`, a step that cannot be read is left out."""
 
     def __init__(self, stream: Stream, schedule: Schedule, skip_errors: bool) -> None:
@@ -29,20 +28,20 @@ class BlockLoader:
         self._blank = stream.read(NO_ROWS)
         self.schema = {name: ColumnType.of(column) for name, column in self._blank.items()}
         fixed = sum(type_.row_bytes for type_ in self.schema.values())
-        size = _WINDOWED_BLOCK_BYTES if stream.sequential else _BLOCK_BYTES
-        rows = min(_BLOCK_ROWS, size // max(fixed, stream.row_bytes))
-        self.steps_per_block = max(1, rows // max(1, len(schedule.slots)))
+        size = _WINDOWED_SPAN_BYTES if stream.sequential else _SPAN_BYTES
+        rows = min(_SPAN_ROWS, size // max(fixed, stream.row_bytes))
+        self.steps_per_span = max(1, rows // max(1, len(schedule.slots)))
         self.skipped_steps: set[int] = set()
         # Only the text: a traceback would hold the iterator, which must not die on its own thread.
         self.last_error: str | None = None
 
-    def flat_types(self) -> list[np.dtype[Any]]:
+    def flat_types(self) -> list[DType]:
         """The type of each array that `load` returns."""
         return [array.dtype for array in self._flatten(self._blank, 0, 0)]
 
     def load(self, first_step: int) -> list[Array]:
         """Return (steps, rows), and then each column: (steps, rows, ...), or offsets and values."""
-        span = self._schedule.span(first_step, self.steps_per_block)
+        span = self._schedule.span(first_step, self.steps_per_span)
         try:
             return self._flatten(self._stream.read(span), len(span.steps), len(span.slots))
         except DataError as error:
@@ -66,8 +65,8 @@ class BlockLoader:
     def _flatten(self, table: Columns, steps: int, rows: int) -> list[Array]:
         flat = [np.array([steps, rows])]
         for name, type_ in self.schema.items():
-            own = _plain_arrays(name, table[name])
-            flat += own if type_.depth else [own[0].reshape(steps, rows, *type_.shape)]
+            parts = _plain_arrays(name, table[name])
+            flat += parts if type_.depth else [parts[0].reshape(steps, rows, *type_.shape)]
         return flat
 
 

@@ -5,8 +5,8 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from tfpipe.arrays import Array
-from tfpipe.errors import DataError, check_integer
+from tfpipe.base.arrays import Array
+from tfpipe.base.errors import DataError, check_integer
 from tfpipe.order.permutation import MAX_ROWS, shuffled_rows
 from tfpipe.order.windows import BlockWindows, Window
 from tfpipe.pipeline.cache import BlockCache, source_rows

@@ -1,13 +1,11 @@
 """Feeding a dataset to the replicas of a strategy, on one machine or several."""
 
 from dataclasses import replace
-from typing import Any
 
 import tensorflow as tf
 
-from tfpipe.errors import ConfigError
-from tfpipe.order.schedule import Schedule
-from tfpipe.pipeline.dataset import StreamDataset, without_tuning
+from tfpipe.base.errors import ConfigError
+from tfpipe.pipeline.dataset import Batch, StreamDataset, without_tuning
 
 
 def several_replicas_possible() -> bool:
@@ -18,12 +16,19 @@ def several_replicas_possible() -> bool:
     return len(set(types)) < len(types)
 
 
-def distribute(dataset: StreamDataset, strategy: Any) -> Any:
+def distribute(
+    dataset: StreamDataset, strategy: tf.distribute.Strategy
+) -> tf.distribute.DistributedDataset:
     """Split every batch of a tfpipe dataset over all replicas of a strategy.
 
     Each worker reads only its own slice, and all get the same number of steps. Give every worker
     the same seed.
 
+    Args:
+        dataset: any tfpipe dataset, as it was made.
+        strategy: a `tf.distribute.Strategy`, on one machine or several.
+
+    Example:
         for batch in distribute(train, strategy):
             strategy.run(model.train_step, (batch,))
     """
@@ -33,34 +38,30 @@ def distribute(dataset: StreamDataset, strategy: Any) -> Any:
             "the like inside the step function."
         )
 
-    def for_worker(context: Any) -> Any:
+    def for_worker(context: tf.distribute.InputContext) -> tf.data.Dataset:
         workers = context.num_input_pipelines
         replicas = context.num_replicas_in_sync // workers
-
-        def own_slice(schedule: Schedule) -> Schedule:
-            # A dataset that is sharded by hand already holds this worker's rows.
-            if schedule.shard == (0, 1):
-                schedule = schedule.sharded((context.input_pipeline_id, workers))
-            if schedule.spread is None and workers * replicas > 1:
-                schedule = replace(schedule, spread=True)
-            return schedule
-
-        batches = dataset._rescheduled(own_slice)
+        options = dataset.stream_options
+        if options.shard == (0, 1):  # one that is sharded by hand holds this worker's rows already
+            options = replace(options, shard=(context.input_pipeline_id, workers))
+        if options.interleave is None and workers * replicas > 1:
+            options = replace(options, interleave=True)
+        batches = dataset.restreamed(options)
         return without_tuning(batches if replicas == 1 else _split_batches(batches, replicas))
 
     return strategy.distribute_datasets_from_function(for_worker)
 
 
-def _split_batches(batches: Any, replicas: int) -> Any:
+def _split_batches(batches: tf.data.Dataset, replicas: int) -> tf.data.Dataset:
     """One element per replica, even if that leaves some empty, so that none misses a step."""
 
     @tf.autograph.experimental.do_not_convert
-    def split(*parts: Any) -> Any:
+    def split(*parts: Batch) -> tf.data.Dataset:
         batch = parts if isinstance(batches.element_spec, tuple) else parts[0]
         rows = tf.shape(tf.nest.flatten(batch)[0], tf.int64)[0]
 
         @tf.autograph.experimental.do_not_convert
-        def piece(index: Any) -> Any:
+        def piece(index: tf.Tensor) -> Batch:
             start, stop = (-(-rows * edge // replicas) for edge in (index, index + 1))
             return tf.nest.map_structure(lambda column: column[start:stop], batch)
 

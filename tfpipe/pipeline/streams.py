@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, Protocol, TypeAlias
 
-from tfpipe.arrays import Array, Columns
+from tfpipe.base.arrays import Array, Columns
 from tfpipe.order.schedule import Span
 from tfpipe.pipeline.gather import assemble
 from tfpipe.pipeline.readers import choose_reader

@@ -5,19 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from tfpipe.arrays import Column, Columns, Jagged
-from tfpipe.errors import ConfigError, DataError, check_integer, suggest
-from tfpipe.order.hashing import derive_key, resolve_seed
-from tfpipe.order.schedule import Schedule
-from tfpipe.pipeline.dataset import StreamDataset
+from tfpipe.base.arrays import Column, Columns, DType, Jagged
+from tfpipe.base.errors import ConfigError, DataError, check_integer, suggest
+from tfpipe.pipeline.dataset import SourceDataset, StreamDataset
 from tfpipe.pipeline.loader import null_error
-from tfpipe.pipeline.streams import Picked, SourceStream
+from tfpipe.pipeline.options import StreamOptions, describe_shared_words
+from tfpipe.pipeline.streams import Picked
 from tfpipe.sources.base import DEFAULT_MEMORY_BUDGET, Source
-from tfpipe.sources.opening import open_source
+from tfpipe.sources.opening import Tabular, open_source
 
 
+@describe_shared_words
 def to_dataset(
-    source: Any,
+    source: Tabular,
     batch_size: int,
     kind: str = "train",
     seed: int | None = 0,
@@ -25,31 +25,26 @@ def to_dataset(
     start_step: int = 0,
     shard: tuple[int, int] = (0, 1),
     pad: Mapping[str, int] | None = None,
-    fill: Mapping[str, Any] | None = None,
+    fill: Mapping[str, object] | None = None,
     memory_budget: int = DEFAULT_MEMORY_BUDGET,
     on_error: str = "raise",
 ) -> StreamDataset:
     """Return a `tf.data.Dataset` of `{column: batch}`, whose batch `k` follows from `seed` and `k`.
 
-        train = to_dataset(open_source("events.h5"), 4096, pad={"jet_pt": 6})
-
     Args:
         source: a source, or anything that `open_source` takes.
         batch_size: the rows in a global batch.
-        kind: `"train"` is endless, with each row once per pass and a new order each pass.
-            `"valid"` is one pass in the stored order.
-        seed: fixes the stream. `None` draws one and exposes it as `.seed`.
-        start_step: where the stream starts.
-        shard: `(index, count)`, this worker's slice of every batch.
         pad: jagged columns to cut or pad with zeros to a length, each with a `{name}_mask`.
             Other jagged columns become `tf.RaggedTensor`s.
         fill: what each column's nulls stand for; a null list becomes empty. Without an entry, a
             null float is NaN and any other null is an error.
-        memory_budget: bytes for decoded chunks. Data that exceed it are shuffled in windows.
-        on_error: `"skip"` leaves out each batch that touches a damaged chunk, with a warning.
+        {shared words}
+
+    Example:
+        train = to_dataset(open_source("events.h5"), 4096, pad={"jet_pt": 6})
     """
-    source, seed = open_source(source), resolve_seed(seed)
-    schedule = Schedule.checked(len(source), batch_size, kind, start_step, shard)
+    options = StreamOptions.checked(kind, seed, start_step, shard, memory_budget, on_error)
+    source = open_source(source)
     lengths, fills = dict(pad or {}), dict(fill or {})
     _check_columns(source, lengths, fills)
 
@@ -64,12 +59,10 @@ def to_dataset(
             table[name], table[f"{name}_mask"] = lists.pad(length, blank)
         return table
 
-    key = derive_key(seed, "rows") if kind == "train" else None
-    stream = SourceStream(source, key, finish, memory_budget)
-    return StreamDataset(stream, schedule, rows=len(source), seed=seed, on_error=on_error)
+    return SourceDataset(source, options, batch_size, finish)
 
 
-def _check_columns(source: Source, lengths: dict[str, int], fills: dict[str, Any]) -> None:
+def _check_columns(source: Source, lengths: dict[str, int], fills: dict[str, object]) -> None:
     for name in (*lengths, *fills):
         if name not in source.schema:
             raise DataError(f"{source.name} has no column {name!r}. {suggest(name, source.schema)}")
@@ -89,7 +82,7 @@ def _check_columns(source: Source, lengths: dict[str, int], fills: dict[str, Any
             raise DataError(f"{source.name}: {null_error(name)}")
 
 
-def _holds(dtype: np.dtype[Any], value: Any) -> bool:
+def _holds(dtype: DType, value: Any) -> bool:
     if dtype.hasobject:
         return isinstance(value, str | bytes)
     try:

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from tfpipe.lazy import lazy_attributes
+import lazy_loader
 
 if TYPE_CHECKING:
     from tfpipe.proteins.dataset import ProteinDataset
@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
 __all__ = ["ProteinDataset", "round_file", "write_relabelled"]
 
-__getattr__, __dir__ = lazy_attributes(
-    __name__, ProteinDataset="dataset", round_file="relabelling", write_relabelled="relabelling"
+__getattr__, __dir__, _ = lazy_loader.attach(
+    __name__,
+    submod_attrs={"dataset": ["ProteinDataset"], "relabelling": ["round_file", "write_relabelled"]},
 )

@@ -7,29 +7,29 @@ from typing import Any, Literal
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import ArrayLike
 
-from tfpipe.arrays import Array, Columns, Jagged
-from tfpipe.errors import ConfigError, DataError, check_choice, check_integer, listing
-from tfpipe.order.hashing import derive_key, random_below, resolve_seed
-from tfpipe.order.schedule import Schedule
-from tfpipe.pipeline.dataset import StreamDataset
-from tfpipe.pipeline.streams import Picked, SourceStream
+from tfpipe.base.arrays import Array, Columns, Jagged
+from tfpipe.base.errors import ConfigError, DataError, check_choice, check_integer, listing
+from tfpipe.order.hashing import random_below
+from tfpipe.pipeline.dataset import Batch, SourceDataset
+from tfpipe.pipeline.options import StreamOptions, describe_shared_words
+from tfpipe.pipeline.streams import Picked
 from tfpipe.proteins import text
 from tfpipe.proteins.files import open_proteins
-from tfpipe.proteins.packed import stored_vocabulary
+from tfpipe.proteins.packed import Proteins, stored_vocabulary
 from tfpipe.proteins.settings import MAX_LABELS, MAX_LENGTH
 from tfpipe.proteins.tokens import UserTokenizer, tokenize
 from tfpipe.sources.base import Source
-from tfpipe.sources.paths import detect_format, find_files
+from tfpipe.sources.paths import Paths, detect_format, find_files
 
 
-class ProteinDataset(StreamDataset):
+@describe_shared_words
+class ProteinDataset(SourceDataset):
     """A `tf.data.Dataset` of `(tokens, labels)`: (batch, max_len + 2) ids and multi-hot float32.
 
     A longer sequence is cropped: in training at a random start, anew each pass, and in validation
     from its start.
-
-        train = ProteinDataset("swissprot.h5", 256, num_annotations=7533, seed=0)
 
     Args:
         paths: HDF5 files in the flat, grouped or packed layout; or `{split: paths}`.
@@ -42,7 +42,10 @@ class ProteinDataset(StreamDataset):
         split: which entry of `paths` to read, if that is a mapping.
         vocabulary: for files that name their labels, those to use and their order. By default all,
             sorted; exposed as `.vocabulary`.
-        kind, seed, start_step, shard, memory_budget, on_error: as for `tfpipe.to_dataset`.
+        {shared words}
+
+    Example:
+        train = ProteinDataset("swissprot.h5", 256, num_annotations=7533, seed=0)
     """
 
     def __init__(
@@ -53,7 +56,7 @@ class ProteinDataset(StreamDataset):
         max_len: int = 512,
         num_annotations: int = 7533,
         padding: str = "pad",
-        tokenizer: Callable[[list[str]], Any] | Literal[False] | None = None,
+        tokenizer: Callable[[list[str]], ArrayLike] | Literal[False] | None = None,
         metadata: bool = False,
         split: str | None = None,
         vocabulary: Sequence[str] | None = None,
@@ -64,6 +67,7 @@ class ProteinDataset(StreamDataset):
         memory_budget: int = 2**27,
         on_error: str = "raise",
     ) -> None:
+        options = StreamOptions.checked(kind, seed, start_step, shard, memory_budget, on_error)
         self.vocabulary = None if vocabulary is None else list(vocabulary)
         source = paths
         if not isinstance(source, Source):
@@ -77,30 +81,24 @@ class ProteinDataset(StreamDataset):
         if not isinstance(source, Source):
             source = open_proteins(files, self.num_annotations, self.vocabulary)
 
-        seed = resolve_seed(seed)
-        schedule = Schedule.checked(len(source), batch_size, kind, start_step, shard)
-        training = kind == "train"
-        crop_key = derive_key(seed, "crop") if training else None
+        crop_key = options.key("crop")
         encode = _Encoder(max_len, self.num_annotations, padding, tokenizer, metadata, crop_key)
-        stream = SourceStream(
-            source, derive_key(seed, "rows") if training else None, encode, memory_budget
-        )
         structure = partial(_expand, self.num_annotations, tokenizer is None, metadata)
-        super().__init__(
-            stream, schedule, rows=len(source), seed=seed, structure=structure, on_error=on_error
-        )
+        super().__init__(source, options, batch_size, encode, structure)
 
 
-def _split_paths(paths: Any, split: str | None) -> Any:
+def _split_paths(paths: Any, split: str | None) -> Paths:
     splits = paths if isinstance(paths, Mapping) else {None: paths}
     if split not in splits:
         raise ConfigError(f"split {split!r} is unknown. Known: {listing(filter(None, splits))}.")
     return splits[split]
 
 
-def _expand(width: int, own_tokens: bool, metadata: bool, batch: dict[str, Any]) -> Any:
+def _expand(
+    width: int, built_in_tokens: bool, metadata: bool, batch: dict[str, tf.Tensor]
+) -> Batch:
     """Batches get their full size only here, one at a time, so that blocks stay small."""
-    tokens = tf.cast(batch["tokens"], tf.int32) if own_tokens else batch["tokens"]
+    tokens = tf.cast(batch["tokens"], tf.int32) if built_in_tokens else batch["tokens"]
     lists = batch["labels"]
     labels = tf.raw_ops.RaggedBincount(
         splits=lists.row_splits,
@@ -134,7 +132,7 @@ class _Encoder:
         self._warned = False
 
     def __call__(self, picked: Picked) -> Columns:
-        table: dict[str, Any] = picked.columns
+        table: Proteins = picked.columns
         residues = text.one_byte_per_character(table["sequence"])
         starts = np.zeros(len(residues), np.int64)
         if self._crop_key is not None:

@@ -11,14 +11,15 @@ from typing import Any
 import h5py
 import numpy as np
 
-from tfpipe import arrays
-from tfpipe.arrays import Array, Columns, Jagged
-from tfpipe.errors import DataError, listing
+from tfpipe.base import arrays
+from tfpipe.base.arrays import Array, Columns, Jagged
+from tfpipe.base.errors import DataError, listing
 from tfpipe.proteins import packed, text
+from tfpipe.proteins.packed import Proteins
 from tfpipe.sources.base import Source
 from tfpipe.sources.combined import ConcatenatedSource
 from tfpipe.sources.handles import Handle, reading
-from tfpipe.sources.hdf5 import open_hdf5
+from tfpipe.sources.hdf5.source import open_hdf5
 from tfpipe.sources.paths import detect_format
 from tfpipe.sources.schema import ColumnType
 
@@ -54,13 +55,12 @@ class _ProteinFile(Source):
         return table
 
     @abstractmethod
-    def _read(self, start: int, stop: int) -> dict[str, Any]: ...
+    def _read(self, start: int, stop: int) -> Proteins: ...
 
-    def _error(self, table: dict[str, Any], start: int, row: int, problem: str) -> DataError:
+    def _error(self, table: Proteins, start: int, row: int, problem: str) -> DataError:
         name = table["prot_id"][row].tobytes().decode(errors="replace")
-        return DataError(
-            f"{self.name}: protein {f'{name!r} ' * bool(name)}in row {start + row} {problem}."
-        )
+        protein = f"protein {name!r}" if name else "protein"
+        return DataError(f"{self.name}: {protein} in row {start + row} {problem}.")
 
 
 class _FlatFile(_ProteinFile):
@@ -80,7 +80,7 @@ class _FlatFile(_ProteinFile):
             )
         super().__init__(handle.path, lengths["seqs"], labels)
 
-    def _read(self, start: int, stop: int) -> dict[str, Any]:
+    def _read(self, start: int, stop: int) -> Proteins:
         file, rows = self._handle.get(), slice(start, stop)
         ids = file["prot_ids"][rows] if "prot_ids" in file else np.zeros(stop - start, "S1")
         return {
@@ -105,7 +105,7 @@ class _GroupFile(_ProteinFile):
         ]
         super().__init__(handle.path, len(self._names), labels)
 
-    def _read(self, start: int, stop: int) -> dict[str, Any]:
+    def _read(self, start: int, stop: int) -> Proteins:
         names, sequences, labels = self._names[start:stop], [], []
         for name in names:
             group, place = self._handle.get()[name], f"{self.name}: protein {name!r}"
@@ -152,13 +152,13 @@ class _PackedFile(_ProteinFile):
             for _ in self.scan():  # finds the protein to blame, if there is one
                 pass
 
-    def _read(self, start: int, stop: int) -> dict[str, Any]:
+    def _read(self, start: int, stop: int) -> Proteins:
         return self._finish({name: column[start:stop] for name, column in self._columns.items()})
 
     def gather(self, rows: Array) -> Columns:
         return self._finish(arrays.take_table(self._columns, rows))
 
-    def _finish(self, table: dict[str, Any]) -> dict[str, Any]:
+    def _finish(self, table: Proteins) -> Proteins:
         labels = table["labels"]
         if self._renumbered is None:
             return table | {"labels": Jagged(labels.values.astype(np.int64), labels.offsets)}

@@ -4,15 +4,15 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from tfpipe.arrays import Jagged
-from tfpipe.errors import DataError, listing
+from tfpipe.base.arrays import Jagged
+from tfpipe.base.errors import DataError, listing
 from tfpipe.proteins import text
+from tfpipe.proteins.packed import Proteins
 from tfpipe.proteins.settings import DataSettings
-from tfpipe.sources.csv_layout import detect_layout, open_text
+from tfpipe.sources.csv.layout import detect_layout, open_text
 from tfpipe.sources.handles import reading
 from tfpipe.sources.opening import open_source
 
@@ -38,7 +38,7 @@ class Importer:
                 assert self._annotations is not None
                 self._annotations.setdefault(name, []).extend(terms)
 
-    def blocks(self, path: Path) -> Iterator[dict[str, Any]]:
+    def blocks(self, path: Path) -> Iterator[Proteins]:
         with reading(path), open_text(path) as file:
             is_fasta = file.read(4096).lstrip().startswith((">", ";"))
         if is_fasta and self._annotations is None:
@@ -53,12 +53,14 @@ class Importer:
                 raise DataError(f"The annotations start with {lost.pop()!r}. Add a header row.")
             if self._annotations is not None:
                 terms = [self._annotations.get(name, []) for name in names]
-            labels = [sorted(set(map(self._number, own))) for own in terms]
+            labels = [sorted(set(map(self._number, names))) for names in terms]
             self.unlabelled += labels.count([])
-            flat = np.array([number for own in labels for number in own], np.int64)
+            flat = np.array([number for numbers in labels for number in numbers], np.int64)
             yield {
-                "sequence": text.from_strings(["".join(own.split()).upper() for own in sequences]),
-                "labels": Jagged.from_lengths(flat, [len(own) for own in labels]),
+                "sequence": text.from_strings(
+                    ["".join(sequence.split()).upper() for sequence in sequences]
+                ),
+                "labels": Jagged.from_lengths(flat, [len(numbers) for numbers in labels]),
                 "ind": np.arange(done, (done := done + len(block))),
                 "prot_id": text.from_strings(names),
             }
@@ -83,7 +85,7 @@ class Importer:
         if labels and not term_columns and (sequences or len(names) != 2):
             raise DataError(f"{path}: set data.label_columns. The columns are {listing(names)}.")
         term_columns = (term_columns or names[1:]) if labels else []
-        columns = [id_column, *[settings.sequence_column] * sequences, *term_columns]
+        columns = [id_column, *([settings.sequence_column] if sequences else []), *term_columns]
         for _, block in open_source(path, columns, text=columns).scan():
             for name, *cells in zip(*(block[column] for column in columns), strict=True):
                 sequence = cells.pop(0) if sequences else ""

@@ -6,11 +6,13 @@ from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 from keras import layers, ops
 
-from tfpipe.arrays import Array, Columns
-from tfpipe.atomic import write_json
-from tfpipe.errors import DataError
+from tfpipe.base.arrays import Array, Columns
+from tfpipe.base.atomic import write_json
+from tfpipe.base.errors import DataError
+from tfpipe.base.json_types import Json
 from tfpipe.order.hashing import derive_key, random_uniform
 from tfpipe.pipeline.dataset import StreamDataset
 from tfpipe.proteins import tokens
@@ -18,10 +20,10 @@ from tfpipe.proteins.dataset import ProteinDataset
 from tfpipe.proteins.files import open_proteins
 from tfpipe.proteins.packed import stored_vocabulary
 from tfpipe.proteins.settings import ProteinSettings
+from tfpipe.recipes.job import Job
+from tfpipe.recipes.user_code import user_logits
 from tfpipe.sources.base import Source
 from tfpipe.sources.combined import FilteredSource
-from tfpipe.training.recipe import Job
-from tfpipe.training.user_code import user_logits
 
 _THRESHOLDS = np.linspace(0.01, 0.99, 50)
 
@@ -75,7 +77,7 @@ class ProteinJob(Job):
         }[role]
 
         def keep(table: Columns) -> Array:
-            chance = random_uniform(derive_key("proteins"), table["ind"])
+            chance = random_uniform(derive_key("proteins"), np.asarray(table["ind"]))
             return (low <= chance) & (chance < high)
 
         return FilteredSource(proteins, proteins, keep)
@@ -105,7 +107,7 @@ class ProteinJob(Job):
         )
         return self._dataset(source, kind="valid")
 
-    def build_model(self) -> Any:
+    def build_model(self) -> keras.Model:
         settings = self._settings.model
         ids = keras.Input((self._settings.data.max_len + 2,), dtype="int32", name="tokens")
         if settings.function:
@@ -126,15 +128,15 @@ class ProteinJob(Job):
         head.bias.assign(_log_odds(self._frequencies))
         return model
 
-    def objective(self) -> dict[str, Any]:
-        return {"loss": keras.losses.BinaryCrossentropy(from_logits=True)}
+    def loss(self) -> keras.Loss:
+        return keras.losses.BinaryCrossentropy(from_logits=True)
 
-    def final_model(self, trained: Any) -> Any:
+    def final_model(self, trained: keras.Model) -> keras.Model:
         return keras.Model(
             trained.input, layers.Activation("sigmoid", name="scores")(trained.output)
         )
 
-    def finish(self, trained: Any, folder: Path) -> dict[str, Any]:
+    def finish(self, trained: keras.Model, folder: Path) -> Json:
         write_json(folder / "vocabulary.json", self._terms or list(range(self._width)))
         held_out = {name: self._open(name) for name in self._test_splits()}
         held_out = held_out or {"test": self._open(self._settings.data.train_split, "test")}
@@ -153,7 +155,7 @@ def _log_odds(probabilities: Array) -> Array:
     return np.log(probabilities / (1 - probabilities)).astype(np.float32)
 
 
-def _score(batches: StreamDataset, predict: Callable[[Any], Array]) -> dict[str, float]:
+def _score(batches: StreamDataset, predict: Callable[[tf.Tensor], Array]) -> dict[str, float]:
     """The cross-entropy per label, and the best micro-averaged F1 over all thresholds."""
     edges = np.concatenate([[-np.inf], _log_odds(_THRESHOLDS), [np.inf]])
     loss, predicted, correct = 0.0, np.zeros(len(edges) - 1), np.zeros(len(edges) - 1)

@@ -4,15 +4,19 @@ import tempfile
 from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import h5py
 import numpy as np
 
-from tfpipe.arrays import Array, Columns, Jagged
-from tfpipe.sources.hdf5 import open_hdf5
-from tfpipe.sources.hdf5_storage import memory_map
-from tfpipe.stored import read_header, write_header
+from tfpipe.base.arrays import Array, Columns, Jagged
+from tfpipe.base.json_types import Json
+from tfpipe.recipes.stored import read_header, write_header
+from tfpipe.sources.hdf5.source import open_hdf5
+from tfpipe.sources.hdf5.storage import memory_map
+
+# `sequence`, `labels` and `prot_id` as `Jagged`, and `ind` as an array.
+Proteins: TypeAlias = dict[str, Any]
 
 FORMAT = ("proteins", 1)
 
@@ -22,9 +26,7 @@ _TYPES |= {f"{name}_offsets": np.int64 for name in _LISTS.values()}
 _COPY_BYTES = 2**24
 
 
-def write_packed(
-    blocks: Iterable[dict[str, Any]], target: Path, vocabulary: list[str] | None
-) -> int:
+def write_packed(blocks: Iterable[Proteins], target: Path, vocabulary: list[str] | None) -> int:
     """Stream blocks of proteins into a file and return their number.
 
     `vocabulary` names the labels, and may grow while the blocks are read.
@@ -58,12 +60,14 @@ def write_packed(
     return sizes["inds"]
 
 
-def map_packed(path: Path) -> tuple[Columns, dict[str, Any]]:
+def map_packed(path: Path) -> tuple[Columns, Json]:
     """Return a packed file's columns, as memory maps, and its header."""
     header, maps = read_header(path, *FORMAT), dict[str, Array]()
     with open_hdf5(path) as file:
         mapped = {name: memory_map(file[name], maps) for name in _TYPES}
-        values = {name: file[name][()] if own is None else own for name, own in mapped.items()}
+        values = {
+            name: file[name][()] if array is None else array for name, array in mapped.items()
+        }
     lists = {
         column: Jagged(values[name], values[f"{name}_offsets"]) for column, name in _LISTS.items()
     }

@@ -1,18 +1,19 @@
 """`kind: proteins` for the tasks."""
 
-from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from tfpipe.errors import ConfigError
+from tfpipe.base.errors import ConfigError
 from tfpipe.proteins.files import open_proteins
 from tfpipe.proteins.importing import Importer
 from tfpipe.proteins.packed import FORMAT, stored_vocabulary, write_packed
 from tfpipe.proteins.settings import ProteinSettings
+from tfpipe.recipes.job import Job
+from tfpipe.recipes.parts import Part, PreparedFiles
+from tfpipe.recipes.recipe import Recipe
 from tfpipe.sources.paths import DataFile, detect_format
-from tfpipe.training.recipe import Job, Part, Recipe
 
 _STORED = {"id_column", "sequence_column", "label_columns", "num_annotations"}
 
@@ -25,8 +26,8 @@ class ProteinRecipe(Recipe[ProteinSettings]):
         splits = self.settings.data.all_splits
         files = [
             (name, file)
-            for name, own in splits.items()
-            for file in self.find(own, f"split {name!r}")
+            for name, patterns in splits.items()
+            for file in self.find(patterns, f"split {name!r}")
         ]
         training = {file.path for name, file in files if name == self.settings.data.train_split}
         for name, file in files:
@@ -39,12 +40,12 @@ class ProteinRecipe(Recipe[ProteinSettings]):
     def parts(self) -> list[Part]:
         stored = {"format": FORMAT, **self.settings.data.model_dump(include=_STORED)}
         return [
-            Part(f"{name}-{file.path.stem}", [file, *self.data_files("annotations")], stored)
+            Part(f"{name}-{file.path.stem}", [file, *self.data_files("annotations")], stored, name)
             for name, file in self._files
         ]
 
-    def preprocess(self, index: int, target: Path) -> str:
-        path, data = self._files[index][1].path, self.settings.data
+    def preprocess(self, part: Part, target: Path) -> str:
+        path, data = part.files[0].path, self.settings.data
         if detect_format(path) == "HDF5":
             terms = stored_vocabulary(path)
             proteins = open_proteins([path], len(terms) if terms else data.num_annotations)
@@ -55,13 +56,10 @@ class ProteinRecipe(Recipe[ProteinSettings]):
         labels = f"{importer.unlabelled:,} without a label, {len(importer.vocabulary):,} terms"
         return f"{path.name}: {count:,} proteins, {labels}"
 
-    def job(self, prepared: Sequence[Path], fold: int) -> Job:
+    def job(self, prepared: PreparedFiles, fold: int) -> Job:
         from tfpipe.proteins.job import ProteinJob
 
-        splits: dict[str, list[Path]] = {}
-        for (name, _), path in zip(self._files, prepared, strict=True):
-            splits.setdefault(name, []).append(path)
-        return ProteinJob(self.settings, splits)
+        return ProteinJob(self.settings, prepared.by_owner())
 
     def write_synthetic(self, folder: Path) -> None:
         """Random sequences in which each term stands for a motif of four residues."""

@@ -7,14 +7,15 @@ from typing import Any
 
 import h5py
 import numpy as np
+from numpy.typing import ArrayLike
 
-from tfpipe import arrays
-from tfpipe.arrays import Array, Jagged
-from tfpipe.atomic import publishing
-from tfpipe.errors import ConfigError, DataError, check_integer, listing
+from tfpipe.base import arrays
+from tfpipe.base.arrays import Array, ColumnLike, Jagged
+from tfpipe.base.atomic import publishing
+from tfpipe.base.errors import ConfigError, DataError, check_integer, listing
 from tfpipe.proteins import text
 from tfpipe.proteins.files import open_proteins
-from tfpipe.proteins.packed import stored_vocabulary
+from tfpipe.proteins.packed import Proteins, stored_vocabulary
 from tfpipe.sources.memory import as_column
 
 
@@ -23,7 +24,12 @@ def round_file(
 ) -> Path:
     """The file that a round reads: the original in round 0, else what round - 1 has written.
 
-    Round `r` therefore writes to `round_file(original, r + 1)`, by default beside the original.
+    Round `r` therefore writes to `round_file(original, r + 1)`.
+
+    Args:
+        original: the file with the first labels.
+        round: the round, counted from 0.
+        folder: where the rounds are kept; by default beside the original.
     """
     path = Path(original)
     if check_integer("round", round, 0) == 0:
@@ -34,7 +40,7 @@ def round_file(
 def write_relabelled(
     source: str | os.PathLike[str],
     target: str | os.PathLike[str],
-    predictions: Iterable[tuple[Any, Any]],
+    predictions: Iterable[tuple[ArrayLike, ColumnLike]],
     *,
     num_annotations: int = 7533,
 ) -> None:
@@ -53,22 +59,25 @@ def write_relabelled(
     terms = stored_vocabulary(source)
     proteins = open_proteins([source], len(terms) if terms else num_annotations)
     pairs = [_as_lists(rows, labels, num_annotations) for rows, labels in predictions]
-    rows = np.concatenate([np.empty(0, np.int64), *(own for own, _ in pairs)])
+    rows = np.concatenate([np.empty(0, np.int64), *(batch_rows for batch_rows, _ in pairs)])
     _check_each_once(rows, len(proteins), source)
-    labels: Any = arrays.concatenate([own for _, own in pairs])[np.argsort(rows)]
+    labels: Any = arrays.concatenate([batch_labels for _, batch_labels in pairs])[np.argsort(rows)]
 
     with publishing(target) as draft, h5py.File(draft, "w") as file:
         types = {"seqs": h5py.string_dtype(), "kws": h5py.vlen_dtype(np.int32), "inds": np.int64}
         for name, dtype in (types | {"prot_ids": h5py.string_dtype()}).items():
             file.create_dataset(name, (len(proteins),), dtype)
         for start, block in proteins.scan():
-            table: dict[str, Any] = block
-            own = slice(start, start + len(table["ind"]))
-            file["seqs"][own], file["inds"][own] = text.to_strings(table["sequence"]), table["ind"]
-            file["prot_ids"][own] = text.to_strings(table["prot_id"])
+            table: Proteins = block
+            written = slice(start, start + len(table["ind"]))
+            file["seqs"][written], file["inds"][written] = (
+                text.to_strings(table["sequence"]),
+                table["ind"],
+            )
+            file["prot_ids"][written] = text.to_strings(table["prot_id"])
             # Plain assignment would take lists of equal length for a matrix.
-            lists = np.fromiter(labels[own], types["kws"], own.stop - start)
-            file["kws"].write_direct(lists, dest_sel=own)
+            lists = np.fromiter(labels[written], types["kws"], written.stop - start)
+            file["kws"].write_direct(lists, dest_sel=written)
 
 
 def _as_lists(rows: Any, labels: Any, width: int) -> tuple[Array, Jagged]:

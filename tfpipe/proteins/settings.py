@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field, model_validator
 
-from tfpipe.errors import listing
-from tfpipe.training.settings import (
+from tfpipe.base.errors import listing
+from tfpipe.recipes.settings import (
     Count,
     Files,
     ModelSettings,

@@ -1,12 +1,11 @@
 """Text as lists of UTF-8 bytes, which need no Python object per protein."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from tfpipe.arrays import Array, Jagged
+from tfpipe.base.arrays import Array, Jagged
 
 
 def from_bytes(cells: Sequence[bytes] | Array) -> Jagged:
@@ -18,7 +17,7 @@ def from_strings(texts: Sequence[str] | Array) -> Jagged:
     return from_bytes([text.encode() for text in texts])
 
 
-def to_arrow(texts: Jagged) -> Any:
+def to_arrow(texts: Jagged) -> pa.Array:
     buffers = [None, pa.py_buffer(texts.offsets), pa.py_buffer(np.ascontiguousarray(texts.values))]
     return pa.Array.from_buffers(pa.large_string(), len(texts), buffers)
 

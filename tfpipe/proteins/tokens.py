@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tfpipe.arrays import Array, Jagged, allocate
-from tfpipe.errors import DataError
+from tfpipe.base.arrays import Array, Jagged, allocate
+from tfpipe.base.errors import DataError
 from tfpipe.sources.memory import as_column
 
 CLS, PAD, EOS, UNKNOWN, MASK = 0, 1, 2, 3, 32

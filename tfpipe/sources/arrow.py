@@ -1,18 +1,17 @@
 """From Arrow arrays to our columns. Parquet, ROOT and CSV all arrive this way."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfpipe.arrays import Array, Column, Jagged
-from tfpipe.errors import DataError
+from tfpipe.base.arrays import Array, Column, Jagged
+from tfpipe.base.errors import DataError
 from tfpipe.sources.schema import MAX_NESTING
 
 
-def leaves(name: str, array: Any, depth: int = 0) -> Iterator[tuple[str, Column]]:
+def leaves(name: str, array: pa.Array, depth: int = 0) -> Iterator[tuple[str, Column]]:
     """Yield the columns in an array: itself, or each field of its structs as `name.field`."""
     if depth > MAX_NESTING:
         raise DataError(f"Column {name!r} is nested deeper than the limit of {MAX_NESTING}.")
@@ -39,7 +38,7 @@ def leaves(name: str, array: Any, depth: int = 0) -> Iterator[tuple[str, Column]
         yield name, _values(array)
 
 
-def _fixed_lists(name: str, array: Any, depth: int) -> Iterator[tuple[str, Column]]:
+def _fixed_lists(name: str, array: pa.Array, depth: int) -> Iterator[tuple[str, Column]]:
     size, nulls = array.type.list_size, _nulls(array)
     items = array.values.slice(array.offset * size, len(array) * size)
     for leaf, values in leaves(name, items, depth + 1):
@@ -54,7 +53,7 @@ def _fixed_lists(name: str, array: Any, depth: int) -> Iterator[tuple[str, Colum
         yield leaf, values
 
 
-def _values(array: Any) -> Array:
+def _values(array: pa.Array) -> Array:
     type_, types = array.type, pa.types
     if types.is_null(type_):
         array = array.cast(pa.float64())
@@ -83,5 +82,5 @@ def _masked(values: Array, mask: Array) -> Array:
     return np.ma.array(values, mask=mask)
 
 
-def _nulls(array: Any) -> Array | None:
+def _nulls(array: pa.Array) -> Array | None:
     return array.is_null().to_numpy(zero_copy_only=False) if array.null_count else None

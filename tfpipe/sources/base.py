@@ -6,13 +6,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from tfpipe import arrays
-from tfpipe.arrays import Array, Columns
-from tfpipe.errors import DataError
+from tfpipe.base import arrays
+from tfpipe.base.arrays import Array, Columns
+from tfpipe.base.errors import DataError
 from tfpipe.sources.located import LazyColumns, Piece
 from tfpipe.sources.schema import ColumnType
 from tfpipe.sources.threads import parallel_map
@@ -33,6 +33,10 @@ class Source(ABC):
         name: the file or files, for messages.
         schema: the type of each column.
         engine: the library that reads the values.
+
+    Example:
+        with open_source("events.h5", ["pt"]) as source:
+            pt = source.take(np.arange(len(source)))["pt"]
     """
 
     # Whether the stored layout lets any row be read alone. It decides how rows are shuffled, so
@@ -64,7 +68,7 @@ class Source(ABC):
         """The names of the columns."""
         return list(self.schema)
 
-    def take(self, indices: Any) -> Columns:
+    def take(self, indices: ArrayLike) -> Columns:
         """Return a copy of these rows of every column. They may come in any order, and repeat."""
         rows = np.asarray(indices)
         if rows.ndim != 1 or (len(rows) and rows.dtype.kind not in "iu"):
@@ -95,9 +99,9 @@ class Source(ABC):
         groups = group_by_edges(rows, edges)
 
         def pick(group: tuple[int, Array]) -> Columns:
-            own = rows[group[1]]
-            block = self.read(int(own.min()), int(own.max()) + 1)
-            return arrays.take_table(block, own - own.min())
+            picked = rows[group[1]]
+            block = self.read(int(picked.min()), int(picked.max()) + 1)
+            return arrays.take_table(block, picked - picked.min())
 
         return merge_tables(parallel_map(pick, groups), [places for _, places in groups])
 

@@ -7,9 +7,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from tfpipe import arrays
-from tfpipe.arrays import Array, Columns
-from tfpipe.errors import DataError, listing
+from tfpipe.base import arrays
+from tfpipe.base.arrays import Array, Columns
+from tfpipe.base.errors import DataError, listing
 from tfpipe.sources.base import Source, coarsen, group_by_edges, merge_tables
 from tfpipe.sources.located import Piece
 from tfpipe.sources.schema import ColumnType
@@ -118,17 +118,17 @@ def common_schema(
                 f"{place} and {first} differ in their columns: only one has {listing(odd)}. "
                 "Name the columns that both have."
             )
-        for name, own in other.items():
+        for name, found in other.items():
             known = schema[name]
-            dtype = _wider(known.dtype, own.dtype) if widen else None
+            dtype = _wider(known.dtype, found.dtype) if widen else None
             if dtype is not None:
-                known, own = replace(known, dtype=dtype), replace(own, dtype=dtype)
-            if own != known:
+                known, found = replace(known, dtype=dtype), replace(found, dtype=dtype)
+            if found != known:
                 raise DataError(
                     f"Column {name!r} is {other[name]} in {place} but {schemas[first][name]} in "
                     f"{first}. Give it one type and shape."
                 )
-            schema[name] = replace(known, has_nulls=known.has_nulls or own.has_nulls)
+            schema[name] = replace(known, has_nulls=known.has_nulls or found.has_nulls)
     return schema
 
 

@@ -12,8 +12,8 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from tfpipe.arrays import Array
-from tfpipe.errors import ConfigError, DataError
+from tfpipe.base.arrays import Array
+from tfpipe.base.errors import ConfigError, DataError
 
 Opened = TypeVar("Opened")
 

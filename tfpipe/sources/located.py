@@ -9,8 +9,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from tfpipe import arrays
-from tfpipe.arrays import Array, Column
+from tfpipe.base import arrays
+from tfpipe.base.arrays import Array, Column
 from tfpipe.sources.schema import ColumnType
 
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfpipe import arrays
-from tfpipe.arrays import Array, Column, Columns, Jagged
-from tfpipe.errors import DataError, listing
+from tfpipe.base import arrays
+from tfpipe.base.arrays import Array, Column, ColumnLike, Columns, Jagged
+from tfpipe.base.errors import DataError, listing
 from tfpipe.sources.arrow import leaves
 from tfpipe.sources.base import Source
 from tfpipe.sources.located import Piece, locate_all
@@ -21,7 +21,7 @@ class ArraySource(Source):
     random_access = True
     in_memory = True
 
-    def __init__(self, columns: Mapping[str, Any], name: str = "the arrays") -> None:
+    def __init__(self, columns: Mapping[str, ColumnLike], name: str = "the arrays") -> None:
         self._columns = {
             key: as_column(values, f"{name}, column {key!r}") for key, values in columns.items()
         }

@@ -2,19 +2,33 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from tfpipe.errors import ConfigError, DataError, check_choice, listing
-from tfpipe.sources import csv, hdf5, hdf5_tfio, parquet, root
+from tfpipe.base.arrays import Array, ColumnLike
+from tfpipe.base.errors import ConfigError, DataError, check_choice, listing
+from tfpipe.sources import parquet, root
 from tfpipe.sources.base import Source
 from tfpipe.sources.combined import ConcatenatedSource
+from tfpipe.sources.csv.source import CsvSource, describe_csv
+from tfpipe.sources.hdf5.source import Hdf5Source, describe_hdf5
+from tfpipe.sources.hdf5.tfio import choose_engine
 from tfpipe.sources.memory import ArraySource
-from tfpipe.sources.paths import DataFile, detect_format, find_files
+from tfpipe.sources.paths import DataFile, Paths, detect_format, find_files
 from tfpipe.sources.schema import Entry, select_columns
 
+# Files, a source or arrays by name. A structured array or a data frame is taken as well.
+Tabular: TypeAlias = Paths | Source | Mapping[str, ColumnLike] | Array
+
 ENGINES = ("auto", "h5py", "tfio")
+
+_DESCRIBERS = {
+    "HDF5": describe_hdf5,
+    "Parquet": parquet.describe,
+    "ROOT": root.describe,
+    "CSV": describe_csv,
+}
 
 
 def open_source(
@@ -27,9 +41,6 @@ def open_source(
 ) -> Source:
     """Open HDF5, Parquet, ROOT or CSV files, or arrays in memory, as one table.
 
-        source = open_source("runs/*.h5", ["pt", "eta"])
-        source.take([7, 2, 7])["pt"]
-
     Args:
         paths: a file, folder or glob, each in natural order; a list of them, in the order given;
             or a dict of arrays, a structured array or a data frame.
@@ -37,6 +48,10 @@ def open_source(
         group: the HDF5 group or ROOT tree. It is found by itself when there is only one.
         engine: what reads HDF5: `"h5py"`, `"tfio"` or `"auto"`. The values are the same.
         text: CSV columns to read as text even if they look like numbers.
+
+    Example:
+        source = open_source("runs/*.h5", ["pt", "eta"])
+        source.take([7, 2, 7])["pt"]
     """
     check_choice("engine", engine, ENGINES)
     if isinstance(columns, str):
@@ -68,24 +83,22 @@ def open_files(
         if found in ("Parquet", "CSV") and group is not None:
             raise DataError(f"{file.path} is a {found} file, which has no group {group!r}.")
         if found == "HDF5":
-            parts.append(hdf5.Hdf5Source(file.path, columns, group))
+            parts.append(Hdf5Source(file.path, columns, group))
         elif found == "ROOT":
             parts.append(root.RootSource(file.path, columns, group))
         elif found == "Parquet":
             parts.append(parquet.ParquetSource(file.path, columns, constants))
         else:
-            parts.append(
-                csv.CsvSource(file.path, columns, [text] if isinstance(text, str) else text)
-            )
-    in_hdf5 = {index: part for index, part in enumerate(parts) if isinstance(part, hdf5.Hdf5Source)}
+            parts.append(CsvSource(file.path, columns, [text] if isinstance(text, str) else text))
+    in_hdf5 = {index: part for index, part in enumerate(parts) if isinstance(part, Hdf5Source)}
     if in_hdf5:
-        engines = hdf5_tfio.choose_engine(list(in_hdf5.values()), engine)
+        engines = choose_engine(list(in_hdf5.values()), engine)
         for index, part in zip(in_hdf5, engines, strict=True):
             parts[index] = part
     if len(parts) == 1:
         return parts[0]
     # Text does not say whether 1 is an integer, so CSV files may differ in that.
-    return ConcatenatedSource(parts, widen=any(isinstance(part, csv.CsvSource) for part in parts))
+    return ConcatenatedSource(parts, widen=any(isinstance(part, CsvSource) for part in parts))
 
 
 def _open_arrays(table: Any, columns: Sequence[str] | None) -> Source:
@@ -107,4 +120,4 @@ def _open_arrays(table: Any, columns: Sequence[str] | None) -> Source:
 def describe(path: Path) -> tuple[str, list[Entry]]:
     """Return a file's format and all its columns, whether or not they form one table."""
     found = detect_format(path)
-    return found, {"HDF5": hdf5, "Parquet": parquet, "ROOT": root, "CSV": csv}[found].describe(path)
+    return found, _DESCRIBERS[found](path)

@@ -4,14 +4,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tfpipe.arrays import Array, Columns
-from tfpipe.errors import DataError
+from tfpipe.base.arrays import Array, Columns
+from tfpipe.base.errors import DataError
 from tfpipe.sources.arrow import leaves
 from tfpipe.sources.base import Source
 from tfpipe.sources.handles import Handle, reading
@@ -35,11 +34,11 @@ class ParquetSource(Source):
         self._names = select_columns(path, columns, [*stored, *self._constants])
         # Reading `a.b` alone skips the other fields of a struct; below a list, all are read.
         paths = {self._metadata.schema.column(i).path for i in range(self._metadata.num_columns)}
-        own = [name for name in self._names.values() if name in stored]
-        self._to_read = list({name if name in paths else stored[name][0]: 0 for name in own})
-        with_nulls = _columns_with_nulls(self._metadata, set(own))
+        present = [name for name in self._names.values() if name in stored]
+        self._to_read = list({name if name in paths else stored[name][0]: 0 for name in present})
+        with_nulls = _columns_with_nulls(self._metadata, set(present))
         types = {name: ColumnType.of(value) for name, value in self._constants.items()}
-        types |= {name: replace(stored[name][1], has_nulls=name in with_nulls) for name in own}
+        types |= {name: replace(stored[name][1], has_nulls=name in with_nulls) for name in present}
         groups = map(self._metadata.row_group, range(self._metadata.num_row_groups))
         self._edges = np.cumsum([0, *(group.num_rows for group in groups)])
         schema = {name: types[found] for name, found in self._names.items()}
@@ -72,7 +71,7 @@ class ParquetSource(Source):
         self._handle.close()
 
 
-def _leaf_types(schema: Any, path: Path) -> dict[str, tuple[str, ColumnType]]:
+def _leaf_types(schema: pa.Schema, path: Path) -> dict[str, tuple[str, ColumnType]]:
     """For each column, the top-level field that holds it and its type."""
     found = {}
     for field in schema:
@@ -83,7 +82,7 @@ def _leaf_types(schema: Any, path: Path) -> dict[str, tuple[str, ColumnType]]:
     return found
 
 
-def _columns_with_nulls(metadata: Any, names: set[str]) -> set[str]:
+def _columns_with_nulls(metadata: pq.FileMetaData, names: set[str]) -> set[str]:
     """Flat columns whose statistics count nulls. Below a list, they count empty lists too."""
     paths = {index: metadata.schema.column(index).path for index in range(metadata.num_columns)}
     groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 import h5py
 
-from tfpipe.errors import ConfigError, DataError, listing, suggest
+from tfpipe.base.errors import ConfigError, DataError, listing, suggest
 
 Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -91,8 +91,10 @@ def _walk(folder: Path) -> list[Path]:
                 formats[path] = found
     if not formats:
         raise DataError(f"The folder {folder} holds no HDF5, Parquet, ROOT or CSV file.")
-    if len(kinds := sorted(set(formats.values()))) > 1:
-        raise DataError(f"The folder {folder} mixes {listing(kinds)} files. Choose with a glob.")
+    if len(found_formats := sorted(set(formats.values()))) > 1:
+        raise DataError(
+            f"The folder {folder} mixes {listing(found_formats)} files. Choose with a glob."
+        )
     return list(formats)
 
 

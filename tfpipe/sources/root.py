@@ -4,19 +4,23 @@ import threading
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-from tfpipe.arrays import Array, Columns
-from tfpipe.errors import DataError, import_extra, listing, suggest
+from tfpipe.base.arrays import Array, Columns
+from tfpipe.base.errors import DataError, import_extra, listing, suggest
 from tfpipe.sources.arrow import leaves
 from tfpipe.sources.base import Source
 from tfpipe.sources.handles import Handle, map_file, reading
 from tfpipe.sources.schema import ColumnType, Entry, select_columns
 
 _TABLES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
+
+# uproot is an extra, so its classes cannot be named: a TTree or RNTuple, and a branch or field.
+Tree: TypeAlias = Any
+Branch: TypeAlias = Any
 
 
 class _OpenFile:
@@ -32,9 +36,9 @@ class _OpenFile:
         classes = self.directory.classnames(cycle=False)
         self.tables = [name for name, kind in classes.items() if kind in _TABLES]
         self.lock = threading.Lock()  # reads seek in one shared buffer
-        self._branches: dict[str, dict[str, Any]] = {}
+        self._branches: dict[str, dict[str, Branch]] = {}
 
-    def branches(self, table: str) -> dict[str, Any]:
+    def branches(self, table: str) -> dict[str, Branch]:
         """The branches that hold values: a tree's leaves, or an RNTuple's named fields."""
         if table not in self._branches:
             tree = self.directory[table]
@@ -97,14 +101,14 @@ def _choose_table(path: Path, tables: list[str], group: str | None) -> str:
     return group.strip("/")
 
 
-def _read_branch(name: str, branch: Any, start: int, stop: int) -> Columns:
+def _read_branch(name: str, branch: Branch, start: int, stop: int) -> Columns:
     awkward = import_extra("awkward", "root", "Reading ROOT files")
     array = branch.array(entry_start=start, entry_stop=stop)
     return dict(leaves(name, awkward.to_arrow(array, extensionarray=False)))
 
 
 def _leaf_types(
-    branches: dict[str, Any], wanted: Sequence[str] | None
+    branches: dict[str, Branch], wanted: Sequence[str] | None
 ) -> tuple[dict[str, tuple[str, ColumnType]], list[str]]:
     """For each column the branch that holds it and its type; and the branches left over."""
     asked = [name for name in branches if wanted is None or any(_related(name, w) for w in wanted)]
@@ -124,7 +128,7 @@ def _related(branch: str, name: str) -> bool:
     return f"{name}.".startswith(f"{branch}.") or branch.startswith((f"{name}.", f"{name}/"))
 
 
-def _common_edges(tree: Any, branches: list[Any]) -> Array:
+def _common_edges(tree: Tree, branches: list[Branch]) -> Array:
     if not hasattr(tree, "branches"):
         return np.cumsum([0, *(cluster.num_entries for cluster in tree.cluster_summaries)])
     # Baskets of different branches need not line up; the coarsest one decides.

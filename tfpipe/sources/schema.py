@@ -3,12 +3,12 @@
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from tfpipe.arrays import Column, Jagged
-from tfpipe.errors import DataError, suggest
+from tfpipe.base.arrays import Column, DType, Jagged
+from tfpipe.base.errors import DataError, suggest
 
 MAX_NESTING = 32
 
@@ -20,7 +20,7 @@ class ColumnType:
     `has_nulls` is true where nulls are known before the values are read.
     """
 
-    dtype: np.dtype[Any]
+    dtype: DType
     shape: tuple[int, ...] = ()
     depth: int = 0
     has_nulls: bool = field(default=False, compare=False)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from tfpipe.resources import usable_cores
+from tfpipe.base.resources import usable_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfpipe.arrays import Array
-from tfpipe.atomic import publishing
-from tfpipe.stored import check_version
+from tfpipe.base.arrays import Array
+from tfpipe.base.atomic import publishing
+from tfpipe.base.json_types import Json
+from tfpipe.recipes.stored import check_version
 
 FORMAT_VERSION = 1
 _KEPT = 2
@@ -20,7 +21,7 @@ _KEPT = 2
 class Snapshot(NamedTuple):
     """`state` is plain JSON, and `arrays` holds named lists of variable values."""
 
-    state: dict[str, Any]
+    state: Json
     arrays: dict[str, list[Array]]
 
 
@@ -32,7 +33,9 @@ class CheckpointFolder:
         self._prefix = hashlib.sha256(key.encode()).hexdigest()[:12]
 
     def save(self, step: int, snapshot: Snapshot) -> None:
-        types = {name: [own.dtype.name for own in group] for name, group in snapshot.arrays.items()}
+        types = {
+            name: [array.dtype.name for array in group] for name, group in snapshot.arrays.items()
+        }
         header = {"format_version": FORMAT_VERSION, "state": snapshot.state, "types": types}
         content: dict[str, Any] = {
             f"{name}/{index}": array

@@ -13,8 +13,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tfpipe.atomic import locked
-from tfpipe.errors import ConfigError
+from tfpipe.base.atomic import locked
+from tfpipe.base.errors import ConfigError
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ def tf_config() -> str:
 
 
 @contextmanager
-def own_gpu(lock_folder: Path) -> Iterator[None]:
+def claim_gpu(lock_folder: Path) -> Iterator[None]:
     """Wait for a GPU that no other task of this store uses, and hide the others from TensorFlow."""
     gpus = visible_gpus()
     if not gpus:

@@ -3,19 +3,22 @@
 import logging
 from contextlib import closing
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import keras
+import tensorflow as tf
 
-from tfpipe.atomic import write_json
-from tfpipe.errors import ConfigError
+from tfpipe.base.arrays import Array
+from tfpipe.base.atomic import write_json
+from tfpipe.base.errors import ConfigError
+from tfpipe.base.json_types import Json
 from tfpipe.order.hashing import derive_key
+from tfpipe.recipes.job import Job
+from tfpipe.recipes.settings import TrainingSettings
 from tfpipe.training import cluster, loop
-from tfpipe.training.checkpoint import Checkpoint
+from tfpipe.training.checkpointer import Checkpointer
 from tfpipe.training.plots import learning_curves, plot_style
 from tfpipe.training.progress import ProgressDisplay
-from tfpipe.training.recipe import Job
-from tfpipe.training.settings import TrainingSettings
 from tfpipe.training.strategy import collect, describe
 
 logger = logging.getLogger(__name__)
@@ -24,14 +27,14 @@ logger = logging.getLogger(__name__)
 class Trained(NamedTuple):
     """The best weights, as plain arrays that belong to no strategy."""
 
-    weights: list[Any]
+    weights: list[Array]
     history: dict[str, list[float]]
 
 
 def train_fold(
     job: Job,
     settings: TrainingSettings,
-    strategy: Any,
+    strategy: tf.distribute.Strategy,
     *,
     fold: int,
     checkpoints: Path,
@@ -45,10 +48,8 @@ def train_fold(
     slowing = keras.callbacks.ReduceLROnPlateau(
         factor=settings.reduce_lr_factor, patience=settings.reduce_lr_patience, mode="min"
     )
-    checkpoint = Checkpoint(
-        checkpoints, settings.checkpoint_every, callbacks=[stopping, slowing], key=key
-    )
-    if len(set(collect(strategy, derive_key(key, fold, checkpoint.step) >> 1))) > 1:
+    checkpointer = Checkpointer(checkpoints, key, settings.checkpoint_every, [stopping, slowing])
+    if len(set(collect(strategy, derive_key(key, fold, checkpointer.step) >> 1))) > 1:
         raise ConfigError(
             "The workers differ in their config, fold or checkpoint. Start all with the same "
             "command, and with one TFPIPE_STORE that they share."
@@ -58,7 +59,6 @@ def train_fold(
             f"training.batch_size is {settings.batch_size}, below one row per replica."
         )
     logger.info("Fold %d trains under %s", fold, describe(strategy))
-    train, valid = job.training_data(checkpoint.step), job.validation_data()
 
     keras.utils.set_random_seed(derive_key(settings.seed, "model", fold) % 2**31)
     with strategy.scope():
@@ -66,25 +66,20 @@ def train_fold(
         optimizer = keras.optimizers.Adam(
             settings.learning_rate, weight_decay=settings.weight_decay or None
         )
-        model.compile(optimizer, **job.objective(), jit_compile=False)
-    train_step, test_step = model.train_step, model.test_step
-    model.train_step = lambda batch: train_step(job.keras_batch(batch))
-    model.test_step = lambda batch: test_step(job.keras_batch(batch))
+        model.compile(optimizer, job.loss(), jit_compile=False)
     with closing(ProgressDisplay(f"fold {fold}", show_bar and cluster.is_chief())) as display:
         history = loop.fit(
             model,
-            train,
-            valid,
-            epochs=range(checkpoint.epoch, settings.epochs),
-            steps_per_epoch=settings.steps_per_epoch or job.steps_per_epoch(train),
-            start_step=checkpoint.step,
-            pause_every=settings.checkpoint_every,
-            callbacks=[stopping, slowing, display, checkpoint],
+            job,
+            checkpointer,
+            epochs=settings.epochs,
+            steps_per_epoch=settings.steps_per_epoch,
+            callbacks=[stopping, slowing, display],
         )
     return Trained(model.get_weights(), history)
 
 
-def write_fold(job: Job, trained: Trained, folder: Path) -> dict[str, Any]:
+def write_fold(job: Job, trained: Trained, folder: Path) -> Json:
     """Write the model, its history, plot and metrics into a new folder, and return the metrics."""
     folder.mkdir()
     model = job.build_model()

@@ -1,100 +1,127 @@
-"""The training loop: the model's own steps and Keras callbacks, under any strategy.
+"""The training loop: the model's steps and Keras callbacks, under any strategy.
 
 Keras's `fit` fails under `MultiWorkerMirroredStrategy`, and cannot run several steps per call under
 `MirroredStrategy`. This one loop serves a laptop and a cluster alike.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+import multiprocessing
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
 
 import keras
 import tensorflow as tf
 
-from tfpipe.errors import ConfigError
-from tfpipe.pipeline.dataset import StreamDataset
+from tfpipe.base.errors import ConfigError
+from tfpipe.pipeline.dataset import Batch, StreamDataset
 from tfpipe.pipeline.replicas import distribute
+from tfpipe.recipes.job import Job
+from tfpipe.training.checkpointer import Checkpointer
+from tfpipe.training.termination import TerminationTrap
 
 # Enough to hide the cost of a call, and few enough to answer SIGTERM soon.
 _STEPS_PER_CALL = 25
 
 
 def fit(
-    model: Any,
-    train: StreamDataset,
-    valid: StreamDataset,
+    model: keras.Model,
+    job: Job,
+    checkpointer: Checkpointer,
     *,
-    epochs: range,
-    steps_per_epoch: int,
-    pause_every: int,
-    callbacks: Sequence[Any],
-    start_step: int = 0,
+    epochs: int,
+    steps_per_epoch: int | None,
+    callbacks: Sequence[keras.callbacks.Callback],
 ) -> dict[str, list[float]]:
-    """Train a compiled model and return its history. Callbacks run at least every `pause_every`."""
+    """Train a compiled model from where `checkpointer` stands, and return its history."""
     strategy = model.distribute_strategy
     with strategy.scope():
         model.optimizer.build(model.trainable_variables)
-    training, validation = iter(_feed(train, strategy)), _feed(valid, strategy)
-    run_training = _step_runner(strategy, model.train_step)
-    run_validation = _step_runner(strategy, model.test_step)
+    train, valid = job.training_data(checkpointer.step), job.validation_data()
+    steps = steps_per_epoch or job.steps_per_epoch(train)
+    training = _Stepper(strategy, train, lambda batch: model.train_step(job.keras_batch(batch)))
+    validation = _Stepper(strategy, valid, lambda batch: model.test_step(job.keras_batch(batch)))
     hooks = keras.callbacks.CallbackList(
-        list(callbacks), add_history=True, model=model, epochs=epochs.stop, steps=steps_per_epoch
+        list(callbacks), add_history=True, model=model, epochs=epochs, steps=steps
     )
-    model.stop_training, model.train_function = False, None
+    model.stop_training = False
     hooks.on_train_begin()
-    step = start_step
-    for epoch in epochs:
-        model.reset_metrics()
-        hooks.on_epoch_begin(epoch)
-        end = (epoch + 1) * steps_per_epoch
-        # A checkpoint restores itself in the first call of this function, and then unsets it.
-        while model.train_function is not None:
-            model.train_function(training)
-        logs = {} if step == epoch * steps_per_epoch else _finite_logs(model, step)
-        while step < end:
-            count = min(_STEPS_PER_CALL, end - step, pause_every - step % pause_every)
-            run_training(training, tf.constant(count))
-            step += count
-            logs = _finite_logs(model, step)
-            hooks.on_train_batch_end(step - 1 - epoch * steps_per_epoch, logs)
-        model.reset_metrics()
-        run_validation(iter(validation), tf.constant(valid.steps_per_epoch))
-        logs |= {f"val_{name}": value for name, value in _finite_logs(model, step).items()}
-        hooks.on_epoch_end(epoch, logs)
-        if model.stop_training:
-            break
-    hooks.on_train_end()
+    with TerminationTrap() as trap, closing(training):
+        for epoch in range(checkpointer.epoch, epochs):
+            model.reset_metrics()
+            hooks.on_epoch_begin(epoch)
+            if checkpointer.must_restore:
+                training.run(0)
+                checkpointer.restore(model)
+            else:
+                checkpointer.begin_epoch(epoch)
+            while left := steps - checkpointer.done_in_epoch:
+                until_saving = checkpointer.every - checkpointer.step % checkpointer.every
+                count = min(_STEPS_PER_CALL, left, until_saving)
+                training.run(count)
+                logs = _finite_logs(model, checkpointer.step + count)
+                hooks.on_train_batch_end(checkpointer.done_in_epoch + count - 1, logs)
+                checkpointer.advance(model, count, trap)
+            logs = _finite_logs(model, checkpointer.step)
+            model.reset_metrics()
+            with closing(validation):
+                validation.run(valid.steps_per_epoch)
+            validated = _finite_logs(model, checkpointer.step)
+            hooks.on_epoch_end(epoch, logs | {f"val_{name}": v for name, v in validated.items()})
+            if model.stop_training:
+                break
+        hooks.on_train_end()
     return {name: [float(v) for v in values] for name, values in model.history.history.items()}
 
 
-def _feed(dataset: StreamDataset, strategy: Any) -> Any:
-    """One replica on the CPU takes the batches as they are, without a change of thread."""
-    devices = strategy.extended.worker_devices
-    is_local = strategy.num_replicas_in_sync == 1 and "CPU" in devices[0]
-    return dataset if is_local else distribute(dataset, strategy)
+class _Stepper:
+    """Runs a step on the next batches of a dataset, which starts over after `close`."""
+
+    def __init__(
+        self,
+        strategy: tf.distribute.Strategy,
+        dataset: StreamDataset,
+        step: Callable[[Batch], object],
+    ) -> None:
+        # One replica on the CPU takes the batches as they are, without a change of thread.
+        on_cpu = "CPU" in strategy.extended.worker_devices[0]
+        self._is_local = on_cpu and strategy.num_replicas_in_sync == 1
+        self._batches: Iterable[Batch] = (
+            dataset if self._is_local else distribute(dataset, strategy)
+        )
+        self._strategy = strategy
+        self._iterator: list[tf.data.Iterator] = []
+
+        @tf.function(autograph=False, reduce_retracing=True)
+        def one(batch: Batch) -> None:
+            strategy.run(step, (batch,))
+
+        @tf.function(autograph=False)
+        def many(iterator: tf.data.Iterator, count: tf.Tensor) -> None:
+            def body(done: tf.Tensor) -> tuple[tf.Tensor]:
+                one(next(iterator))
+                return (done + 1,)
+
+            tf.while_loop(lambda done: done < count, body, (0,), parallel_iterations=1)
+
+        self._many = many
+
+    def run(self, count: int) -> None:
+        if not self._iterator:
+            self._iterator.append(iter(self._batches))
+        with self._strategy.scope():  # the first call creates the variables of the metrics
+            self._many(self._iterator[0], tf.constant(count))
+
+    def close(self) -> None:
+        ended, self._iterator = self._iterator, []
+        if not self._is_local:
+            # TensorFlow adds a tuned stage for each device, whose end can take a minute: see
+            # `without_tuning`. A forked fold need not wait for it even when it exits.
+            is_forked = multiprocessing.parent_process() is not None
+            threading.Thread(target=ended.clear, daemon=is_forked).start()
 
 
-def _step_runner(strategy: Any, step: Callable[[Any], Any]) -> Callable[[Any, Any], None]:
-    @tf.function(autograph=False, reduce_retracing=True)
-    def one(batch: Any) -> None:
-        strategy.run(step, (batch,))
-
-    @tf.function(autograph=False)
-    def many(iterator: Any, count: Any) -> None:
-        def body(done: Any) -> Any:
-            one(next(iterator))
-            return (done + 1,)
-
-        tf.while_loop(lambda done: done < count, body, (0,), parallel_iterations=1)
-
-    def run(iterator: Any, count: Any) -> None:
-        with strategy.scope():  # the first step creates the variables of the metrics
-            many(iterator, count)
-
-    return run
-
-
-def _finite_logs(model: Any, step: int) -> dict[str, float]:
+def _finite_logs(model: keras.Model, step: int) -> dict[str, float]:
     logs = {name: float(value) for name, value in model.get_metrics_result().items()}
     if not math.isfinite(logs["loss"]):
         raise ConfigError(

@@ -1,10 +1,10 @@
 """ROC curves, AUC and the confusion matrix for signed weights."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
-from tfpipe.arrays import Array
+from tfpipe.base.arrays import Array
 
 
 def roc_curve(positive: Array, scores: Array, weights: Array) -> tuple[Array, Array] | None:
@@ -43,7 +43,7 @@ def confusion_matrix(truth: Array, scores: Array, weights: Array) -> Array:
     return cells.reshape(classes, classes)
 
 
-def mix_weights(weights: Array, process: Array, shares: Any) -> Array:
+def mix_weights(weights: Array, process: Array, shares: Sequence[float]) -> Array:
     """Scale each process's signed weights to sum to its share of a training batch."""
     totals = np.bincount(process, weights, len(shares))
     # A sum that is not positive cannot be scaled to a share; the magnitudes stand in for it.

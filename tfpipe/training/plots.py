@@ -39,7 +39,7 @@ def learning_curves(histories: Mapping[str, Mapping[str, Sequence[float]]]) -> F
     for index, (name, history) in enumerate(histories.items()):
         color = PALETTE[index % len(PALETTE)]
         epochs, losses = range(1, len(history["loss"]) + 1), list(history["val_loss"])
-        axes.plot(epochs, history["loss"], ":", color=color, marker="." * (len(epochs) == 1))
+        axes.plot(epochs, history["loss"], ":", color=color, marker="." if len(epochs) == 1 else "")
         axes.plot(epochs, losses, color=color, label=name if len(histories) > 1 else None)
         axes.plot(losses.index(min(losses)) + 1, min(losses), "o", color=color)
     ink = "0.3" if len(histories) > 1 else PALETTE[0]

@@ -1,18 +1,18 @@
 """The distribution strategy of a task, and agreement between its workers."""
 
 import os
+from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import tensorflow as tf
 
-from tfpipe.errors import ConfigError
-from tfpipe.runtime import muted_stderr
+from tfpipe.base.errors import ConfigError
+from tfpipe.base.runtime import muted_stderr
 from tfpipe.training import cluster
 
 
 @cache
-def make_strategy(replicas: int) -> Any:
+def make_strategy(replicas: int) -> tf.distribute.Strategy:
     """Mirror over all GPUs, else the CPU, on each worker. `replicas` above 0 sets their number."""
     with muted_stderr():
         if cluster.has_workers():
@@ -27,19 +27,20 @@ def make_strategy(replicas: int) -> Any:
     return tf.distribute.MirroredStrategy([device.name for device in devices[:count]])
 
 
-def _spans_workers(strategy: Any) -> bool:
+def _spans_workers(strategy: tf.distribute.Strategy) -> bool:
     return isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy)
 
 
-def describe(strategy: Any) -> str:
+def describe(strategy: tf.distribute.Strategy) -> str:
     devices = [tf.DeviceSpec.from_string(name) for name in strategy.extended.worker_devices]
     names = ", ".join(f"{device.device_type}:{device.device_index}" for device in devices)
     count = strategy.num_replicas_in_sync
     name = "MultiWorkerMirroredStrategy" if _spans_workers(strategy) else "MirroredStrategy"
-    return f"{name} with {count} replica{'s' * (count > 1)} (here: {names})"
+    replicas = "1 replica" if count == 1 else f"{count} replicas"
+    return f"{name} with {replicas} (here: {names})"
 
 
-def collect(strategy: Any, value: int) -> list[int]:
+def collect(strategy: tf.distribute.Strategy, value: int) -> list[int]:
     """Wait for all workers, and return the value that each replica was given."""
     if not _spans_workers(strategy):
         return [value]
@@ -47,7 +48,7 @@ def collect(strategy: Any, value: int) -> list[int]:
 
 
 @cache
-def _gather_function(strategy: Any) -> Any:
+def _gather_function(strategy: tf.distribute.Strategy) -> Callable[[tf.Tensor], tf.Tensor]:
     return tf.function(
-        lambda own: strategy.gather(strategy.run(tf.identity, (own,)), 0), autograph=False
+        lambda value: strategy.gather(strategy.run(tf.identity, (value,)), 0), autograph=False
     )

@@ -1,0 +1,41 @@
+"""Mean and standard deviation in one streaming pass."""
+
+import numpy as np
+
+from tfpipe.base.arrays import Array
+
+
+class Moments:
+    """Per-column statistics in float64, merged as by Chan, Golub and LeVeque (1979)."""
+
+    def __init__(self, columns: int) -> None:
+        self.count = np.zeros(columns, np.int64)
+        self.mean = np.zeros(columns)
+        self.squares = np.zeros(columns)
+
+    def add(self, values: Array, present: Array) -> None:
+        """Add the present entries of an array whose axis 1 holds the columns."""
+        axes = (0, *range(2, values.ndim))
+        absent = None if present.all() else ~present
+        wide = values.astype(np.float64)
+        count = np.full(len(self.count), values.size // len(self.count))
+        if absent is not None:
+            wide[absent], count = 0, present.sum(axes)
+        mean = wide.sum(axes) / np.maximum(count, 1)
+        wide -= np.expand_dims(mean, axes)
+        if absent is not None:
+            wide[absent] = 0
+        self.merge(count, mean, np.square(wide, out=wide).sum(axes))
+
+    def merge(self, count: Array, mean: Array, squares: Array) -> None:
+        """Add the statistics of other rows."""
+        shift, weight = mean - self.mean, count / np.maximum(self.count + count, 1)
+        self.squares += squares + shift**2 * self.count * weight
+        self.mean += shift * weight
+        self.count += count
+
+    @property
+    def std(self) -> Array:
+        """The standard deviation; 0 where all values are equal to within rounding."""
+        std = np.sqrt(self.squares / np.maximum(self.count, 1))
+        return np.where(std > 1e-12 * np.abs(self.mean), std, 0.0)

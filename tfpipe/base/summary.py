@@ -1,0 +1,59 @@
+"""A small table that prints as text and renders in a notebook."""
+
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+
+import jinja2
+from tabulate import tabulate
+
+_HTML = """<table><caption>{{ title }}</caption>
+<tr>{% for heading, side in sides.items() -%}
+<th style="text-align:{{ side }}">{{ heading }}</th>
+{%- endfor %}</tr>
+{% for row in rows -%}
+<tr>{% for heading, cell in row.items() -%}
+<td style="text-align:{{ sides[heading] }}">{{ cell }}</td>
+{%- endfor %}</tr>
+{% endfor -%}
+</table>"""
+
+
+@dataclass(frozen=True, repr=False)
+class Summary:
+    """`rows` holds one dict per row, from heading to value."""
+
+    title: str
+    rows: Sequence[Mapping[str, object]]
+
+    def __repr__(self) -> str:
+        cells, sides = [list(map(_text, row.values())) for row in self.rows], self._sides()
+        table = tabulate(
+            cells, list(sides), "plain", colalign=list(sides.values()), disable_numparse=True
+        )
+        return f"{self.title}\n{textwrap.indent(table, '  ')}"
+
+    def _repr_html_(self) -> str:
+        return self.as_html({})
+
+    def as_html(self, renderers: Mapping[str, Callable[[str], str]]) -> str:
+        """The table as HTML. Cells are escaped, unless their heading's renderer gives `Markup`."""
+        rows = [
+            {heading: renderers.get(heading, str)(_text(value)) for heading, value in row.items()}
+            for row in self.rows
+        ]
+        template = jinja2.Template(_HTML, autoescape=True)
+        return template.render(title=self.title, sides=self._sides(), rows=rows)
+
+    def _sides(self) -> dict[str, str]:
+        numeric = {key for row in self.rows for key in row if isinstance(row[key], Real)}
+        return {heading: "right" if heading in numeric else "left" for heading in self.rows[0]}
+
+
+def _text(value: object) -> str:
+    if isinstance(value, Integral):
+        return f"{int(value):,}"
+    if isinstance(value, Real):
+        return f"{float(value):,.0f}" if 1e3 <= abs(float(value)) < 1e12 else f"{float(value):.4g}"
+    return "-" if value is None else str(value)

@@ -1,0 +1,1 @@
+"""The language of selections, definitions and weights."""

@@ -1,0 +1,1 @@
+"""The classifier, and one fold's training of it."""

@@ -1,0 +1,78 @@
+"""One pass over the preprocessed events that serves all folds.
+
+Events fall into groups by the fold that holds them out and by whether the others validate on them.
+Any split of any fold is a union of groups, and so are its counts, weights and input statistics.
+"""
+
+from collections import defaultdict
+
+import numpy as np
+
+from tfpipe.base.arrays import Array
+from tfpipe.events.analysis import Analysis
+from tfpipe.events.preparing.mapped import MappedEvents
+from tfpipe.events.preparing.normalisation import InputStatistics
+from tfpipe.events.preparing.prepared import PreparedProcess
+
+_SCAN_BYTES = 2**22
+
+
+class ProcessSurvey:
+    """`groups` holds the group of each event, in a byte."""
+
+    def __init__(self, process: PreparedProcess, analysis: Analysis) -> None:
+        self.name, self.class_index = process.name, analysis.class_index(process)
+        rule = analysis.fold_rule
+        self.events = events = MappedEvents(process.paths, len(analysis.layout.inputs))
+        self._negative_factor = {
+            "ignore": 0.0,
+            "abs": -1.0,
+            "handle": -1.0 / (len(analysis.classes) - 1),
+            "keep": 1.0,
+        }[analysis.settings.data.negative_weights]
+        self.groups = np.empty(len(events), np.uint8)
+        self.counts_by_block = np.zeros((len(events.block_edges) - 1, rule.group_count), np.int64)
+        self._weight_sums = np.zeros(rule.group_count)
+
+    def add(self, rows: Array, groups: Array) -> None:
+        self.groups[rows[0] : rows[-1] + 1] = groups
+        weights = self.training_weights(self.events.take("weight", rows))
+        self._weight_sums += np.bincount(groups, weights, len(self._weight_sums))
+        blocks = np.searchsorted(self.events.block_edges, rows, "right") - 1
+        touched = self.counts_by_block[blocks[0] : blocks[-1] + 1]
+        cells = (blocks - blocks[0]) * touched.shape[1] + groups
+        touched += np.bincount(cells, minlength=touched.size).reshape(touched.shape)
+
+    def training_weights(self, weights: Array) -> Array:
+        """Apply the `negative_weights` rule."""
+        return np.where(weights < 0, weights * self._negative_factor, weights)
+
+    def weight_sum(self, groups: Array) -> float:
+        """The summed training weights of the chosen groups."""
+        return float(self._weight_sums[groups].sum())
+
+
+class Survey:
+    def __init__(self, analysis: Analysis) -> None:
+        self.analysis, rule = analysis, analysis.fold_rule
+        self.processes = [ProcessSurvey(process, analysis) for process in analysis.processes]
+        self._statistics = defaultdict[int, InputStatistics](self._no_statistics)
+        trained_on = np.any([rule.split(fold, "train") for fold in range(rule.folds)], axis=0)
+        for process in self.processes:
+            events, step = process.events, max(1, _SCAN_BYTES // process.events.row_bytes)
+            for start in range(0, len(events), step):
+                rows = np.arange(start, min(start + step, len(events)))
+                groups = rule.groups(events.take("event_id", rows))
+                process.add(rows, groups)
+                for group in np.unique(groups[trained_on[groups]]).tolist():
+                    self._statistics[group].add(events.take("features", rows[groups == group]))
+
+    def statistics(self, fold: int) -> InputStatistics:
+        """Of the fold's training events alone."""
+        total = self._no_statistics()
+        for group in np.flatnonzero(self.analysis.fold_rule.split(fold, "train")).tolist():
+            total.merge(self._statistics[group])
+        return total
+
+    def _no_statistics(self) -> InputStatistics:
+        return InputStatistics(self.analysis.layout)

@@ -1,0 +1,1 @@
+"""What follows from the trained folds: scores, a report and an export."""

@@ -1,0 +1,185 @@
+"""The plots of the report."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.mathtext import MathTextParser
+
+from tfpipe.base.arrays import Array
+from tfpipe.events.processes import EventClass
+from tfpipe.training import metrics
+from tfpipe.training.plots import PALETTE
+
+_MOST_FEATURES_RANKED = 25
+_MOST_CURVE_POINTS = 2000
+
+
+class Look(NamedTuple):
+    """A class's label, ready for Matplotlib, and its colour."""
+
+    label: str
+    color: str
+
+
+class Scored(NamedTuple):
+    truth: Array
+    weights: Array
+    scores: Array
+
+
+def literal(text: str) -> str:
+    """Text that Matplotlib draws as it is."""
+    return text.replace("$", r"\$")
+
+
+def drawable(label: str) -> str:
+    """Keep `$...$` as mathematics if Matplotlib can draw it."""
+    try:
+        MathTextParser("path").parse(label)
+    except ValueError:
+        return literal(label)
+    return label
+
+
+def looks(classes: Sequence[EventClass]) -> list[Look]:
+    free = [
+        color for color in PALETTE if color not in {class_.color for class_ in classes}
+    ] or PALETTE
+    spare = itertools.cycle(free)
+    return [Look(drawable(class_.label), class_.color or next(spare)) for class_ in classes]
+
+
+def _legend(axes: Axes, handles: Sequence[Any], labels: Sequence[str], **options: Any) -> None:
+    # Matplotlib leaves out a label that starts with an underscore, so they are set afterwards.
+    legend = axes.legend(handles, ["-"] * len(labels), **options)
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set_text(label)
+
+
+def _shape(values: Array, weights: Array, edges: Array) -> tuple[Array, Array]:
+    """The fraction of the weight in each bin, with overflows in the outer ones, and its error."""
+    values, total = np.clip(values, edges[0], edges[-1]), abs(weights.sum()) or 1.0
+    content, squares = (np.histogram(values, edges, weights=w)[0] for w in (weights, weights**2))
+    return content / total, np.sqrt(np.maximum(squares, 0)) / total
+
+
+def input_distribution(
+    name: str, values: Array, truth: Array, weights: Array, classes: Sequence[Look]
+) -> Figure:
+    figure = Figure(figsize=(6, 4.2))
+    axes = figure.subplots()
+    edges, ticks = _bins(values, weights)
+    if ticks is not None:
+        values = np.searchsorted(ticks, values).astype(float)
+        axes.set_xticks(range(len(ticks)), [f"{tick:g}" for tick in ticks])
+    handles = []
+    for index, look in enumerate(classes):
+        content, _ = _shape(values[truth == index], weights[truth == index], edges)
+        handles.append(axes.stairs(content, edges, color=look.color, linewidth=2))
+    axes.set(xlabel=literal(name), ylabel="Fraction of class")
+    axes.set_ylim(top=axes.get_ylim()[1] * 1.2)
+    _legend(
+        axes, handles, [look.label for look in classes], fontsize=11, ncols=1 + (len(classes) > 3)
+    )
+    return figure
+
+
+def _bins(values: Array, weights: Array) -> tuple[Array, Array | None]:
+    """Edges over the bulk of the values; or a bin for each of a few values, and those values."""
+    distinct = np.unique(values)
+    if len(distinct) <= 12:
+        return np.arange(max(len(distinct), 1) + 1) - 0.5, distinct
+    order = np.argsort(values)
+    cumulated = np.cumsum(np.abs(weights[order]))
+    low, high = values[order][np.searchsorted(cumulated, np.array([0.005, 0.99]) * cumulated[-1])]
+    if low == high:
+        low, high = distinct[0], distinct[-1]
+    if (distinct == np.round(distinct)).all() and high - low <= 60:
+        return np.arange(low, high + 2) - 0.5, None
+    return np.linspace(float(low), float(high), 31), None
+
+
+def roc_curves(events: Scored, classes: Sequence[Look]) -> Figure:
+    figure = Figure(figsize=(6.4, 5.4))
+    axes = figure.subplots()
+    handles, labels = [], []
+    for index, look in enumerate(classes):
+        arguments = (events.truth == index, events.scores[:, index], events.weights)
+        if (curve := metrics.roc_curve(*arguments)) is not None:
+            points = np.unique(np.linspace(0, len(curve[0]) - 1, _MOST_CURVE_POINTS).astype(int))
+            handles += axes.plot(curve[0][points], curve[1][points], color=look.color)
+            labels.append(f"{look.label}  (AUC {metrics.auc(*arguments):.3f})")
+    axes.plot([0, 1], [0, 1], ":", color="0.6", linewidth=1)
+    axes.set(xlabel="Efficiency for the other classes", ylabel="Efficiency for the class")
+    axes.set(xlim=(0, 1), ylim=(0, 1.02))
+    _legend(axes, handles, labels, loc="lower right")
+    return figure
+
+
+def confusion(events: Scored, classes: Sequence[Look]) -> Figure:
+    matrix = metrics.confusion_matrix(events.truth, events.scores, events.weights)
+    totals = matrix.sum(axis=1, keepdims=True)
+    matrix = np.divide(matrix, totals, out=np.full_like(matrix, np.nan), where=totals > 0)
+    side = max(5.4, 0.75 * len(classes))
+    figure = Figure(figsize=(side + 1.2, side))
+    axes = figure.subplots()
+    figure.colorbar(
+        axes.imshow(matrix, cmap="Blues", vmin=0, vmax=1),
+        label="Fraction of true class",
+        shrink=0.85,
+    )
+    for (row, column), value in np.ndenumerate(matrix):
+        text, color = (
+            "-" if np.isnan(value) else f"{value:.2f}",
+            "white" if value > 0.6 else "black",
+        )
+        axes.text(column, row, text, ha="center", va="center", color=color)
+    labels = [look.label for look in classes]
+    axes.set_xticks(range(len(labels)), labels, rotation=30, ha="right", rotation_mode="anchor")
+    axes.set_yticks(range(len(labels)), labels)
+    axes.set(xlabel="Predicted class", ylabel="True class")
+    axes.spines[:].set_visible(False)
+    return figure
+
+
+def score_distribution(
+    index: int, held_out: Scored, training: Scored, classes: Sequence[Look]
+) -> Figure:
+    figure = Figure(figsize=(6, 4.4))
+    axes = figure.subplots()
+    edges, look = np.linspace(0, 1, 21), classes[index]
+    handles: list[Any] = []
+    for is_class, color in ((True, look.color), (False, "0.35")):
+        shapes = []
+        for events in (held_out, training):
+            rows = (events.truth == index) == is_class
+            shapes.append(_shape(events.scores[rows, index], events.weights[rows], edges))
+        handles.append(axes.stairs(shapes[0][0], edges, color=color, fill=True, alpha=0.35))
+        centres = (edges[1:] + edges[:-1]) / 2
+        handles.append(
+            axes.errorbar(centres, *shapes[1], fmt="o", color=color, markersize=4, linewidth=1)
+        )
+    axes.set(xlabel=f"Score for {look.label}", ylabel="Fraction of events", xlim=(0, 1))
+    axes.set_ylim(top=axes.get_ylim()[1] * 1.3)
+    labels = [
+        f"{who}, {split}" for who in (look.label, "others") for split in ("held out", "training")
+    ]
+    _legend(axes, handles, labels, fontsize=11, loc="upper center")
+    return figure
+
+
+def importance(drops: dict[str, list[float]]) -> Figure:
+    ranked = sorted(drops, key=lambda name: np.mean(drops[name]))[-_MOST_FEATURES_RANKED:]
+    figure = Figure(figsize=(7, 1.4 + 0.32 * len(ranked)))
+    axes = figure.subplots()
+    means, spreads = (
+        [figure_of(drops[name]) for name in ranked] for figure_of in (np.mean, np.std)
+    )
+    axes.barh(range(len(ranked)), means, xerr=spreads, color=PALETTE[0], error_kw={"linewidth": 1})
+    axes.set_yticks(range(len(ranked)), map(literal, ranked))
+    axes.set(xlabel="Loss of mean AUC when shuffled", ylim=(-0.6, len(ranked) - 0.4))
+    return figure

@@ -1,0 +1,1 @@
+"""All that a kind of data and the rest of tfpipe know of each other."""

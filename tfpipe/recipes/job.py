@@ -1,0 +1,71 @@
+"""What training needs from a kind of data. Importing this does not import TensorFlow."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from tfpipe.base.json_types import Json
+
+if TYPE_CHECKING:
+    import keras
+
+    from tfpipe.pipeline.dataset import Batch, StreamDataset
+
+
+class Job(ABC):
+    """One fold's datasets and model."""
+
+    @abstractmethod
+    def training_data(self, start_step: int) -> StreamDataset: ...
+
+    @abstractmethod
+    def validation_data(self) -> StreamDataset: ...
+
+    @abstractmethod
+    def build_model(self) -> keras.Model:
+        """Return a new, built model."""
+
+    def build_training_model(self) -> keras.Model:
+        """Return `build_model`, or a faster one with the same weights that is never saved."""
+        return self.build_model()
+
+    @abstractmethod
+    def loss(self) -> keras.Loss | None:
+        """Return the loss, or `None` for a model that adds one itself."""
+
+    def keras_batch(self, batch: Batch) -> Batch:
+        """Return a batch as the model's `train_step` takes it."""
+        return batch
+
+    def steps_per_epoch(self, training_data: StreamDataset) -> int:
+        return training_data.steps_per_epoch
+
+    def final_model(self, trained: keras.Model) -> keras.Model:
+        """Return the model to save."""
+        return trained
+
+    def finish(self, trained: keras.Model, folder: Path) -> Json:
+        """Write any further outputs, and return the figures for `metrics.json`."""
+        return {}
+
+
+class Demands(NamedTuple):
+    """What one fold needs, which decides how many train side by side.
+
+    `one_thread` says that a step is too small to gain from more. It must follow from the config and
+    the data alone: the number of threads decides the last bits of a sum.
+    """
+
+    data_bytes: int
+    model_bytes: int = 2**31
+    one_thread: bool = False
+
+
+class Jobs(NamedTuple):
+    """The work that all folds share is done. Only `for_fold` may start TensorFlow."""
+
+    for_fold: Callable[[int], Job]
+    demands: Demands

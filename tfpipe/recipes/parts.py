@@ -1,0 +1,45 @@
+"""The pieces that a kind's input is preprocessed in, and the files that they become."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from tfpipe.base.json_types import Json
+from tfpipe.sources.paths import DataFile
+
+
+class Part(NamedTuple):
+    """One branch of `Preprocess`. `settings` and `files` are all that its output depends on.
+
+    `owner` is the process, split or task that it belongs to, and `role` its use there.
+    """
+
+    name: str
+    files: Sequence[DataFile]
+    settings: Json
+    owner: str = ""
+    role: str = "train"
+
+
+class PreparedFiles:
+    """The preprocessed file of every part."""
+
+    def __init__(self, files: Iterable[tuple[Part, Path]]) -> None:
+        self._files = list(files)
+
+    @property
+    def paths(self) -> list[Path]:
+        return [path for _, path in self._files]
+
+    @property
+    def only(self) -> Path:
+        """The file of a kind that has one part."""
+        (path,) = self.paths
+        return path
+
+    def by_owner(self, role: str = "train") -> dict[str, list[Path]]:
+        found: dict[str, list[Path]] = {}
+        for part, path in self._files:
+            if part.role == role:
+                found.setdefault(part.owner, []).append(path)
+        return found

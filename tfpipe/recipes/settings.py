@@ -1,0 +1,164 @@
+"""The settings that every kind of data shares."""
+
+import re
+from collections import Counter
+from enum import Enum
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError
+
+from tfpipe.base.errors import suggest
+from tfpipe.base.json_types import Json
+from tfpipe.order.schedule import MAX_BATCH_SIZE
+from tfpipe.sources.base import DEFAULT_MEMORY_BUDGET
+
+_UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
+IMPORT_PATH = re.compile(r"[^\W\d][\w.]*:[^\W\d]\w*")
+
+
+def as_list(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _as_bytes(value: object) -> object:
+    match = re.fullmatch(r"([\d.]+) *([kmgt]?)i?b?", str(value).lower())
+    return int(float(match[1]) * _UNITS[match[2]]) if match else value
+
+
+def _no_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("a number is needed")
+    return value
+
+
+def _each_once(names: list[str]) -> list[str]:
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"{twice[0]!r} is listed twice")
+    return names
+
+
+class Marker(Enum):
+    """What a setting, annotated with it, means for a trained model."""
+
+    COSMETIC = "changing it leaves the model as it is"
+    ORDERED = "the order of its keys counts"
+
+
+Count = Annotated[int, BeforeValidator(_no_boolean), Field(ge=1)]
+Whole = Annotated[int, BeforeValidator(_no_boolean), Field(ge=0)]
+Positive = Annotated[float, BeforeValidator(_no_boolean), Field(gt=0)]
+Fraction = Annotated[float, Field(gt=0, lt=1)]
+Names = Annotated[list[str], BeforeValidator(as_list), AfterValidator(_each_once)]
+Files = Annotated[list[str], BeforeValidator(as_list), Field(min_length=1)]
+Texts = Annotated[list[str], BeforeValidator(as_list)]
+Numbers = Annotated[list[float], BeforeValidator(as_list)]
+Activation = Literal[
+    "elu", "relu", "leaky_relu", "selu", "gelu", "silu", "swish", "tanh", "sigmoid"
+]
+
+
+class Settings(BaseModel):
+    """A section of the config. An unknown key is an error, and an empty value means the default."""
+
+    model_config = ConfigDict(
+        frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, values: object) -> object:
+        if not isinstance(values, dict):
+            return values
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in values:
+            if key not in known:
+                details = {"key": key, "hint": suggest(key, known)}
+                raise PydanticCustomError("unknown_key", "unknown key. {hint}", details)
+        return {key: value for key, value in values.items() if value is not None}
+
+    def as_dict(self) -> Json:
+        """The section as plain values, with its defaults filled in."""
+        return self.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+    def significant(self, place: str = "") -> Json:
+        """The settings that shape the trained model, flattened to `{place: value}`."""
+        found, plain = Json(), self.as_dict()
+        for name, field in type(self).model_fields.items():
+            key, value = field.alias or name, getattr(self, name)
+            if value is not None and Marker.COSMETIC not in field.metadata:
+                inner = f"{place}.{key}".lstrip(".")
+                found |= _flattened(value, plain[key], inner)
+                if Marker.ORDERED in field.metadata:
+                    found[inner] = list(value)
+        return found
+
+
+def _flattened(value: object, plain: Any, place: str) -> Json:
+    """`plain` is the value as `as_dict` gives it."""
+    if isinstance(value, Settings):
+        return value.significant(place)
+    if isinstance(value, dict):
+        children = {f"{place}.{key}": key for key in value}
+    elif isinstance(value, list) and any(isinstance(item, Settings) for item in value):
+        children = {f"{place}[{index}]": index for index in range(len(value))}
+    else:
+        return {place: plain}
+    parts = (_flattened(value[key], plain[key], inner) for inner, key in children.items())
+    return {inner: leaf for part in parts for inner, leaf in part.items()}
+
+
+class ModelSettings(Settings):
+    """`function` names the user's model, as `module:function`, in place of the default one."""
+
+    function: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, values: object) -> object:
+        return {"function": values} if isinstance(values, str) else values
+
+    @field_validator("function")
+    @classmethod
+    def _check_form(cls, name: str) -> str:
+        if not IMPORT_PATH.fullmatch(name):
+            raise ValueError("name your model as module:function")
+        return name
+
+
+class TrainingSettings(Settings):
+    batch_size: Annotated[Count, Field(le=MAX_BATCH_SIZE)] = 1024
+    epochs: Count = 20
+    steps_per_epoch: Count | None = None
+    learning_rate: Positive = 1e-3
+    weight_decay: Annotated[float, Field(ge=0)] = 0.0
+    seed: Annotated[Whole, Field(lt=2**64)] = 0
+    early_stopping_patience: Count = 10
+    reduce_lr_patience: Count = 4
+    reduce_lr_factor: Fraction = 0.5
+    checkpoint_every: Annotated[Count, Marker.COSMETIC] = 1000
+    memory_budget: Annotated[Count, BeforeValidator(_as_bytes)] = DEFAULT_MEMORY_BUDGET
+
+
+class RunSettings(Settings):
+    """The whole config. Each kind narrows `data`, `model` and `training`."""
+
+    config_version: Literal[1] = 1
+    kind: str
+    synthetic: bool = False
+    data: Settings
+    model: Settings = Settings()
+    training: TrainingSettings = TrainingSettings()
+
+    def user_code(self) -> dict[str, str]:
+        """Each setting that names the user's code, with its `module:name`."""
+        function = self.model.function if isinstance(self.model, ModelSettings) else None
+        return {"model": function} if function else {}

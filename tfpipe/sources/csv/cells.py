@@ -1,0 +1,81 @@
+"""From the text of cells to numbers, without guessing."""
+
+import re
+from collections.abc import Callable, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfpipe.base.errors import DataError
+from tfpipe.sources.csv.layout import NULLS, is_number
+
+_ONLY_COMMA = re.compile(r"[-+\u2212]?\d*,\d+([eE][-+]?\d+)?")
+_ONLY_POINT = re.compile(r"[-+\u2212]?\d*\.\d+([eE][-+]?\d+)?")
+_MAYBE_THOUSANDS = re.compile(r"[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}")
+_NUMBER_TYPES = (pa.int64(), pa.uint64(), pa.float64())
+
+
+def first_type(cells: Sequence[str]) -> pa.DataType:
+    """The narrowest type that cells suggest. If half of them are numbers, the rest are typos."""
+    filled = [cell.strip() for cell in cells if cell.strip() not in NULLS]
+    if not filled:
+        return pa.null()
+    if all(cell.lower() in ("true", "false") for cell in filled):
+        return pa.bool_()
+    numbers = [cell for cell in filled if is_number(cell) and cell.count(".") < 2]
+    return pa.int64() if 2 * len(numbers) >= len(filled) else pa.string()
+
+
+def decimal_mark(cells: Sequence[str], separator: str) -> str | None:
+    """Tell "," from "." by the cells that can be read in only one way. `None` if none can."""
+    commas = [cell for cell in map(str.strip, cells) if _ONLY_COMMA.fullmatch(cell)]
+    if not commas:
+        return "."
+    points = [cell for cell in map(str.strip, cells) if _ONLY_POINT.fullmatch(cell)]
+    sure = [
+        sum(not _MAYBE_THOUSANDS.fullmatch(cell) for cell in marked) for marked in (commas, points)
+    ]
+    if any(sure):
+        return "," if sure[0] > sure[1] else "."
+    return "," if separator == ";" and not points else None
+
+
+def convert(
+    cells: pa.Array, type_: pa.DataType, decimal: str, place: Callable[[int], str]
+) -> pa.Array:
+    """Convert text to `type_`, or to the next wider number that holds every cell."""
+    cells = pc.utf8_trim_whitespace(cells)
+    if type_ == pa.null():
+        type_ = first_type(cells.unique().to_pylist()[:2000])
+    if type_ == pa.string():
+        return cells
+    if type_ == pa.null():
+        return pa.nulls(len(cells))
+    text = pc.if_else(pc.is_in(cells, pa.array(NULLS)), None, cells)
+    text = pc.utf8_ltrim(pc.replace_substring(text, "\u2212", "-"), "+")
+    if decimal == ",":
+        text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
+    wider = _NUMBER_TYPES[_NUMBER_TYPES.index(type_) :] if type_ in _NUMBER_TYPES else (type_,)
+    if type_ != pa.float64() and pc.all(pc.match_substring_regex(text, r"^-?\d+$")).as_py():
+        wider = wider[:2]  # integers beyond 64 bits would lose digits as floats
+    for candidate in wider:
+        if _converts(text, candidate):
+            return text.cast(candidate)
+    low, high = 0, len(text)
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if _converts(text[low:middle], wider[-1]) else (low, middle)
+    expected = f"a 64-bit number with the decimal mark {decimal!r} and no thousands separator"
+    raise DataError(
+        f"{place(low)}: {cells[low].as_py()!r} is not "
+        f"{'true or false' if type_ == pa.bool_() else expected}. Correct the cell, or read the "
+        "column as text with open_source(..., text=[name])."
+    )
+
+
+def _converts(text: pa.Array, type_: pa.DataType) -> bool:
+    try:
+        text.cast(type_)
+    except pa.ArrowInvalid:
+        return False
+    return True

@@ -1,0 +1,196 @@
+"""A CSV or TSV file as a source. It is parsed once, into a temporary file if it is large."""
+
+import tempfile
+import warnings
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as arrow_csv
+
+from tfpipe.base.arrays import Columns
+from tfpipe.base.errors import DataError
+from tfpipe.sources.arrow import leaves
+from tfpipe.sources.base import Source
+from tfpipe.sources.csv import cells as csv_cells
+from tfpipe.sources.csv.layout import MAX_CELL, NULLS, detect_layout, is_gzipped, open_text
+from tfpipe.sources.handles import map_file, reading
+from tfpipe.sources.schema import ColumnType, Entry, select_columns
+
+_CHUNK = 2**23
+
+
+class CsvSource(Source):
+    """Columns are int64, uint64, float64, bool or text; `text` names those to keep as text."""
+
+    def __init__(self, path: Path, columns: Sequence[str] | None, text: Collection[str]) -> None:
+        with reading(path):
+            parser = _Parser(path, columns, text)
+            while (table := _collect(parser)) is None:
+                pass  # a type has widened, so the rows before it are parsed again
+        self._table, self._keys = table, parser.keys
+        schema = {
+            name: replace(ColumnType.of(column), has_nulls=table[self._keys[name]].null_count > 0)
+            for name, column in self.read(0, 0).items()
+        }
+        super().__init__(str(path), table.num_rows, schema, "pyarrow")
+
+    def read(self, start: int, stop: int) -> Columns:
+        rows = self._table.slice(start, stop - start)
+        return dict(pair for name, key in self._keys.items() for pair in leaves(name, rows[key]))
+
+
+class _Parser:
+    """Arrow reads regular chunks. Any other chunk is read line by line, to mend it or blame it."""
+
+    def __init__(self, path: Path, columns: Sequence[str] | None, text: Collection[str]) -> None:
+        self._path = path
+        self._layout = layout = detect_layout(path, columns)
+        samples = [[row[index] for row in layout.sample] for index in range(len(layout.names))]
+        self._names = [
+            name or (f"column_{index + 1}" if any(map(str.strip, samples[index])) else "")
+            for index, name in enumerate(layout.names)
+        ]
+        counts = Counter(filter(None, self._names))
+        chosen = select_columns(path, columns, counts, any_case=True)
+        if twice := [name for name in chosen.values() if counts[name] > 1]:
+            raise DataError(f"{path}, line {layout.header_line}: two columns are {twice[0]!r}.")
+        places = {name: str(index) for index, name in enumerate(self._names)}
+        self.keys = {name: places[found] for name, found in chosen.items()}
+        self.types = {
+            key: pa.string() if name in text else csv_cells.first_type(samples[int(key)])
+            for name, key in self.keys.items()
+        }
+        numbers = [c for key, t in self.types.items() if t == pa.int64() for c in samples[int(key)]]
+        decimal = csv_cells.decimal_mark(numbers, layout.separator)
+        self._decimal = decimal or "."
+        for key, type_ in self.types.items():
+            doubtful = [cell for cell in samples[int(key)] if "," in cell]
+            if decimal is None and doubtful and type_ == pa.int64():
+                self.types[key] = pa.string()
+                warnings.warn(
+                    f"{path}: column {self._names[int(key)]!r} is read as text, because the comma "
+                    f"in {doubtful[0]!r} could mark decimals or thousands. For numbers, save it "
+                    "with decimal points and without thousands separators.",
+                    stacklevel=5,
+                )
+
+    def tables(self) -> Iterator[pa.Table]:
+        """Yield the rows chunk by chunk, widening `types` where a chunk needs it."""
+        with open_text(self._path) as file:
+            for _ in range(self._layout.header_line):
+                file.readline()
+            line = self._layout.header_line + 1
+            while chunk := file.read(_CHUNK):
+                pieces, size = [chunk, file.readline()], 0
+                quotes = sum(piece.count('"') for piece in pieces if '"' in piece)
+                while quotes % 2 and size < MAX_CELL and (more := file.readline()):
+                    pieces.append(more)  # a quoted cell may span lines
+                    quotes, size = quotes + more.count('"'), size + len(more)
+                chunk = "".join(pieces)
+                lines = chunk.count("\n")
+                table = None if quotes % 2 else self._read_regular(chunk, lines, line)
+                table = self._read_by_line(chunk, line) if table is None else table
+                self.types = {field.name: field.type for field in table.schema}
+                yield table
+                line += lines
+
+    def _read_regular(self, chunk: str, line_ends: int, first_line: int) -> pa.Table | None:
+        layout, body = self._layout, chunk.rstrip("\n")
+        rows = line_ends - (len(chunk) - len(body)) + 1
+        unnamed = [str(index) for index, name in enumerate(self._names) if not name]
+        if ("#" in body and "\n#" in f"\n{body}") or (
+            '"' in body and f'{layout.separator} "' in body
+        ):
+            return None
+        if layout.separator == " " and ("  " in body or "\n " in f"\n{body}"):
+            return None  # aligned columns, between which Arrow would see empty cells
+        content = pa.py_buffer(body.encode())
+        for types in (self.types, dict.fromkeys(self.types, pa.string())):
+            try:
+                table = arrow_csv.read_csv(
+                    content,
+                    arrow_csv.ReadOptions(column_names=list(map(str, range(len(self._names))))),
+                    arrow_csv.ParseOptions(
+                        delimiter=layout.separator,
+                        quote_char='"' if layout.quoted else False,
+                        ignore_empty_lines=False,
+                    ),
+                    arrow_csv.ConvertOptions(
+                        column_types=types | dict.fromkeys(unnamed, pa.null()),
+                        include_columns=[*types, *unnamed],
+                        null_values=list(NULLS),
+                        decimal_point=self._decimal,
+                    ),
+                ).select(list(types))
+            except pa.ArrowInvalid:
+                continue
+            if table.num_rows != rows or _has_blank_row(table):
+                return None
+            return self._convert(table, range(first_line, first_line + rows))
+        return None
+
+    def _read_by_line(self, chunk: str, first_line: int) -> pa.Table:
+        text = (f"{line}\n" for line in chunk.split("\n"))
+        records = list(self._layout.records(text, first_line, self._path))
+        for index in (index for index, name in enumerate(self._names) if not name):
+            for line, cells in records:
+                if cells[index].strip():
+                    raise DataError(f"{self._path}, line {line}: {cells[index]!r} has no column.")
+        columns = {key: [cells[int(key)] for _, cells in records] for key in self.types}
+        table = pa.table({key: pa.array(cells, pa.string()) for key, cells in columns.items()})
+        return self._convert(table, [line for line, _ in records])
+
+    def _convert(self, table: pa.Table, lines: Sequence[int]) -> pa.Table:
+        def converted(key: str) -> pa.Array:
+            if table[key].type != pa.string():
+                return table[key]
+            column = f"column {int(key) + 1} ({self._names[int(key)]!r})"
+            return csv_cells.convert(
+                table[key].combine_chunks(),
+                self.types[key],
+                self._decimal,
+                lambda row: f"{self._path}, line {lines[row]}, {column}",
+            )
+
+        return pa.table({key: converted(key) for key in self.types})
+
+
+def _has_blank_row(table: pa.Table) -> bool:
+    blank = None
+    for column in table.columns:
+        text = column.type == pa.string()
+        empty = pc.equal(pc.utf8_trim_whitespace(column), "") if text else column.is_null()
+        blank = empty if blank is None else pc.and_(blank, empty)
+        if not pc.any(blank).as_py():
+            return False
+    return True
+
+
+def _collect(parser: _Parser) -> pa.Table | None:
+    """Return all rows as one Arrow table, or `None` if a type changed after the first chunk."""
+    tables = parser.tables()
+    first = next(tables, None)
+    if first is None:
+        return pa.schema(parser.types).empty_table()
+    table = next(tables, None)
+    if table is None:
+        return first
+    with tempfile.NamedTemporaryFile(prefix="tfpipe-", suffix=".arrow") as spill:
+        with pa.ipc.new_stream(spill.name, first.schema) as writer:
+            writer.write_table(first)
+            while table is not None:
+                if table.schema != first.schema:
+                    return None
+                writer.write_table(table)
+                table = next(tables, None)
+        return pa.ipc.open_stream(pa.py_buffer(map_file(spill.name))).read_all()
+
+
+def describe_csv(path: Path) -> list[Entry]:
+    """List every column of the file."""
+    source, compression = CsvSource(path, None, ()), "gzip" if is_gzipped(path) else "none"
+    return [Entry("", name, str(t), len(source), compression) for name, t in source.schema.items()]

@@ -1,0 +1,135 @@
+"""The fastest way to the values of one HDF5 dataset: a memory map, our own inflate, or h5py."""
+
+import itertools
+import math
+from pathlib import Path
+
+import deflate
+import h5py
+import hdf5plugin  # noqa: F401  (importing it registers Blosc, Zstandard, LZ4 and others)
+import numpy as np
+from h5py import h5d, h5t, h5z
+
+from tfpipe.base.arrays import Array
+from tfpipe.base.errors import DataError
+from tfpipe.sources.handles import map_file
+from tfpipe.sources.hdf5.h5py_private import read_raw_chunk
+from tfpipe.sources.threads import parallel_map
+
+_INFLATED_HERE = ([h5z.FILTER_DEFLATE], [h5z.FILTER_SHUFFLE, h5z.FILTER_DEFLATE])
+
+
+def filters(dataset: h5py.Dataset) -> dict[int, str]:
+    """The number and name of each filter, in the order they were applied."""
+    properties = dataset.id.get_create_plist()
+    found = (properties.get_filter(index) for index in range(properties.get_nfilters()))
+    return {code: name.decode(errors="replace").partition(";")[0] for code, _, _, name in found}
+
+
+def check_readable(dataset: h5py.Dataset, place: str) -> None:
+    """Refuse a dataset that h5py would fail on later, or would silently fill in."""
+    for code, name in filters(dataset).items():
+        if not h5z.filter_avail(code):
+            raise DataError(
+                f"{place} is compressed with the filter {name!r} (number {code}), which h5py and "
+                "hdf5plugin lack. Rewrite it with gzip, using the program that wrote it."
+            )
+    for part in dataset.virtual_sources() if dataset.is_virtual else ():
+        folders = (Path(dataset.file.filename).parent, Path())
+        names = (part.file_name, Path(part.file_name).name)
+        exists = any((folder / name).exists() for folder in folders for name in names)
+        if not exists and "%" not in part.file_name:
+            raise DataError(f"{place} is a virtual dataset whose part {part.file_name} is missing.")
+
+
+def _is_stored_as_numpy(dataset: h5py.Dataset) -> bool:
+    dtype = dataset.dtype
+    return not dtype.hasobject and dataset.id.get_type() == h5t.py_create(dtype, logical=True)
+
+
+def memory_map(dataset: h5py.Dataset, maps: dict[str, Array]) -> Array | None:
+    """Map a dataset that lies in one piece. `maps` holds the files that are mapped already."""
+    contiguous = dataset.id.get_create_plist().get_layout() == h5d.CONTIGUOUS
+    if not contiguous or dataset.external or not _is_stored_as_numpy(dataset):
+        return None
+    if not dataset.size or dataset.id.get_storage_size() != dataset.size * dataset.dtype.itemsize:
+        return None
+    filename = dataset.file.filename  # differs from the opened file behind an external link
+    if filename not in maps:
+        maps[filename] = map_file(filename)
+    return np.ndarray(dataset.shape, dataset.dtype, maps[filename], dataset.id.get_offset())
+
+
+def chunk_offsets(
+    dataset: h5py.Dataset, shape: tuple[int, ...], chunk_rows: int, item_bytes: int
+) -> Array | None:
+    """Where each chunk starts in the file, if all are raw and of the expected layout."""
+    layout = (dataset.shape, dataset.chunks, dataset.dtype.itemsize, dataset.dtype.isnative)
+    if layout != (shape, (chunk_rows, *shape[1:]), item_bytes, True) or filters(dataset):
+        return None
+    offsets = np.full(-(-shape[0] // chunk_rows), -1)
+
+    def note(chunk: h5d.StoreInfo) -> None:
+        offsets[chunk.chunk_offset[0] // chunk_rows] = chunk.byte_offset
+
+    dataset.id.chunk_iter(note)
+    last_start = dataset.file.id.get_filesize() - chunk_rows * math.prod(shape[1:]) * item_bytes
+    return offsets if ((offsets >= 0) & (offsets <= last_start)).all() else None
+
+
+class RangeReader:
+    """Reads ranges of rows. HDF5 inflates under one global lock, so gzip is inflated here."""
+
+    def __init__(self, dataset: h5py.Dataset) -> None:
+        self._dataset = dataset
+        self._shape, self._chunks, self._dtype = dataset.shape, dataset.chunks, dataset.dtype
+        self._filters = list(filters(dataset))
+        plain = _is_stored_as_numpy(dataset) and not self._dtype.shape
+        self._inflates = plain and self._filters in _INFLATED_HERE
+
+    def read(self, start: int, stop: int) -> Array:
+        if not self._inflates:
+            return self._dataset[start:stop]
+        out = np.empty((stop - start, *self._shape[1:]), self._dtype)
+        rows = range(start - start % self._chunks[0], stop, self._chunks[0])
+        others = map(range, itertools.repeat(0), self._shape[1:], self._chunks[1:])
+
+        def fill(corner: tuple[int, ...]) -> None:
+            first, last = max(start, corner[0]), min(stop, corner[0] + self._chunks[0])
+            rest = [slice(at, at + size) for at, size in zip(corner, self._chunks, strict=True)][1:]
+            target = out[(slice(first - start, last - start), *rest)]
+            whole = target.shape == self._chunks and target.flags.c_contiguous
+            chunk = target if whole else np.empty(self._chunks, self._dtype)
+            if not self._inflate(corner, chunk):
+                target[...] = self._dataset[(slice(first, last), *rest)]
+            elif not whole:
+                target[...] = chunk[first - corner[0] :][tuple(map(slice, target.shape))]
+
+        parallel_map(fill, list(itertools.product(rows, *others)))
+        return out
+
+    def _inflate(self, corner: tuple[int, ...], chunk: Array) -> bool:
+        """Decode a chunk. One that is unwritten, stored raw or damaged is left to HDF5 to judge."""
+        try:
+            skipped_filters, packed = read_raw_chunk(self._dataset, corner)
+            raw = b"" if skipped_filters else deflate.zlib_decompress(packed, chunk.nbytes)
+        except (OSError, RuntimeError, ValueError, MemoryError, deflate.DeflateError):
+            return False
+        if len(raw) != chunk.nbytes:
+            return False
+        planes = chunk.itemsize if self._filters[0] == h5z.FILTER_SHUFFLE else 1
+        _interleave(np.frombuffer(raw, np.uint8).reshape(planes, -1), chunk)
+        return True
+
+
+def _interleave(planes: Array, out: Array) -> None:
+    """Undo the shuffle filter, which stores all first bytes, then all second bytes and so on."""
+    # NumPy vectorises shifts but not strided copies, so pairs of planes are joined by arithmetic.
+    while len(planes) % 2 == 0 and planes.itemsize < 8:
+        joined = planes[1::2].astype(f"<u{2 * planes.itemsize}")
+        joined <<= 8 * planes.itemsize
+        joined |= planes[::2]
+        planes = joined
+    items = out.reshape(-1).view(planes.dtype).reshape(-1, len(planes))
+    for index, plane in enumerate(planes):
+        items[:, index] = plane  # several times faster than one transpose
