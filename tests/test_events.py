@@ -320,6 +320,7 @@ def test_an_export_that_disagrees_is_refused(project):
 
 def test_labels_stay_text_or_become_mathematics(tmp_path):
     page = Page("<i>", tmp_path)
+    page.section("<b>", "<i>")
     page.table(
         Summary("", [{"label": label} for label in ("<b>t&t", r"$t\bar{t}$", r"$\nonsense$")])
     )

@@ -38,7 +38,7 @@ def preprocessed(project, data):
     run = Run(project / "c.yaml", None, "v1")
     for index in range(len(run.parts)):
         run.preprocess(index)
-    return run.prepared
+    return run.prepared.paths
 
 
 def read(paths, **options):

@@ -136,11 +136,21 @@ def test_noise_is_not_learnt_and_exports_reproduce_the_held_out_scores(project):
     )
 
 
+MODEL_WITH_A_CUSTOM_LAYER = """
+import keras
+
+@keras.saving.register_keras_serializable()
+class Doubled(keras.layers.Layer):
+    def call(self, values):
+        return 2 * values
+
+def build(inputs, outputs):
+    return keras.Sequential([keras.Input(inputs), Doubled(), keras.layers.Dense(*outputs)])
+"""
+
+
 def test_one_fold_no_event_id_a_users_model_and_odd_labels(project):
-    (project / "mine.py").write_text(
-        "import keras\ndef build(inputs, outputs):\n    return "
-        "keras.Sequential([keras.Input(inputs), keras.layers.Dense(*outputs)])"
-    )
+    (project / "mine.py").write_text(MODEL_WITH_A_CUSTOM_LAYER)
     processes = [
         {"name": "signal", "files": "signal.h5", "label": "<b>t&t"},
         {"name": "background", "files": "background.h5", "label": r"$t\bar{t}$", "color": "green"},

@@ -5,9 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 
-import jinja2
-from tabulate import tabulate
-
 _HTML = """<table><caption>{{ title }}</caption>
 <tr>{% for heading, side in sides.items() -%}
 <th style="text-align:{{ side }}">{{ heading }}</th>
@@ -28,6 +25,8 @@ class Summary:
     rows: Sequence[Mapping[str, object]]
 
     def __repr__(self) -> str:
+        from tabulate import tabulate  # most commands and datasets print no table
+
         cells, sides = [list(map(_text, row.values())) for row in self.rows], self._sides()
         table = tabulate(
             cells, list(sides), "plain", colalign=list(sides.values()), disable_numparse=True
@@ -39,6 +38,8 @@ class Summary:
 
     def as_html(self, renderers: Mapping[str, Callable[[str], str]]) -> str:
         """The table as HTML. Cells are escaped, unless their heading's renderer gives `Markup`."""
+        import jinja2
+
         rows = [
             {heading: renderers.get(heading, str)(_text(value)) for heading, value in row.items()}
             for row in self.rows

@@ -94,8 +94,8 @@ class _Trainer:
     def train(self, fold: int, side_by_side: int) -> None:
         run = self._run
         with sole_writer(run.fold_folder(fold)) if cluster.is_chief() else nullcontext():
+            run.refuse_changes()
             if run.is_trained(fold):  # by another command, meanwhile
-                run.refuse_changes()
                 return
             locks = run.store / "shared" / "locks"
             with cluster.claim_gpu(locks) if self._takes_one_gpu else nullcontext():

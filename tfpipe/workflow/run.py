@@ -13,6 +13,7 @@ from tfpipe.base.runtime import start_tensorflow
 from tfpipe.recipes.parts import Part, PreparedFiles
 from tfpipe.recipes.recipe import AnyRecipe
 from tfpipe.recipes.results import Result, TrainedVersion
+from tfpipe.recipes.user_code import load_object
 from tfpipe.workflow import provenance
 from tfpipe.workflow.config import load_recipe, store_path
 
@@ -124,6 +125,8 @@ class Run:
     def derive(self, task: str, name: str) -> None:
         """Make the folder `name` with a task's result, replacing an outdated one."""
         start_tensorflow()
+        for setting, code in self.recipe.settings.user_code().items():
+            load_object(setting, code)  # Keras must have seen the user's layers to load them
         version = TrainedVersion(
             self.version, self.config, self.folder, self.prepared, self.fold_folders
         )
