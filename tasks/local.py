@@ -36,6 +36,3 @@ class AllAtOnceWorkflow(law.LocalWorkflow):
         if self.local_workflow_require_branches:
             return NotImplemented
         return self.count_complete(list(self.branch_map)) >= self.workflow_proxy.threshold()
-
-    def run(self) -> None:
-        self.run_branches([self.branch])

@@ -31,6 +31,9 @@ class Preprocess(Task, AllAtOnceWorkflow, BatchWorkflow):
     def output(self) -> PlainPathTarget:
         return PlainPathTarget(self.this_run.prepared_file(self.branch))
 
+    def run(self) -> None:
+        self.this_run.preprocess(self.branch)
+
     def is_one_of_many(self) -> bool:
         return self.is_branch()
 
@@ -84,6 +87,9 @@ class TrainModel(Task, AllAtOnceWorkflow, BatchWorkflow):
         with exit_on_user_error():
             self.this_run.refuse_changes()
         return super().complete()
+
+    def run(self) -> None:
+        self.run_branches([self.branch])
 
     def run_branches(self, branches: Sequence[int]) -> None:
         train_folds(self.this_run, branches, self.replicas, chosen_workers())

@@ -118,7 +118,7 @@ def test_the_stream_of_a_seed_never_changes():
 def parts_of(mixer, span):
     parts = np.full(len(span), -1)
     for draw in mixer.split(span):
-        parts[draw.places] = draw.part
+        parts[draw.places] = draw.member
     return parts
 
 

@@ -1,4 +1,4 @@
-"""Which part of a mixture fills each position of a stream, and with which of its own positions."""
+"""Which member of a mixture fills each position, and from which position of its stream."""
 
 from __future__ import annotations
 
@@ -15,33 +15,33 @@ from tfpipe.order.schedule import Span
 
 
 class Draw(NamedTuple):
-    """Row `places[i]` of a span is position `positions[i]` of the stream of `part`."""
+    """Row `places[i]` of a span is position `positions[i]` of the stream of `member`."""
 
-    part: int
+    member: int
     places: Array
     positions: Array
 
 
 class Mixer(Protocol):
     def split(self, span: Span) -> Iterator[Draw]:
-        """Assign every row of the span to a part."""
+        """Assign every row of the span to a member."""
 
 
 class FixedShares:
-    """Every batch holds `sizes[i]` rows of part `i`, one part after another or interleaved."""
+    """Every batch holds `sizes[i]` rows of member `i`, one member after another or interleaved."""
 
     def __init__(self, sizes: Sequence[int]) -> None:
         self._sizes = list(sizes)
 
     def split(self, span: Span) -> Iterator[Draw]:
         steps = np.arange(len(span.steps))[:, None]
-        for part, slots in enumerate(self._interleaved if span.interleave else self._grouped):
+        for member, slots in enumerate(self._interleaved if span.interleave else self._grouped):
             first, stop = np.searchsorted(slots, [span.slots.start, span.slots.stop])
             if first < stop:
                 taken = slots[first:stop] - span.slots.start
                 places = steps * len(span.slots) + taken
                 positions = (steps + span.steps.start) * len(slots) + np.arange(first, stop)
-                yield Draw(part, places.ravel(), positions.ravel())
+                yield Draw(member, places.ravel(), positions.ravel())
 
     @cached_property
     def _grouped(self) -> list[Array]:
@@ -49,23 +49,23 @@ class FixedShares:
 
     @cached_property
     def _interleaved(self) -> list[Array]:
-        """Each slot goes to the part whose next row is due soonest, and never ahead of its share.
+        """Each slot goes to the member whose next row is due soonest, and never ahead of its share.
 
         Every prefix is then less than one row from each share, and so any slice less than two.
         """
         total = sum(self._sizes)
         slots: list[list[int]] = [[] for _ in self._sizes]
-        waiting = [(0, part) for part in range(len(self._sizes))]
+        waiting = [(0, member) for member in range(len(self._sizes))]
         ready: list[tuple[int, int]] = []
         for slot in range(total):
             while waiting and waiting[0][0] <= slot:
-                _, part = heapq.heappop(waiting)
-                deadline = -(-(len(slots[part]) + 1) * total // self._sizes[part])
-                heapq.heappush(ready, (deadline, part))
-            _, part = heapq.heappop(ready)
-            slots[part].append(slot)
-            heapq.heappush(waiting, (len(slots[part]) * total // self._sizes[part], part))
-        return [np.array(part_slots) for part_slots in slots]
+                _, member = heapq.heappop(waiting)
+                deadline = -(-(len(slots[member]) + 1) * total // self._sizes[member])
+                heapq.heappush(ready, (deadline, member))
+            _, member = heapq.heappop(ready)
+            slots[member].append(slot)
+            heapq.heappush(waiting, (len(slots[member]) * total // self._sizes[member], member))
+        return [np.array(member_slots) for member_slots in slots]
 
 
 class _Fork(NamedTuple):
@@ -78,11 +78,11 @@ class _Fork(NamedTuple):
 
 
 class ExactShares:
-    """Parts are interleaved so that each stays near its share, however small, at every position.
+    """Members are interleaved so that each stays near its share, however small, at every position.
 
-    The parts are the leaves of a Huffman tree, and each fork rounds its share of the positions so
+    The members are the leaves of a Huffman tree, and each fork rounds its share of the positions so
     far. That needs no state, and the rounding errors of a leaf add up to less than two rows. For
-    integer weights, every `sum(weights)` positions hold each part exactly as often as its weight.
+    integer weights, every `sum(weights)` positions hold each member exactly as often as its weight.
     """
 
     def __init__(self, weights: Sequence[float]) -> None:
@@ -143,7 +143,7 @@ def _divide(
 
 
 class Concatenation:
-    """One pass over each part in turn."""
+    """One pass over each member in turn."""
 
     def __init__(self, counts: Sequence[int]) -> None:
         self._edges = np.concatenate([[0], np.cumsum(counts)])
@@ -151,6 +151,6 @@ class Concatenation:
     def split(self, span: Span) -> Iterator[Draw]:
         positions = span.positions()
         cuts = np.searchsorted(positions, self._edges)
-        for part in np.flatnonzero(np.diff(cuts)).tolist():
-            places = np.arange(cuts[part], cuts[part + 1])
-            yield Draw(part, places, positions[places] - self._edges[part])
+        for member in np.flatnonzero(np.diff(cuts)).tolist():
+            places = np.arange(cuts[member], cuts[member + 1])
+            yield Draw(member, places, positions[places] - self._edges[member])
