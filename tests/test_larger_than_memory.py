@@ -108,7 +108,8 @@ def test_a_damaged_chunk_stops_with_its_file_and_rows(damaged):
 
 
 def test_an_iterator_may_be_collected_on_its_own_loading_thread(path):
-    source, dropped, collected = open_source(path, "target"), threading.Event(), threading.Event()
+    source = open_source(path, "target", engine="h5py")
+    dropped, collected = threading.Event(), threading.Event()
     locate, calls = source.locate, itertools.count()
 
     def collecting_locate(rows):

@@ -163,7 +163,7 @@ class MultiDataset(MixtureDataset):
 
 def _scale_weights(factor: float, dtype: DType, columns: LazyColumns) -> LazyColumns:
     weights = np.asanyarray(copied(columns["train_weights"])).astype(dtype, copy=False)
-    return columns | {"train_weights": (weights * np.float64(factor)).astype(dtype)}
+    return columns | {"train_weights": (weights.astype(np.float64) * factor).astype(dtype)}
 
 
 def _arrange(layout: Layout, columns: dict[str, tf.Tensor]) -> Batch:
