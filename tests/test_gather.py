@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tfpipe import MultiDataset
+from tfpipe.base.recycling import Recycler
 from tfpipe.multitask import MultiTaskDataset
 from tfpipe.pipeline.gather import assemble
 from tfpipe.sources.located import Piece, locate
@@ -83,3 +85,21 @@ def test_kernels_compile_where_no_cache_can_be_written():
     environment = os.environ | nowhere | {"NUMBA_CACHE_DIR": "/dev/null/cache"}
     output = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
     assert output == "[0, 1, 2] None\n"
+
+
+def test_a_buffer_is_used_again_only_when_its_last_view_is_gone():
+    recycler = Recycler()
+    view = np.ndarray(4, np.int32, recycler.allocate_bytes(256), 64)[1:]
+    address = view.ctypes.data - 68
+    other = recycler.allocate_bytes(256)
+    assert other.ctypes.data != address
+    del view
+    assert recycler.allocate_bytes(256).ctypes.data == address
+
+
+def test_batches_that_are_kept_survive_many_later_spans():
+    rows = np.arange(2**21)
+    data = {"a": {"features": rows, "target": rows, "train_weights": np.ones(len(rows))}}
+    every_fifth = list(islice(MultiDataset(data, 2**15, kind="valid"), 0, None, 5))
+    for index, batch in enumerate(every_fifth):
+        np.testing.assert_array_equal(batch[0], rows.reshape(-1, 2**15)[5 * index])

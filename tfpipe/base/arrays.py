@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, TypeAlias, TypeGuard
@@ -149,7 +149,13 @@ def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     return np.ndarray(shape, dtype, buffer, -buffer.ctypes.data % ALIGNMENT)
 
 
-def allocate_table(rows: int, like: Mapping[str, Array]) -> dict[str, Array]:
+def allocate_bytes(size: int) -> Array:
+    return allocate((size,), np.uint8)
+
+
+def allocate_table(
+    rows: int, like: Mapping[str, Array], allocator: Callable[[int], Array] = allocate_bytes
+) -> dict[str, Array]:
     """Return arrays with rows like these, in one buffer.
 
     NumPy asks for huge pages only from 4 MB on. Many narrow columns would each stay below that, and
@@ -158,7 +164,7 @@ def allocate_table(rows: int, like: Mapping[str, Array]) -> dict[str, Array]:
     shapes = {name: (rows, *array.shape[1:]) for name, array in like.items()}
     sizes = [math.prod(shapes[name]) * array.itemsize for name, array in like.items()]
     starts = [0, *accumulate(size + -size % ALIGNMENT for size in sizes)]
-    buffer = allocate((starts[-1],), np.uint8)
+    buffer = allocator(starts[-1])
     return {
         name: np.ndarray(
             shapes[name], array.dtype, *() if array.dtype.hasobject else (buffer, start)

@@ -6,10 +6,12 @@ from typing import NamedTuple
 from tfpipe.base import arrays
 from tfpipe.base.arrays import Array, Columns
 from tfpipe.base.errors import check_integer
+from tfpipe.base.recycling import Recycler
 from tfpipe.order.mixing import Mixer
 from tfpipe.order.schedule import Span
 from tfpipe.pipeline.gather import assemble, copied
 from tfpipe.pipeline.readers import choose_reader
+from tfpipe.pipeline.streams import SPAN_BYTES
 from tfpipe.sources.base import Source
 from tfpipe.sources.located import LazyColumns, Located, Piece
 from tfpipe.sources.schema import ColumnType
@@ -44,6 +46,9 @@ class Mixture:
         )
         self.row_bytes = max(source.row_bytes for source in sources)
         self.sequential = any(reader.sequential for reader in self._readers)
+        # Python works once per member and span. But whoever reads in windows is short of memory.
+        self.span_bytes = SPAN_BYTES if self.sequential else 2 * SPAN_BYTES
+        self._recycler = Recycler()
 
     def read(self, span: Span) -> Columns:
         if not len(span):
@@ -53,7 +58,7 @@ class Mixture:
             for index, places, positions in self._mixer.split(span)
             for piece in self._readers[index].pieces(positions)
         ]
-        return assemble(self._schema, len(span), pieces)
+        return assemble(self._schema, len(span), pieces, self._recycler.allocate_bytes)
 
     def _conformed(self, member: Member, places: Array, piece: Piece) -> Piece:
         columns = member.view(piece.columns)

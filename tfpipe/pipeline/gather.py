@@ -1,7 +1,7 @@
 """The one place where rows are copied into a batch."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -32,7 +32,12 @@ _STREAMED_BYTES = 2**21
 _ROWS_PER_TURN = 64
 
 
-def assemble(schema: Mapping[str, ColumnType], count: int, pieces: Sequence[Piece]) -> Columns:
+def assemble(
+    schema: Mapping[str, ColumnType],
+    count: int,
+    pieces: Sequence[Piece],
+    allocator: Callable[[int], Array] = arrays.allocate_bytes,
+) -> Columns:
     """Return a new table of `count` rows, from pieces that cover each place once."""
     places = [_as_numbers(piece.places, count) for piece in pieces]
     columns = {name: [piece.columns[name] for piece in pieces] for name in schema}
@@ -41,7 +46,7 @@ def assemble(schema: Mapping[str, ColumnType], count: int, pieces: Sequence[Piec
         for name, type_ in schema.items()
         if not type_.varies and not any(map(np.ma.isMaskedArray, columns[name]))
     }
-    table: Columns = dict(arrays.allocate_table(count, plain))
+    table: Columns = dict(arrays.allocate_table(count, plain, allocator))
     for name, parts in columns.items():
         if name in plain:
             _fill(np.asarray(table[name]), parts, places)

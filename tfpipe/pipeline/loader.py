@@ -13,10 +13,6 @@ from tfpipe.sources.schema import ColumnType
 
 MAX_SKIPS_IN_A_ROW = 100
 
-# A span hides the cost of entering Python. From 32 MB on, malloc would map each one anew.
-_SPAN_BYTES = 30 * 2**20
-# Whoever reads in windows is short of memory.
-_WINDOWED_SPAN_BYTES = 2**24
 _SPAN_ROWS = 2**17
 
 
@@ -28,8 +24,7 @@ class SpanLoader:
         self._blank = stream.read(NO_ROWS)
         self.schema = {name: ColumnType.of(column) for name, column in self._blank.items()}
         fixed = sum(type_.row_bytes for type_ in self.schema.values())
-        size = _WINDOWED_SPAN_BYTES if stream.sequential else _SPAN_BYTES
-        rows = min(_SPAN_ROWS, size // max(fixed, stream.row_bytes))
+        rows = min(_SPAN_ROWS, stream.span_bytes // max(fixed, stream.row_bytes))
         self.steps_per_span = max(1, rows // max(1, len(schedule.slots)))
         self.skipped_steps: set[int] = set()
         # Only the text: a traceback would hold the iterator, which must not die on its own thread.

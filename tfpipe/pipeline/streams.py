@@ -10,6 +10,9 @@ from tfpipe.pipeline.gather import assemble
 from tfpipe.pipeline.readers import choose_reader
 from tfpipe.sources.base import DEFAULT_MEMORY_BUDGET, Source
 
+# A span hides the cost of entering Python, and should still fit the processor's last cache.
+SPAN_BYTES = 2**24
+
 
 class Picked(NamedTuple):
     """What a transform works on. It draws random numbers from `positions`."""
@@ -27,12 +30,16 @@ class Stream(Protocol):
     row_bytes: int
     # Whether reads should come one at a time and in order, to make use of a window.
     sequential: bool
+    # How much to read at a time.
+    span_bytes: int
 
     def read(self, span: Span) -> Columns: ...
 
 
 class SourceStream:
     """Endless passes over a source: shuffled by `key`, or in the stored order for `None`."""
+
+    span_bytes = SPAN_BYTES
 
     def __init__(
         self,
