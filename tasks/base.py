@@ -1,5 +1,6 @@
 """The parameters that all tasks share, and the target for a folder of outputs."""
 
+import json
 import logging
 from collections.abc import Sequence
 from functools import cache
@@ -15,11 +16,13 @@ from tfpipe.base.errors import check_integer
 from tfpipe.base.runtime import configure_tensorflow
 from tfpipe.training.cluster import has_workers
 from tfpipe.workflow.config import find_config, store_path
+from tfpipe.workflow.integrity import opens
+from tfpipe.workflow.overrides import parse_overrides
 from tfpipe.workflow.run import Run
 
 logger = logging.getLogger("tfpipe.tasks")
 
-_runs: dict[tuple[Path, Path | None, str, Path], Run] = {}
+_runs: dict[tuple[object, ...], Run] = {}
 
 
 class Task(law.Task):
@@ -29,6 +32,14 @@ class Task(law.Task):
     )
     data_dir = luigi.Parameter(
         default="", description="the folder of the config's files; default: that of the config"
+    )
+    set = luigi.Parameter(
+        default="",
+        description="settings that replace the config's, as training.epochs=5,model.dropout=0; "
+        "the version remembers them",
+    )
+    from_version = luigi.Parameter(
+        default="", description="a version whose weights each fold starts from; remembered too"
     )
     replicas = luigi.IntParameter(
         default=0,
@@ -48,15 +59,42 @@ class Task(law.Task):
                 check_integer("--replicas", self.replicas, 0, 256), has_workers(), command
             )
             config = find_config(self.config)
-            data_dir = Path(self.data_dir).expanduser().absolute() if self.data_dir else None
-            key = (config, data_dir, self.version, store_path())
+            key = (
+                self._cache_key(),
+                config,
+                self.data_folder,
+                self.version,
+                store_path(),
+                str(self.overrides),
+            )
             # One command sees one state of the files. A Python session may edit them in between.
             if key in _runs and command:
                 return _runs[key]
-            if key in _runs and self.is_one_of_many() and _runs[key].has_same_config():
+            if key in _runs and self.is_one_of_many() and _runs[key].config.is_unchanged():
                 return _runs[key].afresh()
-            _runs[key] = Run(config, data_dir, self.version)
-            return _runs[key]
+            _runs[key] = run = self._open(config)
+            if run.recalled:
+                recalled = ",".join(f"{key}={text}" for key, text in run.recalled.items())
+                _announce_once("As before in this version: --set", recalled)
+            return run
+
+    def _cache_key(self) -> object:
+        """What else decides the run that `_open` gives."""
+        return False
+
+    def _open(self, config: Path) -> Run:
+        return Run(config, self.data_folder, self.version, self.overrides)
+
+    @property
+    def data_folder(self) -> Path | None:
+        return Path(self.data_dir).expanduser().absolute() if self.data_dir else None
+
+    @property
+    def overrides(self) -> dict[str, str]:
+        start = (
+            {"training.from_version": json.dumps(self.from_version)} if self.from_version else {}
+        )
+        return parse_overrides(self.set) | start
 
     def is_one_of_many(self) -> bool:
         """Whether there may be thousands like this task, which cannot each list all the files."""
@@ -73,8 +111,8 @@ class Task(law.Task):
 
 
 @cache
-def _announce_once(text: str, path: Path) -> None:
-    logger.info("%s %s", text, path)
+def _announce_once(text: str, subject: Path | str) -> None:
+    logger.info("%s %s", text, subject)
 
 
 class PlainPathTarget(law.LocalFileTarget):
@@ -85,7 +123,7 @@ class PlainPathTarget(law.LocalFileTarget):
         self._literal = path
 
     def exists(self, **_: object) -> bool:
-        return self._literal.exists()
+        return opens(self._literal)
 
     def remove(self, **_: object) -> None:
         remove(self._literal)
@@ -99,7 +137,7 @@ class FolderTarget(law.LocalDirectoryTarget):
         self._folder, self._files, self._extras = folder, files, extras
 
     def exists(self, **_: object) -> bool:
-        return all((self._folder / name).exists() for name in self._files)
+        return all(opens(self._folder / name) for name in self._files)
 
     def remove(self, **_: object) -> None:
         for path in (self._folder, *self._extras):

@@ -48,7 +48,7 @@ class BatchWorkflow(SlurmWorkflow, HTCondorWorkflow):
     this_run: Run
 
     def slurm_output_directory(self) -> law.LocalDirectoryTarget:
-        return law.LocalDirectoryTarget(str(self.this_run.folder / "jobs" / self.task_family))
+        return law.LocalDirectoryTarget(str(self.this_run.folder.path / "jobs" / self.task_family))
 
     def htcondor_output_directory(self) -> law.LocalDirectoryTarget:
         return self.slurm_output_directory()
@@ -118,7 +118,7 @@ class BatchWorkflow(SlurmWorkflow, HTCondorWorkflow):
         )
         variables = {name: os.environ[name] for name in inherited if name.isidentifier()}
         variables |= {"TFPIPE_STORE": str(self.this_run.store), "TFPIPE_PYTHON": sys.executable}
-        log = self.this_run.folder / "jobs" / self.task_family / f"branch_{branches[0]}.log"
+        log = self.this_run.folder.path / "jobs" / self.task_family / f"branch_{branches[0]}.log"
         lines = [
             f"mkdir -p {shlex.quote(str(log.parent))}",
             f"exec >> {shlex.quote(str(log))} 2>&1",

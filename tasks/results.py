@@ -1,11 +1,13 @@
-"""`EvaluateModel`, `Report` and `ExportModel`: what follows from the trained folds."""
+"""`EvaluateModel`, `Sensitivity`, `Report` and `ExportModel`: what follows from the folds."""
 
 from pathlib import Path
 from typing import ClassVar
 
 from tfpipe.tasks.base import FolderTarget, Task
-from tfpipe.tasks.console import exit_on_user_error
+from tfpipe.tasks.console import chosen_workers, exit_on_user_error
 from tfpipe.tasks.training import Preprocess, TrainModel
+
+from tfpipe.workflow.deriving import derive
 
 
 class ResultTask(Task):
@@ -17,7 +19,7 @@ class ResultTask(Task):
 
     @property
     def folder(self) -> Path:
-        return self.this_run.folder / self.task_family
+        return self.this_run.folder.path / self.task_family
 
     @property
     def files(self) -> tuple[str, ...]:
@@ -34,13 +36,13 @@ class ResultTask(Task):
         run = self.this_run
         with exit_on_user_error():
             run.refuse_changes()
-            done = super().complete() and run.is_derived(self.task_family)
+            done = super().complete() and run.is_derived(self.result_name, self.task_family)
         if done:
             self.announce("Up to date:", self.folder / self.files[0])
         return done
 
     def run(self) -> None:
-        self.this_run.derive(self.result_name, self.task_family)
+        derive(self.this_run, self.result_name, self.task_family, chosen_workers())
         self.announce("Wrote", self.folder / self.files[0])
 
 
@@ -59,7 +61,21 @@ class _AfterEvaluation(ResultTask):
     exclude_index = True
 
     def requires(self) -> dict[str, Task]:
-        return {"scores": EvaluateModel.req(self), "events": Preprocess.req(self)}
+        needed = {"scores": EvaluateModel.req(self), "events": Preprocess.req(self)}
+        with exit_on_user_error():
+            follows = self.this_run.result(self.result_name).follows
+        return needed | ({"sensitivity": Sensitivity.req(self)} if "Sensitivity" in follows else {})
+
+
+class Sensitivity(_AfterEvaluation):
+    """Compute the expected significance and limit, and write the model for pyhf and Combine.
+
+    Example:
+        law run Sensitivity --version v1
+    """
+
+    exclude_index = False
+    result_name = "Sensitivity"
 
 
 class Report(_AfterEvaluation):

@@ -7,12 +7,20 @@ from tfpipe.tasks.batch import BatchWorkflow
 from tfpipe.tasks.console import chosen_workers, exit_on_user_error, root_family
 from tfpipe.tasks.local import AllAtOnceWorkflow
 
-from tfpipe.workflow.branches import preprocess_files, train_folds
-from tfpipe.workflow.run import FOLD_FILES
+from tfpipe.training import cluster
+from tfpipe.workflow.branches import preprocess_parts, train_folds
+from tfpipe.workflow.version_folder import FOLD_FILES
 
 # `req` would hand the chosen folds on as the branches to preprocess.
 ALL_BRANCHES = {"branch", "branches", "acceptance", "tolerance", "pilot"}
-_NEED_TENSORFLOW = ("TrainModel", "EvaluateModel", "Report", "ExportModel")
+_NEED_TENSORFLOW = (
+    "TrainModel",
+    "EvaluateModel",
+    "Report",
+    "ExportModel",
+    "Sensitivity",
+    "Predict",
+)
 
 
 class Preprocess(Task, AllAtOnceWorkflow, BatchWorkflow):
@@ -41,11 +49,20 @@ class Preprocess(Task, AllAtOnceWorkflow, BatchWorkflow):
         workers = chosen_workers()
         # With several workers, luigi gives each task a process of its own.
         training_follows = (workers or 1) == 1 and root_family() in _NEED_TENSORFLOW
-        preprocess_files(self.this_run, branches, workers, training_follows)
+        run = self.this_run
+        preprocess_parts(run, [run.parts[index] for index in branches], workers, training_follows)
+        self._remember_overrides()
 
     def count_complete(self, branches: Sequence[int]) -> int:
         with exit_on_user_error():
-            return sum(map(self.this_run.is_preprocessed, branches))
+            count = sum(map(self.this_run.is_preprocessed, branches))
+            if count == len(branches):
+                self._remember_overrides()
+            return count
+
+    def _remember_overrides(self) -> None:
+        if self.overrides and cluster.is_chief():
+            self.this_run.remember()
 
     def on_success(self) -> None:
         if self.is_workflow():
@@ -80,8 +97,10 @@ class TrainModel(Task, AllAtOnceWorkflow, BatchWorkflow):
         }
 
     def output(self) -> FolderTarget:
-        run, fold = self.this_run, self.branch
-        return FolderTarget(run.fold_folder(fold), FOLD_FILES, [run.checkpoint_folder(fold)])
+        folder, fold = self.this_run.folder, self.branch
+        return FolderTarget(
+            folder.fold(fold), FOLD_FILES, [folder.checkpoints(fold), folder.logs(fold)]
+        )
 
     def complete(self) -> bool:
         with exit_on_user_error():
@@ -95,16 +114,16 @@ class TrainModel(Task, AllAtOnceWorkflow, BatchWorkflow):
         train_folds(self.this_run, branches, self.replicas, chosen_workers())
 
     def count_complete(self, branches: Sequence[int]) -> int:
-        return sum(map(self.this_run.is_trained, branches))
+        return sum(map(self.this_run.folder.is_trained, branches))
 
     def workflow_complete(self) -> object:
         run = self.this_run
         with exit_on_user_error():
             run.refuse_changes()
-        if all(map(run.is_trained, self.branch_map)):
-            self.announce("Nothing to do: the models are in", run.fold_folder(0).parent)
+        if all(map(run.folder.is_trained, self.branch_map)):
+            self.announce("Nothing to do: the models are in", run.folder.fold(0).parent)
         return super().workflow_complete()
 
     def on_success(self) -> None:
         if self.is_workflow() or self.is_root_task():
-            self.announce("The models are in", self.this_run.fold_folder(0).parent)
+            self.announce("The models are in", self.this_run.folder.fold(0).parent)

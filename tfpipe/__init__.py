@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from tfpipe.pipeline.tables import to_dataset
     from tfpipe.sources import Jagged, Source, open_source
     from tfpipe.training.checkpoint import Checkpoint
+    from tfpipe.workflow.loaded import Version, load
     from tfpipe.workflow.processes import order_processes
 
 __version__ = "0.1.0"
@@ -30,8 +31,10 @@ __all__ = [
     "Jagged",
     "MultiDataset",
     "Source",
+    "Version",
     "cumulated_crossentropy",
     "distribute",
+    "load",
     "open_source",
     "order_processes",
     "to_dataset",
@@ -46,6 +49,7 @@ __getattr__, _, _ = lazy_loader.attach(
         "pipeline.tables": ["to_dataset"],
         "sources": ["Jagged", "Source", "open_source"],
         "training.checkpoint": ["Checkpoint"],
+        "workflow.loaded": ["Version", "load"],
         "workflow.processes": ["order_processes"],
     },
 )

@@ -1,4 +1,4 @@
-"""`tfpipe init | inspect | check`."""
+"""`tfpipe init | inspect | check | compare`."""
 
 import argparse
 import sys
@@ -13,9 +13,11 @@ from tfpipe.base.runtime import configure_tensorflow
 from tfpipe.base.summary import Summary
 from tfpipe.sources.opening import describe, open_source
 from tfpipe.sources.paths import find_files
-from tfpipe.workflow.config import find_config, load_recipe
+from tfpipe.workflow.comparing import compare
+from tfpipe.workflow.config import Config, find_config, store_path
 from tfpipe.workflow.kinds import DEFAULT_KIND, KINDS, template_path
-from tfpipe.workflow.run import write_synthetic
+from tfpipe.workflow.overrides import parse_overrides
+from tfpipe.workflow.shared_files import SharedFiles, write_synthetic
 
 _LAW_TEMPLATES = Path(__file__).parent / "workflow" / "templates"
 
@@ -36,7 +38,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     command = commands.add_parser("check", help="read a config's data, without training")
     command.add_argument("config", nargs="?", metavar="CONFIG", help="default: ./tfpipe.yaml")
     command.add_argument("--data-dir", type=Path, help="default: the folder of the config")
-    command.set_defaults(run=lambda options: _check(options.config, options.data_dir))
+    command.add_argument("--set", default="", metavar="KEY=VALUE,...", help="as for law run")
+    command.set_defaults(run=lambda options: _check(options.config, options.data_dir, options.set))
+
+    command = commands.add_parser("compare", help="show versions side by side")
+    command.add_argument("versions", nargs="+", metavar="VERSION", help="a name, or a folder")
+    command.set_defaults(run=lambda options: _compare(options.versions))
 
     options = parser.parse_args(arguments)
     try:
@@ -95,10 +102,17 @@ def _engine(path: Path, group: str, column: str, found: str) -> str:
         return f"no engine: {error}"
 
 
-def _check(config: str | None, data_dir: Path | None) -> int:
-    recipe = load_recipe(find_config(config), data_dir)
+def _check(config: str | None, data_dir: Path | None, overrides: str) -> int:
+    settings = Config(find_config(config), parse_overrides(overrides))
+    recipe = settings.recipe(data_dir and data_dir.expanduser().absolute())
     write_synthetic(recipe)
-    tables, findings = recipe.check()
+    tables, findings = recipe.check(SharedFiles(recipe, store_path()))
     print(*tables, sep="\n\n", end="\n\n")
     print(*(f"warning: {line}" for line in findings) if findings else ["No warnings."], sep="\n")
+    return 0
+
+
+def _compare(versions: Sequence[str]) -> int:
+    configure_tensorflow(1, several_workers=False, is_command=True)
+    print(*compare(versions), sep="\n\n")
     return 0

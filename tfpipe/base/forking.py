@@ -21,6 +21,8 @@ logger = logging.getLogger(__name__)
 # Work goes on past a few bad files, but a mistake that all of them share should show soon.
 MAX_FAILURES = 10
 
+_TICK_SECONDS = 0.25
+
 Work: TypeAlias = Callable[[int], None]
 
 
@@ -44,12 +46,13 @@ def run_forked(
     *,
     overlap: bool = False,
     meanwhile: Callable[[], object] = lambda: None,
+    tick: Callable[[], object] = lambda: None,
 ) -> None:
     """`run_here` with a process for each group of branches, `lanes` of them at a time.
 
     With `overlap`, the last few start early, where the system then shares out the cores: three
     equal folds take one and a half rounds on two cores, not two. This process calls `meanwhile`
-    once the first have started.
+    once the first have started, and `tick` several times a second.
     """
     waiting, errors = deque(groups), list[Exception]()
     running: dict[Connection, BaseProcess] = {}
@@ -63,7 +66,8 @@ def run_forked(
         fill_lanes()
         meanwhile()
         while running:
-            for ready in wait(list(running)):
+            tick()
+            for ready in wait(list(running), _TICK_SECONDS):
                 assert isinstance(ready, Connection)
                 errors += map(_logged, _receive(ready, running))
             if len(errors) < MAX_FAILURES:

@@ -1,5 +1,6 @@
 """A small table that prints as text and renders in a notebook."""
 
+import math
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -50,6 +51,14 @@ class Summary:
     def _sides(self) -> dict[str, str]:
         numeric = {key for row in self.rows for key in row if isinstance(row[key], Real)}
         return {heading: "right" if heading in numeric else "left" for heading in self.rows[0]}
+
+
+def with_error(value: float | None, error: float | None) -> str:
+    """To the second digit of the error."""
+    if value is None or not error:
+        return _text(value)
+    digits = min(8, max(0, 1 - math.floor(math.log10(error))))
+    return f"{value:,.{digits}f} ± {error:,.{digits}f}"
 
 
 def _text(value: object) -> str:

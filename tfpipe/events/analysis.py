@@ -1,33 +1,73 @@
-"""The preprocessed events of all processes, with what the config says about them."""
+"""The events of all processes, with what the config says about them."""
 
 from collections.abc import Sequence
+from typing import Generic, TypeVar
 
+import numpy as np
+
+from tfpipe.base.arrays import Array
+from tfpipe.base.errors import DataError
 from tfpipe.events.folds import FoldRule
+from tfpipe.events.parameters import ParameterDraw
 from tfpipe.events.preparing.normalisation import InputLayout
-from tfpipe.events.preparing.prepared import PreparedProcess, check_same_inputs
+from tfpipe.events.preparing.samples import PreparedProcess, Totals, common_inputs
 from tfpipe.events.processes import event_classes, training_shares
 from tfpipe.events.settings import EventSettings
+
+Process = TypeVar("Process", bound=Totals)
 
 
 def fold_rule(settings: EventSettings) -> FoldRule:
     training = settings.training
-    return FoldRule(training.folds, training.validation_fraction, training.test_fraction)
+    is_modulo = training.fold_rule == "modulo"
+    return FoldRule(training.folds, training.validation_fraction, training.test_fraction, is_modulo)
 
 
-class Analysis:
-    def __init__(self, settings: EventSettings, processes: Sequence[PreparedProcess]) -> None:
+class Overview(Generic[Process]):
+    """`trained` are the processes that fill the batches, and `shares` their parts of one."""
+
+    def __init__(self, settings: EventSettings, processes: Sequence[Process]) -> None:
         self.settings, self.processes = settings, processes
         self.classes = event_classes(settings.data)
         self.fold_rule = fold_rule(settings)
-        self.shares = training_shares(
-            settings.data, [process.total_weight for process in processes]
-        )
-        inputs = {
-            name: file_inputs
-            for process in processes
-            for name, file_inputs in process.inputs_by_file.items()
-        }
-        self.layout = InputLayout(check_same_inputs(inputs), settings.data)
+        wanted = [process for process in processes if process.settings.role == "train"]
+        self.trained = [process for process in wanted if process.events]
+        filled = {process.settings.class_name for process in self.trained}
+        if empty := [process for process in wanted if process.settings.class_name not in filled]:
+            raise DataError(
+                f"Process {empty[0].name!r} has no events left ({empty[0].describe_flow()}), and "
+                f"so the class {empty[0].settings.class_name!r} has none."
+            )
+        self.shares = self.shares_of(self.trained)
+        self.layout = InputLayout(common_inputs(processes), settings.data)
 
-    def class_index(self, process: PreparedProcess) -> int:
-        return [event_class.name for event_class in self.classes].index(process.settings.class_name)
+    def shares_of(self, processes: Sequence[Process]) -> dict[str, float]:
+        yields = {p.name: p.cross_section_scale * p.cut_flow[-1][2] for p in processes}
+        return training_shares(self.settings.data, yields)
+
+    def class_index(self, process: Totals) -> int:
+        """The output of the model for a process's class, or -1 if there is none."""
+        names, name = [class_.name for class_ in self.classes], process.settings.class_name
+        return names.index(name) if name in names and process.settings.role != "data" else -1
+
+    def folds_of(self, process: Totals, ids: Array) -> Array:
+        """The model that never saw each event, or -1 if there is none."""
+        folds = self.fold_rule.held_out_by(ids)
+        return folds if process.settings.role == "train" else np.maximum(folds, 0)
+
+    def parameter_draw(self) -> ParameterDraw | None:
+        signals = {p.name: p.point.values for p in self.trained if p.point}
+        if self.settings.data.parameters and not signals:
+            raise DataError("No signal that defines data.parameters has events left.")
+        shares = [self.shares[name] for name in signals]
+        return ParameterDraw(list(signals.values()), shares) if signals else None
+
+    def emptied(self) -> list[str]:
+        return [
+            f"{process.name}: no events are left ({process.describe_flow()})."
+            for process in self.processes
+            if not process.events
+        ]
+
+
+Analysis = Overview[PreparedProcess]

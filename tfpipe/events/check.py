@@ -2,132 +2,220 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import combinations
 
 import numpy as np
 
-from tfpipe.base.arrays import Array
 from tfpipe.base.errors import DataError, listing
 from tfpipe.base.summary import Summary
-from tfpipe.events.analysis import fold_rule
-from tfpipe.events.preparing.extraction import CutFlow, Extraction
-from tfpipe.events.preparing.inputs import Input
+from tfpipe.events.analysis import Overview, fold_rule
+from tfpipe.events.data_settings import ProcessSettings
+from tfpipe.events.expressions.parsing import is_pattern, parse
+from tfpipe.events.models.budget import resolved_training
+from tfpipe.events.preparing.extraction import Events, Extraction, Tally
 from tfpipe.events.preparing.normalisation import InputLayout, InputStatistics
-from tfpipe.events.preparing.prepared import add_cut_flows, check_same_inputs, physics_scale
-from tfpipe.events.processes import training_shares
-from tfpipe.events.settings import EventSettings, ProcessSettings
-from tfpipe.sources.paths import DataFile
+from tfpipe.events.preparing.prepared import PreparedFile
+from tfpipe.events.preparing.repeats import is_repeat, shared_rows
+from tfpipe.events.preparing.samples import EventKeys, Totals, check_same_inputs
+from tfpipe.events.settings import EventSettings
 
 # A warning is due when at most this many events, and under a tenth of all, carry half the weight.
 _HEAVY_EVENTS = 10
+_MANY_REPEATS = 20
+# Equal rows are reported once they outnumber those that chance would give by this much.
+_BEYOND_CHANCE = 10
 
 
-class ProcessCensus:
-    """Sums over the selected events of one process."""
+class Census:
+    """Sums over the selected events of one process, in its unscaled weights."""
 
     def __init__(self, process: ProcessSettings, settings: EventSettings) -> None:
         self.process, self._rule = process, fold_rule(settings)
-        self.cut_flows: list[CutFlow] = []
-        self.nonfinite: Counter[str] = Counter()
+        self.tallies: dict[str, Tally] = {}
+        self.keys = EventKeys(settings.data)
         self.negative = self.training = 0
         self.squares = self.magnitude = 0.0
         self.heaviest: list[float] = []
-        self.ids: list[Array] = []
 
-    def add(self, weights: Array, ids: Array) -> None:
+    def add(self, events: Events) -> None:
+        weights = events.weight
         self.negative += int((weights < 0).sum())
-        self.training += int(self._rule.members(ids, 0, "train").sum())
+        self.training += int(self._rule.members(events.event_id, 0, "train").sum())
         self.squares += float(np.square(weights).sum())
         self.magnitude += float(np.abs(weights).sum())
         largest = np.sort(np.abs(weights))[-_HEAVY_EVENTS:].tolist()
         self.heaviest = heapq.nlargest(_HEAVY_EVENTS, self.heaviest + largest)
-        self.ids.append(ids.astype(np.int64))
+        self.keys.add(events)
 
-    @property
-    def cut_flow(self) -> CutFlow:
-        """The cut flow in physics weights."""
-        flow = add_cut_flows(self.cut_flows)
-        return [
-            [cut, events, weight * physics_scale(self.process, flow)]
-            for cut, events, weight in flow
-        ]
 
-    def warnings(self, has_ids: bool) -> Iterator[str]:
-        name, (_, events, total) = self.process.name, self.cut_flow[-1]
-        if total <= 0:
-            yield f"{name}: the weights sum to {total:.4g}."
-        heavy = int(np.searchsorted(np.cumsum(self.heaviest), self.magnitude / 2, "right")) + 1
-        if heavy <= min(len(self.heaviest), events / 10):
-            share = sum(self.heaviest[:heavy]) / self.magnitude
-            yield f"{name}: {heavy} of {events:,} events carry {share:.0%} of the weight."
-        values, counts = np.unique(np.concatenate(self.ids), return_counts=True)
-        if has_ids and len(values) < events:
-            yield (
-                f"{name}: {events - len(values):,} duplicate event ids, such as "
-                f"{values[counts > 1][0]}. Is a file included twice?"
+class Findings:
+    """Reads every file once. `processes` and `cut_flow` are tables."""
+
+    def __init__(
+        self,
+        settings: EventSettings,
+        files: Iterable[tuple[ProcessSettings, str, Extraction | PreparedFile]],
+    ) -> None:
+        self._settings, self._censuses = settings, dict[str, Census]()
+        self._readers: dict[tuple[object, ...], list[ProcessSettings]] = {}
+        self._statistics = self._read(files)
+        totals = [Totals(settings.data, c.process, c.tallies) for c in self._censuses.values()]
+        self._overview = Overview(settings, totals)
+        training = {p.name: self._censuses[p.name].training for p in self._overview.trained}
+        classes = {self._censuses[name].process.class_name for name in training if training[name]}
+        if lacking := [p for p in self._overview.trained if p.settings.class_name not in classes]:
+            flow = lacking[0].describe_flow()
+            raise DataError(f"Process {lacking[0].name!r} has no training events ({flow}).")
+        plan = resolved_training(settings, sum(p.events for p in self._overview.trained))
+        steps = plan.steps_per_epoch or -(-sum(training.values()) // plan.batch_size)
+        self._dropped = {
+            name: int(census.keys.to_drop(name).sum())
+            for name, census in self._censuses.items()
+            if census.process.drop_repeats
+        }
+        rows = [self._row(process, plan.batch_size, steps) for process in totals]
+        title = f"Processes, with {steps:,} batches of {plan.batch_size:,} per epoch in fold 0"
+        self.processes = Summary(title, rows)
+        self.cut_flow = Summary("Cut flow", [row for p in totals for row in self._flow(p)])
+
+    def _read(
+        self, files: Iterable[tuple[ProcessSettings, str, Extraction | PreparedFile]]
+    ) -> InputStatistics:
+        statistics, first = None, ""
+        for process, label, origin in files:
+            data = self._settings.data
+            census = self._censuses.setdefault(process.name, Census(process, self._settings))
+            statistics = statistics or InputStatistics(InputLayout(origin.tally.inputs, data))
+            first = first or label
+            check_same_inputs(first, statistics.layout.inputs, label, origin.tally.inputs)
+            for events in origin:
+                census.add(events)
+                if process.role == "train":
+                    statistics.add(events.features)
+            census.tallies[label] = origin.tally
+            same_events = (label, process.group or data.group, *process.selection)
+            self._readers.setdefault(same_events, []).append(process)
+        assert statistics is not None
+        return statistics
+
+    def _row(self, process: Totals, batch_size: int, steps: int) -> dict[str, object]:
+        census, dropped = self._censuses[process.name], self._dropped.get(process.name, 0)
+        share, total = self._overview.shares.get(process.name), process.cut_flow[-1][2]
+        role = process.settings.role
+        return {
+            "process": process.name,
+            "class": process.settings.class_name if role == "train" else f"({role})",
+            "events": process.events - dropped,
+            "sum of weights": process.total_weight - dropped,
+            "negative fraction": census.negative / max(1, process.events),
+            "effective events": total**2 / census.squares - dropped if census.squares else 0.0,
+            "rows per batch": share and share * batch_size,
+            "repeats per epoch": share and steps * share * batch_size / max(1, census.training),
+        }
+
+    def _flow(self, process: Totals) -> Iterator[dict[str, object]]:
+        flow = [(cut, events, weight * process.scale) for cut, events, weight in process.cut_flow]
+        if process.name in self._dropped:
+            left = process.events - self._dropped[process.name]
+            flow.append((f"without {self._dropped[process.name]:,} repeats", left, float(left)))
+        for cut, events, weight in flow:
+            yield {"process": process.name, "cut": cut, "events": events, "sum of weights": weight}
+
+    def tables(self) -> list[Summary]:
+        tables = [self.cut_flow, self.processes]
+        if any(map(is_pattern, self._settings.data.features)):
+            names = dict.fromkeys(each.origin for each in self._overview.layout.inputs)
+            tables.insert(
+                0, Summary("Inputs", [{"count": len(names), "names": listing(names, 200)}])
             )
-        if self.nonfinite:
-            counts_by_input = (f"{column} {count:,}" for column, count in self.nonfinite.items())
-            yield f"{name}: non-finite values in {listing(counts_by_input)}."
+        uses = [
+            {"process": process.name, "column": column, "files": len(counts), "events": sum(counts)}
+            for process in self._overview.processes
+            for column in self._settings.data.defaults
+            if (
+                counts := [
+                    t.cut_flow[0][1] for t in process.tallies.values() if column in t.defaults_used
+                ]
+            )
+        ]
+        return tables + ([Summary("Defaults used, before the selection", uses)] if uses else [])
+
+    def warnings(self) -> list[str]:
+        layout, spreads = self._statistics.layout, self._statistics.moments.std
+        lines = [
+            f"{input_.name} is constant, so the model cannot use it."
+            for input_, spread in zip(layout.inputs, spreads, strict=True)
+            if not spread and input_.role != "mask"
+        ]
+        lines += self._overview.emptied()
+        for process, row in zip(self._overview.processes, self.processes.rows, strict=True):
+            if process.events:
+                census = self._censuses[process.name]
+                found = [*_of_weights(process, census), *_of_events(process, census, row)]
+                lines += [f"{process.name}: {line}" for line in found]
+        return lines + list(self._overlaps())
+
+    def _overlaps(self) -> Iterator[str]:
+        censuses, told = list(self._censuses.values()), set[tuple[str, str]]()
+        for (label, *_), processes in self._readers.items():
+            for a, b in combinations(processes, 2):
+                if a.define == b.define and (a.name, b.name) not in told:
+                    told.add((a.name, b.name))
+                    yield f"{a.name} and {b.name} both read {label}, with one selection."
+        for (first, second), count in shared_rows(c.keys.rows.values for c in censuses).items():
+            one, other = censuses[first], censuses[second]
+            pairs = len(one.keys.rows.values) * len(other.keys.rows.values)
+            by_chance = pairs * min(one.keys.rows.chance(), other.keys.rows.chance())
+            names = one.process.name, other.process.name
+            if count > _BEYOND_CHANCE * by_chance and names not in told:
+                yield f"{names[0]} and {names[1]} share {count:,} events that are exactly the same."
 
 
-def check_events(
-    settings: EventSettings, files: Sequence[tuple[ProcessSettings, DataFile]]
-) -> tuple[list[Summary], list[str]]:
-    """Read every file once, and return tables and warnings."""
-    censuses: dict[str, ProcessCensus] = {}
-    inputs: dict[str, list[Input]] = {}
-    statistics = None
-    for process, file in files:
-        census = censuses.setdefault(process.name, ProcessCensus(process, settings))
-        extraction = Extraction(settings.data, process, file, engine="h5py")
-        inputs = dict(list(inputs.items())[:1]) | {str(file.path): extraction.inputs}
-        statistics = statistics or InputStatistics(InputLayout(extraction.inputs, settings.data))
-        check_same_inputs(inputs)
-        for events in extraction:
-            statistics.add(events.features)
-            census.add(events.weight, events.event_id)
-        census.cut_flows.append(extraction.tally.cut_flow)
-        census.nonfinite += extraction.tally.nonfinite
-    assert statistics is not None
-    return summarise(settings, list(censuses.values()), statistics)
+def _of_weights(process: Totals, census: Census) -> Iterator[str]:
+    data, settings = process.data, process.settings
+    if process.total_weight <= 0:
+        yield f"the weights sum to {process.total_weight:.4g}."
+    heavy = int(np.searchsorted(np.cumsum(census.heaviest), census.magnitude / 2, "right")) + 1
+    if heavy <= min(len(census.heaviest), process.events / 10):
+        share = sum(census.heaviest[:heavy]) / census.magnitude
+        yield f"{heavy} of {process.events:,} events carry {share:.0%} of the weight."
+    weight = settings.weight or data.weight
+    if settings.xsec and weight and settings.sum_of_weights is None and not data.generator_weight:
+        columns = max(len(tally.weight_columns) for tally in process.tallies.values())
+        if columns > 1 or not parse(weight).is_name:
+            yield (
+                f"xsec divides by the sum of the whole weight ({weight}), so a luminosity or scale "
+                "factor in it cancels. Set data.generator_weight or sum_of_weights."
+            )
+    if (
+        data.lumi != 1
+        and settings.role != "data"
+        and not (settings.xsec or settings.sum_of_weights)
+    ):
+        yield f"it has no xsec, so its weights are multiplied by lumi ({data.lumi:g}) alone."
 
 
-def summarise(
-    settings: EventSettings, censuses: Sequence[ProcessCensus], statistics: InputStatistics
-) -> tuple[list[Summary], list[str]]:
-    for census in censuses:
-        if not census.training:
-            flow = listing(f"{cut}: {count}" for cut, count, _ in census.cut_flow)
-            raise DataError(f"Process {census.process.name!r} has no training events ({flow}).")
-    training = settings.training
-    shares = training_shares(settings.data, [census.cut_flow[-1][2] for census in censuses])
-    steps = training.steps_per_epoch or -(-sum(c.training for c in censuses) // training.batch_size)
-    rows, flows = [], []
-    for census, share in zip(censuses, shares, strict=True):
-        name, (_, events, total) = census.process.name, census.cut_flow[-1]
-        unscaled = add_cut_flows(census.cut_flows)[-1][2]
-        rows.append(
-            {
-                "process": name,
-                "class": census.process.class_name,
-                "events": events,
-                "sum of weights": total,
-                "negative fraction": census.negative / events,
-                "effective events": unscaled**2 / census.squares if census.squares else 0.0,
-                "rows per batch": share * training.batch_size,
-                "repeats per epoch": steps * share * training.batch_size / census.training,
-            }
+def _of_events(process: Totals, census: Census, row: Mapping[str, object]) -> Iterator[str]:
+    remedy = (
+        "Set drop_repeats: true."
+        if process.settings.role == "data"
+        else "Is a file included twice?"
+    )
+    if not process.settings.drop_repeats:
+        ids, repeats = census.keys.ids, int(is_repeat(census.keys.rows.values).sum())
+        if len(twice := ids[is_repeat(ids)]):
+            example = f", such as {twice.min()}" if len(process.data.id_columns) == 1 else ""
+            yield f"{len(twice):,} duplicate event ids{example}. {remedy}"
+        elif repeats > _BEYOND_CHANCE * census.keys.repeats_by_chance():
+            yield f"{repeats:,} of {process.events:,} rows are exact repeats of others. {remedy}"
+    if isinstance(passes := row["repeats per epoch"], float) and passes >= _MANY_REPEATS:
+        yield (
+            f"its {census.training:,} training events are repeated {passes:,.0f} times per epoch, "
+            "and will be learnt by heart. Lower its share, or merge it with another process."
         )
-        for cut, passed, weight in census.cut_flow:
-            flows.append({"process": name, "cut": cut, "events": passed, "sum of weights": weight})
-    warnings = [
-        f"{input_.name} is constant, so the model cannot use it."
-        for input_, std in zip(statistics.layout.inputs, statistics.moments.std, strict=True)
-        if not std and input_.role != "mask"
-    ]
-    warnings += [
-        line for census in censuses for line in census.warnings(bool(settings.data.event_id))
-    ]
-    title = f"Processes, with {steps:,} batches of {training.batch_size:,} per epoch in fold 0"
-    return [Summary("Cut flow", flows), Summary(title, rows)], warnings
+    nonfinite = sum(
+        (Counter(tally.nonfinite) for tally in process.tallies.values()), Counter[str]()
+    )
+    if nonfinite:
+        yield f"non-finite values in {listing(f'{name} {n:,}' for name, n in nonfinite.items())}."

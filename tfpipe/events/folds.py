@@ -3,7 +3,7 @@
 The rule needs only `+`, `*` and `mod` on 64-bit integers, so that an exported model can follow it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -17,6 +17,8 @@ from tfpipe.order.hashing import derive_key
 Integers: TypeAlias = Any
 
 PRIME = 2**31 - 1
+# 2**64 over the golden ratio, whose small multiples lie far from zero and from each other.
+ID_MULTIPLIER = -7_046_029_254_386_353_131
 _MULTIPLIER, _INCREMENT = 1_583_458_089, 1_013_904_223
 _ROUNDS = (625_341_585, 1_859_775_393)
 _VALIDATION_ROUND = 1_518_500_249
@@ -31,8 +33,16 @@ def event_hash(ids: Integers, mod: Callable[[Integers, int], Integers] = np.mod)
     return state
 
 
+def combined_id(parts: Sequence[Array]) -> Array:
+    """One id for several columns, such as run, block and event. The arithmetic wraps around."""
+    combined = parts[0]
+    for part in parts[1:]:
+        combined = combined.astype(np.int64) * np.int64(ID_MULTIPLIER) + part.astype(np.int64)
+    return combined
+
+
 def first_id(file_name: str) -> int:
-    """Without an `event_id`, a row's id is this plus its row number."""
+    """Without an `event_id`, a row's id is this plus its row number. See `file_labels`."""
     return derive_key("file", file_name) >> 12
 
 
@@ -41,10 +51,15 @@ class FoldRule:
     folds: int
     validation_fraction: float
     test_fraction: float
+    modulo: bool = False
 
     def held_out_by(self, ids: Array) -> Array:
         """The fold whose model never sees each event, or -1 if the single model trains on it."""
-        return self._held_out_by(event_hash(ids.astype(np.int64)))
+        return self._held_out_by(self.routing(ids.astype(np.int64)))
+
+    def routing(self, ids: Integers, mod: Callable[[Integers, int], Integers] = np.mod) -> Integers:
+        """The number whose remainder is the fold."""
+        return ids if self.modulo else event_hash(ids, mod)
 
     def members(self, ids: Array, fold: int, split: str) -> Array:
         """Which events are in a fold's "train", "valid" or "test" split."""
@@ -58,7 +73,8 @@ class FoldRule:
         """Number the events so that those with one number share their split in every fold."""
         hashes = event_hash(ids.astype(np.int64))
         valid = (hashes * hashes + _VALIDATION_ROUND) % PRIME < self.validation_fraction * PRIME
-        return (2 * (self._held_out_by(hashes) + 1) + valid).astype(np.uint8)
+        holder = self._held_out_by(ids.astype(np.int64) if self.modulo else hashes)
+        return (2 * (holder + 1) + valid).astype(np.uint8)
 
     def split(self, fold: int, split: str) -> Array:
         """Which groups are in a fold's "train", "valid" or "test" split."""
@@ -79,5 +95,6 @@ class FoldRule:
             *(f"h = (h * h + {constant}) % {PRIME}" for constant in _ROUNDS),
             f"fold = h % {self.folds}",
         ]
+        steps = [f"fold = event_id % {self.folds}"] if self.modulo else steps
         held_out = "True" if self.folds > 1 else f"h < {int(self.test_fraction * PRIME)}"
         return {"folds": self.folds, "integers": "int64", "steps": steps, "held_out": held_out}

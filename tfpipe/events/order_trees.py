@@ -9,17 +9,20 @@ from pydantic import ValidationError
 
 from tfpipe.base.errors import ConfigError
 from tfpipe.base.json_types import Json
-from tfpipe.events.processes import event_classes, process_list
-from tfpipe.events.settings import ClassSettings, DataSettings, ProcessSettings
+from tfpipe.events.data_settings import ClassSettings, DataSettings, ProcessSettings
+from tfpipe.events.processes import event_classes
 
-_IN_AUX = ("files", "share", "selection", "group")
+_IN_AUX = (
+    *("files", "share", "selection", "group", "role", "sum_of_weights", "weight", "define"),
+    *("friends", "drop_repeats"),
+)
 
 
 def as_trees(data: DataSettings, energy: float) -> list[order.Process]:
     """A tree for each class, whose leaves are its processes."""
     ids, trees = count(1), []
-    for event_class in event_classes(data):
-        members = [found for found in process_list(data) if found.class_name == event_class.name]
+    for event_class in event_classes(data, every_role=True):
+        members = [found for found in data.process_list() if found.class_name == event_class.name]
         leaves = [_as_leaf(member, next(ids), energy) for member in members]
         if [member.name for member in members] == [event_class.name]:
             trees += leaves
@@ -35,6 +38,7 @@ def _as_leaf(process: ProcessSettings, id_: int, energy: float) -> order.Process
         id_,
         label=process.label or process.name,
         color=process.color,
+        is_data=process.role == "data",
         xsecs={energy: process.xsec} if process.xsec else None,
         aux=process.model_dump(include=set(_IN_AUX), exclude_none=True),
     )
@@ -72,7 +76,10 @@ def _leaves(process: order.Process, inherited: Json) -> Iterator[ProcessSettings
         raise ConfigError(f"data.processes: the order.Process {process.name!r} needs x.files.")
     files = values["files"]
     values["files"] = list(map(str, files)) if isinstance(files, list | tuple) else str(files)
-    values.setdefault("share", process.x("ml_process_weight", 1))
+    factor = process.x("ml_process_weight", process.x("sub_process_class_factor", 1))
+    values.setdefault("share", factor)
+    if process.is_data:
+        values.setdefault("role", "data")
     energy = process.x("ecm", next(iter(process.xsecs), None))
     if len(process.xsecs) > 1 and not process.has_aux("ecm"):
         raise ConfigError(f"data.processes: {process.name!r} has several xsecs. Choose with x.ecm.")

@@ -1,27 +1,38 @@
 """`kind: events` for the tasks."""
 
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 
-from tfpipe.base.errors import DataError
+import pyarrow as pa
+
+from tfpipe.base.errors import blaming
+from tfpipe.base.json_types import Json
 from tfpipe.base.summary import Summary
 from tfpipe.events import synthetic
 from tfpipe.events.analysis import Analysis
-from tfpipe.events.check import check_events
-from tfpipe.events.preparing.extraction import Extraction
-from tfpipe.events.preparing.prepared import FORMAT, PreparedProcess, write_events
-from tfpipe.events.processes import check_processes, process_list
+from tfpipe.events.check import Findings
+from tfpipe.events.data_settings import ProcessSettings
+from tfpipe.events.models.budget import resolved_training
+from tfpipe.events.models.warm_start import check_start
+from tfpipe.events.preparing.catalogue import Catalogue, gather_processes
+from tfpipe.events.preparing.extraction import Extraction, extract_file
+from tfpipe.events.preparing.prepared import PreparedFile, among, write_events
+from tfpipe.events.preparing.request import Request
+from tfpipe.events.processes import check_processes
+from tfpipe.events.results.figures import held_out_figures
 from tfpipe.events.results.offered import event_results
-from tfpipe.events.settings import EventSettings, ProcessSettings
+from tfpipe.events.results.prediction_inputs import prediction_inputs
+from tfpipe.events.results.tables import EventTables
+from tfpipe.events.settings import EventSettings
+from tfpipe.events.statistics.hypotheses import hypotheses
 from tfpipe.recipes.job import Job, Jobs
-from tfpipe.recipes.parts import Part, PreparedFiles
+from tfpipe.recipes.parts import Part, PreparedFiles, Shelf
+from tfpipe.recipes.prediction import Choices, PredictionInput, Predictor
 from tfpipe.recipes.recipe import Recipe
-from tfpipe.recipes.results import Result
+from tfpipe.recipes.results import Recorded, Result
 from tfpipe.recipes.user_code import load_object
-from tfpipe.sources.paths import MAX_FILES, DataFile
-
-# These act when the preprocessed files are read, so changing them reuses the files.
-_NOT_STORED = ("processes", "classes", "mix", "negative_weights", "missing")
+from tfpipe.sources.paths import DataFile
 
 
 class EventRecipe(Recipe[EventSettings]):
@@ -35,42 +46,39 @@ class EventRecipe(Recipe[EventSettings]):
             data = from_trees(data, load_object("data.processes", data.processes))
         check_processes(data)
         super().__init__(settings.model_copy(update={"data": data}), data_dir)
-        self._processes = {process.name: process for process in process_list(data)}
+        if settings.analysis:
+            hypotheses(self.settings)  # which checks the names in it
 
     @property
     def folds(self) -> int:
         return self.settings.training.folds
 
     @cached_property
-    def _files(self) -> list[tuple[ProcessSettings, DataFile]]:
-        files = [
-            (process, file)
-            for process in process_list(self.settings.data)
-            for file in self.find(process.files, f"files of process {process.name!r}")
-        ]
-        if len(files) > MAX_FILES:  # training maps them all
-            raise DataError(f"{len(files)} files are above the limit of {MAX_FILES}. Merge some.")
-        return files
+    def catalogue(self) -> Catalogue:
+        return Catalogue(self.settings, self.find, self.data_dir, self.released_rules)
 
     def parts(self) -> list[Part]:
-        shared = {k: v for k, v in self.settings.data.as_dict().items() if k not in _NOT_STORED}
-        return [
-            Part(
-                f"{process.name}-{file.path.stem}",
-                [file],
-                {**shared, "format": FORMAT, "own": [process.selection, process.group]},
-                owner=process.name,
-            )
-            for process, file in self._files
-        ]
+        return self.catalogue.parts
 
     def preprocess(self, part: Part, target: Path) -> str:
-        process, (file,) = self._processes[part.owner], part.files
-        return write_events(Extraction(self.settings.data, process, file), file.path.name, target)
+        request = Request.model_validate(part.settings)
+        line = write_events(self._extraction(part, "auto"), request, target)
+        return f"{part.files[0].path.name}, {line}"
+
+    def _extraction(self, part: Part, engine: str) -> Extraction:
+        use = "" if part.role == "train" else f", for {part.role}"
+        with blaming(f"Process {part.owner!r}{use}"):
+            return extract_file(Request.model_validate(part.settings), part.files, engine)
+
+    def copy_from_relative(self, part: Part, relatives: list[Path], target: Path) -> str | None:
+        request = Request.model_validate(part.settings)
+        if (relative := among(relatives, request)) is None:
+            return None
+        line = write_events(relative, request, target)
+        return f"{part.files[0].path.name} need not be read again; {line}"
 
     def analysis(self, prepared: PreparedFiles) -> Analysis:
-        files = prepared.by_owner().items()
-        processes = [PreparedProcess(self._processes[name], paths) for name, paths in files]
+        processes = gather_processes(self.settings.data, self.catalogue.labels, prepared)
         return Analysis(self.settings, processes)
 
     def job(self, prepared: PreparedFiles, fold: int) -> Job:
@@ -78,17 +86,58 @@ class EventRecipe(Recipe[EventSettings]):
 
     def jobs(self, prepared: PreparedFiles) -> Jobs:
         from tfpipe.events.models.demands import fold_demands
-        from tfpipe.events.models.job import EventJob
+        from tfpipe.events.models.job import EventJob, batch_summary
         from tfpipe.events.preparing.survey import Survey
 
-        survey = Survey(self.analysis(prepared))
-        return Jobs(partial(EventJob, survey), fold_demands(survey))
+        survey = Survey(analysis := self.analysis(prepared))
+        training = resolved_training(self.settings, sum(p.events for p in analysis.trained))
+        notes = [
+            *(f"warning: {line}" for line in analysis.emptied()),
+            batch_summary(survey, training),
+        ]
+        return Jobs(
+            partial(EventJob, survey, training), fold_demands(survey, training), training, notes
+        )
 
-    def check(self) -> tuple[list[Summary], list[str]]:
-        return check_events(self.settings, self._files)
+    def check_start(self, earlier: Recorded, inputs: dict[str, Json]) -> None:
+        check_start(earlier, self.settings, inputs, self.released_rules)
+
+    def check(self, shelf: Shelf) -> tuple[list[Summary], list[str]]:
+        findings = Findings(self.settings, self._origins(shelf))
+        if self.settings.analysis:
+            for part in self.catalogue.varied_parts(first_files=True):
+                self._extraction(part, "h5py")  # which finds a wrong name
+        return findings.tables(), findings.warnings()
+
+    def _origins(
+        self, shelf: Shelf
+    ) -> Iterator[tuple[ProcessSettings, str, Extraction | PreparedFile]]:
+        for file, part in zip(self.catalogue.files, self.parts(), strict=True):
+            stored = among(shelf.relatives(part), Request.model_validate(part.settings))
+            yield (
+                file.process,
+                self.catalogue.labels[file.path],
+                stored or self._extraction(part, "h5py"),
+            )
 
     def results(self) -> dict[str, Result]:
-        return event_results(self.analysis)
+        return event_results(self.settings, self.catalogue, self.analysis)
+
+    def prediction_inputs(
+        self, files: Sequence[DataFile] | None, choices: Choices
+    ) -> list[PredictionInput]:
+        return prediction_inputs(self.settings.data, lambda: self.catalogue, files, choices)
+
+    def predictor(self, version: Recorded) -> Predictor:
+        from tfpipe.events.results.prediction import EventPredictor
+
+        return EventPredictor(self.settings, self.data_dir, version)
+
+    def table(self, prepared: PreparedFiles) -> pa.Table:
+        return EventTables(self.analysis(prepared), self.catalogue.first_ids).everything()
+
+    def held_out_figures(self, folder: Path) -> dict[str, tuple[float | None, float | None]]:
+        return held_out_figures(folder)
 
     def write_synthetic(self, folder: Path) -> None:
         synthetic.write_collisions(folder)

@@ -1,170 +1,106 @@
 """The config of `kind: events`."""
 
-from typing import Annotated, Literal
+from collections import Counter
+from fnmatch import fnmatchcase
+from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
+from pydantic import model_validator
 
-from tfpipe.base.errors import suggest
-from tfpipe.events.expressions.parsing import check_definitions, parse
-from tfpipe.recipes.settings import (
-    IMPORT_PATH,
-    Activation,
-    Count,
-    Files,
-    Fraction,
-    Marker,
-    ModelSettings,
-    Names,
-    Numbers,
-    Positive,
-    RunSettings,
-    Settings,
-    Texts,
-    TrainingSettings,
+from tfpipe.base.json_types import Json
+from tfpipe.events.analysis_settings import AnalysisSettings
+from tfpipe.events.data_settings import DataSettings, ProcessSettings
+from tfpipe.events.expressions.parsing import is_pattern
+from tfpipe.events.model_settings import (
+    MLP_DEMO,
+    TRAINING_DEFAULTS,
+    EnsembleSettings,
+    EventModel,
+    EventTrainingSettings,
+    model_type,
 )
-
-MAX_FOLDS = 100
-MAX_INPUTS = 100_000
-MAX_SLOTS = 1000
-
-
-def _parsed(text: str) -> str:
-    parse(text)
-    return text
-
-
-def _all_parsed(texts: list[str]) -> list[str]:
-    return [_parsed(text) for text in texts]
-
-
-def _color(name: str) -> str:
-    from matplotlib.colors import to_hex  # slow to import, and most configs name no colour
-
-    try:
-        return to_hex(name)
-    except ValueError:
-        raise ValueError("use a colour name or a quoted code such as '#3f90da'") from None
-
-
-def _import_path(name: str) -> str:
-    if not IMPORT_PATH.fullmatch(name):
-        raise ValueError("give a list of processes, or name order.Process objects as module:name")
-    return name
-
-
-def _for_all_features(value: object) -> object:
-    return value if isinstance(value, dict) else {"*": value}
-
-
-Expression = Annotated[str, AfterValidator(_parsed)]
-Selection = Annotated[Texts, AfterValidator(_all_parsed)]
-Color = Annotated[str, AfterValidator(_color)]
-Mix = Literal["equal", "xsec"]
-
-
-class ProcessSettings(Settings):
-    name: Annotated[str, Field(min_length=1)]
-    files: Files
-    class_: str | None = Field(None, alias="class")
-    share: Positive = 1.0
-    label: Annotated[str | None, Marker.COSMETIC] = None
-    color: Annotated[Color | None, Marker.COSMETIC] = None
-    xsec: Positive | None = None
-    selection: Selection = Field(default_factory=list)
-    group: str | None = None
-
-    @property
-    def class_name(self) -> str:
-        return self.class_ or self.name
-
-
-class ClassSettings(Settings):
-    label: Annotated[str | None, Marker.COSMETIC] = None
-    color: Annotated[Color | None, Marker.COSMETIC] = None
-    mix: Mix | None = None
-
-
-class ObjectSettings(Settings):
-    fields: Annotated[Names, Field(min_length=1)]
-    max: Annotated[Count, Field(le=MAX_SLOTS)]
-    sort_by: Expression | None = None
-    ascending: bool = False
-    pad: float = 0.0
-
-
-Processes = Annotated[
-    Annotated[list[ProcessSettings], Tag("[list]")]
-    | Annotated[str, AfterValidator(_import_path), Tag("[name]")],
-    Discriminator(lambda value: "[name]" if isinstance(value, str) else "[list]"),
-]
-
-
-class DataSettings(Settings):
-    processes: Processes
-    features: Names = Field(default_factory=list)
-    categorical: Names = Field(default_factory=list)
-    # Their order is that of the model's inputs.
-    objects: Annotated[dict[str, ObjectSettings], Marker.ORDERED] = Field(default_factory=dict)
-    spectators: Names = Field(default_factory=list)
-    define: dict[str, Expression] = Field(default_factory=dict)
-    selection: Selection = Field(default_factory=list)
-    weight: Expression | None = None
-    negative_weights: Literal["ignore", "abs", "handle", "keep"] = "ignore"
-    event_id: str | None = None
-    missing: Annotated[dict[str, Numbers], BeforeValidator(_for_all_features)] = Field(
-        default_factory=dict
-    )
-    nonfinite: Literal["error", "drop", "fill"] = "error"
-    fill_value: float = -99999.0
-    group: str | None = None
-    mix: Mix = "equal"
-    classes: dict[str, ClassSettings] = Field(default_factory=dict)
-
-    @model_validator(mode="after")
-    def _check_together(self) -> "DataSettings":
-        numeric = [
-            *self.features,
-            *(name for collection in self.objects.values() for name in collection.fields),
-        ]
-        if not numeric and not self.categorical:
-            raise ValueError("name at least one input in features, categorical or objects.")
-        slots = sum(
-            (len(collection.fields) + 1) * collection.max for collection in self.objects.values()
-        )
-        if (inputs := len(self.features) + len(self.categorical) + slots) > MAX_INPUTS:
-            raise ValueError(f"{inputs} inputs exceed the limit of {MAX_INPUTS}.")
-        if both := sorted(set(self.features) & set(self.categorical)):
-            raise ValueError(f"{both[0]!r} is in both features and categorical.")
-        if both := sorted(set(self.spectators) & {*numeric, *self.categorical}):
-            raise ValueError(f"the spectator {both[0]!r} is also an input of the model.")
-        if unknown := sorted(self.missing.keys() - {"*", *numeric}):
-            name = unknown[0]
-            raise ValueError(f"missing names {name!r}, which is no input. {suggest(name, numeric)}")
-        check_definitions(self.define)
-        return self
-
-
-class EventModelSettings(ModelSettings):
-    layers: Annotated[list[Annotated[Count, Field(le=2**16)]], Field(max_length=200)] = Field(
-        default=[64, 64]
-    )
-    activation: Activation = "elu"
-    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
-    batch_norm: bool = False
-    embedding_size: Annotated[Count, Field(le=1024)] = 4
-
-
-class EventTrainingSettings(TrainingSettings):
-    folds: Annotated[Count, Field(le=MAX_FOLDS)] = 5
-    validation_fraction: Fraction = 0.2
-    test_fraction: Fraction = 0.2
+from tfpipe.events.preparing.request import passed_over, request_for
+from tfpipe.recipes.settings import Marker, RunSettings
 
 
 class EventSettings(RunSettings):
     data: DataSettings
-    model: EventModelSettings = EventModelSettings()
+    model: EventModel = EnsembleSettings()
     training: EventTrainingSettings = EventTrainingSettings()
+    analysis: Annotated[AnalysisSettings | None, Marker.COSMETIC] = None
+
+    @classmethod
+    def completed(cls, values: Json, demo: Json | None, released: bool) -> Json:
+        type_, model = model_type(values.get("model")), values.get("model") or {}
+        if released and isinstance(model, dict) and "type" not in model:
+            type_ = "mlp"
+        if isinstance(model, dict):
+            values = values | {"model": {**model, "type": type_}}
+        if demo is not None and type_ == "mlp":
+            demo = demo | MLP_DEMO | ({"analysis": None} if released else {})
+        return super().completed(values, demo, released)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_training_defaults(cls, values: object) -> object:
+        if not isinstance(values, dict) or not isinstance(values.get("training") or {}, dict):
+            return values
+        written = {k: v for k, v in (values.get("training") or {}).items() if v is not None}
+        defaults = TRAINING_DEFAULTS.get(model_type(values.get("model")), {})
+        return values | {"training": defaults | written}
+
+    @model_validator(mode="after")
+    def _check_together(self) -> "EventSettings":
+        if self.training.fold_rule == "modulo" and (
+            self.training.folds < 2 or not self.data.event_id
+        ):
+            raise ValueError(
+                "training.fold_rule: modulo needs data.event_id and two folds or more."
+            )
+        if self.model.type == "attention" and not self.data.objects:
+            raise ValueError("model.type: attention needs data.objects.")
+        return self
 
     def user_code(self) -> dict[str, str]:
         trees = self.data.processes
         return super().user_code() | ({"data.processes": trees} if isinstance(trees, str) else {})
+
+    def significant(self) -> Json:
+        """Without what is only scored, copied to the scores, or scales every weight of a class."""
+        data, trained = self.data, self.data.trained_processes()
+        bare = data.model_copy(update={"spectators": [], "generator_weight": None})
+        sizes = Counter(process.class_name for process in trained)
+        by_yield = {name for name in sizes if sizes[name] > 1 and data.mix_of(name) == "xsec"}
+        processes, used, defaults = [], set[str](), set[str]()
+        for process in trained:
+            counts = process.class_name in by_yield and process.sum_of_weights is None
+            scaled = counts or not (process.weight or data.weight)
+            source = data.model_copy(update={"spectators": []}) if scaled else bare
+            request = request_for(source, process, self.training.fold_rule)
+            used |= request.define.keys() - process.define.keys()
+            defaults |= request.defaults.keys()
+            define = {name: text for name, text in process.define.items() if name in request.define}
+            define |= {
+                name: process.define[name] for name in data.parameters if name in process.define
+            }
+            processes.append(
+                _without_yield(process, by_yield).model_copy(update={"define": define})
+            )
+        patterns = list(filter(is_pattern, data.features))
+        changes = {
+            "processes": processes,
+            "define": {name: text for name, text in data.define.items() if name in used},
+            "defaults": {name: value for name, value in data.defaults.items() if name in defaults},
+            "spectators": [
+                n for n in passed_over(data) if any(fnmatchcase(n, p) for p in patterns)
+            ],
+            "weight": data.weight or data.generator_weight,
+            "generator_weight": data.generator_weight if by_yield else None,
+            "lumi": 1.0,
+        }
+        return self.model_copy(update={"data": data.model_copy(update=changes)}).flattened()
+
+
+def _without_yield(process: ProcessSettings, mixed_by_yield: set[str]) -> ProcessSettings:
+    if process.class_name in mixed_by_yield:
+        return process
+    return process.model_copy(update={"xsec": None, "sum_of_weights": None})

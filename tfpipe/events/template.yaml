@@ -26,11 +26,18 @@ data:
   spectators: [met_phi]          # copied to the scores, never shown to the model
 
   weight: weight                 # an expression; optional
+  lumi: 1                        # physics weight = weight * xsec * lumi / sum of weights
   negative_weights: ignore       # ignore | abs | handle | keep
   event_id: event                # decides the fold; without it, the file's name and the row do
   nonfinite: error               # error | drop | fill
 
-# Or your own model, as module:function.
-model: {layers: [64, 64], activation: elu, dropout: 0.1, batch_norm: true}
+# Or attention, mlp, or your own as module:function.
+model: {type: ensemble}
 
-training: {batch_size: 1024, epochs: 12, learning_rate: 3e-3, folds: 3, seed: 0}
+# The batch size and the steps follow the number of events, unless you set them.
+training: {folds: 3, seed: 0}
+
+# For law run Sensitivity: the expected significance and limit.
+analysis:
+  signal: zh
+  systematics: {lumi: 1.02}

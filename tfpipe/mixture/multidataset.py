@@ -1,6 +1,7 @@
 """`MultiDataset`: batches filled from several processes by weight."""
 
 import logging
+import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -60,9 +61,11 @@ class MultiDataset(MixtureDataset):
         correct_batch_size: when the sum of whole-number weights does not divide `batch_size`,
             `"down"` and `"up"` (or `True`) move it to a multiple, and `False` leaves it.
         kind: `"train"`, or `"valid"` for every event once, in order, with its weight scaled so
-            that each process counts as much as in a training batch.
+            that each process counts as much as in a training batch. Where a process has
+            `validation_weights`, they are taken instead, as they are.
         buffersize: 0 keeps the given order; anything above shuffles each process completely.
-        weights: `{name: weight}`, in place of `process.x.ml_process_weight` or 1.
+        weights: `{name: weight}`, in place of `process.x.ml_process_weight`, else
+            `process.x.sub_process_class_factor`, else 1.
         shuffle: whether to shuffle, whatever `buffersize` says.
         interleave: whether to spread each process over the batch, so that every replica sees all.
             By default, whenever several replicas may consume it.
@@ -105,11 +108,15 @@ class MultiDataset(MixtureDataset):
         plan = _plan(names, self.weights, batch_size, correct_batch_size, exact_shares)
         self.batch_sizes = list(plan.sizes)
 
-        processes = [read_process(*pair) for pair in zip(names, data.values(), strict=True)]
+        pairs = zip(names, data.values(), strict=True)
+        processes = [read_process(*pair, validating=not options.training) for pair in pairs]
         self._schema = _shared_schema(names, processes)
-        self._members = list(map(Member, names, (process.source for process in processes)))
+        self._members = [
+            Member(name, process.source, process.with_weights)
+            for name, process in zip(names, processes, strict=True)
+        ]
         self.counts = [len(process.source) for process in processes]
-        rows, passes = sum(self.counts), plan.steps_per_pass(self.counts)
+        passes = plan.steps_per_pass(self.counts)
 
         check_choice("shuffle", shuffle, (None, True, False))
         if check_number("buffersize", buffersize, zero=True) and shuffle is None:
@@ -120,11 +127,7 @@ class MultiDataset(MixtureDataset):
 
         members = self._members
         if not options.training:
-            dtype = self._schema["train_weights"].dtype
-            members = [
-                member._replace(view=partial(_scale_weights, share * rows / count, dtype))
-                for member, share, count in zip(members, plan.shares, self.counts, strict=True)
-            ]
+            members = _for_validation(members, processes, plan, self._schema["train_weights"].dtype)
         super().__init__(
             members,
             self._schema,
@@ -159,6 +162,25 @@ class MultiDataset(MixtureDataset):
             structure=self._arrange,
         )
         return batches.unbatch().apply(tf.data.experimental.assert_cardinality(count))
+
+
+def _for_validation(
+    members: list[Member], processes: list[ProcessData], plan: BatchPlan, dtype: DType
+) -> list[Member]:
+    rows = sum(len(member.source) for member in members)
+    scaled = [process.weights == "train_weights" for process in processes]
+    if any(scaled) and not all(scaled):
+        warnings.warn(
+            f"Process {members[scaled.index(True)].name!r} has no validation_weights, unlike "
+            "others. Its train_weights are scaled to its share instead.",
+            stacklevel=3,
+        )
+    return [
+        member._replace(view=partial(_scale_weights, share * rows / len(member.source), dtype))
+        if is_scaled
+        else member
+        for member, share, is_scaled in zip(members, plan.shares, scaled, strict=True)
+    ]
 
 
 def _scale_weights(factor: float, dtype: DType, columns: LazyColumns) -> LazyColumns:
@@ -201,7 +223,8 @@ def _process_weights(
     given = _by_name("weights", overrides, names)
     weights = []
     for process, name in zip(processes, names, strict=True):
-        default = getattr(getattr(process, "x", None), "ml_process_weight", 1)
+        aux = getattr(process, "x", None)
+        default = getattr(aux, "ml_process_weight", getattr(aux, "sub_process_class_factor", 1))
         weights.append(given.get(name, default))
         check_number(f"The weight of process {name!r}", weights[-1])
     return weights
@@ -230,7 +253,8 @@ def _shared_schema(names: list[str], data: list[ProcessData]) -> dict[str, Colum
             )
     schemas = {
         f"process {name!r}": {
-            key: process.source.schema[key] for key in layout_columns(process.layout)
+            key: process.source.schema[process.weights if key == "train_weights" else key]
+            for key in layout_columns(process.layout)
         }
         for name, process in zip(names, data, strict=True)
     }

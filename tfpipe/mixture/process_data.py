@@ -8,6 +8,7 @@ import tensorflow as tf
 from tfpipe.base.errors import DataError, suggest
 from tfpipe.pipeline.dataset import Batch
 from tfpipe.sources.base import Source
+from tfpipe.sources.located import LazyColumns
 from tfpipe.sources.memory import ArraySource
 from tfpipe.sources.schema import MAX_NESTING
 
@@ -18,26 +19,43 @@ FIELDS = ("features", "target", "train_weights")
 
 
 class ProcessData(NamedTuple):
-    """`layout` is `(features, target, weights)` with a column name in place of each array."""
+    """`layout` is `(features, target, weights)` with a column name in place of each array.
+
+    `weights` is the column of the source that the layout's "train_weights" stands for.
+    """
 
     source: Source
     layout: tuple[Layout, ...]
+    weights: str
+
+    def with_weights(self, columns: LazyColumns) -> LazyColumns:
+        return columns | {"train_weights": columns[self.weights]}
 
 
-def read_process(name: str, data: object) -> ProcessData:
+def read_process(name: str, data: object, validating: bool) -> ProcessData:
     """View a source, a mapping or an object with the three fields as one flat source."""
     what = f"Process {name!r}"
+    weights = "validation_weights" if validating and _has_validation_weights(data) else FIELDS[2]
+    fields = (*FIELDS[:2], weights)
     if isinstance(data, Source):
-        process = ProcessData(data, tuple(_source_layout(what, data, field) for field in FIELDS))
+        source, layout = data, tuple(_source_layout(what, data, field) for field in fields)
     else:
         columns: dict[str, Any] = {}
-        layout = tuple(_collect(field, _field(what, data, field), columns) for field in FIELDS)
-        process = ProcessData(ArraySource(columns, what), layout)
-    if not len(process.source):
+        layout = tuple(_collect(field, _field(what, data, field), columns) for field in fields)
+        source = ArraySource(columns, what)
+    if not len(source):
         raise DataError(f"{what} has no rows. Leave it out, or loosen its selection.")
-    if not isinstance(process.layout[2], str):
-        raise DataError(f"{what}: train_weights must be one array.")
-    return process
+    if not isinstance(layout[2], str):
+        raise DataError(f"{what}: {weights} must be one array.")
+    return ProcessData(source, (*layout[:2], FIELDS[2]), weights)
+
+
+def _has_validation_weights(data: Any) -> bool:
+    if isinstance(data, Source):
+        return "validation_weights" in data.schema
+    if hasattr(data, "keys") and "validation_weights" in data.keys():  # noqa: SIM118
+        return data["validation_weights"] is not None
+    return getattr(data, "validation_weights", None) is not None
 
 
 def map_layout(function: Callable[[str], tf.Tensor], layout: Layout) -> Batch:

@@ -5,12 +5,13 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
+from tfpipe.base.arrays import Array, Columns
 from tfpipe.base.errors import DataError
 from tfpipe.base.resources import usable_cores
 from tfpipe.pipeline.bridge import as_tensor_function
 from tfpipe.pipeline.loader import SpanLoader
 from tfpipe.pipeline.options import StreamOptions
-from tfpipe.pipeline.streams import SourceStream, Stream, Transform
+from tfpipe.pipeline.streams import AmendedStream, SourceStream, Stream, Transform
 from tfpipe.pipeline.tensorflow_private import Batch as Batch
 from tfpipe.pipeline.tensorflow_private import DatasetSubclass, IteratorSubclass
 from tfpipe.sources.base import Source
@@ -69,10 +70,12 @@ class StreamDataset(DatasetSubclass):
     def __repr__(self) -> str:
         return f"<{type(self).__name__} kind={self.kind!r}, element_spec={self.element_spec}>"
 
-    def restreamed(self, options: StreamOptions) -> "StreamDataset":
-        """The same stream with another shard or layout."""
+    def restreamed(
+        self, options: StreamOptions, amend: Callable[[Columns, Array], None] | None = None
+    ) -> "StreamDataset":
+        """The same stream with another shard or layout, or with rows that `amend` changes."""
         return StreamDataset(
-            self._stream,
+            AmendedStream(self._stream, amend) if amend else self._stream,
             options,
             rows=self._rows,
             batch_size=self.batch_size,

@@ -60,3 +60,17 @@ class SourceStream:
         else:
             picked = Picked(self._source.blank(), positions, lambda: positions)
         return self._transform(picked) if self._transform else picked.columns
+
+
+class AmendedStream:
+    """Another stream, whose new tables `amend(table, positions)` changes in place."""
+
+    def __init__(self, stream: Stream, amend: Callable[[Columns, Array], None]) -> None:
+        self._stream, self._amend = stream, amend
+        self.row_bytes, self.span_bytes = stream.row_bytes, stream.span_bytes
+        self.sequential = stream.sequential
+
+    def read(self, span: Span) -> Columns:
+        table = self._stream.read(span)
+        self._amend(table, span.positions())
+        return table

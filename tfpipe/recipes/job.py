@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from tfpipe.base.json_types import Json
+from tfpipe.recipes.settings import TrainingSettings
 
 if TYPE_CHECKING:
     import keras
@@ -16,7 +17,12 @@ if TYPE_CHECKING:
 
 
 class Job(ABC):
-    """One fold's datasets and model."""
+    """One fold's datasets and model.
+
+    `validation_metric` is one that the training model updates in validation only.
+    """
+
+    validation_metric: keras.Metric | None = None
 
     @abstractmethod
     def training_data(self, start_step: int) -> StreamDataset: ...
@@ -65,7 +71,12 @@ class Demands(NamedTuple):
 
 
 class Jobs(NamedTuple):
-    """The work that all folds share is done. Only `for_fold` may start TensorFlow."""
+    """The work that all folds share is done. Only `for_fold` may start TensorFlow.
+
+    `training` has what follows from the data filled in, and `notes` are for the log.
+    """
 
     for_fold: Callable[[int], Job]
     demands: Demands
+    training: TrainingSettings
+    notes: Sequence[object] = ()

@@ -1,8 +1,8 @@
 """The pieces that a kind's input is preprocessed in, and the files that they become."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from tfpipe.base.json_types import Json
 from tfpipe.sources.paths import DataFile
@@ -11,7 +11,9 @@ from tfpipe.sources.paths import DataFile
 class Part(NamedTuple):
     """One branch of `Preprocess`. `settings` and `files` are all that its output depends on.
 
-    `owner` is the process, split or task that it belongs to, and `role` its use there.
+    `owner` is the process, split or task that it belongs to, and `role` its use there. Parts with
+    the same files and `family` may be copied from each other. `released` are the settings that
+    named it in release 99a01e5, where they differ; `reuses_released` says that its file is right.
     """
 
     name: str
@@ -19,6 +21,10 @@ class Part(NamedTuple):
     settings: Json
     owner: str = ""
     role: str = "train"
+    shapes_model: bool = True
+    family: Json | None = None
+    released: Json | None = None
+    reuses_released: bool = False
 
 
 class PreparedFiles:
@@ -26,6 +32,9 @@ class PreparedFiles:
 
     def __init__(self, files: Iterable[tuple[Part, Path]]) -> None:
         self._files = list(files)
+
+    def __iter__(self) -> Iterator[tuple[Part, Path]]:
+        return iter(self._files)
 
     @property
     def paths(self) -> list[Path]:
@@ -43,3 +52,11 @@ class PreparedFiles:
             if part.role == role:
                 found.setdefault(part.owner, []).append(path)
         return found
+
+
+class Shelf(Protocol):
+    """Where the file of a part would be, and the files of its family that there are."""
+
+    def path(self, part: Part) -> Path: ...
+
+    def relatives(self, part: Part) -> list[Path]: ...

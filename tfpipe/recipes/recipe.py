@@ -6,11 +6,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 
-from tfpipe.base.errors import blaming
+import pyarrow as pa
+
+from tfpipe.base.errors import ConfigError, blaming
+from tfpipe.base.json_types import Json
 from tfpipe.base.summary import Summary
 from tfpipe.recipes.job import Demands, Job, Jobs
-from tfpipe.recipes.parts import Part, PreparedFiles
-from tfpipe.recipes.results import Result
+from tfpipe.recipes.parts import Part, PreparedFiles, Shelf
+from tfpipe.recipes.prediction import Choices, PredictionInput, Predictor
+from tfpipe.recipes.results import Recorded, Result
 from tfpipe.recipes.settings import RunSettings
 from tfpipe.sources.paths import DataFile, find_files
 
@@ -25,6 +29,7 @@ class Recipe(ABC, Generic[KindSettings]):
     def __init__(self, settings: KindSettings, data_dir: Path) -> None:
         self.settings = settings
         self.data_dir = data_dir
+        self.released_rules = False  # whether release 99a01e5 began this version
 
     @property
     def folds(self) -> int:
@@ -37,19 +42,44 @@ class Recipe(ABC, Generic[KindSettings]):
     def preprocess(self, part: Part, target: Path) -> str:
         """Write a part's HDF5 file, and return a line for the log."""
 
+    def copy_from_relative(self, part: Part, relatives: list[Path], target: Path) -> str | None:
+        """`preprocess` from a file of the part's family, or return `None` if none holds enough."""
+        return None
+
     @abstractmethod
     def job(self, prepared: PreparedFiles, fold: int) -> Job:
         """Set up a fold."""
 
     def jobs(self, prepared: PreparedFiles) -> Jobs:
         """Do once what all folds share."""
-        return Jobs(partial(self.job, prepared), Demands(self.settings.training.memory_budget))
+        training = self.settings.training
+        return Jobs(partial(self.job, prepared), Demands(training.memory_budget), training)
+
+    def check_start(self, earlier: Recorded, inputs: dict[str, Json]) -> None:
+        """Raise if `earlier` has trained on what is held out here. `inputs` describes our files."""
+
+        def splitting(settings: RunSettings) -> Json:
+            keys = (
+                "data.",
+                "training.validation_fraction",
+                "training.test_fraction",
+                "training.seed",
+            )
+            return {k: v for k, v in settings.significant().items() if k.startswith(keys)}
+
+        shared = shared_inputs(earlier.inputs, inputs)
+        same_files = shared == {name: name for name in inputs | earlier.inputs}
+        if shared and not (same_files and splitting(earlier.settings) == splitting(self.settings)):
+            raise ConfigError(
+                f"--from-version: {earlier.name} has split {next(iter(shared))} in another way, so "
+                "it may have trained on what is held out here. Keep its data, seed and fractions."
+            )
 
     @abstractmethod
     def write_synthetic(self, folder: Path) -> None:
         """Write the files that this kind's template names."""
 
-    def check(self) -> tuple[list[Summary], list[str]]:
+    def check(self, shelf: Shelf) -> tuple[list[Summary], list[str]]:
         """Return tables and warnings about the input, without TensorFlow."""
         rows = [
             {"file": str(file.path), "bytes": file.path.stat().st_size}
@@ -61,6 +91,26 @@ class Recipe(ABC, Generic[KindSettings]):
     def results(self) -> Mapping[str, Result]:
         """What the kind makes of its trained models, by the name of the task that asks for it."""
         return {}
+
+    def prediction_inputs(
+        self, files: Sequence[DataFile] | None, choices: Choices
+    ) -> list[PredictionInput]:
+        """What `Predict` makes an output of. Without `files`, the configured ones."""
+        raise self._offers_no("Predict")
+
+    def predictor(self, version: Recorded) -> Predictor:
+        raise self._offers_no("Predict")
+
+    def table(self, prepared: PreparedFiles) -> pa.Table:
+        """The preprocessed rows, under the user's names."""
+        raise self._offers_no("table of events")
+
+    def held_out_figures(self, folder: Path) -> dict[str, tuple[float | None, float | None]]:
+        """The figures of a version's folder that `tfpipe compare` shows, each with its error."""
+        return {}
+
+    def _offers_no(self, what: str) -> ConfigError:
+        return ConfigError(f"For kind: {self.settings.kind} there is no {what}.")
 
     def find(self, patterns: Sequence[str], setting: str) -> list[DataFile]:
         """Expand a `files` setting."""
@@ -78,6 +128,22 @@ class Recipe(ABC, Generic[KindSettings]):
 
     def data_paths(self, key: str) -> list[Path]:
         return [file.path for file in self.data_files(key)]
+
+
+def shared_inputs(earlier: dict[str, Json], now: dict[str, Json]) -> dict[str, str | None]:
+    """For each file that both have read, its earlier name, or `None` if its content has changed."""
+
+    def content(state: Json) -> object:
+        return state["digest"] or (state["size"], state["modified_ns"])
+
+    names = {content(state): name for name, state in earlier.items()}
+    found: dict[str, str | None] = {}
+    for name, state in now.items():
+        if name in earlier and content(earlier[name]) == content(state):
+            found[name] = name
+        elif name in earlier or content(state) in names:
+            found[name] = names.get(content(state))
+    return found
 
 
 AnyRecipe: TypeAlias = Recipe[Any]

@@ -11,7 +11,10 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    SerializationInfo,
+    SerializerFunctionWrapHandler,
     field_validator,
+    model_serializer,
     model_validator,
 )
 from pydantic_core import PydanticCustomError
@@ -22,6 +25,7 @@ from tfpipe.order.schedule import MAX_BATCH_SIZE
 from tfpipe.sources.base import DEFAULT_MEMORY_BUDGET
 
 _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
+_BRIEF = {"brief": True}
 IMPORT_PATH = re.compile(r"[^\W\d][\w.]*:[^\W\d]\w*")
 
 
@@ -51,6 +55,7 @@ class Marker(Enum):
 
     COSMETIC = "changing it leaves the model as it is"
     ORDERED = "the order of its keys counts"
+    ADDED = "release 99a01e5 lacks it, so at its default it enters no stored name or key"
 
 
 Count = Annotated[int, BeforeValidator(_no_boolean), Field(ge=1)]
@@ -85,34 +90,47 @@ class Settings(BaseModel):
                 raise PydanticCustomError("unknown_key", "unknown key. {hint}", details)
         return {key: value for key, value in values.items() if value is not None}
 
+    @model_serializer(mode="wrap")
+    def _serialise(self, default: SerializerFunctionWrapHandler, info: SerializationInfo) -> Json:
+        plain = default(self)
+        for name, field in type(self).model_fields.items() if info.context == _BRIEF else ():
+            unset = getattr(self, name) == field.get_default(call_default_factory=True)
+            if Marker.ADDED in field.metadata and unset:
+                plain.pop(field.alias or name, None)
+        return plain
+
     def as_dict(self) -> Json:
         """The section as plain values, with its defaults filled in."""
         return self.model_dump(mode="json", by_alias=True, exclude_none=True)
 
-    def significant(self, place: str = "") -> Json:
-        """The settings that shape the trained model, flattened to `{place: value}`."""
-        found, plain = Json(), self.as_dict()
+    def brief(self) -> Json:
+        """`as_dict` without the `ADDED` settings that are at their default."""
+        return self.model_dump(mode="json", by_alias=True, exclude_none=True, context=_BRIEF)
+
+    def flattened(self, place: str = "", brief: bool = False) -> Json:
+        """All but the cosmetic settings, as `{place: value}`."""
+        found, plain = Json(), self.brief() if brief else self.as_dict()
         for name, field in type(self).model_fields.items():
             key, value = field.alias or name, getattr(self, name)
-            if value is not None and Marker.COSMETIC not in field.metadata:
+            if key in plain and Marker.COSMETIC not in field.metadata:
                 inner = f"{place}.{key}".lstrip(".")
-                found |= _flattened(value, plain[key], inner)
+                found |= _flattened(value, plain[key], inner, brief)
                 if Marker.ORDERED in field.metadata:
                     found[inner] = list(value)
         return found
 
 
-def _flattened(value: object, plain: Any, place: str) -> Json:
+def _flattened(value: object, plain: Any, place: str, brief: bool) -> Json:
     """`plain` is the value as `as_dict` gives it."""
     if isinstance(value, Settings):
-        return value.significant(place)
+        return value.flattened(place, brief)
     if isinstance(value, dict):
         children = {f"{place}.{key}": key for key in value}
     elif isinstance(value, list) and any(isinstance(item, Settings) for item in value):
         children = {f"{place}[{index}]": index for index in range(len(value))}
     else:
         return {place: plain}
-    parts = (_flattened(value[key], plain[key], inner) for inner, key in children.items())
+    parts = (_flattened(value[key], plain[key], inner, brief) for inner, key in children.items())
     return {inner: leaf for part in parts for inner, leaf in part.items()}
 
 
@@ -134,6 +152,38 @@ class ModelSettings(Settings):
         return name
 
 
+def _number_if_possible(value: object) -> object:
+    """The config keeps `1e-3` as text, for the setting to convert."""
+    if isinstance(value, list):
+        return list(map(_number_if_possible, value))
+    if isinstance(value, dict):
+        return {key: _number_if_possible(inner) for key, inner in value.items()}
+    is_number = isinstance(value, str) and re.fullmatch(
+        r"[-+]?\d*(\.\d*|\d(?=e))(e[-+]?\d+)?", value
+    )
+    return float(str(value)) if is_number and value != "." else value
+
+
+def _named(value: object) -> object:
+    """`adam`, `{name: adam, beta_1: 0.8}`, `{adam: {beta_1: 0.8}}`, or as Keras serialises it."""
+    if isinstance(value, str):
+        return {"name": value}
+    if isinstance(value, dict) and "class_name" in value:
+        value = {**(value.get("config") or {}), "name": value["class_name"]}
+    elif isinstance(value, dict) and len(value) == 1 and "name" not in value:
+        ((name, options),) = value.items()
+        value = {**(options or {}), "name": name} if isinstance(options, dict | None) else value
+    if not isinstance(value, dict) or not isinstance(value.get("name"), str):
+        raise ValueError("give a name, module:function, or {name: ..., setting: value}")
+    return _number_if_possible(value)
+
+
+Plain = Annotated[bool | int | float | str, BeforeValidator(_number_if_possible)]
+# One of Keras's objects or the user's: its `name`, and the arguments that make it.
+Component = Annotated[dict[str, Any], BeforeValidator(_named)]
+Components = Annotated[list[Component], BeforeValidator(as_list)]
+
+
 class TrainingSettings(Settings):
     batch_size: Annotated[Count, Field(le=MAX_BATCH_SIZE)] = 1024
     epochs: Count = 20
@@ -146,6 +196,20 @@ class TrainingSettings(Settings):
     reduce_lr_factor: Fraction = 0.5
     checkpoint_every: Annotated[Count, Marker.COSMETIC] = 1000
     memory_budget: Annotated[Count, BeforeValidator(_as_bytes)] = DEFAULT_MEMORY_BUDGET
+    optimizer: Component | None = None
+    loss: Component | None = None
+    schedule: Component | None = None
+    callbacks: Annotated[Components, Marker.ADDED] = Field(default_factory=list)
+    metrics: Annotated[Components, Marker.ADDED] = Field(default_factory=list)
+    tensorboard: Annotated[bool, Marker.ADDED, Marker.COSMETIC] = False
+    from_version: str | None = None
+
+    def components(self) -> dict[str, Json]:
+        """Each of Keras's or the user's objects, by its place in the config."""
+        single = {name: getattr(self, name) for name in ("optimizer", "loss", "schedule")}
+        for name in ("callbacks", "metrics"):
+            single |= {f"{name}[{index}]": each for index, each in enumerate(getattr(self, name))}
+        return {f"training.{name}": component for name, component in single.items() if component}
 
 
 class RunSettings(Settings):
@@ -158,7 +222,28 @@ class RunSettings(Settings):
     model: Settings = Settings()
     training: TrainingSettings = TrainingSettings()
 
-    def user_code(self) -> dict[str, str]:
-        """Each setting that names the user's code, with its `module:name`."""
+    @classmethod
+    def completed(cls, values: Json, demo: Json | None, released: bool) -> Json:
+        """The written values with those of the `demo`, and with the defaults that depend on others.
+
+        `released` asks for the defaults of release 99a01e5, which began this version.
+        """
+        if demo is None:
+            return values
+        sections = [name for name in ("model", "training") if isinstance(values.get(name), dict)]
+        return demo | values | {name: demo.get(name, {}) | values[name] for name in sections}
+
+    def significant(self) -> Json:
+        """The settings that shape the trained model, as `{place: value}`."""
+        return self.flattened()
+
+    def training_code(self) -> dict[str, str]:
+        """Each setting that names code of the user's for the training, with its `module:name`."""
         function = self.model.function if isinstance(self.model, ModelSettings) else None
-        return {"model": function} if function else {}
+        names = {place: each["name"] for place, each in self.training.components().items()}
+        code = {place: name for place, name in names.items() if IMPORT_PATH.fullmatch(name)}
+        return ({"model": function} if function else {}) | code
+
+    def user_code(self) -> dict[str, str]:
+        """`training_code`, and any other."""
+        return self.training_code()

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from importlib.machinery import PathFinder
 from importlib.util import find_spec
+from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tfpipe.base.errors import ConfigError, suggest
+from tfpipe.recipes.settings import RunSettings
 
 if TYPE_CHECKING:
     import keras
@@ -24,6 +28,18 @@ def make_importable(setting: str, name: str, folders: Sequence[Path]) -> None:
             f"{setting}: there is no module {package!r} beside the config, in the current folder "
             "or among the installed packages."
         )
+
+
+def module_file(module: str) -> Path | None:
+    """The source of a module, found without running it or its packages."""
+    folders: Sequence[str] | None = None
+    for name in accumulate(module.split("."), "{}.{}".format):
+        spec = find_spec(name) if folders is None else PathFinder.find_spec(name, folders)
+        if spec is None:
+            return None
+        folders = list(spec.submodule_search_locations or ())
+    is_ours = module.partition(".")[0] in ("keras", "tensorflow", "tfpipe")
+    return Path(spec.origin) if spec and spec.origin and spec.has_location and not is_ours else None
 
 
 def load_object(setting: str, name: str) -> Any:
@@ -41,10 +57,23 @@ def load_object(setting: str, name: str) -> Any:
 
 
 def apply_user_model(
-    name: str, inputs: keras.KerasTensor, output_shape: tuple[int, ...]
+    name: str, inputs: keras.KerasTensor, output_shape: tuple[int, ...], description: object = None
 ) -> keras.KerasTensor:
-    """Call `function(input_shape, output_shape)`, and apply the model it returns to `inputs`."""
-    model = load_object("model", name)(tuple(inputs.shape[1:]), output_shape)
+    """Call `function(input_shape, output_shape)`, and apply the model it returns to `inputs`.
+
+    A third argument gets the `description`, unless its default shows that it has another use.
+    """
+    function, arguments = load_object("model", name), [tuple(inputs.shape[1:]), output_shape]
+    for third in list(inspect.signature(function).parameters.values())[2:3]:
+        is_free = third.default is third.empty or third.name in ("inputs", "description")
+        if is_free and third.kind <= third.POSITIONAL_OR_KEYWORD:
+            return _applied(name, function(*arguments, description), inputs, output_shape)
+    return _applied(name, function(*arguments), inputs, output_shape)
+
+
+def _applied(
+    name: str, model: object, inputs: keras.KerasTensor, output_shape: tuple[int, ...]
+) -> keras.KerasTensor:
     if not callable(model):
         raise ConfigError(f"model: {name} must return a Keras model, got {type(model).__name__}.")
     outputs = model(inputs)
@@ -65,10 +94,23 @@ def _last_activation(inputs: keras.KerasTensor, outputs: keras.KerasTensor) -> s
 
 
 def user_logits(
-    name: str, inputs: keras.KerasTensor, output_shape: tuple[int, ...]
+    name: str, inputs: keras.KerasTensor, output_shape: tuple[int, ...], description: object = None
 ) -> keras.KerasTensor:
     """`apply_user_model` for a classifier, whose loss would silently squash probabilities again."""
-    outputs = apply_user_model(name, inputs, output_shape)
+    outputs = apply_user_model(name, inputs, output_shape, description)
     if _last_activation(inputs, outputs) in ("softmax", "sigmoid"):
         raise ConfigError(f"model: {name} must give logits. Remove its last activation.")
     return outputs
+
+
+def load_model(path: Path, settings: RunSettings) -> keras.Model:
+    """Load a saved model. One of the user's may hold any layer or function of its module."""
+    import keras
+
+    if (name := settings.training_code().get("model")) is None:
+        return keras.models.load_model(path, compile=False)
+    load_object("model", name)
+    members = vars(sys.modules[name.partition(":")[0]])
+    objects = {key: value for key, value in members.items() if callable(value)}
+    # A Lambda layer is stored as code, but the module that it came from has just run anyway.
+    return keras.models.load_model(path, objects, compile=False, safe_mode=False)

@@ -64,7 +64,7 @@ def open_source(
         if columns is not None or group is not None:
             raise ConfigError(f"{paths.name} is open already, so columns and group are fixed.")
         return paths
-    if isinstance(paths, Mapping | np.ndarray) or hasattr(paths, "columns"):
+    if is_in_memory(paths):
         return _open_arrays(paths, columns)
     return open_files(find_files(paths), columns, group, engine, text)
 
@@ -101,15 +101,22 @@ def open_files(
     return ConcatenatedSource(parts, widen=any(isinstance(part, CsvSource) for part in parts))
 
 
-def _open_arrays(table: Any, columns: Sequence[str] | None) -> Source:
-    if isinstance(table, np.ndarray) and not table.dtype.names:
-        raise DataError("An array needs a column name: pass a dict such as {'x': array}.")
+def is_in_memory(table: object) -> bool:
+    return isinstance(table, Mapping | np.ndarray) or hasattr(table, "columns")
+
+
+def table_keys(table: Any) -> list[object]:
     if isinstance(table, np.ndarray):
-        keys = list(table.dtype.names or ())
-    else:
-        keys = list(
-            table if isinstance(table, Mapping) else getattr(table, "column_names", table.columns)
-        )
+        if not table.dtype.names:
+            raise DataError("An array needs a column name: pass a dict such as {'x': array}.")
+        return list(table.dtype.names)
+    return list(
+        table if isinstance(table, Mapping) else getattr(table, "column_names", table.columns)
+    )
+
+
+def _open_arrays(table: Any, columns: Sequence[str] | None) -> Source:
+    keys = table_keys(table)
     named = {str(key): key for key in keys}
     if len(named) < len(keys):
         raise DataError(f"The table has columns of the same name: {listing(keys)}.")

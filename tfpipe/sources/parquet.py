@@ -108,6 +108,11 @@ def partition_columns(files: Sequence[DataFile]) -> list[Columns]:
     return tables
 
 
+def column_names(path: Path) -> list[str]:
+    with reading(path):
+        return list(_leaf_types(pq.read_schema(path), path))
+
+
 def describe(path: Path) -> list[Entry]:
     """List every column of the file."""
     with reading(path), pq.ParquetFile(path) as file:

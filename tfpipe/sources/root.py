@@ -2,7 +2,7 @@
 
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -55,8 +55,14 @@ class _OpenFile:
 class RootSource(Source):
     """Reads only the chosen branches, in ranges where their baskets or clusters end together."""
 
-    def __init__(self, path: Path, columns: Sequence[str] | None, group: str | None) -> None:
-        self._handle = Handle(path, _OpenFile)
+    def __init__(
+        self,
+        path: Path,
+        columns: Sequence[str] | None,
+        group: str | None,
+        handle: Handle[_OpenFile] | None = None,
+    ) -> None:
+        self._handle = handle or Handle(path, _OpenFile)
         with reading(path):
             file = self._handle.get()
             self._table = _choose_table(path, file.tables, group)
@@ -91,6 +97,21 @@ class RootSource(Source):
         self._handle.close()
 
 
+def list_tree(
+    path: Path, group: str | None, hints: Sequence[str]
+) -> tuple[list[str], Callable[[Sequence[str]], Source]]:
+    """The columns, and a way to open them that does not parse a thousand branches again."""
+    handle = Handle(path, _OpenFile)
+    with reading(path):
+        file = handle.get()
+        table = _choose_table(path, file.tables, group)
+        names = list(branches := file.branches(table))
+        if not hasattr(file.directory[table], "branches"):  # a field may be a record
+            stored, others = _leaf_types(branches, [hint.partition(".")[0] for hint in hints])
+            names = [*stored, *others]
+    return names, lambda columns: RootSource(path, columns, group, handle)
+
+
 def _choose_table(path: Path, tables: list[str], group: str | None) -> str:
     if group is None:
         if len(tables) != 1:
@@ -111,7 +132,12 @@ def _leaf_types(
     branches: dict[str, Branch], wanted: Sequence[str] | None
 ) -> tuple[dict[str, tuple[str, ColumnType]], list[str]]:
     """For each column the branch that holds it and its type; and the branches left over."""
-    asked = [name for name in branches if wanted is None or any(_related(name, w) for w in wanted)]
+    stems = {_stem(name) for name in wanted or ()}
+    asked = [
+        name
+        for name in branches
+        if wanted is None or (_stem(name) in stems and any(_related(name, w) for w in wanted))
+    ]
     types: dict[str, tuple[str, ColumnType]] = {}
     others = [name for name in branches if name not in asked]
     for name in asked:
@@ -122,6 +148,10 @@ def _leaf_types(
         else:
             types |= {leaf: (name, ColumnType.of(column)) for leaf, column in empty.items()}
     return types, others
+
+
+def _stem(name: str) -> str:
+    return name.partition(".")[0].partition("/")[0]
 
 
 def _related(branch: str, name: str) -> bool:

@@ -1,55 +1,57 @@
 """Training one fold of any kind of data, and writing its model."""
 
-import logging
-from contextlib import closing
+import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tfpipe.base.arrays import Array
 from tfpipe.base.atomic import write_json
 from tfpipe.base.errors import ConfigError
-from tfpipe.base.json_types import Json
 from tfpipe.order.hashing import derive_key
 from tfpipe.recipes.job import Job
-from tfpipe.recipes.settings import TrainingSettings
-from tfpipe.training import cluster, loop
+from tfpipe.recipes.results import Recorded
+from tfpipe.recipes.settings import RunSettings, TrainingSettings
+from tfpipe.recipes.user_code import load_model
+from tfpipe.training import cluster, components, loop
 from tfpipe.training.checkpointer import Checkpointer
 from tfpipe.training.plots import learning_curves, plot_style
-from tfpipe.training.progress import ProgressDisplay
-from tfpipe.training.strategy import collect, describe
+from tfpipe.training.strategy import collect
+from tfpipe.training.tensorboard import ScalarLog
 
-logger = logging.getLogger(__name__)
+
+class Place(NamedTuple):
+    """Where a fold keeps its checkpoints, under which key, and its TensorBoard logs."""
+
+    fold: int
+    checkpoints: Path
+    key: str
+    logs: Path
 
 
 class Trained(NamedTuple):
-    """The best weights, as plain arrays that belong to no strategy."""
+    """The weights of the epoch that is `kept`, as plain arrays that belong to no strategy."""
 
     weights: list[Array]
-    history: dict[str, list[float]]
+    history: loop.History
+    kept: int
 
 
 def train_fold(
     job: Job,
     settings: TrainingSettings,
     strategy: tf.distribute.Strategy,
-    *,
-    fold: int,
-    checkpoints: Path,
-    key: str,
-    show_bar: bool,
+    place: Place,
+    progress: keras.callbacks.Callback,
+    earlier: Recorded | None,
 ) -> Trained:
-    """Train from the newest checkpoint of `key`, or from the start."""
-    stopping = keras.callbacks.EarlyStopping(
-        patience=settings.early_stopping_patience, restore_best_weights=True, mode="min"
-    )
-    slowing = keras.callbacks.ReduceLROnPlateau(
-        factor=settings.reduce_lr_factor, patience=settings.reduce_lr_patience, mode="min"
-    )
-    checkpointer = Checkpointer(checkpoints, key, settings.checkpoint_every, [stopping, slowing])
-    if len(set(collect(strategy, derive_key(key, fold, checkpointer.step) >> 1))) > 1:
+    """Train from the newest checkpoint, else from the `earlier` version, else from the start."""
+    fold, callbacks = place.fold, components.make_callbacks(settings, place.fold)
+    checkpointer = Checkpointer(place.checkpoints, place.key, settings.checkpoint_every, callbacks)
+    if len(set(collect(strategy, derive_key(place.key, fold, checkpointer.step) >> 1))) > 1:
         raise ConfigError(
             "The workers differ in their config, fold or checkpoint. Start all with the same "
             "command, and with one TFPIPE_STORE that they share."
@@ -58,38 +60,67 @@ def train_fold(
         raise ConfigError(
             f"training.batch_size is {settings.batch_size}, below one row per replica."
         )
-    logger.info("Fold %d trains under %s", fold, describe(strategy))
-
+    train = job.training_data(checkpointer.step)
+    steps = settings.steps_per_epoch or job.steps_per_epoch(train)
     keras.utils.set_random_seed(derive_key(settings.seed, "model", fold) % 2**31)
     with strategy.scope():
         model = job.build_training_model()
-        optimizer = keras.optimizers.Adam(
-            settings.learning_rate, weight_decay=settings.weight_decay or None
+        model.compile(
+            components.make_optimizer(settings, steps * settings.epochs),
+            components.make_loss(settings, job.loss()),
+            weighted_metrics=components.make_metrics(settings, job.loss()) or None,
+            jit_compile=False,
         )
-        model.compile(optimizer, job.loss(), jit_compile=False)
-    with closing(ProgressDisplay(f"fold {fold}", show_bar and cluster.is_chief())) as display:
-        history = loop.fit(
-            model,
-            job,
-            checkpointer,
-            epochs=settings.epochs,
-            steps_per_epoch=settings.steps_per_epoch,
-            callbacks=[stopping, slowing, display],
-        )
-    return Trained(model.get_weights(), history)
+    if earlier:
+        _start_from(model, earlier, fold)
+    stopping = next(one for one in callbacks if isinstance(one, keras.callbacks.EarlyStopping))
+    hooks = [*callbacks, progress]
+    hooks += [ScalarLog(place.logs)] if settings.tensorboard and cluster.is_chief() else []
+    history = loop.fit(model, job, train, checkpointer, settings.epochs, steps, hooks)
+    restored = stopping.restore_best_weights and stopping.best_weights is not None
+    kept = stopping.best_epoch if restored else len(history["loss"]) - 1
+    return Trained(model.get_weights(), history, kept)
 
 
-def write_fold(job: Job, trained: Trained, folder: Path) -> Json:
-    """Write the model, its history, plot and metrics into a new folder, and return the metrics."""
+def _start_from(model: keras.Model, earlier: Recorded, fold: int) -> None:
+    folder = earlier.fold_folders[fold % len(earlier.fold_folders)]
+    weights = load_model(folder / "model.keras", earlier.settings).get_weights()
+    shapes = [array.shape for array in weights], [tuple(w.shape) for w in model.weights]
+    if shapes[0] != shapes[1]:
+        raise ConfigError(
+            f"--from-version: the model of {earlier.name} has weights of the shapes {shapes[0]}, "
+            f"but this one {shapes[1]}. Keep its inputs, classes and layers."
+        )
+    model.set_weights(weights)
+
+
+def check_saving(job: Job, settings: RunSettings) -> None:
+    """Raise now if a user's model would not load and run again after its training."""
+    model = job.final_model(job.build_model())
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            model.save(path := Path(folder, "model.keras"))
+            loaded = load_model(path, settings)
+            rows = [np.ones([size or 2 for size in x.shape], x.dtype) for x in model.inputs]
+            loaded(keras.tree.pack_sequence_as(model.input, rows))
+        except Exception as error:  # the user's code may raise anything
+            lines = [line for line in str(error).splitlines() if line.strip()]
+            raise ConfigError(
+                f"model: {settings.training_code()['model']} cannot be saved and loaded again: "
+                f"{' '.join(lines[:2])[:300]} Define each custom layer at the top level of that "
+                "module, with get_config if it has arguments, and use one in place of a Lambda."
+            ) from None
+
+
+def write_fold(job: Job, trained: Trained, folder: Path) -> None:
+    """Write the model, its history, plot and metrics into a new folder."""
     folder.mkdir()
     model = job.build_model()
     model.set_weights(trained.weights)
     job.final_model(model).save(folder / "model.keras")
     write_json(folder / "history.json", trained.history)
     with plot_style():
-        learning_curves({"": trained.history}).savefig(folder / "loss.png")
-    losses = trained.history["val_loss"]
-    metrics = {"best_epoch": losses.index(min(losses)) + 1, "val_loss": min(losses)}
-    metrics |= job.finish(model, folder)
-    write_json(folder / "metrics.json", metrics)
-    return metrics
+        learning_curves({"": (trained.history, trained.kept)}).savefig(folder / "loss.png")
+    validated = {k: v[trained.kept] for k, v in trained.history.items() if k.startswith("val_")}
+    metrics = {"best_epoch": trained.kept + 1, **validated}
+    write_json(folder / "metrics.json", metrics | job.finish(model, folder))

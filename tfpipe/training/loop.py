@@ -9,6 +9,7 @@ import multiprocessing
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
+from typing import TypeAlias
 
 import keras
 import tensorflow as tf
@@ -20,6 +21,9 @@ from tfpipe.recipes.job import Job
 from tfpipe.training.checkpointer import Checkpointer
 from tfpipe.training.termination import TerminationTrap
 
+# Each figure by epoch, or `None` where it has no value.
+History: TypeAlias = dict[str, list[float | None]]
+
 # Enough to hide the cost of a call, and few enough to answer SIGTERM soon.
 _STEPS_PER_CALL = 25
 
@@ -27,18 +31,16 @@ _STEPS_PER_CALL = 25
 def fit(
     model: keras.Model,
     job: Job,
+    train: StreamDataset,
     checkpointer: Checkpointer,
-    *,
     epochs: int,
-    steps_per_epoch: int | None,
+    steps: int,
     callbacks: Sequence[keras.callbacks.Callback],
-) -> dict[str, list[float]]:
-    """Train a compiled model from where `checkpointer` stands, and return its history."""
-    strategy = model.distribute_strategy
+) -> History:
+    """Train a compiled model from where `checkpointer` and `train` stand."""
+    strategy, valid = model.distribute_strategy, job.validation_data()
     with strategy.scope():
         model.optimizer.build(model.trainable_variables)
-    train, valid = job.training_data(checkpointer.step), job.validation_data()
-    steps = steps_per_epoch or job.steps_per_epoch(train)
     training = _Stepper(strategy, train, lambda batch: model.train_step(job.keras_batch(batch)))
     validation = _Stepper(strategy, valid, lambda batch: model.test_step(job.keras_batch(batch)))
     hooks = keras.callbacks.CallbackList(
@@ -63,15 +65,22 @@ def fit(
                 hooks.on_train_batch_end(checkpointer.done_in_epoch + count - 1, logs)
                 checkpointer.advance(model, count, trap)
             logs = _finite_logs(model, checkpointer.step)
+            logs["learning_rate"] = float(keras.ops.convert_to_numpy(model.optimizer.learning_rate))
             model.reset_metrics()
             with closing(validation):
                 validation.run(valid.steps_per_epoch)
             validated = _finite_logs(model, checkpointer.step)
+            if metric := job.validation_metric:
+                validated[metric.name] = float(metric.result())
+                metric.reset_state()
             hooks.on_epoch_end(epoch, logs | {f"val_{name}": v for name, v in validated.items()})
             if model.stop_training:
                 break
         hooks.on_train_end()
-    return {name: [float(v) for v in values] for name, values in model.history.history.items()}
+    history, done = model.history.history, len(model.history.epoch)
+    # A checkpoint of an earlier release lacks the figures that have been added since.
+    padded = {name: [math.nan] * (done - len(values)) + values for name, values in history.items()}
+    return {k: [float(v) if math.isfinite(v) else None for v in padded[k]] for k in padded}
 
 
 class _Stepper:

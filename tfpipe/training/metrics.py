@@ -12,6 +12,8 @@ def roc_curve(positive: Array, scores: Array, weights: Array) -> tuple[Array, Ar
 
     With negative weights the curve need not rise, nor stay within the unit square.
     """
+    if not len(scores):
+        return None
     order = np.argsort(-scores, kind="stable")
     ends = np.append(np.flatnonzero(np.diff(scores[order])), len(order) - 1)
     sums = [
@@ -24,11 +26,27 @@ def roc_curve(positive: Array, scores: Array, weights: Array) -> tuple[Array, Ar
 
 def auc(positive: Array, scores: Array, weights: Array) -> float | None:
     """The weighted fraction of pairs in which the positive event scores higher; ties count half."""
-    curve = roc_curve(positive, scores, weights) if len(scores) else None
-    if curve is None:
-        return None
-    false, true = curve
-    return float((np.diff(false) * (true[1:] + true[:-1])).sum() / 2)
+    return auc_with_error(positive, scores, weights)[0]
+
+
+def auc_with_error(
+    positive: Array, scores: Array, weights: Array
+) -> tuple[float, float] | tuple[None, None]:
+    """The standard error is that of DeLong et al. (1988), with each event's term weighted."""
+    distinct, places = np.unique(scores, return_inverse=True)
+    others, members = (
+        np.bincount(places, weights * s, len(distinct)) for s in (~positive, positive)
+    )
+    if min(others.sum(), members.sum()) <= 0:
+        return None, None
+    # For each score, the part of the other side that an event with it is ranked rightly against.
+    beats = (others.cumsum() - others / 2) / others.sum()
+    beaten = 1 - (members.cumsum() - members / 2) / members.sum()
+    area = members @ beats / members.sum()
+    terms = np.where(
+        positive, (beats[places] - area) / members.sum(), (beaten[places] - area) / others.sum()
+    )
+    return float(area), float(np.linalg.norm(weights * terms))
 
 
 def class_aucs(truth: Array, scores: Array, weights: Array) -> list[float | None]:

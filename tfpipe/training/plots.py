@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -32,16 +33,23 @@ def plot_style() -> Iterator[None]:
         yield
 
 
-def learning_curves(histories: Mapping[str, Mapping[str, Sequence[float]]]) -> Figure:
+def save_plot(figure: Figure, stem: Path) -> None:
+    """As PNG and PDF."""
+    figure.savefig(f"{stem}.png")
+    figure.set_layout_engine("none")  # the layout is found, and finding it is the slow part
+    figure.savefig(f"{stem}.pdf")
+
+
+def learning_curves(histories: Mapping[str, tuple[Mapping[str, Sequence[Any]], int]]) -> Figure:
     """Training and validation loss of each named history, with the epoch that was kept."""
     figure = Figure(figsize=(7, 4.8))
     axes = figure.subplots()
-    for index, (name, history) in enumerate(histories.items()):
+    for index, (name, (history, kept)) in enumerate(histories.items()):
         color = PALETTE[index % len(PALETTE)]
         epochs, losses = range(1, len(history["loss"]) + 1), list(history["val_loss"])
         axes.plot(epochs, history["loss"], ":", color=color, marker="." if len(epochs) == 1 else "")
         axes.plot(epochs, losses, color=color, label=name if len(histories) > 1 else None)
-        axes.plot(losses.index(min(losses)) + 1, min(losses), "o", color=color)
+        axes.plot(kept + 1, losses[kept], "o", color=color)
     ink = "0.3" if len(histories) > 1 else PALETTE[0]
     for style, meaning in ((":", "training"), ("-", "validation"), ("o", "epoch kept")):
         axes.plot([], [], style, color=ink, label=meaning)

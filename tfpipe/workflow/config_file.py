@@ -40,6 +40,10 @@ def read_yaml(path: Path) -> Document:
         raise ConfigError(f"The config {path} cannot be read: {error}") from error
     if len(text) > MAX_CHARACTERS:
         raise ConfigError(f"{path} is longer than the limit of {MAX_CHARACTERS} characters.")
+    return parse_yaml(text, path)
+
+
+def parse_yaml(text: str, path: Path | str) -> Document:
     # Editors and web pages leave tabs and no-break spaces where YAML allows only spaces.
     text = re.sub(r"(?m)[ \t]+$", "", text.replace("\xa0", " ").rstrip("\x1a"))
     try:
@@ -57,7 +61,7 @@ def read_yaml(path: Path) -> Document:
     return Document(None if root is None else _convert(root, (), lines, path), lines)
 
 
-def _compose(text: str, path: Path) -> yaml.Node | None:
+def _compose(text: str, path: Path | str) -> yaml.Node | None:
     """libyaml is twenty times as fast, but refuses `{key:}` and explains its errors less well."""
     try:
         _check_size(yaml.parse(text, yaml.CSafeLoader), path)
@@ -67,7 +71,7 @@ def _compose(text: str, path: Path) -> yaml.Node | None:
         return yaml.compose(text, yaml.SafeLoader)
 
 
-def _check_size(events: Iterable[yaml.Event], path: Path) -> None:
+def _check_size(events: Iterable[yaml.Event], path: Path | str) -> None:
     """Stop early at text that is far past a limit. `_convert` counts exactly, aliases included."""
     depth = nodes = 0
     for event in events:
@@ -80,7 +84,7 @@ def _check_size(events: Iterable[yaml.Event], path: Path) -> None:
                 depth += 1
 
 
-def _check_limits(depth: int, values: int, path: Path) -> None:
+def _check_limits(depth: int, values: int, path: Path | str) -> None:
     if depth > MAX_NESTING or values > MAX_VALUES:
         raise ConfigError(
             f"{path} exceeds the limit of {MAX_NESTING} levels or {MAX_VALUES} values."
@@ -91,7 +95,7 @@ def _convert(
     node: yaml.Node,
     place: tuple[str | int, ...],
     lines: dict[tuple[str | int, ...], int],
-    path: Path,
+    path: Path | str,
 ) -> Any:
     lines.setdefault(place, node.start_mark.line + 1)
     _check_limits(len(place), len(lines), path)

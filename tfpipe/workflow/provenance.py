@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeAlias
 
 import yaml
 
@@ -11,25 +12,30 @@ from tfpipe import __version__
 from tfpipe.base.atomic import write_json
 from tfpipe.base.json_types import Json
 from tfpipe.recipes.recipe import AnyRecipe
+from tfpipe.recipes.settings import RunSettings
 from tfpipe.recipes.stored import check_version
+from tfpipe.recipes.user_code import module_file
 from tfpipe.workflow.config import load_settings, store_path
 from tfpipe.workflow.digests import digests
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+CODE_FOLDER = "code"
+
+FileState: TypeAlias = dict[str, int]
 
 
 def fingerprint(content: object) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def file_state(path: Path) -> dict[str, int]:
+def file_state(path: Path) -> FileState:
     status = path.stat()
     return {"size": status.st_size, "modified_ns": status.st_mtime_ns}
 
 
 def input_files(recipe: AnyRecipe) -> dict[str, Path]:
-    """The input files, named relative to the data folder so that it may move."""
-    paths = (file.path for part in recipe.parts() for file in part.files)
+    """The files that shape the model, named relative to the data folder so that it may move."""
+    paths = (file.path for part in recipe.parts() if part.shapes_model for file in part.files)
     inside = recipe.data_dir
     return {str(p.relative_to(inside) if p.is_relative_to(inside) else p): p for p in paths}
 
@@ -40,24 +46,58 @@ def describe_inputs(recipe: AnyRecipe) -> dict[str, Json]:
     return {name: {**file_state(path), "digest": digest} for (name, path), digest in found}
 
 
-def write_record(folder: Path, recipe: AnyRecipe, inputs: dict[str, Json]) -> None:
-    """Write the resolved config and the state of the input files."""
+def read_code(settings: RunSettings) -> dict[str, bytes]:
+    """The source of each module of the user's that takes part in the training."""
+    modules = {name.partition(":")[0] for name in settings.training_code().values()}
+    files = {module: module_file(module) for module in sorted(modules)}
+    return {module: file.read_bytes() for module, file in files.items() if file}
+
+
+def code_digests(code: dict[str, bytes]) -> dict[str, str]:
+    return {module: hashlib.sha256(source).hexdigest() for module, source in code.items()}
+
+
+def write_record(
+    folder: Path, recipe: AnyRecipe, inputs: dict[str, Json], code: dict[str, bytes]
+) -> None:
+    """Write the resolved config, the state of the input files, and a copy of the user's code."""
     text = yaml.safe_dump(recipe.settings.as_dict(), sort_keys=False, allow_unicode=True)
     (folder / "config.yaml").write_text(text, "utf-8")
-    record = {"format_version": FORMAT_VERSION, "tfpipe": __version__, "inputs": inputs}
+    for module, source in code.items():
+        copy = folder / CODE_FOLDER / f"{module.replace('.', '/')}.py"
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.write_bytes(source)
+    record = {
+        "format_version": FORMAT_VERSION,
+        "tfpipe": __version__,
+        "released_rules": recipe.released_rules,
+        "inputs": inputs,
+        "code": code_digests(code),
+    }
     write_json(folder / "run.json", record)
 
 
-def changes(folder: Path, recipe: AnyRecipe) -> Iterator[str]:
-    """Yield a line for each setting and file that differs from the record in a folder."""
-    # Validating the old config again gives it the defaults of settings that are newer than it.
-    before = load_settings(folder / "config.yaml").significant()
-    now = recipe.settings.significant()
+def read_record(folder: Path) -> Json:
+    record = json.loads((folder / "run.json").read_text())
+    check_version(folder / "run.json", record["format_version"], FORMAT_VERSION)
+    return {"released_rules": True, "code": {}} | record
+
+
+def setting_changes(before: Json, now: Json) -> Iterator[str]:
     for place in before | now:
         if before.get(place) != now.get(place):
             yield f"{place}: {before.get(place, 'unset')} -> {now.get(place, 'unset')}"
-    record = json.loads((folder / "run.json").read_text())
-    check_version(folder / "run.json", record["format_version"], FORMAT_VERSION)
+
+
+def changes(folder: Path, recipe: AnyRecipe) -> Iterator[str]:
+    """Yield a line for each setting, module and file that differs from the record in a folder."""
+    record = read_record(folder)
+    # Validating the old config again gives it the defaults of settings that are newer than it.
+    before = load_settings(folder / "config.yaml").significant()
+    yield from setting_changes(before, recipe.settings.significant())
+    for module, present in code_digests(read_code(recipe.settings)).items():
+        if record["code"].get(module, present) != present:
+            yield f"{module}: the code of this module has changed"
     if recipe.settings.synthetic:
         return
     recorded, files = record["inputs"], input_files(recipe)

@@ -1,39 +1,46 @@
 """One version of one config: where its outputs live, and the steps that make them."""
 
 import copy
-import logging
-import re
 import shlex
 from functools import cached_property
 from pathlib import Path
 
-from tfpipe.base.atomic import publishing, sole_writer
-from tfpipe.base.errors import ConfigError, DataError
-from tfpipe.base.runtime import start_tensorflow
+from tfpipe.base.errors import ConfigError
 from tfpipe.recipes.parts import Part, PreparedFiles
 from tfpipe.recipes.recipe import AnyRecipe
 from tfpipe.recipes.results import Result, TrainedVersion
-from tfpipe.recipes.user_code import load_object
+from tfpipe.recipes.user_code import make_importable
 from tfpipe.workflow import provenance
-from tfpipe.workflow.config import load_recipe, store_path
+from tfpipe.workflow.config import Config, find_config, store_path
+from tfpipe.workflow.integrity import is_whole, opens
+from tfpipe.workflow.recorded import read_version
+from tfpipe.workflow.shared_files import SharedFiles
+from tfpipe.workflow.version_folder import Memory, VersionFolder, check_name
 
-logger = logging.getLogger(__name__)
-
-FOLD_FILES = ("model.keras", "history.json", "loss.png", "config.yaml", "run.json")
 STAMP = ".made-from"
 
 
 class Run:
-    """Preprocessed files are named by what they depend on, and so shared between versions."""
+    """`recalled` are the overrides that an earlier command gave, and this one did not."""
 
-    def __init__(self, config: Path, data_dir: Path | None, version: str) -> None:
-        if not re.fullmatch(r"[^./\0][^/\0]{0,99}", version) or version in ("synthetic", "shared"):
-            raise ConfigError(f"version is {version!r}, but must be a plain folder name, like v1.")
-        self.config, self.version = config, version
-        self.recipe: AnyRecipe = load_recipe(config, data_dir)
-        self._config_content = config.read_bytes()
-        self.store = store_path()
-        self.folder = self.store / version
+    def __init__(
+        self,
+        config: Path,
+        data_dir: Path | None,
+        version: str,
+        overrides: dict[str, str] | None = None,
+    ) -> None:
+        self.version, self.store = check_name(version), store_path()
+        self.folder = VersionFolder(self.store / version)
+        known, given = self.folder.recall(), overrides or {}
+        self.recalled = {key: text for key, text in known.overrides.items() if key not in given}
+        self._memory = Memory(self.recalled | given, known.released_rules)
+        self.config = Config(config, *self._memory)
+        self.recipe: AnyRecipe = self.config.recipe(data_dir)
+        self._forget_states()
+
+    def _forget_states(self) -> None:
+        self.shared = SharedFiles(self.recipe, self.store)
         self._prepared: dict[int, Path] = {}
         self._unchanged_folds: set[int] = set()
 
@@ -41,48 +48,44 @@ class Run:
     def parts(self) -> list[Part]:
         return self.recipe.parts()
 
-    def has_same_config(self) -> bool:
-        return self.config.read_bytes() == self._config_content
-
     def afresh(self) -> "Run":
         """The same config and list of files, without what was known of their state."""
         run = copy.copy(self)
         run.parts = self.parts
-        run._prepared, run._unchanged_folds = {}, set()
+        run._forget_states()
         return run
+
+    def remember(self) -> None:
+        """Note the overrides and settings, for later tasks and for `tfpipe.load`."""
+        self.refuse_changes()
+        settings = self.recipe.settings.as_dict()
+        self.folder.remember(self._memory, self.config.path, self.recipe.data_dir, settings)
 
     def prepared_file(self, index: int) -> Path:
         """The preprocessed file of a part."""
         if index not in self._prepared:
-            part, real = self.parts[index], not self.recipe.settings.synthetic
-            files = [(str(f.path), real and provenance.file_state(f.path)) for f in part.files]
-            key = provenance.fingerprint([self.recipe.settings.kind, repr(part.settings), files])
-            name = re.sub(r"[^\w+-]", "_", part.name, flags=re.ASCII)[:80]
-            self._prepared[index] = self.store / "shared" / "Preprocess" / f"{name}-{key}.h5"
+            self._prepared[index] = self.shared.path(self.parts[index])
         return self._prepared[index]
 
     @property
     def prepared(self) -> PreparedFiles:
         return PreparedFiles((part, self.prepared_file(i)) for i, part in enumerate(self.parts))
 
-    def fold_folder(self, fold: int) -> Path:
-        return self.folder / "TrainModel" / f"fold_{fold}"
+    def is_preprocessed(self, index: int) -> bool:
+        return opens(self.prepared_file(index))
 
-    def checkpoint_folder(self, fold: int) -> Path:
-        return self.folder / "TrainModel" / f"fold_{fold}.checkpoints"
+    def preprocess(self, index: int) -> None:
+        self.shared.make(self.parts[index])
 
     @property
     def fold_folders(self) -> list[Path]:
-        return [self.fold_folder(fold) for fold in range(self.recipe.folds)]
-
-    def is_trained(self, fold: int) -> bool:
-        return all((self.fold_folder(fold) / name).is_file() for name in FOLD_FILES)
+        return [self.folder.fold(fold) for fold in range(self.recipe.folds)]
 
     def refuse_changes(self) -> None:
         """Raise if a finished fold was made from another config or other files."""
         unchecked = sorted(set(range(self.recipe.folds)) - self._unchanged_folds)
-        for fold in filter(self.is_trained, unchecked):
-            if changes := list(provenance.changes(self.fold_folder(fold), self.recipe)):
+        for fold in filter(self.folder.is_trained, unchecked):
+            if changes := list(provenance.changes(self.folder.fold(fold), self.recipe)):
                 shown = "".join(f"\n  {line}" for line in changes[:20])
                 raise ConfigError(
                     f"Version {self.version!r} was trained with other settings or files:{shown}\n"
@@ -92,60 +95,61 @@ class Run:
                 )
             self._unchanged_folds.add(fold)
 
-    def is_preprocessed(self, index: int) -> bool:
-        return self.prepared_file(index).exists()
-
-    def preprocess(self, index: int) -> None:
-        write_synthetic(self.recipe)
-        target = self.prepared_file(index)
-        with sole_writer(target):
-            if not target.exists():
-                with publishing(target) as draft:
-                    logger.info("Preprocessed %s", self.recipe.preprocess(self.parts[index], draft))
-
-    def stamp(self) -> str:
-        """What the outputs that derive from the models depend on."""
-        models = [folder / "model.keras" for folder in self.fold_folders]
-        states = [path.is_file() and provenance.file_state(path) for path in models]
-        return provenance.fingerprint([self.recipe.settings.as_dict(), states])
-
-    def is_derived(self, name: str) -> bool:
-        stamp = self.folder / name / STAMP
-        return stamp.is_file() and stamp.read_text() == self.stamp()
-
     def result(self, task: str) -> Result:
         results = self.recipe.results()
         if task not in results:
             raise ConfigError(
-                f"{self.config} has kind: {self.recipe.settings.kind}, for which there is no "
+                f"{self.config.path} has kind: {self.recipe.settings.kind}, for which there is no "
                 f"{task}. TrainModel writes its metrics.json."
             )
+        results[task].check()
         return results[task]
 
-    def derive(self, task: str, name: str) -> None:
-        """Make the folder `name` with a task's result, replacing an outdated one."""
-        start_tensorflow()
-        for setting, code in self.recipe.settings.user_code().items():
-            load_object(setting, code)  # Keras must have seen the user's layers to load them
-        version = TrainedVersion(
-            self.version, self.config, self.folder, self.prepared, self.fold_folders
+    def trained_version(self, further: list[Part]) -> TrainedVersion:
+        varied = PreparedFiles((part, self.shared.path(part)) for part in further)
+        return TrainedVersion(
+            self.version,
+            self.config.path,
+            self.folder.path,
+            self.prepared,
+            self.fold_folders,
+            varied,
         )
-        with sole_writer(self.folder / name), publishing(self.folder / name) as draft:
-            draft.mkdir()
-            self.result(task).write(version, draft)
-            (draft / STAMP).write_text(self.stamp())
+
+    def model_states(self) -> list[object]:
+        models = [folder / "model.keras" for folder in self.fold_folders]
+        return [path.is_file() and provenance.file_state(path) for path in models]
+
+    def stamp(self, task: str) -> str:
+        """What an output that derives from the models depends on."""
+        result, settings = self.result(task), self.recipe.settings.brief()
+        further = [part for part in self.parts if not part.shapes_model] + result.further_parts()
+        others = [self.shared.path(part).name for part in further]
+        used = {key: value for key, value in settings.items() if key not in result.ignores}
+        return provenance.fingerprint([used, self.model_states(), *others, *result.corrections])
+
+    def is_derived(self, task: str, name: str) -> bool:
+        stamp = self.folder.path / name / STAMP
+        return stamp.is_file() and stamp.read_text() == self.stamp(task) and is_whole(stamp.parent)
 
 
-def write_synthetic(recipe: AnyRecipe) -> None:
-    """Generate a demo's input files, unless they exist."""
-    if not recipe.settings.synthetic:
-        return
-    with sole_writer(recipe.data_dir):
-        if not recipe.data_dir.exists():
-            with publishing(recipe.data_dir) as draft:
-                draft.mkdir()
-                recipe.write_synthetic(draft)
-            logger.info("Wrote synthetic data to %s", recipe.data_dir)
-    for name, path in provenance.input_files(recipe).items():
-        if not path.exists():
-            raise DataError(f"{name} is no synthetic file. For your own, remove `synthetic: true`.")
+class RecordedRun(Run):
+    """A finished version with the settings that its folder holds, whatever its config says now."""
+
+    def __init__(self, folder: Path, data_dir: Path | None = None) -> None:
+        self.version, self.store, self.folder = folder.name, folder.parent, VersionFolder(folder)
+        trained, record, self.recalled = read_version(folder), self.folder.record(), {}
+        self._memory = self.folder.recall()
+        # Release 99a01e5 noted neither of these places.
+        config = Path(record.get("config") or find_config(None))
+        settings = record.get("settings") or trained.settings.as_dict()
+        self.config = Config(config, {}, trained.released_rules, settings)
+        for setting, name in trained.settings.training_code().items():  # as it was in training
+            make_importable(
+                setting,
+                name,
+                [self.folder.fold(0) / provenance.CODE_FOLDER, config.parent, Path.cwd()],
+            )
+        given = data_dir or Path(record.get("data_dir") or Path.cwd())
+        self.recipe = self.config.recipe(None if trained.settings.synthetic else given)
+        self._forget_states()

@@ -4,33 +4,42 @@ of operations, so a config cannot run code through them."""
 import ast
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache, reduce
-from itertools import pairwise
-
-import numpy as np
+from fnmatch import fnmatchcase
+from functools import lru_cache
 
 from tfpipe.base.errors import ConfigError, suggest
 from tfpipe.events.expressions import operations
-from tfpipe.events.expressions.operations import Value
+from tfpipe.events.expressions.objects import KINEMATIC_NAMES, PAIR_FUNCTIONS
 
 MAX_LENGTH = 10_000
 MAX_DEPTH = 200
 MAX_DEFINITION_DEPTH = 32
 
 _CONSTANTS = {"pi": math.pi, "true": True, "false": False}
-_QUOTED = re.compile(r"`([^`]+)`")
+_QUOTED = re.compile(r"""`[^`]+`|"[^"]*"|'[^']*'""")
 _QUOTED_PREFIX = "_quoted_"
+_ARGUMENT_COUNTS = {
+    **{name: counts for name, (counts, _) in operations.FUNCTIONS.items()},
+    **dict.fromkeys(PAIR_FUNCTIONS, (2,)),
+    "sort": (1, 2),
+    "clean": (3,),
+    "merge": tuple(range(2, 10)),
+}
 
 
 @dataclass(frozen=True, eq=False)
 class Expression:
-    """`names` are the columns or definitions that it reads."""
+    """`names` are the columns, definitions or collections that it reads."""
 
     text: str
     names: tuple[str, ...]
     tree: ast.expr
+
+    @property
+    def is_name(self) -> bool:
+        return isinstance(self.tree, ast.Name)
 
     def terms(self) -> list["Expression"]:
         """The operands of a top-level `and`, for a cut flow."""
@@ -40,13 +49,6 @@ class Expression:
             Expression(ast.unparse(term), tuple(_names(term)), term) for term in self.tree.values
         ]
 
-    def evaluate(self, look_up: Callable[[str], Value]) -> Value:
-        """Compute it on whole columns. What has no value, such as a missing jet, is NaN."""
-        if isinstance(self.tree, ast.Name):
-            return look_up(self.tree.id)
-        with np.errstate(all="ignore"):
-            return _evaluate(self.tree, look_up)
-
 
 @lru_cache(maxsize=4096)
 def parse(text: str) -> Expression:
@@ -54,7 +56,7 @@ def parse(text: str) -> Expression:
     if len(text) > MAX_LENGTH:
         raise ConfigError(f"an expression may have {MAX_LENGTH} characters")
     quoted = _QUOTED.findall(text)
-    source = _QUOTED.sub(lambda match: f"{_QUOTED_PREFIX}{quoted.index(match[1])}", text)
+    source = _QUOTED.sub(lambda match: f" {_QUOTED_PREFIX}{quoted.index(match[0])} ", text)
     if "#" in source:
         raise ConfigError("# is not allowed in an expression")
     try:
@@ -65,6 +67,13 @@ def parse(text: str) -> Expression:
         raise ConfigError(f"{getattr(error, 'msg', 'too deeply nested')}: {hint}") from None
     tree = _checked(tree, quoted, 0)
     return Expression(text, tuple(dict.fromkeys(_names(tree))), tree)
+
+
+def parse_if_possible(text: str) -> Expression | None:
+    try:
+        return parse(text)
+    except ConfigError:
+        return None
 
 
 def _checked(node: ast.expr, quoted: list[str], depth: int) -> ast.expr:
@@ -84,10 +93,15 @@ def _checked(node: ast.expr, quoted: list[str], depth: int) -> ast.expr:
             return ast.Constant(_CONSTANTS[name])
         case ast.Name(id=name):
             number = name.removeprefix(_QUOTED_PREFIX)
-            known = number != name and number.isdigit() and int(number) < len(quoted)
-            return ast.Name(quoted[int(number)] if known else name)
-        case ast.Attribute(value=ast.Name() | ast.Attribute() as owner, attr=field):
-            return ast.Name(f"{ast.unparse(inner(owner))}.{field}")
+            if number == name or not number.isdigit() or int(number) >= len(quoted):
+                return ast.Name(name)
+            text = quoted[int(number)]
+            return ast.Name(text[1:-1]) if text[0] == "`" else ast.Constant(text[1:-1])
+        case ast.Attribute(attr=field) if not isinstance(node.value, ast.Constant):
+            owner = inner(node.value)
+            if isinstance(owner, ast.Name):
+                return ast.Name(f"{owner.id}.{field}")
+            return ast.Attribute(owner, field)
         case ast.BinOp(op=ast.BitXor()):
             raise ConfigError("write ** for a power")
         case ast.BinOp() if type(node.op) in operations.BINARY:
@@ -96,6 +110,11 @@ def _checked(node: ast.expr, quoted: list[str], depth: int) -> ast.expr:
             return ast.UnaryOp(node.op, inner(node.operand))
         case ast.BoolOp():
             return ast.BoolOp(node.op, [inner(value) for value in node.values])
+        case ast.Compare(
+            ops=[ast.In() | ast.NotIn()],
+            comparators=[ast.List(elts=[_, *_] as items) | ast.Tuple(elts=[_, *_] as items)],
+        ):
+            return ast.Compare(inner(node.left), node.ops, [ast.List(list(map(inner, items)))])
         case ast.Compare() if all(type(op) in operations.COMPARISONS for op in node.ops):
             for between in node.comparators[:-1]:
                 if isinstance(getattr(between, "op", None), ast.BitAnd | ast.BitOr):
@@ -103,12 +122,16 @@ def _checked(node: ast.expr, quoted: list[str], depth: int) -> ast.expr:
             return ast.Compare(
                 inner(node.left), node.ops, [inner(operand) for operand in node.comparators]
             )
-        case ast.Subscript() if not isinstance(node.slice, ast.Slice | ast.Tuple):
+        case ast.Subscript(slice=ast.Slice() as part):
+            if not re.fullmatch(r"(-?\d{1,9})?:(-?\d{1,9})?", ast.unparse(part)):
+                raise ConfigError("a slice takes two whole numbers, as in [1:3] or [:2]")
+            return ast.Subscript(inner(node.value), part)
+        case ast.Subscript() if not isinstance(node.slice, ast.Tuple):
             return ast.Subscript(inner(node.value), inner(node.slice))
         case ast.Call(func=ast.Name(id=name), keywords=[]):
-            if name not in operations.FUNCTIONS:
-                raise ConfigError(f"{name!r} is no function. {suggest(name, operations.FUNCTIONS)}")
-            if len(node.args) not in operations.FUNCTIONS[name][0]:
+            if name not in _ARGUMENT_COUNTS:
+                raise ConfigError(f"{name!r} is no function. {suggest(name, _ARGUMENT_COUNTS)}")
+            if len(node.args) not in _ARGUMENT_COUNTS[name]:
                 raise ConfigError(f"{name} does not take {len(node.args)} arguments")
             return ast.Call(ast.Name(name), [inner(argument) for argument in node.args], [])
     raise ConfigError(f"{ast.unparse(node)[:60]!r} is not among the allowed operations")
@@ -121,46 +144,36 @@ def _names(node: ast.AST) -> Iterator[str]:
         yield from _names(child)
 
 
-def _evaluate(node: ast.expr, look_up: Callable[[str], Value]) -> Value:
-    def value(child: ast.expr) -> Value:
-        return _evaluate(child, look_up)
-
-    match node:
-        case ast.Constant():
-            return np.asarray(node.value)
-        case ast.Name(id=name):
-            return operations.widen(look_up(name))
-        case ast.BinOp():
-            return operations.BINARY[type(node.op)](value(node.left), value(node.right))
-        case ast.UnaryOp():
-            return operations.UNARY[type(node.op)](value(node.operand))
-        case ast.BoolOp():
-            return reduce(operations.LOGIC[type(node.op)], map(value, node.values))
-        case ast.Compare():
-            pairs = zip(node.ops, pairwise(map(value, [node.left, *node.comparators])), strict=True)
-            results = (operations.COMPARISONS[type(op)](*operands) for op, operands in pairs)
-            return reduce(operations.LOGIC[ast.And], results)
-        case ast.Subscript():
-            return operations.index(value(node.value), value(node.slice))
-        case ast.Call(func=ast.Name(id=name)):
-            return operations.FUNCTIONS[name][1](*map(value, node.args))
-    raise AssertionError(f"{node} passed the check")
+def is_pattern(text: str) -> bool:
+    """Whether a feature stands for many names. `a*b` might also be a product."""
+    return ("*" in text or "?" in text) and re.fullmatch(r"[\w./*?]+", text) is not None
 
 
-def stored_names(names: list[str], definitions: Mapping[str, str]) -> list[str]:
-    """The columns of the file behind these names. `x: x / 1000` reads the file's own `x`."""
-    found: dict[str, None] = {}
-    pending, seen = list(names), set()
+def used_definitions(texts: Iterable[str], definitions: Mapping[str, str]) -> dict[str, str]:
+    """The definitions that these names, patterns and expressions may read, whatever the file."""
+    used: dict[str, str] = {}
+    names, fields, pending = set[str](), set(KINEMATIC_NAMES), list(texts) if definitions else []
+
+    def is_used(name: str) -> bool:
+        cuts = (match.start() for match in re.finditer(r"[._/]", name))
+        return name in names or any(
+            name[:at] in names and name[at + 1 :].lower() in fields for at in cuts
+        )
+
+    patterns = list(filter(is_pattern, pending))
+    names |= {name for name in definitions if any(fnmatchcase(name, p) for p in patterns)}
     while pending:
-        name = pending.pop(0)
-        if name not in definitions:
-            found[name] = None
-        elif name not in seen:
-            seen.add(name)
-            uses = parse(definitions[name]).names
-            found |= dict.fromkeys(used for used in uses if used == name)
-            pending += uses
-    return list(found)
+        for text in pending:
+            expression = None if text.isidentifier() else parse_if_possible(text)
+            for name in (text, *(expression.names if expression else ())):
+                root, _, field = name.rpartition(".")
+                names |= {name, root}
+                fields.add(field.lower())
+            nodes = ast.walk(expression.tree) if expression else ()
+            fields |= {node.attr.lower() for node in nodes if isinstance(node, ast.Attribute)}
+        found = {name: text for name, text in definitions.items() if is_used(name)}
+        pending, used = [found[name] for name in found.keys() - used.keys()], found
+    return used
 
 
 def check_definitions(definitions: Mapping[str, str]) -> None:

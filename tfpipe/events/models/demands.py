@@ -2,28 +2,46 @@
 
 from itertools import pairwise
 
+from tfpipe.events.model_settings import AttentionSettings, EnsembleSettings
 from tfpipe.events.preparing.splits import INDEX_BYTES
 from tfpipe.events.preparing.survey import Survey
+from tfpipe.events.settings import EventSettings
 from tfpipe.recipes.job import Demands
+from tfpipe.recipes.settings import TrainingSettings
 
 # Up to this many products in a forward pass, a second thread costs about what it saves.
 _SMALL_STEP = 2**25
+# Up to this many, it saves less than another fold gains from that core.
+_MEDIUM_STEP = 2**27
 # A float32 for the value, gradient and moments of a weight, or for the stages of a unit's output.
 _BYTES_PER_WEIGHT, _BYTES_PER_OUTPUT = 32, 64
 
 
-def fold_demands(survey: Survey) -> Demands:
+def network_size(settings: EventSettings, inputs: int, classes: int) -> tuple[int, int]:
+    """About how many products the model computes for one event, and how many values."""
+    model = settings.model
+    if isinstance(model, AttentionSettings):
+        tokens = 1 + sum(collection.max for collection in settings.data.objects.values())
+        per_token = model.blocks * (8 * model.size + 2 * tokens)
+        return tokens * per_token * model.size, tokens * per_token * 2
+    is_ensemble = isinstance(model, EnsembleSettings)
+    widths = [max(2 * inputs, inputs + 64) if is_ensemble else inputs, *model.layers, classes]
+    members = model.members if isinstance(model, EnsembleSettings) else 1
+    return members * sum(a * b for a, b in pairwise(widths)), members * sum(widths)
+
+
+def fold_demands(survey: Survey, training: TrainingSettings) -> Demands:
     settings, classes = survey.analysis.settings, len(survey.analysis.classes)
-    model, training, inputs = settings.model, settings.training, len(survey.analysis.layout.inputs)
+    inputs = len(survey.analysis.layout.inputs)
     events = sum(len(process.events) for process in survey.processes)
     # The events stay in their files. A fold holds an index of those that would fit the budget.
     indexed = min(events, training.memory_budget // (4 * (inputs + classes + 1)) + 1)
-    if model.function:
+    if "model" in settings.training_code():
         return Demands(indexed * INDEX_BYTES)
-    widths = [inputs, *model.layers, classes]
-    weights = sum(before * after for before, after in pairwise(widths))
+    products, values = network_size(settings, inputs, classes)
+    has_neighbours = settings.model.type != "mlp" and settings.training.folds > 1
     return Demands(
         indexed * INDEX_BYTES,
-        weights * _BYTES_PER_WEIGHT + sum(widths) * training.batch_size * _BYTES_PER_OUTPUT,
-        one_thread=weights * training.batch_size <= _SMALL_STEP,
+        products * _BYTES_PER_WEIGHT + values * training.batch_size * _BYTES_PER_OUTPUT,
+        products * training.batch_size <= (_MEDIUM_STEP if has_neighbours else _SMALL_STEP),
     )

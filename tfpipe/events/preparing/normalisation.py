@@ -8,8 +8,8 @@ import numpy as np
 from tfpipe.base.arrays import Array
 from tfpipe.base.errors import DataError
 from tfpipe.base.moments import Moments
+from tfpipe.events.data_settings import DataSettings
 from tfpipe.events.preparing.inputs import Input
-from tfpipe.events.settings import DataSettings
 
 MAX_CATEGORIES = 4096
 
@@ -29,11 +29,12 @@ class InputLayout:
         filled = [data.fill_value] if data.nonfinite == "fill" else []
         self.missing = [
             [*data.missing.get("*", ()), *data.missing.get(input_.origin, ()), *filled]
-            if input_.role == "number"
+            if input_.role == "number" and input_.name not in data.parameters
             else []
             for input_ in inputs
         ]
         places = {input_.name: index for index, input_ in enumerate(inputs)}
+        self.objects = list(data.objects)
         self.is_slot = np.array([input_.mask is not None for input_ in inputs])
         self.mask_of = np.array([places[input_.mask or input_.name] for input_ in inputs])
 

@@ -12,9 +12,10 @@ from tfpipe.base.arrays import Array
 from tfpipe.events.analysis import Analysis
 from tfpipe.events.preparing.mapped import MappedEvents
 from tfpipe.events.preparing.normalisation import InputStatistics
-from tfpipe.events.preparing.prepared import PreparedProcess
+from tfpipe.events.preparing.samples import PreparedProcess
 
 _SCAN_BYTES = 2**22
+_SAMPLE_VALUES, _LEAST_SAMPLED, _MOST_SAMPLED = 2**23, 500, 100_000
 
 
 class ProcessSurvey:
@@ -22,8 +23,8 @@ class ProcessSurvey:
 
     def __init__(self, process: PreparedProcess, analysis: Analysis) -> None:
         self.name, self.class_index = process.name, analysis.class_index(process)
-        rule = analysis.fold_rule
-        self.events = events = MappedEvents(process.paths, len(analysis.layout.inputs))
+        rule, paths = analysis.fold_rule, [file.path for file in process.files.values()]
+        self.events = events = MappedEvents(paths, len(analysis.layout.inputs))
         self._negative_factor = {
             "ignore": 0.0,
             "abs": -1.0,
@@ -47,6 +48,9 @@ class ProcessSurvey:
         """Apply the `negative_weights` rule."""
         return np.where(weights < 0, weights * self._negative_factor, weights)
 
+    def count(self, groups: Array) -> int:
+        return int(self.counts_by_block[:, groups].sum())
+
     def weight_sum(self, groups: Array) -> float:
         """The summed training weights of the chosen groups."""
         return float(self._weight_sums[groups].sum())
@@ -55,7 +59,7 @@ class ProcessSurvey:
 class Survey:
     def __init__(self, analysis: Analysis) -> None:
         self.analysis, rule = analysis, analysis.fold_rule
-        self.processes = [ProcessSurvey(process, analysis) for process in analysis.processes]
+        self.processes = [ProcessSurvey(process, analysis) for process in analysis.trained]
         self._statistics = defaultdict[int, InputStatistics](self._no_statistics)
         trained_on = np.any([rule.split(fold, "train") for fold in range(rule.folds)], axis=0)
         for process in self.processes:
@@ -73,6 +77,18 @@ class Survey:
         for group in np.flatnonzero(self.analysis.fold_rule.split(fold, "train")).tolist():
             total.merge(self._statistics[group])
         return total
+
+    def sample(self, fold: int) -> Array:
+        """The inputs of evenly spaced training events, up to an equal number from each process."""
+        wanted = max(
+            _LEAST_SAMPLED, min(_MOST_SAMPLED, _SAMPLE_VALUES // len(self.analysis.layout.inputs))
+        )
+        training, pieces = self.analysis.fold_rule.split(fold, "train"), []
+        for process in self.processes:
+            count = min(len(process.events), -(-wanted // len(self.processes)))
+            rows = np.arange(count) * len(process.events) // count
+            pieces.append(process.events.take("features", rows[training[process.groups[rows]]]))
+        return np.concatenate(pieces)
 
     def _no_statistics(self) -> InputStatistics:
         return InputStatistics(self.analysis.layout)

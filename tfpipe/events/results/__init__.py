@@ -1,1 +1,1 @@
-"""What follows from the trained folds: scores, a report and an export."""
+"""What follows from the trained folds: scores, predictions and an export."""

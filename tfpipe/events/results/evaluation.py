@@ -1,124 +1,88 @@
 """Held-out scores of every event, as Parquet, and the metrics that follow from them."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tfpipe.base.arrays import Array
 from tfpipe.base.atomic import write_json
-from tfpipe.base.errors import ConfigError, DataError
+from tfpipe.base.errors import listing
 from tfpipe.base.json_types import Json
-from tfpipe.base.summary import Summary
+from tfpipe.base.summary import Summary, with_error
 from tfpipe.events.analysis import Analysis
-from tfpipe.events.folds import first_id
+from tfpipe.events.parameters import scored_points
+from tfpipe.events.preparing.extraction import Events
+from tfpipe.events.results.figures import FORMAT_VERSION, held_out_metrics
+from tfpipe.events.results.held_out import HeldOut, YieldFactor
 from tfpipe.events.results.scoring import FoldModels, StoredEvents, stored_events
-from tfpipe.training import metrics
+from tfpipe.events.results.tables import (
+    OUR_COLUMNS,
+    EventTables,
+    common_schema,
+    conformed,
+    free_name,
+)
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
 
-
-class HeldOut(NamedTuple):
-    """All held-out events: their class, physics weight, weight in the training mix and scores."""
-
-    truth: Array
-    fold: Array
-    physics: Array
-    mix: Array
-    scores: Array
-
-
-def evaluate(analysis: Analysis, fold_folders: Sequence[Path], folder: Path) -> None:
+def evaluate(analysis: Analysis, models: FoldModels, tables: EventTables, folder: Path) -> None:
     """Write `scores.parquet` and `metrics.json`."""
-    models = FoldModels(fold_folders)
-    schema = _schema(analysis)
+    data, factors = analysis.settings.data, _yield_factors(analysis)
+    classes, points = [class_.name for class_ in analysis.classes], scored_points(data)
+
+    def scored(events: StoredEvents, rows: Array) -> pa.Table:
+        features, fold = events.features[rows], events.fold[rows]
+        columns = models.columns(features, fold, classes, points)
+        values = features[:, features.shape[1] - len(data.parameters) :].T
+        columns |= {
+            free_name(n, OUR_COLUMNS, "input"): v
+            for n, v in zip(data.parameters, values, strict=True)
+        }
+        weight = events.weight[rows] * factors.get(events.process.name, 1.0)
+        spectators = {name: column[rows] for name, column in events.spectators.items()}
+        kept = Events(features, weight, events.event_id[rows], spectators)
+        return tables.block(events.process, events.file, kept, fold, columns)
+
+    firsts = stored_events(analysis, first_blocks=True)
+    schema = common_schema(scored(events, np.arange(0)).schema for events in firsts)
+    schema = schema.with_metadata({"tfpipe.scores": str(FORMAT_VERSION)})
     with pq.ParquetWriter(folder / "scores.parquet", schema) as writer:
         for events in stored_events(analysis):
-            table = pa.table(
-                _columns(analysis, events, models.scores(events.features, events.fold))
-            )
-            writer.write_table(table.filter(events.fold >= 0).cast(schema))
-    results = _metrics(analysis, read_held_out(analysis, folder))
+            writer.write_table(conformed(scored(events, np.flatnonzero(events.fold >= 0)), schema))
+    results = held_out_metrics(analysis, HeldOut(analysis, folder)) | {"weight_factors": factors}
     write_json(folder / "metrics.json", results)
+    _log(results, factors)
+
+
+def _yield_factors(analysis: Analysis) -> dict[str, float]:
+    if analysis.fold_rule.folds > 1:
+        return {}
+    factors = {process.name: YieldFactor() for process in analysis.trained}
+    for events in stored_events(analysis, analysis.trained):
+        factors[events.process.name].add(events.weight, events.fold >= 0)
+    return {name: factor.value for name, factor in factors.items()}
+
+
+def _log(results: Json, factors: Mapping[str, float]) -> None:
     rows = [
-        {"class": name, "training mix": value, "physics weights": results["physics"]["auc"][name]}
+        {
+            "class": name,
+            "training mix": with_error(value, results["auc_error"][name]),
+            "physics weights": with_error(
+                *(results["physics"][k][name] for k in ("auc", "auc_error"))
+            ),
+        }
         for name, value in results["auc"].items()
     ]
     logger.info("%s", Summary("Held-out AUC of each class against the rest", rows))
-
-
-def _columns(
-    analysis: Analysis, events: StoredEvents, scores: Array
-) -> dict[str, Array | pa.Array]:
-    count, process = len(scores), analysis.processes[events.process]
-    columns = {"event_id": events.event_id, "file": pa.repeat(events.file, count)}
-    if not analysis.settings.data.event_id:
-        columns["row"] = events.event_id - first_id(events.file)
-    columns |= {
-        "process": pa.repeat(process.name, count),
-        "class": pa.repeat(process.settings.class_name, count),
-        "fold": events.fold.astype(np.int32),
-        "weight": events.weight,
-    }
-    columns |= {f"score_{class_.name}": scores[:, i] for i, class_ in enumerate(analysis.classes)}
-    # A spectator that is named like one of these columns must not replace it.
-    return columns | {
-        f"spectator_{k}" if k in columns else k: v for k, v in events.spectators.items()
-    }
-
-
-def _schema(analysis: Analysis) -> pa.Schema:
-    """The types that hold the ids and spectators of every file."""
-    schemas = []
-    for events in stored_events(analysis, first_blocks=True):
-        scores = np.zeros((len(events.weight), len(analysis.classes)), np.float32)
-        schemas.append(pa.table(_columns(analysis, events, scores)).schema)
-    try:
-        schema = pa.unify_schemas(schemas, promote_options="permissive")
-    except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
-        raise DataError(f"A spectator differs in type between the files: {error}") from error
-    return schema.with_metadata({"tfpipe.scores": str(FORMAT_VERSION)})
-
-
-def read_held_out(analysis: Analysis, folder: Path) -> HeldOut:
-    names = [f"score_{class_.name}" for class_ in analysis.classes]
-    table = pq.read_table(folder / "scores.parquet", columns=["process", "fold", "weight", *names])
-    if not table.num_rows:
-        raise ConfigError("No event is held out. Raise training.test_fraction.")
-    known = pa.array([process.name for process in analysis.processes])
-    process = pc.index_in(table["process"], known).to_numpy()
-    truth = np.array([analysis.class_index(member) for member in analysis.processes])[process]
-    physics = table["weight"].to_numpy()
-    scores = np.column_stack([table[name].to_numpy() for name in names])
-    mix = metrics.mix_weights(physics, process, analysis.shares)
-    return HeldOut(truth, table["fold"].to_numpy(), physics, mix, scores)
-
-
-def _metrics(analysis: Analysis, events: HeldOut) -> Json:
-    names = [class_.name for class_ in analysis.classes]
-
-    def aucs(weights: Array, rows: Array | slice = slice(None)) -> dict[str, float | None]:
-        values = metrics.class_aucs(events.truth[rows], events.scores[rows], weights[rows])
-        return dict(zip(names, values, strict=True))
-
-    def figures(weights: Array) -> Json:
-        confusion = metrics.confusion_matrix(events.truth, events.scores, weights)
-        return {"auc": aucs(weights), "confusion": confusion.tolist()}
-
-    return {
-        "format_version": FORMAT_VERSION,
-        "classes": names,
-        "events": len(events.truth),
-        **figures(events.mix),
-        "auc_by_fold": [
-            aucs(events.mix, events.fold == k) for k in range(analysis.fold_rule.folds)
-        ],
-        "physics": figures(events.physics),
-    }
+    if factors:
+        logger.info(
+            "With folds: 1, only the test fraction is scored. Its weights are scaled to the full "
+            "yield: %s.",
+            listing(f"{name} by {factor:.4g}" for name, factor in factors.items()),
+        )

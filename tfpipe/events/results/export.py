@@ -15,31 +15,32 @@ from keras import ops
 
 from tfpipe.base.arrays import Array
 from tfpipe.base.atomic import write_json
-from tfpipe.base.errors import DataError, import_extra
+from tfpipe.base.errors import DataError
 from tfpipe.base.json_types import Json
-from tfpipe.base.runtime import muted_stderr
 from tfpipe.events.analysis import Analysis
-from tfpipe.events.folds import event_hash, first_id
-from tfpipe.events.results.evaluation import read_held_out
-from tfpipe.events.results.scoring import FoldModels, stored_events
+from tfpipe.events.folds import ID_MULTIPLIER, FoldRule
+from tfpipe.events.results.held_out import HeldOut
+from tfpipe.events.results.scoring import BATCH, FoldModels, stored_events
+from tfpipe.recipes.user_code import load_model
 
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 TOLERANCE = 1e-5
 
-_ONNX_OPSET = 17
-_BATCH = 2**14
-
 Serve: TypeAlias = Callable[[tf.Tensor, tf.Tensor], dict[str, tf.Tensor]]
 Scorer = Callable[[Array, Array], Array]
 
 
 def export(
-    analysis: Analysis, fold_folders: Sequence[Path], evaluation: Path, folder: Path
+    analysis: Analysis,
+    models: FoldModels,
+    first_ids: dict[str, int],
+    evaluation: Path,
+    folder: Path,
 ) -> None:
-    """Write `model.keras`, `saved_model`, `model.json`, and `model.onnx` with the `onnx` extra."""
-    model = _routing_model(FoldModels(fold_folders).models)
+    """Write `model.keras`, `saved_model` and `model.json`; with the `onnx` extra, ONNX files."""
+    model = _routing_model(models.models, analysis.fold_rule)
     signature = [
         tf.TensorSpec(model.inputs[0].shape, tf.float32, "features"),
         tf.TensorSpec([None], tf.int64, "event_id"),
@@ -48,25 +49,31 @@ def export(
     def serve(features: tf.Tensor, event_id: tf.Tensor) -> dict[str, tf.Tensor]:
         return {"scores": model([features, event_id])}
 
-    scorers = {
-        "model.keras": _export_keras(model, folder / "model.keras"),
+    model.save(folder / "model.keras")
+    loaded = load_model(folder / "model.keras", analysis.settings)
+    scorers: dict[str, Scorer] = {
+        "model.keras": lambda features, ids: loaded.predict_on_batch([features, ids]),
         "saved_model": _export_saved_model(model, serve, signature, folder / "saved_model"),
     }
+    description = _description(analysis, first_ids)
     if find_spec("tf2onnx") and find_spec("onnxruntime"):
-        scorers["model.onnx"] = _export_onnx(serve, signature, folder / "model.onnx")
+        from tfpipe.events.results.onnx_files import export_onnx
+
+        scorers |= export_onnx(serve, signature, models.models, analysis.fold_rule, folder)
+        description["fold_files"] = [f"fold_{fold}.onnx" for fold in range(len(models.models))]
     else:
         logger.warning(
             'No ONNX file: it needs the onnx extra, pip install ".[onnx]" in a checkout.'
         )
-    deviations = verify(analysis, read_held_out(analysis, evaluation).scores, scorers)
-    write_json(folder / "model.json", _description(analysis) | {"largest_deviation": deviations})
+    deviations = verify(analysis, HeldOut(analysis, evaluation).scores, scorers)
+    write_json(folder / "model.json", description | {"largest_deviation": deviations})
     logger.info("Each export reproduces the held-out scores to %.1g", max(deviations.values()))
 
 
-def _routing_model(models: Sequence[keras.Model]) -> keras.Model:
+def _routing_model(models: Sequence[keras.Model], rule: FoldRule) -> keras.Model:
     features = keras.Input(models[0].input_shape[1:], name="features")
     event_id = keras.Input((), dtype="int64", name="event_id")
-    fold = ops.expand_dims(ops.mod(event_hash(event_id, ops.mod), len(models)), 1)
+    fold = ops.expand_dims(ops.mod(rule.routing(event_id, ops.mod), len(models)), 1)
     scores = None
     for index, model in enumerate(models):
         model.name = f"fold_{index}"
@@ -81,12 +88,6 @@ def _routing_model(models: Sequence[keras.Model]) -> keras.Model:
     return keras.Model([features, event_id], keras.layers.Identity(name="scores")(scores))
 
 
-def _export_keras(model: keras.Model, path: Path) -> Scorer:
-    model.save(path)
-    loaded = keras.models.load_model(path)
-    return lambda features, ids: loaded.predict_on_batch([features, ids])
-
-
 def _export_saved_model(
     model: keras.Model, serve: Serve, signature: list[tf.TensorSpec], path: Path
 ) -> Scorer:
@@ -99,23 +100,13 @@ def _export_saved_model(
     return lambda features, ids: loaded.serve(features, ids)["scores"].numpy()
 
 
-def _export_onnx(serve: Serve, signature: list[tf.TensorSpec], path: Path) -> Scorer:
-    with muted_stderr():
-        tf2onnx = import_extra("tf2onnx", "onnx", "Exporting to ONNX")
-        runtime = import_extra("onnxruntime", "onnx", "Checking an ONNX file")
-        function = tf.function(serve, autograph=False)
-        tf2onnx.convert.from_function(function, signature, _ONNX_OPSET, output_path=str(path))
-    session = runtime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
-    return lambda features, ids: session.run(["scores"], {"features": features, "event_id": ids})[0]
-
-
 def verify(analysis: Analysis, expected: Array, scorers: dict[str, Scorer]) -> dict[str, float]:
     """Score every held-out event with each reloaded export, and return the largest deviations."""
     deviations, done = dict.fromkeys(scorers, 0.0), 0
     for events in stored_events(analysis):
         held_out = np.flatnonzero(events.fold >= 0)
-        for start in range(0, len(held_out), _BATCH):
-            rows = held_out[start : start + _BATCH]
+        for start in range(0, len(held_out), BATCH):
+            rows = held_out[start : start + BATCH]
             for name, score in scorers.items():
                 scores = score(events.features[rows], events.event_id[rows].astype(np.int64))
                 deviation = float(np.abs(scores - expected[done : done + len(rows)]).max())
@@ -129,12 +120,19 @@ def verify(analysis: Analysis, expected: Array, scorers: dict[str, Scorer]) -> d
     return deviations
 
 
-def _description(analysis: Analysis) -> Json:
+def _description(analysis: Analysis, first_ids: dict[str, int]) -> Json:
     data, layout = analysis.settings.data, analysis.layout
     event_id: Json = {"column": data.event_id}
+    if len(columns := data.id_columns) > 1:
+        steps = [f"event_id = event_id * {ID_MULTIPLIER} + {column}" for column in columns[1:]]
+        modulo = analysis.fold_rule.modulo
+        event_id["steps"] = [
+            f"event_id = {columns[-1 if modulo else 0]}",
+            *([] if modulo else steps),
+        ]
+        event_id["note"] = "In 64-bit integers that wrap around."
     if not data.event_id:
-        files = (header["file"] for process in analysis.processes for header in process.headers)
-        event_id["first_id_by_file"] = {name: first_id(name) for name in files}
+        event_id["first_id_by_file"] = first_ids
         event_id["note"] = (
             "For the files listed, pass first_id_by_file plus the row number, so that no event "
             "meets a model that trained on it. For any other events, pass any integers, such as "
@@ -156,7 +154,10 @@ def _description(analysis: Analysis) -> Json:
             for input_, values in zip(layout.inputs, layout.missing, strict=True)
             if values
         },
+        "parameters": data.parameters,
         "define": data.define,
+        "define_by_process": {p.name: p.define for p in data.process_list() if p.define},
+        "defaults": data.defaults,
         "selection": data.selection,
         "event_id": event_id,
         "fold_rule": analysis.fold_rule.describe(),

@@ -2,34 +2,69 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from tfpipe.base.errors import ConfigError
 from tfpipe.events.analysis import Analysis
+from tfpipe.events.preparing.catalogue import Catalogue
+from tfpipe.events.results.tables import EventTables
+from tfpipe.events.settings import EventSettings
+from tfpipe.events.statistics.hypotheses import analysis_of
 from tfpipe.recipes.parts import PreparedFiles
 from tfpipe.recipes.results import Result, TrainedVersion
 
+if TYPE_CHECKING:
+    from tfpipe.events.results.scoring import FoldModels
 
-def event_results(analyse: Callable[[PreparedFiles], Analysis]) -> dict[str, Result]:
+
+def event_results(
+    settings: EventSettings, catalogue: Catalogue, analyse: Callable[[PreparedFiles], Analysis]
+) -> dict[str, Result]:
+    def load(version: TrainedVersion) -> tuple[Analysis, "FoldModels"]:
+        from tfpipe.events.results.scoring import FoldModels
+
+        return analyse(version.prepared), FoldModels(version.fold_folders, settings)
+
     def write_scores(version: TrainedVersion, folder: Path) -> None:
         from tfpipe.events.results.evaluation import evaluate
 
-        evaluate(analyse(version.prepared), version.fold_folders, folder)
+        analysis, models = load(version)
+        evaluate(analysis, models, EventTables(analysis, catalogue.first_ids), folder)
 
     def write_page(version: TrainedVersion, folder: Path) -> None:
-        from tfpipe.events.results.report import write_report
+        from tfpipe.events.report.sections import write_report
 
-        analysis, scores = analyse(version.prepared), version.folder / "EvaluateModel"
-        origin = "synthetic events" if analysis.settings.synthetic else version.config.name
-        title = f"Classifier {version.name} ({origin})"
-        write_report(analysis, title, version.fold_folders, scores, folder)
+        write_report(*load(version), version, folder)
 
     def write_export(version: TrainedVersion, folder: Path) -> None:
         from tfpipe.events.results.export import export
 
-        analysis, scores = analyse(version.prepared), version.folder / "EvaluateModel"
-        export(analysis, version.fold_folders, scores, folder)
+        export(*load(version), catalogue.first_ids, version.folder / "EvaluateModel", folder)
 
+    def write_sensitivity(version: TrainedVersion, folder: Path) -> None:
+        from tfpipe.events.statistics.sensitivity import write_sensitivity
+
+        write_sensitivity(analyse(version.prepared), version, folder)
+
+    def check_analysis() -> None:
+        has_data = any(process.role == "data" for process in settings.data.process_list())
+        if not analysis_of(settings).blind and not has_data:
+            raise ConfigError("analysis.blind is false, but no process has role: data.")
+
+    varied = catalogue.varied_parts if settings.analysis else list
+    corrections = catalogue.corrections()
+    of_scores = Result((), write_scores, ignores=("analysis",), corrections=corrections)
     return {
-        "EvaluateModel": Result(("scores.parquet", "metrics.json"), write_scores),
-        "Report": Result(("report.html", "plots"), write_page),
-        "ExportModel": Result(("model.json", "model.keras", "saved_model"), write_export),
+        "EvaluateModel": of_scores._replace(files=("scores.parquet", "metrics.json")),
+        "ExportModel": of_scores._replace(
+            files=("model.json", "model.keras", "saved_model"), write=write_export
+        ),
+        "Sensitivity": Result(("sensitivity.json",), write_sensitivity, check_analysis, varied),
+        "Report": Result(
+            ("report.html", "plots"),
+            write_page,
+            further_parts=varied,
+            corrections=corrections,
+            follows=("Sensitivity",) if settings.analysis else (),
+        ),
     }

@@ -1,25 +1,28 @@
 """Running the fold models over preprocessed events."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-import keras
 import numpy as np
 import tensorflow as tf
 
 from tfpipe.base.arrays import Array
 from tfpipe.events.analysis import Analysis
-from tfpipe.sources.opening import open_source
+from tfpipe.events.parameters import Point
+from tfpipe.events.preparing.samples import PreparedProcess
+from tfpipe.events.results.held_out import score_column
+from tfpipe.events.settings import EventSettings
+from tfpipe.recipes.user_code import load_model
 
-_BATCH = 2**14
+# The layers of an ensemble then stay in the processor's cache.
+BATCH = 2**11
 
 
 class StoredEvents(NamedTuple):
-    """A block of one file. `fold` is the model that never saw each event, or -1."""
+    """A block of one file, with physics weights. `fold` is the model that never saw each, or -1."""
 
-    process: int
+    process: PreparedProcess
     file: str
     features: Array
     weight: Array
@@ -28,39 +31,45 @@ class StoredEvents(NamedTuple):
     spectators: dict[str, Array]
 
 
-def stored_events(analysis: Analysis, first_blocks: bool = False) -> Iterator[StoredEvents]:
-    """Yield all selected events in the order of processes, files and rows, with physics weights."""
-    for index, process in enumerate(analysis.processes):
-        for path, header in zip(process.paths, process.headers, strict=True):
-            for _, block in islice(open_source(path).scan(), 1 if first_blocks else None):
-                table = {name: np.asarray(column) for name, column in block.items()}
-                yield StoredEvents(
-                    index,
-                    header["file"],
-                    table["features"],
-                    table["weight"] * process.scale,
-                    table["event_id"],
-                    analysis.fold_rule.held_out_by(table["event_id"]),
-                    {name: table[f"spectator_{i}"] for i, name in enumerate(header["spectators"])},
-                )
+def stored_events(
+    analysis: Analysis,
+    processes: Sequence[PreparedProcess] | None = None,
+    first_blocks: bool = False,
+) -> Iterator[StoredEvents]:
+    """Yield all selected events in the order of processes, files and rows."""
+    draw = analysis.parameter_draw()
+    for process in analysis.processes if processes is None else processes:
+        for file, (features, weight, ids, spectators) in process.blocks(first_blocks):
+            fold = analysis.folds_of(process, ids)
+            features = draw.filled_by_id(features, ids) if draw else features
+            yield StoredEvents(process, file, features, weight, ids, fold, spectators)
 
 
 class FoldModels:
-    def __init__(self, folders: Sequence[Path]) -> None:
-        self.models = [
-            keras.models.load_model(folder / "model.keras", compile=False) for folder in folders
-        ]
+    def __init__(self, folders: Sequence[Path], settings: EventSettings) -> None:
+        self.models = [load_model(folder / "model.keras", settings) for folder in folders]
         signature = [tf.TensorSpec(self.models[0].input_shape)]
         self._functions = [
             tf.function(model, input_signature=signature, autograph=False) for model in self.models
         ]
 
-    def scores(self, features: Array, fold: Array) -> Array:
-        """Score each event with the model of its entry in `fold`."""
+    def scores(self, features: Array, fold: Array, point: Point | None = None) -> Array:
+        """Score each event with the model of its entry in `fold`, as it is or at a point."""
+        features = point.filled_in(features) if point else features
         scores = np.full((len(features), self.models[0].output_shape[1]), np.nan, np.float32)
         for index, function in enumerate(self._functions):
             held_out = np.flatnonzero(fold == index)
-            for start in range(0, len(held_out), _BATCH):
-                rows = held_out[start : start + _BATCH]
+            for start in range(0, len(held_out), BATCH):
+                rows = held_out[start : start + BATCH]
                 scores[rows] = function(features[rows]).numpy()
         return scores
+
+    def columns(
+        self, features: Array, fold: Array, classes: Sequence[str], points: Sequence[Point]
+    ) -> dict[str, Array]:
+        """The scores of each class, and again at each point, by the names of their columns."""
+        return {
+            score_column(name, point): scores
+            for point in (None, *points)
+            for name, scores in zip(classes, self.scores(features, fold, point).T, strict=True)
+        }

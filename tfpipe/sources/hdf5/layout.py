@@ -42,10 +42,18 @@ class Stored(NamedTuple):
         return ColumnType(np.dtype(dtype.newbyteorder("=").str), shape, depth)
 
 
-def find_columns(
+def column_names(file: h5py.File, path: Path, group: str | None) -> tuple[list[str], list[str]]:
+    """The short name of each column, and the longer ones that `find_columns` takes too."""
+    base, stored = _below_group(file, path, [], group)
+    full = [column.full_name for column in stored]
+    longer = [name[start:] for name in full for start in (0, 1, len(base) + 1)]
+    shared = _shared_folders(full)
+    return [name[len(shared) :] for name in full], longer
+
+
+def _below_group(
     file: h5py.File, path: Path, wanted: Sequence[str] | None, group: str | None
-) -> dict[str, Stored]:
-    """Choose the columns, named relative to the group, or as the caller spelt them."""
+) -> tuple[str, list[Stored]]:
     base = "/" + (group or "").strip("/")
     if file.get(base) is None:
         groups = {column.full_name.rpartition("/")[0][1:] for column in walk(file, "", path, [])}
@@ -58,6 +66,14 @@ def find_columns(
             raise DataError(f"{path}: the link {link} leads nowhere. Restore its target.")
     if not stored:
         raise DataError(f"{path} holds no dataset with rows" + (f" in {base}." if base else "."))
+    return base, stored
+
+
+def find_columns(
+    file: h5py.File, path: Path, wanted: Sequence[str] | None, group: str | None
+) -> dict[str, Stored]:
+    """Choose the columns, named relative to the group, or as the caller spelt them."""
+    base, stored = _below_group(file, path, wanted, group)
     # Dropping the folders that all columns share finds the only group or table by itself.
     shared = _shared_folders([column.full_name for column in stored])
     if wanted is None:

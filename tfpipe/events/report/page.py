@@ -6,30 +6,25 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 import jinja2
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
 from tfpipe.base.summary import Summary
-from tfpipe.events.results.report_plots import drawable
+from tfpipe.events.report.plots import drawable
+from tfpipe.training.plots import save_plot
 
-_TEMPLATE = Path(__file__).with_name("report.html.j2")
-
-
-class _Grid(NamedTuple):
-    images: list[Markup]
-    large: bool
+_TEMPLATE = Path(__file__).with_name("page.html.j2")
 
 
 @dataclass
 class _Section:
     heading: str
     text: str
+    findings: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    tables: list[Markup] = field(default_factory=list)
-    grids: list[_Grid] = field(default_factory=list)
+    blocks: list[Markup] = field(default_factory=list)
 
 
 class Page:
@@ -41,25 +36,36 @@ class Page:
         (folder / "plots").mkdir()
 
     def section(self, heading: str, text: str) -> None:
-        """Start a section, which shows its warnings, then its tables, then its plots."""
         self._sections.append(_Section(heading, text))
+
+    def finding(self, text: str) -> None:
+        """A line for the summary, with which the page starts."""
+        self._sections[-1].findings.append(text)
 
     def warning(self, text: str) -> None:
         self._sections[-1].warnings.append(text)
 
-    def table(self, summary: Summary) -> None:
+    def _add(self, html: str, *values: object) -> None:
+        self._sections[-1].blocks.append(Markup(html).format(*values))
+
+    def table(self, summary: Summary, folded: bool = False) -> None:
         """Add a table. Its `label` column may hold mathematics."""
-        self._sections[-1].tables.append(Markup(summary.as_html({"label": _label_html})))
+        # A caption would be as narrow as its table, and scroll away with it.
+        table = Markup(Summary("", summary.rows).as_html({"label": _label_html}))
+        frame = "<details><summary>{}</summary>{}</details>" if folded else "<h3>{}</h3>{}"
+        self._add(frame, summary.title, Markup('<div class="table">{}</div>').format(table))
+
+    def listing(self, title: str, text: str) -> None:
+        is_open = "open" if text.count("\n") < 20 else ""
+        self._add("<details {}><summary>{}</summary><pre>{}</pre></details>", is_open, title, text)
 
     def plots(self, figures: Iterable[tuple[str, Figure]], large: bool = False) -> None:
         images = []
         for name, figure in figures:
             stem = self._folder / "plots" / re.sub(r"[^\w+-]+", "_", name, flags=re.ASCII)[:100]
-            figure.savefig(f"{stem}.png")
-            figure.set_layout_engine("none")  # the layout is found, and finding it is the slow part
-            figure.savefig(f"{stem}.pdf")
+            save_plot(figure, stem)
             images.append(_image(Path(f"{stem}.png").read_bytes(), "png", name))
-        self._sections[-1].grids.append(_Grid(images, large))
+        self._add('<div class="plots {}">{}</div>', "large" if large else "", Markup().join(images))
 
     def write(self) -> None:
         template = jinja2.Template(_TEMPLATE.read_text("utf-8"), autoescape=True, trim_blocks=True)

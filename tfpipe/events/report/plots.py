@@ -1,7 +1,7 @@
-"""The plots of the report."""
+"""The plots of the report that compare shapes."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +30,9 @@ class Scored(NamedTuple):
     weights: Array
     scores: Array
 
+    def where(self, rows: Array) -> "Scored":
+        return Scored(*(column[rows] for column in self))
+
 
 def literal(text: str) -> str:
     """Text that Matplotlib draws as it is."""
@@ -53,10 +56,10 @@ def looks(classes: Sequence[EventClass]) -> list[Look]:
     return [Look(drawable(class_.label), class_.color or next(spare)) for class_ in classes]
 
 
-def _legend(axes: Axes, handles: Sequence[Any], labels: Sequence[str], **options: Any) -> None:
+def legend(axes: Axes, handles: Sequence[Any], labels: Sequence[str], **options: Any) -> None:
     # Matplotlib leaves out a label that starts with an underscore, so they are set afterwards.
-    legend = axes.legend(handles, ["-"] * len(labels), **options)
-    for text, label in zip(legend.get_texts(), labels, strict=True):
+    drawn = axes.legend(handles, ["-"] * len(labels), **options)
+    for text, label in zip(drawn.get_texts(), labels, strict=True):
         text.set_text(label)
 
 
@@ -67,56 +70,124 @@ def _shape(values: Array, weights: Array, edges: Array) -> tuple[Array, Array]:
     return content / total, np.sqrt(np.maximum(squares, 0)) / total
 
 
+def _small_figure() -> tuple[Figure, Axes]:
+    """With fixed margins: finding them takes as long as drawing, and there are many of these."""
+    figure = Figure(figsize=(6, 4.2), layout="none")
+    figure.subplots_adjust(left=0.155, right=0.97, top=0.97, bottom=0.15)
+    return figure, figure.subplots()
+
+
 def input_distribution(
-    name: str, values: Array, truth: Array, weights: Array, classes: Sequence[Look]
+    name: str, edges: Array, values: Array, weights: Array, truth: Array, classes: Sequence[Look]
 ) -> Figure:
-    figure = Figure(figsize=(6, 4.2))
-    axes = figure.subplots()
-    edges, ticks = _bins(values, weights)
-    if ticks is not None:
-        values = np.searchsorted(ticks, values).astype(float)
-        axes.set_xticks(range(len(ticks)), [f"{tick:g}" for tick in ticks])
+    figure, axes = _small_figure()
     handles = []
     for index, look in enumerate(classes):
         content, _ = _shape(values[truth == index], weights[truth == index], edges)
         handles.append(axes.stairs(content, edges, color=look.color, linewidth=2))
     axes.set(xlabel=literal(name), ylabel="Fraction of class")
     axes.set_ylim(top=axes.get_ylim()[1] * 1.2)
-    _legend(
+    legend(
         axes, handles, [look.label for look in classes], fontsize=11, ncols=1 + (len(classes) > 3)
     )
     return figure
 
 
-def _bins(values: Array, weights: Array) -> tuple[Array, Array | None]:
-    """Edges over the bulk of the values; or a bin for each of a few values, and those values."""
-    distinct = np.unique(values)
-    if len(distinct) <= 12:
-        return np.arange(max(len(distinct), 1) + 1) - 0.5, distinct
+def choose_bins(values: Array, weights: Array) -> Array:
+    """Edges over the bulk of the values, or around each of a few."""
+    distinct = np.unique(values).astype(np.float64)
+    if len(distinct) < 2:
+        half = max(0.5, 1e-3 * np.abs(distinct).sum())
+        return distinct.sum() + np.array([-half, half])
     order = np.argsort(values)
     cumulated = np.cumsum(np.abs(weights[order]))
     low, high = values[order][np.searchsorted(cumulated, np.array([0.005, 0.99]) * cumulated[-1])]
-    if low == high:
+    if low == high or len(distinct) <= 12:
         low, high = distinct[0], distinct[-1]
     if (distinct == np.round(distinct)).all() and high - low <= 60:
-        return np.arange(low, high + 2) - 0.5, None
-    return np.linspace(float(low), float(high), 31), None
+        return np.arange(float(low), float(high) + 2) - 0.5
+    if len(distinct) <= 12:
+        mirrored = np.pad(distinct, 1, "reflect", reflect_type="odd")
+        return (mirrored[1:] + mirrored[:-1]) / 2
+    return np.linspace(float(low), float(high), 26)
+
+
+def sculpting(name: str, values: Array, scores: Array, weights: Array) -> Figure:
+    figure, axes = _small_figure()
+    order = np.argsort(-scores, kind="stable")
+    kept = np.maximum.accumulate(np.cumsum(weights[order])) / (weights.sum() or 1.0)
+    edges = choose_bins(values, weights)
+    for fraction, color in zip((1, 0.5, 0.1), ("0.35", PALETTE[0], PALETTE[2]), strict=True):
+        rows = order if fraction == 1 else order[: np.searchsorted(kept, fraction) + 1]
+        content, error = _shape(values[rows], weights[rows], edges)
+        label = "all" if fraction == 1 else f"best {fraction:.0%}"
+        axes.stairs(content, edges, color=color, linewidth=2, label=label)
+        axes.stairs(
+            content + error, edges, baseline=content - error, fill=True, color=color, alpha=0.2
+        )
+    axes.set(xlabel=literal(name), ylabel="Fraction of events")
+    axes.set_ylim(0, axes.get_ylim()[1] * 1.2)
+    axes.legend(fontsize=11, ncols=3, loc="upper center")
+    return figure
+
+
+def correlation_matrix(matrix: Array, names: Sequence[str], title: str) -> Figure:
+    figure = Figure(figsize=(7, 6))
+    axes = figure.subplots()
+    image = axes.imshow(matrix, cmap="RdBu_r", vmin=-1, vmax=1)
+    figure.colorbar(image, label="Correlation", shrink=0.8)
+    labels, size = [literal(name[:28]) for name in names], 11 if len(names) <= 15 else 8
+    axes.set_xticks(
+        range(len(names)), labels, rotation=60, ha="right", rotation_mode="anchor", fontsize=size
+    )
+    axes.set_yticks(range(len(names)), labels, fontsize=size)
+    axes.set_title(title)
+    axes.spines[:].set_visible(False)
+    return figure
+
+
+def _curves(events: Scored, classes: Sequence[Look]) -> Iterator[tuple[Look, Array, Array]]:
+    """The false and true positive rates, at points that crowd where the false ones are rare."""
+    for index, look in enumerate(classes):
+        curve = metrics.roc_curve(events.truth == index, events.scores[:, index], events.weights)
+        if curve is not None:
+            points = np.unique(
+                np.linspace(0, 1, _MOST_CURVE_POINTS) ** 2 * (len(curve[0]) - 1) // 1
+            )
+            yield look, curve[0][points.astype(int)], curve[1][points.astype(int)]
+
+
+def rejection(events: Scored, classes: Sequence[Look]) -> Figure:
+    figure = Figure(figsize=(6.4, 5.4))
+    axes = figure.subplots()
+    handles, labels = [], []
+    for look, false, true in _curves(events, classes):
+        # Beyond about ten of the other events, the rejection is noise.
+        known = false > 10 / len(events.truth)
+        handles += axes.plot(true[known], 1 / false[known], color=look.color)
+        labels.append(look.label)
+    axes.set(
+        xlabel="Efficiency for the class",
+        ylabel="Rejection of the others",
+        yscale="log",
+        xlim=(0, 1),
+    )
+    axes.grid(color="0.9")
+    legend(axes, handles, labels, loc="upper right")
+    return figure
 
 
 def roc_curves(events: Scored, classes: Sequence[Look]) -> Figure:
     figure = Figure(figsize=(6.4, 5.4))
     axes = figure.subplots()
     handles, labels = [], []
-    for index, look in enumerate(classes):
-        arguments = (events.truth == index, events.scores[:, index], events.weights)
-        if (curve := metrics.roc_curve(*arguments)) is not None:
-            points = np.unique(np.linspace(0, len(curve[0]) - 1, _MOST_CURVE_POINTS).astype(int))
-            handles += axes.plot(curve[0][points], curve[1][points], color=look.color)
-            labels.append(f"{look.label}  (AUC {metrics.auc(*arguments):.3f})")
+    for look, false, true in _curves(events, classes):
+        handles += axes.plot(false, true, color=look.color)
+        labels.append(look.label)
     axes.plot([0, 1], [0, 1], ":", color="0.6", linewidth=1)
     axes.set(xlabel="Efficiency for the other classes", ylabel="Efficiency for the class")
     axes.set(xlim=(0, 1), ylim=(0, 1.02))
-    _legend(axes, handles, labels, loc="lower right")
+    legend(axes, handles, labels, loc="lower right")
     return figure
 
 
@@ -149,8 +220,7 @@ def confusion(events: Scored, classes: Sequence[Look]) -> Figure:
 def score_distribution(
     index: int, held_out: Scored, training: Scored, classes: Sequence[Look]
 ) -> Figure:
-    figure = Figure(figsize=(6, 4.4))
-    axes = figure.subplots()
+    figure, axes = _small_figure()
     edges, look = np.linspace(0, 1, 21), classes[index]
     handles: list[Any] = []
     for is_class, color in ((True, look.color), (False, "0.35")):
@@ -168,7 +238,7 @@ def score_distribution(
     labels = [
         f"{who}, {split}" for who in (look.label, "others") for split in ("held out", "training")
     ]
-    _legend(axes, handles, labels, fontsize=11, loc="upper center")
+    legend(axes, handles, labels, fontsize=11, loc="upper center")
     return figure
 
 

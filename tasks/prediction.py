@@ -1,0 +1,97 @@
+"""`Predict`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import luigi
+from tfpipe.tasks.base import PlainPathTarget, Task
+from tfpipe.tasks.batch import BatchWorkflow
+from tfpipe.tasks.console import chosen_workers, exit_on_user_error
+from tfpipe.tasks.local import AllAtOnceWorkflow
+from tfpipe.tasks.training import ALL_BRANCHES, TrainModel
+
+from tfpipe.workflow.predicting import FORMATS, Predictions, predictions_of, run_for_new_files
+from tfpipe.workflow.run import RecordedRun, Run
+
+
+class PredictionTarget(PlainPathTarget):
+    """It exists only while its input and the models are those that it was made from."""
+
+    def __init__(self, predictions: Predictions, index: int) -> None:
+        super().__init__(predictions.outputs[index])
+        self._predictions, self._index = predictions, index
+
+    def exists(self, **_: object) -> bool:
+        return self._predictions.is_done(self._index)
+
+
+class Predict(Task, AllAtOnceWorkflow, BatchWorkflow):
+    """Score every row of some files, one branch and one output for each.
+
+    Example:
+        law run Predict --version v1 --files 'data/*.root' --format root
+    """
+
+    files = luigi.Parameter(
+        default="", description="files, folders or globs, with commas; default: the config's"
+    )
+    format = luigi.ChoiceParameter(
+        choices=FORMATS, default=FORMATS[0], description="parquet, or root for a friend tree"
+    )
+    process = luigi.Parameter(
+        default="", description="the process whose tree, selection and definitions apply"
+    )
+    friends = luigi.Parameter(
+        default="", description="a glob for each friend that has files of its own, with commas"
+    )
+
+    exclude_index = False
+
+    def _open(self, config: Path) -> Run:
+        if not self.files or self.overrides:
+            return super()._open(config)
+        return run_for_new_files(config, self.data_folder, self.version)
+
+    def _cache_key(self) -> object:
+        return bool(self.files)
+
+    @property
+    def predictions(self) -> Predictions:
+        with exit_on_user_error():
+            return predictions_of(
+                self.this_run, self.files, self.format, self.process, self.friends
+            )
+
+    def create_branch_map(self) -> dict[int, str]:
+        return {index: path.name for index, path in enumerate(self.predictions.outputs)}
+
+    def _models(self) -> dict[str, Task]:
+        if isinstance(self.this_run, RecordedRun):
+            return {}
+        return {"models": TrainModel.req(self, _exclude=ALL_BRANCHES)}
+
+    def requires(self) -> dict[str, Task]:
+        return self._models()
+
+    def workflow_requires(self) -> dict[str, Task]:
+        return {**super().workflow_requires(), **self._models()}
+
+    def output(self) -> PredictionTarget:
+        return PredictionTarget(self.predictions, self.branch)
+
+    def run(self) -> None:
+        self.run_branches([self.branch])
+
+    def run_branches(self, branches: Sequence[int]) -> None:
+        self.predictions.write(branches, chosen_workers())
+
+    def count_complete(self, branches: Sequence[int]) -> int:
+        predictions = self.predictions
+        with exit_on_user_error():
+            count = sum(map(predictions.is_done, branches))
+        if count == len(predictions.outputs):
+            self.announce("The predictions are in", predictions.folder)
+        return count
+
+    def on_success(self) -> None:
+        self.announce("The predictions are in", self.predictions.folder)

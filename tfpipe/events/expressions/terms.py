@@ -1,0 +1,98 @@
+"""Expressions with their names resolved: a graph of operations, and its values on some rows."""
+
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from tfpipe.base import arrays
+from tfpipe.base.arrays import Array, Column, Jagged
+from tfpipe.base.errors import blaming
+from tfpipe.events.expressions.values import Operation, nan_if_absent, widen
+
+
+@dataclass(eq=False)
+class Term:
+    """An operation on other terms, or the stored `column`. A value with several `uses` is kept."""
+
+    operation: Operation | None
+    operands: tuple["Term", ...] = ()
+    column: str | None = None
+    uses: int = 0
+    text: str = ""
+
+
+class Graph:
+    """Makes each term once, so that a selection of jets is computed once for all their fields."""
+
+    def __init__(self) -> None:
+        self._terms: dict[object, Term] = {}
+
+    def column(self, name: str) -> Term:
+        return self._terms.setdefault(name, Term(None, column=name))
+
+    def constant(self, value: float | str) -> Term:
+        array = np.asarray(value, object if isinstance(value, str) else None)
+        return self._terms.setdefault((repr(value),), Term(lambda: array))
+
+    def apply(self, operation: Operation, *operands: Term) -> Term:
+        if operation is not widen:
+            operands = tuple(self.apply(widen, term) if term.column else term for term in operands)
+        if (key := (operation, operands)) not in self._terms:
+            self._terms[key] = Term(operation, operands)
+            for operand in operands:
+                operand.uses += 1
+        return self._terms[key]
+
+
+def columns_behind(terms: Iterable[Term]) -> list[str]:
+    """The stored columns that these terms read."""
+    seen, pending = dict[Term, None](), list(terms)[::-1]
+    while pending:
+        if (term := pending.pop()) not in seen:
+            seen[term] = None
+            pending += term.operands[::-1]
+    return [term.column for term in seen if term.column]
+
+
+class Scope:
+    """Some rows of a file, on which terms are computed when first needed."""
+
+    def __init__(self, stored: Callable[[str], Column], rows: Array) -> None:
+        self._stored, self.rows = stored, rows
+        self._known: dict[Term, Any] = {}
+
+    def value(self, term: Term) -> Column:
+        """A column as it is stored, or a result in which what has no value is NaN."""
+        with np.errstate(all="ignore"):
+            value = self._computed(term)
+        if term.column or isinstance(value, Jagged):
+            return value
+        return nan_if_absent(value) if value.ndim else np.full(len(self.rows), value)
+
+    def _computed(self, term: Term) -> Any:
+        if term.operation is None:
+            assert term.column is not None
+            return self._stored(term.column)
+        if term in self._known:
+            return self._known[term]
+        with blaming(repr(term.text)) if term.text else nullcontext():
+            value = term.operation(*map(self._computed, term.operands))
+        if term.uses > 1:
+            self._known[term] = value
+        return value
+
+    def sliced(self, rows: slice) -> "Scope":
+        if len(self.rows[rows]) == len(self.rows):
+            return self
+        return Scope(lambda name: self._stored(name)[rows], self.rows[rows])
+
+    def subset(self, keep: Array) -> "Scope":
+        places = np.flatnonzero(keep)
+        if len(places) == len(keep):
+            return self
+        stored = cache(lambda name: arrays.take(self._stored(name), places))  # once for all slices
+        return Scope(stored, self.rows[places])

@@ -1,0 +1,58 @@
+"""A small transformer over the objects of an event. The order of their slots does not matter."""
+
+import keras
+from keras import layers, ops
+
+from tfpipe.events.model_settings import AttentionSettings
+from tfpipe.events.models.encoding import Encoding, bounded, joined, take_columns
+
+
+def attention_logits(
+    raw: keras.KerasTensor, settings: AttentionSettings, encoding: Encoding, classes: int
+) -> keras.KerasTensor:
+    tokens, filled = _tokens(raw, settings, encoding)
+    for _ in range(settings.blocks):
+        normalised = layers.LayerNormalization(epsilon=1e-5)(tokens)
+        attend = layers.MultiHeadAttention(settings.heads, settings.size // settings.heads)
+        attended = attend(normalised, normalised, attention_mask=ops.expand_dims(filled, 1))
+        tokens += _dropped(attended, settings)
+        normalised = layers.LayerNormalization(epsilon=1e-5)(tokens)
+        tokens += _dropped(_two_layers(normalised, settings.size, settings), settings)
+    weights = ops.expand_dims(ops.cast(filled, "float32"), 2)
+    pooled = ops.sum(tokens * weights, axis=1) / tokens.shape[1]
+    return _two_layers(joined([tokens[:, 0], pooled]), classes, settings)
+
+
+def _two_layers(
+    values: keras.KerasTensor, size: int, settings: AttentionSettings
+) -> keras.KerasTensor:
+    return layers.Dense(size)(layers.Dense(2 * settings.size, settings.activation)(values))
+
+
+def _dropped(values: keras.KerasTensor, settings: AttentionSettings) -> keras.KerasTensor:
+    return layers.Dropout(settings.dropout)(values) if settings.dropout else values
+
+
+def _tokens(
+    raw: keras.KerasTensor, settings: AttentionSettings, encoding: Encoding
+) -> tuple[keras.KerasTensor, keras.KerasTensor]:
+    """One for the event's flat inputs, and one for each slot; and which of them are filled."""
+    layout, present = encoding.layout, encoding.present(raw)
+    collections = list(map(encoding.slots, layout.objects))
+    fields = [field for slots in collections for field in zip(*slots.columns, strict=True)]
+    values = bounded(encoding.scaled(raw, present, encoding.robust_scaling(alike=fields)))
+    flags = ops.cast(present, "float32")
+
+    one = ops.ones_like(flags[:, :1])  # an event may have no flat input
+    parts = [one, *encoding.embedded(raw, settings.embedding_size)]
+    for matrix, columns in ((values, layout.numbers), (flags, encoding.flagged)):
+        if flat := [column for column in columns if not layout.is_slot[column]]:
+            parts.append(take_columns(matrix, flat))
+    tokens = [ops.expand_dims(_two_layers(joined(parts), settings.size, settings), 1)]
+    for slots in collections:
+        columns, shape = [c for slot in slots.columns for c in slot], (len(slots.masks), -1)
+        matrices = (values, flags) if any(layout.missing[c] for c in columns) else (values,)
+        objects = joined([layers.Reshape(shape)(take_columns(m, columns)) for m in matrices])
+        tokens.append(_two_layers(objects, settings.size, settings))
+    masks = take_columns(raw, [mask for slots in collections for mask in slots.masks])
+    return ops.concatenate(tokens, axis=1), ops.greater(joined([one, masks]), 0.5)

@@ -1,0 +1,31 @@
+"""The batch size and the number of steps, where the config leaves them to the data."""
+
+import math
+
+from tfpipe.events.settings import EventSettings
+from tfpipe.recipes.settings import TrainingSettings
+
+# Small sets are seen this often. From the reference size on, the rows seen grow more slowly.
+_PASSES, _REFERENCE_EVENTS, _GROWTH = 30, 14_000, 0.6
+_LEAST_STEPS = 400
+_SMALLEST_BATCH, _LARGEST_BATCH = 256, 2048
+_LEAST_EPOCHS, _MOST_EPOCHS = 4, 20
+
+
+def resolved_training(settings: EventSettings, events: int) -> TrainingSettings:
+    """`events` are those of all folds. An epoch that the user asks for is one pass."""
+    training = settings.training
+    held_out = 1 / training.folds if training.folds > 1 else training.test_fraction
+    count = max(1.0, events * (1 - held_out) * (1 - training.validation_fraction))
+    fitting = 2 ** int(math.log2(count) / 2)
+    batch_size = training.batch_size or min(max(fitting, _SMALLEST_BATCH), _LARGEST_BATCH)
+    epochs, steps_per_epoch = training.epochs, training.steps_per_epoch
+    if epochs is None:
+        rows = _PASSES * min(count, _REFERENCE_EVENTS * (count / _REFERENCE_EVENTS) ** _GROWTH)
+        steps = max(_LEAST_STEPS, max(rows, count) / batch_size)
+        epochs = min(max(round(2 * rows / count), _LEAST_EPOCHS), _MOST_EPOCHS)
+        epochs = math.ceil(steps / steps_per_epoch) if steps_per_epoch else epochs
+        steps_per_epoch = steps_per_epoch or math.ceil(steps / epochs)
+    return training.model_copy(
+        update={"batch_size": batch_size, "epochs": epochs, "steps_per_epoch": steps_per_epoch}
+    )

@@ -1,0 +1,167 @@
+"""From the raw inputs to what a network takes, by the statistics of a fold's training events."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import keras
+import numpy as np
+from keras import layers, ops
+
+from tfpipe.base.arrays import Array
+from tfpipe.events.preparing.normalisation import LARGEST, InputStatistics
+
+# Scaled values approach this bound smoothly.
+_BOUND = 3.0
+# Far beyond it, and yet small enough to be squared in float32.
+_CUT_OFF = 1e6
+
+
+class Slots(NamedTuple):
+    """`columns[slot][field]` and `masks[slot]` are places among the inputs."""
+
+    fields: list[str]
+    columns: list[list[int]]
+    masks: list[int]
+
+
+class InputDescription(NamedTuple):
+    """What a user's `build` is told of its inputs: the name of each, and the objects among them."""
+
+    names: list[str]
+    objects: dict[str, Slots]
+
+
+class Scaling(NamedTuple):
+    """A value becomes `(value - centre) * factor`."""
+
+    centre: Array
+    factor: Array
+
+
+def take_columns(matrix: keras.KerasTensor, columns: Sequence[int] | Array) -> keras.KerasTensor:
+    if list(columns) == list(range(matrix.shape[1])):
+        return matrix
+    return ops.take(matrix, np.asarray(columns, np.int32), axis=1)
+
+
+def joined(parts: Sequence[keras.KerasTensor]) -> keras.KerasTensor:
+    return parts[0] if len(parts) == 1 else layers.Concatenate()(list(parts))
+
+
+class Encoding:
+    """`sample` gives the raw inputs of some training events."""
+
+    def __init__(self, statistics: InputStatistics, sample: Callable[[], Array]) -> None:
+        self._statistics, self._sample, self.layout = statistics, sample, statistics.layout
+        counts, layout = statistics.moments.count, self.layout
+        # The inputs that get a flag, since a declared missing value occurs in them.
+        self.flagged = [
+            i for i in layout.numbers if layout.missing[i] and counts[i] < statistics.events
+        ]
+
+    @cached_property
+    def present_values(self) -> list[Array]:
+        sample = self._sample()
+        columns = zip(sample.T, self.layout.present(sample).T, strict=True)
+        return [values[present].astype(np.float64) for values, present in columns]
+
+    def slots(self, name: str) -> Slots:
+        inputs = self.layout.inputs
+        masks = [i for i in self.layout.masks if inputs[i].origin == name]
+        members = np.flatnonzero(self.layout.is_slot & np.isin(self.layout.mask_of, masks))
+        columns = members.reshape(-1, len(masks)).T.tolist()
+        return Slots([inputs[i].origin for i in columns[0]], columns, masks)
+
+    def standard_scaling(self) -> Scaling:
+        """An input that is constant in training has no trained meaning, and so is switched off."""
+        mean, std = self._statistics.moments.mean, self._statistics.moments.std
+        return Scaling(mean, np.divide(1, std, out=np.zeros_like(std), where=std > 0))
+
+    def robust_scaling(self, alike: Sequence[Sequence[int]] = ()) -> Scaling:
+        """By the median and interquartile range. Each group of `alike` inputs shares one."""
+        centre, factor = (array.copy() for array in self.standard_scaling())
+        for group in (*([i] for i in self.layout.numbers), *map(list, alike)):
+            values = np.concatenate([self.present_values[i] for i in group])
+            if not len(values) or values.min() == values.max():
+                centre[group], factor[group] = centre[group[0]], factor[group[0]]
+                continue
+            low, median, high = np.quantile(values, [0.25, 0.5, 0.75])
+            # Where most values are equal, the others set the scale.
+            spread = high - low or np.median(np.abs(values - median)[values != median])
+            centre[group], factor[group] = median, 1 / spread
+        return Scaling(centre, factor)
+
+    def present(self, raw: keras.KerasTensor) -> keras.KerasTensor:
+        layout = self.layout
+        present = ops.less(ops.absolute(raw), float(LARGEST))
+        for row in layout.missing_rows:
+            present = ops.logical_and(present, ops.not_equal(raw, row))
+        if layout.masks:
+            filled = ops.greater(take_columns(raw, layout.mask_of), 0.5)
+            present = ops.logical_and(present, ops.logical_or(filled, ~layout.is_slot))
+        return present
+
+    def scaled(
+        self, raw: keras.KerasTensor, present: keras.KerasTensor, scaling: Scaling
+    ) -> keras.KerasTensor:
+        """All inputs, with 0 where one is absent."""
+        # `Rescaling` in place of `Normalization`, whose constants ONNX would turn into inputs.
+        centred = layers.Rescaling(1.0, (-scaling.centre).tolist(), name="centre")(raw)
+        scaled = layers.Rescaling(scaling.factor.tolist(), name="scale")(centred)
+        return ops.where(present, scaled, ops.zeros_like(scaled))
+
+    def beside_numbers(
+        self, raw: keras.KerasTensor, present: keras.KerasTensor, embedding_size: int
+    ) -> list[keras.KerasTensor]:
+        """The masks, the flags, and the embedded categories."""
+        parts = [take_columns(raw, self.layout.masks)] if self.layout.masks else []
+        if self.flagged:
+            parts.append(take_columns(ops.cast(present, "float32"), self.flagged))
+        return parts + self.embedded(raw, embedding_size)
+
+    def embedded(self, raw: keras.KerasTensor, size: int) -> list[keras.KerasTensor]:
+        parts = []
+        for column, values in self._statistics.categories.items():
+            # Number 0 is for a category that training has not seen.
+            matches = ops.cast(ops.equal(take_columns(raw, [column]), values), "float32")
+            numbers = ops.multiply(matches, np.arange(1, len(values) + 1, dtype=np.float32))
+            number = ops.cast(ops.sum(numbers, axis=1), "int32")
+            parts.append(layers.Embedding(len(values) + 1, size)(number))
+        return parts
+
+    def standardised(self, raw: keras.KerasTensor, embedding_size: int) -> keras.KerasTensor:
+        """What a plain network and a user's take."""
+        present, numbers = self.present(raw), self.layout.numbers
+        scaled = self.scaled(raw, present, self.standard_scaling())
+        parts = [take_columns(scaled, numbers)] if numbers else []
+        return joined(parts + self.beside_numbers(raw, present, embedding_size))
+
+    def describe_standardised(self, embedding_size: int) -> InputDescription:
+        layout, names = self.layout, [each.name for each in self.layout.inputs]
+        places = {column: place for place, column in enumerate(layout.numbers + layout.masks)}
+        objects = {}
+        for name in layout.objects:
+            fields, columns, masks = self.slots(name)
+            moved = [[places[column] for column in slot] for slot in columns]
+            objects[name] = Slots(fields, moved, [places[mask] for mask in masks])
+        return InputDescription(
+            [names[column] for column in places]
+            + [f"{names[column]}.present" for column in self.flagged]
+            + [
+                f"{names[c]}.embedding[{i}]"
+                for c in layout.categories
+                for i in range(embedding_size)
+            ],
+            objects,
+        )
+
+
+def bounded(scaled: keras.KerasTensor) -> keras.KerasTensor:
+    """Keep the order of the values, but tame their tails."""
+    scaled = ops.clip(scaled, -_CUT_OFF, _CUT_OFF)
+    return scaled * ops.rsqrt(1 + ops.square(scaled) / _BOUND**2)
+
+
+def bounded_values(scaled: Array) -> Array:
+    return scaled / np.sqrt(1 + scaled**2 / _BOUND**2)

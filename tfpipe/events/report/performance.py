@@ -1,0 +1,216 @@
+"""The sections of the report that judge the classifier."""
+
+import math
+
+from tfpipe.base.json_types import Json
+from tfpipe.base.summary import Summary, with_error
+from tfpipe.events.analysis import Analysis
+from tfpipe.events.report import checks, plots
+from tfpipe.events.report.page import Page
+from tfpipe.events.report.sample import Sample
+from tfpipe.events.report.stacks import limit_plot, result_plot
+from tfpipe.events.results.figures import held_out_metrics
+from tfpipe.events.results.held_out import HeldOut
+from tfpipe.events.results.scoring import FoldModels
+from tfpipe.events.statistics.sensitivity import sensitivity_table, sensitivity_warnings
+
+_MOST_RESULT_PLOTS = 12
+_OVERTRAINED_BELOW = 0.01
+
+
+def add_sensitivity(page: Page, analysis: Analysis, results: Json) -> None:
+    page.section(
+        "Sensitivity",
+        "From a binned likelihood of the held-out scores, in the asymptotic approximation. The "
+        "bands hold the simulation's statistics and the systematics, before any fit.",
+    )
+    name, first = next(iter(results.items()))
+    page.finding(
+        f"The expected significance of {name} is {first['significance']:.3g} "
+        f"({first['significance_stat_only']:.3g} without uncertainties), and the expected 95% CL "
+        f"limit on its strength {first['limit']['expected']:.3g}."
+        + (f" {len(results) - 1} more signals follow below." if len(results) > 1 else "")
+    )
+    if "observed_limit" in first:
+        page.finding(
+            f"The observed significance is {first['observed_significance']:.3g}, and the observed "
+            f"limit {first['observed_limit']:.3g}."
+        )
+    for warning in sensitivity_warnings(results):
+        page.warning(warning)
+    page.table(sensitivity_table(results))
+    figures = [("limits", limit_plot(results))] if len(results) > 1 else []
+    shown = list(results.items())[:_MOST_RESULT_PLOTS]
+    figures += [
+        (f"sensitivity_{i}_{n}", result_plot(analysis, r)) for i, (n, r) in enumerate(shown)
+    ]
+    page.plots(figures, large=len(figures) <= 2)
+    rows = [
+        {
+            "signal": signal,
+            "uncertainty": source,
+            "change of significance": impact["significance_change"],
+            "change of limit": impact["limit_change"],
+        }
+        for signal, result in results.items()
+        for source, impact in sorted(result["impacts"].items(), key=lambda i: -i[1]["limit_change"])
+    ]
+    page.table(Summary("What each uncertainty costs", rows), folded=len(rows) > 12)
+
+
+def add_performance(
+    page: Page, analysis: Analysis, events: HeldOut, sample: Sample, models: FoldModels
+) -> None:
+    page.section(
+        "Performance",
+        "Every event is scored by the model that never saw it. Weights are signed, and each "
+        "process is scaled to its share of the training mix unless stated otherwise. The errors "
+        "are those of the limited number of events; another seed adds its own.",
+    )
+    results, classes = held_out_metrics(analysis, events), plots.looks(analysis.classes)
+    table = _auc_table(analysis, results)
+    aucs = ", ".join(
+        f"{row['class']} {row['AUC']}" for row in table.rows[: 1 if len(classes) == 2 else 8]
+    )
+    page.finding(f"Held-out AUC on {results['events']:,} events: {aucs}.")
+    page.table(table)
+    if len(results["by_process"]) > len(classes):
+        page.table(_process_table(page, results["by_process"]))
+    _add_baseline(page, analysis, sample, models)
+    held_out = plots.Scored(events.truth, events.mix, events.scores).where(events.trained)
+    figures = {"roc": plots.roc_curves, "rejection": plots.rejection, "confusion": plots.confusion}
+    page.plots((name, draw(held_out, classes)) for name, draw in figures.items())
+
+
+def _auc_table(analysis: Analysis, results: Json) -> Summary:
+    rows = []
+    for name, label, *_ in analysis.classes:
+        by_fold = [fold[name] for fold in results["auc_by_fold"] if fold[name] is not None]
+        mix, physics = (
+            with_error(figures["auc"][name], figures["auc_error"][name])
+            for figures in (results, results["physics"])
+        )
+        rows.append(
+            {
+                "class": name,
+                "label": label,
+                "AUC": mix,
+                "lowest fold": min(by_fold, default=None),
+                "highest fold": max(by_fold, default=None),
+                "AUC with physics weights": physics,
+            }
+        )
+    return Summary("Each class against the rest", rows)
+
+
+def _process_table(page: Page, by_process: Json) -> Summary:
+    ranges: dict[str, list[float]] = {}
+    for figures in by_process.values():
+        if figures["auc"] is not None:
+            ranges.setdefault(figures["class"], []).append(figures["auc"])
+    for name, aucs in ranges.items():
+        if max(aucs) - min(aucs) > 0.05:
+            page.finding(
+                f"Within {name}, the AUC runs from {min(aucs):.2f} to {max(aucs):.2f} by process."
+            )
+    rows = [
+        {
+            "process": name,
+            **{key: figures[key] for key in ("class", "role", "events")},
+            "AUC": with_error(figures["auc"], figures["auc_error"]),
+        }
+        for name, figures in by_process.items()
+    ]
+    return Summary("Each process against the other classes", rows)
+
+
+def _add_baseline(page: Page, analysis: Analysis, sample: Sample, models: FoldModels) -> None:
+    sample = checks.baseline_sample(analysis, sample)
+    if (scores := checks.boosted_trees(analysis, sample)) is None:
+        page.warning("There are too few events of a class for a baseline of boosted trees.")
+        return
+    held_out, everything = sample.where(sample.fold >= 0), sum(p.events for p in analysis.trained)
+    trees = plots.Scored(held_out.truth, held_out.mix(analysis), scores)
+    network = trees._replace(scores=models.scores(held_out.features, held_out.fold))
+    pairs = list(zip(checks.class_aucs(network), checks.class_aucs(trees), strict=True))
+    rows = [
+        {
+            "class": class_.name,
+            "this model": with_error(*ours),
+            "boosted trees": with_error(*theirs),
+        }
+        for class_, (ours, theirs) in zip(analysis.classes, pairs, strict=True)
+    ]
+    used = (
+        f"{len(sample.fold):,} of the {everything:,}"
+        if len(sample.fold) < everything
+        else f"all {everything:,}"
+    )
+    page.table(
+        Summary(f"Against scikit-learn's boosted trees, with the same folds of {used} events", rows)
+    )
+    leads = [
+        ours[0] - theirs[0]
+        for ours, theirs in pairs
+        if ours[0] is not None and theirs[0] is not None
+    ]
+    lead = math.fsum(leads) / max(1, len(leads))
+    side = "above" if lead >= 0 else "below"
+    text = f"The mean AUC is {abs(lead):.4f} {side} that of boosted trees on {used} events."
+    (page.finding if lead >= -0.001 else page.warning)(text)
+
+
+def add_overtraining(
+    page: Page, analysis: Analysis, events: HeldOut, sample: Sample, models: FoldModels
+) -> None:
+    page.section(
+        "Overtraining",
+        f"On a sample of {len(sample.fold):,} events, the test compares the AUC of events that a "
+        "model trained on with that of other events that it never saw. Unlike a Kolmogorov-Smirnov "
+        "test, it holds for signed weights. Overtraining costs performance, but biases no figure "
+        "on this page: all others use held-out scores.",
+    )
+    training, trained = checks.training_scores(analysis, sample, models)
+    unseen = sample.where(sample.fold >= 0)
+    held_out = plots.Scored(
+        unseen.truth, unseen.mix(analysis), models.scores(unseen.features, unseen.fold)
+    )
+    tests = checks.overtraining(training, trained, held_out, sample)
+    # Any of several classes may fluctuate.
+    threshold = _OVERTRAINED_BELOW / (len(tests) - 1)
+    verdicts = [
+        "too few events"
+        if test.p_value is None
+        else "overtrained"
+        if test.p_value < threshold
+        else "none seen"
+        for test in tests
+    ]
+    rows = [
+        {
+            "class": class_.name,
+            "AUC in training": with_error(*test.training),
+            "AUC held out": with_error(*test.held_out),
+            "p-value": test.p_value,
+            "verdict": verdict,
+        }
+        for class_, test, verdict in zip(analysis.classes, tests, verdicts, strict=True)
+    ]
+    page.table(Summary("Training against held-out events", rows))
+    if failed := [row for row in rows if row["verdict"] == "overtrained"]:
+        page.warning(
+            f"Overtrained: {failed[0]['class']} has the AUC {failed[0]['AUC in training']} on "
+            f"training events, and {failed[0]['AUC held out']} on others. "
+            "The held-out figures stay valid."
+        )
+    else:
+        page.finding("No significant overtraining is seen.")
+    everything = plots.Scored(events.truth, events.mix, events.scores).where(events.trained)
+    classes = plots.looks(analysis.classes)
+    page.plots(
+        (
+            f"score_{index}_{class_.name}",
+            plots.score_distribution(index, everything, training, classes),
+        )
+        for index, class_ in enumerate(analysis.classes)
+    )

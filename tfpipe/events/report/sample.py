@@ -1,0 +1,65 @@
+"""A capped sample of the events that were trained on, for all that would cost too much on more."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tfpipe.base.arrays import Array
+from tfpipe.events.analysis import Analysis
+from tfpipe.events.results.scoring import stored_events
+from tfpipe.order.hashing import derive_key, random_uniform
+from tfpipe.training import metrics
+
+_MOST_EVENTS, _LEAST_EVENTS, _MOST_VALUES = 100_000, 2000, 2_500_000
+
+
+class Sample(NamedTuple):
+    """`chance` is a uniform number for each event, by which a smaller sample is cut."""
+
+    features: Array
+    physics: Array
+    event_id: Array
+    fold: Array
+    process: Array
+    truth: Array
+    chance: Array
+
+    def where(self, rows: Array) -> "Sample":
+        return Sample(*(column[rows] for column in self))
+
+    def at_most(self, events: int) -> "Sample":
+        """Small processes stay whole, and the others share the rest equally."""
+        counts = np.bincount(self.process)
+        return self.where(self.chance < _fractions(counts, events)[self.process])._shuffled()
+
+    def _shuffled(self) -> "Sample":
+        return self._replace(chance=random_uniform(derive_key("again"), self.chance * 2**53))
+
+    def mix(self, analysis: Analysis) -> Array:
+        shares = [analysis.shares[process.name] for process in analysis.trained]
+        return metrics.mix_weights(self.physics, self.process, shares)
+
+
+def _fractions(counts: Array, total: int) -> Array:
+    ordered = np.sort(counts)
+    quotas = (total - np.cumsum(ordered) + ordered) / np.arange(len(counts), 0, -1)
+    return quotas.max() / np.maximum(counts, 1) if counts.sum() > total else np.ones(len(counts))
+
+
+def draw_sample(analysis: Analysis) -> Sample:
+    wanted = min(max(_MOST_VALUES // len(analysis.layout.inputs), _LEAST_EVENTS), _MOST_EVENTS)
+    fractions = _fractions(np.array([process.events for process in analysis.trained]), wanted)
+    pieces, done = [], 0
+    for events in stored_events(analysis, analysis.trained):
+        index, count = analysis.trained.index(events.process), len(events.weight)
+        block = Sample(
+            events.features,
+            events.weight,
+            events.event_id.astype(np.int64),
+            events.fold,
+            np.full(count, index),
+            np.full(count, analysis.class_index(events.process)),
+            random_uniform(derive_key("report"), np.arange(done, done := done + count)),
+        )
+        pieces.append(block.where(block.chance < fractions[index]))
+    return Sample(*map(np.concatenate, zip(*pieces, strict=True)))._shuffled()

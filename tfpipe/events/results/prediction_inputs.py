@@ -1,0 +1,124 @@
+"""Which files `Predict` scores, and as which process each is read."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePath
+
+from tfpipe.base.errors import ConfigError, DataError, suggest
+from tfpipe.base.json_types import Json
+from tfpipe.events.data_settings import DataSettings, ProcessSettings
+from tfpipe.events.preparing.catalogue import Catalogue
+from tfpipe.events.preparing.files import InputFile
+from tfpipe.recipes.prediction import Choices, PredictionInput
+from tfpipe.sources.paths import DataFile, find_files
+
+
+def prediction_inputs(
+    data: DataSettings,
+    catalogue: Callable[[], Catalogue],
+    files: Sequence[DataFile] | None,
+    choices: Choices,
+) -> list[PredictionInput]:
+    chosen = named_process(data, choices.process)
+    settings: Json = {"processes": [choices.process] if chosen else [], "at": choices.at}
+    if files is None:
+        known = [file for file in catalogue().files if chosen in (None, file.process)]
+        return _configured(data, catalogue(), known, settings)
+    friends = [find_files(pattern) for pattern in choices.friends]
+    if odd := [
+        pattern
+        for pattern, found in zip(choices.friends, friends, strict=True)
+        if len(found) != len(files)
+    ]:
+        raise DataError(f"The friends {odd[0]} must be {len(files)} files, one for each input.")
+    inputs = [
+        PredictionInput(row[0].path.name, row, settings)
+        for row in zip(files, *friends, strict=True)
+    ]
+    all_friends = [*data.friends, *(f for process in data.process_list() for f in process.friends)]
+    if not friends and any(friend.files for friend in all_friends):
+        paired = {file.path.resolve(): _separate_files(data, file) for file in catalogue().files}
+        return [i._replace(files=paired.get(i.files[0].path.resolve(), i.files)) for i in inputs]
+    return inputs
+
+
+def _configured(
+    data: DataSettings, catalogue: Catalogue, files: list[InputFile], settings: Json
+) -> list[PredictionInput]:
+    """One for each table, also where several processes select from it."""
+    tables: dict[tuple[Path, str | None], list[InputFile]] = {}
+    for file in files:
+        tables.setdefault((file.path, file.process.group or data.group), []).append(file)
+    return [
+        PredictionInput(
+            path.name,
+            _separate_files(data, readers[0]),
+            settings
+            | {
+                "processes": [file.process.name for file in readers],
+                "first_id": catalogue.first_id(path),
+            },
+            group,
+        )
+        for (path, group), readers in tables.items()
+    ]
+
+
+def _separate_files(data: DataSettings, file: InputFile) -> list[DataFile]:
+    friends = zip(data.friends + file.process.friends, file.files[1:], strict=True)
+    return [file.files[0], *(found for friend, found in friends if friend.files)]
+
+
+def named_process(data: DataSettings, name: str | None) -> ProcessSettings | None:
+    processes = {process.name: process for process in data.process_list()}
+    if name is not None and name not in processes:
+        raise ConfigError(f"There is no process {name!r}. {suggest(name, processes)}")
+    return processes.get(name or "")
+
+
+def name_in_version(path: Path, data_dir: Path, inputs: dict[str, Json]) -> str:
+    """The name under which a version knows a file, also if it has been copied or renamed."""
+    path = path.absolute()
+    name, size = (
+        str(path.relative_to(data_dir) if path.is_relative_to(data_dir) else path),
+        path.stat().st_size,
+    )
+    alike = {known: state["digest"] for known, state in inputs.items() if state["size"] == size}
+    if name in inputs or not alike:
+        return name
+    # The digest is `None` for a large file, which must then have kept its name.
+    digest = hashlib.sha256(path.read_bytes()).hexdigest() if any(alike.values()) else None
+    same = [k for k in alike if alike[k] == digest and (digest or PurePath(k).name == path.name)]
+    return next((known for known in same if str(path).endswith(f"/{known}")), (*same, name)[0])
+
+
+def processes_reading(data: DataSettings, name: str) -> list[ProcessSettings]:
+    def names_it(patterns: Iterable[str]) -> bool:
+        places = [str(place) for place in (PurePath(name), *PurePath(name).parents)]
+        written = [str(PurePath(pattern.replace("\\", "/"))) for pattern in patterns]
+        return any(
+            place == pattern
+            or (
+                fnmatchcase(place, pattern)
+                and ("**" in pattern or place.count("/") == pattern.count("/"))
+            )
+            for pattern in written
+            for place in places
+        )
+
+    return [process for process in data.process_list() if names_it(process.files)]
+
+
+def unknown_process(data: DataSettings) -> ProcessSettings:
+    """For new files: the common selection, with the tree and definitions of the collision data."""
+    processes = data.process_list()
+    alike = [process for process in processes if process.role == "data"] or processes
+    shared = {
+        key: getattr(alike[0], key)
+        for key in ("group", "define", "friends")
+        if all(getattr(process, key) == getattr(alike[0], key) for process in alike)
+    }
+    return ProcessSettings.model_validate(
+        {"name": "new", "files": "new", "role": "data"}
+    ).model_copy(update=shared)

@@ -1,0 +1,52 @@
+"""The names of a table's columns, for a caller that must see them before it chooses."""
+
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from tfpipe.sources import parquet, root
+from tfpipe.sources.base import Source
+from tfpipe.sources.csv.layout import detect_layout
+from tfpipe.sources.handles import reading
+from tfpipe.sources.hdf5.layout import column_names
+from tfpipe.sources.hdf5.source import open_hdf5
+from tfpipe.sources.opening import Tabular, open_files, open_source, table_keys
+from tfpipe.sources.paths import DataFile, detect_format
+
+
+class Listing(NamedTuple):
+    """`holds` also knows the other spellings that `open` takes."""
+
+    name: str
+    columns: Collection[str]
+    holds: Callable[[str], bool]
+    open: Callable[[Sequence[str]], Source]
+
+
+def list_file(file: DataFile, group: str | None, engine: str, hints: Sequence[str]) -> Listing:
+    """`hints` are names that it may have: they find a CSV header, and the fields of a record."""
+    path, found = file.path, detect_format(file.path)
+    opener: Callable[[Sequence[str]], Source] = partial(
+        open_files, [file], group=group, engine=engine
+    )
+    if found == "CSV":
+        with reading(path):
+            names = list(filter(None, detect_layout(path, hints).names))
+        folded = {name.casefold() for name in names}
+        return Listing(str(path), names, lambda name: name.casefold() in folded, opener)
+    spellings: list[str] = []
+    if found == "ROOT":
+        names, opener = root.list_tree(path, group, hints)
+    elif found == "HDF5":
+        with open_hdf5(path) as content, reading(path):
+            names, spellings = column_names(content, path, group)
+    else:
+        names = [*parquet.column_names(path), *file.partition]
+    return Listing(str(path), names, {*names, *spellings}.__contains__, opener)
+
+
+def list_arrays(table: Tabular) -> Listing:
+    if isinstance(table, Source):
+        return Listing(table.name, table.columns, table.schema.__contains__, lambda _: table)
+    names = list(map(str, table_keys(table)))
+    return Listing("The table", names, set(names).__contains__, partial(open_source, table))

@@ -1,0 +1,200 @@
+"""The outputs of `Predict`: their names, whether they are up to date, and writing them."""
+
+import glob
+import json
+import logging
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cached_property, lru_cache
+from itertools import chain
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from tfpipe.base import runtime
+from tfpipe.base.atomic import publishing, sole_writer, write_json
+from tfpipe.base.errors import USER_ERRORS, import_extra
+from tfpipe.base.json_types import Json
+from tfpipe.recipes.prediction import Choices, PredictionInput, Predictor
+from tfpipe.sources.paths import find_files
+from tfpipe.workflow.branches import for_each_file
+from tfpipe.workflow.config import store_path
+from tfpipe.workflow.integrity import opens
+from tfpipe.workflow.provenance import file_state, fingerprint
+from tfpipe.workflow.recorded import read_version
+from tfpipe.workflow.run import RecordedRun, Run
+from tfpipe.workflow.shared_files import write_synthetic
+from tfpipe.workflow.version_folder import check_name
+
+logger = logging.getLogger(__name__)
+
+FORMATS = ("parquet", "root")
+FORMAT_VERSION = 1
+TREE = "Predict"
+
+
+def run_for_new_files(config: Path, data_dir: Path | None, version: str) -> Run:
+    """New files need only the version's folder, even if its config or inputs have moved on."""
+    try:
+        run = Run(config, data_dir, version)
+        run.refuse_changes()
+        return run
+    except USER_ERRORS as error:
+        try:
+            recorded = RecordedRun(store_path() / check_name(version), data_dir)
+        except USER_ERRORS:
+            raise error from None
+        cause = str(error).splitlines()[0].rstrip(":")
+        logger.info("Using the settings that %s recorded. (%s)", version, cause)
+        return recorded
+
+
+def split_patterns(text: str) -> list[str]:
+    return (
+        [text]
+        if text and Path(text).exists()
+        else [p.strip() for p in text.split(",") if p.strip()]
+    )
+
+
+@lru_cache(maxsize=8)
+def predictions_of(run: Run, files: str, format_: str, process: str, friends: str) -> "Predictions":
+    """`files` are relative to the current folder, or else to that of the config's files."""
+    write_synthetic(run.recipe)
+    if not isinstance(run, RecordedRun):
+        run.refuse_changes()
+    if format_ == "root":
+        import_extra("uproot", "root", "--format root")
+    found = None
+    if patterns := split_patterns(files):
+        is_here = any(
+            glob.glob(os.path.expanduser(p), recursive=True) or Path(p).exists() for p in patterns
+        )
+        found = find_files(patterns, Path.cwd() if is_here else run.recipe.data_dir)
+    choices = Choices(process or None, split_patterns(friends))
+    return Predictions(run, run.recipe.prediction_inputs(found, choices), format_)
+
+
+class Predictions:
+    """An output is named after its input, with a hash added where that name is another's."""
+
+    def __init__(self, run: Run, inputs: Sequence[PredictionInput], format_: str) -> None:
+        self._run, self._inputs, self._format = run, inputs, format_
+        self.folder = run.folder.path / "Predict"
+        tables = Counter(source.files[0].path for source in inputs)
+        stems = [
+            Path(s.name.removesuffix(".gz")).stem[:150]
+            + (
+                f"-{re.sub(r'[^A-Za-z0-9_-]', '_', s.group or '')}"
+                if tables[s.files[0].path] > 1
+                else ""
+            )
+            for s in inputs
+        ]
+        counts = Counter(stems)
+        self.outputs = [
+            self._output(*pair, counts[pair[1]] == 1) for pair in zip(inputs, stems, strict=True)
+        ]
+
+    def _output(self, source: PredictionInput, stem: str, is_unique: bool) -> Path:
+        plain = self.folder / f"{stem}.{self._format}"
+        hashed = plain.with_stem(f"{stem}-{fingerprint(_origin(source))[:8]}")
+        is_free = not plain.exists() or _read_note(plain).get("input") in (None, _origin(source))
+        return plain if is_unique and is_free and not hashed.exists() else hashed
+
+    @cached_property
+    def _settings(self) -> str:
+        return fingerprint(
+            {k: v for k, v in self._run.recipe.settings.brief().items() if k != "analysis"}
+        )
+
+    def _note(self, index: int, size: int) -> Json:
+        source = self._inputs[index]
+        files = [
+            (str(file.path), self._run.shared.state(file.path) or file_state(file.path))
+            for file in source.files
+        ]
+        made_from = fingerprint([self._settings, self._run.model_states(), files, source.settings])
+        return {
+            "format_version": FORMAT_VERSION,
+            "input": _origin(source),
+            "made_from": made_from,
+            "size": size,
+        }
+
+    def is_done(self, index: int) -> bool:
+        output = self.outputs[index]
+        return output.is_file() and _read_note(output) == self._note(index, output.stat().st_size)
+
+    def write(self, branches: Sequence[int], workers: int | None) -> None:
+        pending = [index for index in branches if not self.is_done(index)]
+        if pending:
+            runtime.import_tensorflow()  # once for all forks
+        for_each_file(lambda place: self._write(pending[place]), len(pending), workers, tuple)
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        runtime.start_tensorflow()
+        return self._run.recipe.predictor(read_version(self._run.folder.path))
+
+    def _write(self, index: int) -> None:
+        source, output, counts = self._inputs[index], self.outputs[index], Counter[str]()
+
+        def counted() -> Iterator[pa.Table]:
+            for table in self._predictor.predict(source):
+                counts.update(rows=len(table), selected=pc.sum(table["selected"]).as_py() or 0)
+                yield table
+
+        with sole_writer(output):
+            _note_path(output).unlink(missing_ok=True)
+            self._note(index, 0)  # which fixes the state that the input must keep
+            with publishing(output) as draft:
+                (_write_parquet if self._format == "parquet" else _write_root)(counted(), draft)
+                self._run.shared.refuse_changed_inputs([file.path for file in source.files])
+            with publishing(_note_path(output)) as draft:
+                write_json(draft, self._note(index, output.stat().st_size))
+        logger.info(
+            "%s: %s of %s rows selected, in %s",
+            source.name,
+            f"{counts['selected']:,}",
+            f"{counts['rows']:,}",
+            output.name,
+        )
+
+
+def _origin(source: PredictionInput) -> list[str | None]:
+    return [str(source.files[0].path.resolve()), source.group]
+
+
+def _note_path(output: Path) -> Path:
+    return output.with_name(f".{output.name}.json")
+
+
+def _read_note(output: Path) -> Json:
+    return json.loads(_note_path(output).read_text()) if opens(_note_path(output)) else {}
+
+
+def _write_parquet(tables: Iterator[pa.Table], path: Path) -> None:
+    first = next(tables)
+    schema = first.schema.with_metadata({"tfpipe.predictions": str(FORMAT_VERSION)})
+    with pq.ParquetWriter(path, schema) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
+
+
+def _write_root(tables: Iterator[pa.Table], path: Path) -> None:
+    uproot, tree = import_extra("uproot", "root", "--format root"), None
+    # Given a name, uproot would read a colon in it as the start of an object's.
+    with path.open("w+b") as opened, uproot.recreate(opened) as file:
+        for table in tables:
+            # ROOT's formulas cannot name a branch with other characters.
+            columns = {re.sub(r"\W", "_", n): table[n].to_numpy() for n in table.column_names}
+            if tree is None:
+                types = {name: column.dtype for name, column in columns.items()}
+                tree = file.mktree(TREE, types, f"tfpipe.predictions {FORMAT_VERSION}")
+            if len(table):
+                tree.extend(columns)
