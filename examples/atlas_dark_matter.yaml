@@ -26,19 +26,7 @@ data:
   classes:
     dm: {label: Dark matter}
 
-  # Logarithms tame the long tails, and the distance to the Z mass resolves its narrow peak.
-  define:
-    log_lead_lep_pt: log(lead_lep_pt)
-    log_sublead_lep_pt: log(sublead_lep_pt)
-    log_ETmiss: log(ETmiss)
-    log_ETmiss_over_HT: log(ETmiss_over_HT)
-    log_pT_difference: log(0.02 + fractional_pT_difference)
-    z_distance: asinh((mll - 91.19) / 3)
   features:
-    [log_lead_lep_pt, log_sublead_lep_pt, z_distance, log_ETmiss, dRll, dphi_pTll_ETmiss,
-     log_pT_difference, log_ETmiss_over_HT, N_bjets, sum_lep_charge]
+    [lead_lep_pt, sublead_lep_pt, mll, ETmiss, dRll, dphi_pTll_ETmiss, fractional_pT_difference,
+     ETmiss_over_HT, N_bjets, sum_lep_charge]
   weight: totalWeight
-  negative_weights: ignore
-
-model: {layers: [64, 64], activation: elu, dropout: 0.1, batch_norm: true}
-training: {batch_size: 1024, epochs: 40, learning_rate: 3e-3, folds: 5, seed: 0}

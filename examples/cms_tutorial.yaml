@@ -41,5 +41,5 @@ data:
   spectators: [NPrimaryVertices]
   weight: EventWeight
 
-model: {layers: [64, 64], activation: elu, dropout: 0.2, batch_norm: true}
-training: {batch_size: 512, epochs: 30, learning_rate: 2e-3, folds: 3, seed: 0}
+# Or try the network for sets of objects: --set model.type=attention
+training: {folds: 3}

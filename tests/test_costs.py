@@ -66,7 +66,7 @@ def test_blocks_are_sized_by_the_inputs_that_they_make(project):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 50 * 2**20  # the inputs of a file take 137 MB
-    blocks = [events for events in stored_events(analysis_of(config)) if events.process == 0]
+    blocks = [events for events in stored_events(analysis_of(config)) if events.process.name == "a"]
     found = np.concatenate([events.features[:, [0, 1, 2, 1001, 1002]] for events in blocks])
     assert found.tolist() == [[row, row, 0, 1, 0] for row in rows if row % 7]
 

@@ -15,9 +15,9 @@ from tfpipe.base.summary import Summary
 from tfpipe.cli import main
 from tfpipe.events import synthetic
 from tfpipe.events.folds import FoldRule
+from tfpipe.events.report.page import Page
+from tfpipe.events.report.plots import drawable
 from tfpipe.events.results.export import verify
-from tfpipe.events.results.report_page import Page
-from tfpipe.events.results.report_plots import drawable
 from tfpipe.events.results.scoring import stored_events
 from tfpipe.training import metrics
 from tfpipe.workflow import provenance
@@ -93,7 +93,7 @@ def test_nonfinite_values_are_counted(project, rule, expected):
         with_table(project, {"x": [1, np.inf, None, 4]}, features=["x"], nonfinite=rule)
     )
     assert next(stored_events(analysis)).features.ravel().tolist() == expected
-    assert analysis.processes[0].headers[0]["nonfinite"] == {"x": 2}
+    assert analysis.processes[0].tallies["x.parquet"].nonfinite == {"x": 2}
 
 
 @pytest.mark.parametrize(
@@ -156,14 +156,14 @@ def test_shares(project, mix, expected):
         mix=mix,
         processes=[own | {"files": "x.parquet"} for own in processes],
     )
-    assert analysis_of(config).shares == pytest.approx(expected)
+    assert list(analysis_of(config).shares.values()) == pytest.approx(expected)
 
 
 def test_a_file_of_a_later_format_is_refused(project):
     recipe, paths = prepared(write_analysis(project))
     with h5py.File(paths.paths[0], "r+") as file:
-        file.attrs["format_version"] = 2
-    with pytest.raises(DataError, match="format version 2.*Upgrade"):
+        file.attrs["format_version"] = 3
+    with pytest.raises(DataError, match="format version 3.*Upgrade"):
         recipe.analysis(paths)
 
 
@@ -175,7 +175,9 @@ def test_reordered_objects_are_a_change_but_labels_are_not(project):
             write_analysis(project, {"objects": dict.fromkeys(names, slots), **data}), None, "v1"
         ).recipe
 
-    provenance.write_record(project, recipe("a", "b"), provenance.describe_inputs(recipe("a", "b")))
+    provenance.write_record(
+        project, recipe("a", "b"), provenance.describe_inputs(recipe("a", "b")), {}
+    )
     assert not list(
         provenance.changes(project, recipe("a", "b", classes={"signal": {"label": "S"}}))
     )
@@ -198,7 +200,7 @@ top.add_process("st", 5, xsecs={13: 1.0}, aux={"files": ["background.h5"]})
         ("signal", "S", "#ff0000"),
         ("top", "Top", None),
     ]
-    assert analysis.shares == pytest.approx([0.5, 0.375, 0.125])
+    assert list(analysis.shares.values()) == pytest.approx([0.5, 0.375, 0.125])
 
 
 def test_normalisation_sees_only_present_values_of_training_events(project):

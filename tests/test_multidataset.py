@@ -66,6 +66,30 @@ def test_a_process_without_a_row_is_an_error_with_the_size_it_needs(correct):
         MultiDataset(processes(5, 5), 128, correct, weights=named(1, 1000))
 
 
+def test_todays_hh2bbww_gives_its_factors_and_validation_weights():
+    def process(name, **aux):
+        return order.Process(name, len(name), aux=aux)
+
+    def arrays(**further):
+        ones = np.ones(40, np.float32)
+        return {"features": ones, "target": ones, "train_weights": ones, **further}
+
+    given = np.arange(40, dtype=np.float32)
+    data = {
+        process("a", sub_process_class_factor=1): arrays(validation_weights=given),
+        process("bb", sub_process_class_factor=3): arrays(validation_weights=2 * given),
+        process("ccc", sub_process_class_factor=9, ml_process_weight=4): arrays(),
+    }
+    train = MultiDataset(data, 16)
+    assert train.batch_sizes == [2, 6, 8]
+    assert (next(iter(train))[2].numpy() == 1).all()
+    assert MultiDataset(data, 16, weights={"bb": 11}).batch_sizes == [1, 11, 4]
+    with pytest.warns(UserWarning, match="'ccc' has no validation_weights"):
+        valid = MultiDataset(data, 16, kind="valid")
+    found = np.concatenate([weights for *_, weights in valid])
+    np.testing.assert_array_equal(found, [*given, *2 * given, *[0.5 * 120 / 40] * 40])
+
+
 def test_exact_shares_serve_a_process_below_one_row_per_batch():
     dataset = MultiDataset(processes(5, 900), 100, weights=named(1, 999), exact_shares=True)
     features = joined(dataset, 100)[0]

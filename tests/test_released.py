@@ -40,7 +40,8 @@ def assert_like_the_finished_version(version):
     for released in outputs(version="finished").glob("fold_*"):
         folders = (outputs(version=version) / released.name, released)
         found, expected = (json.loads((path / "history.json").read_text()) for path in folders)
-        assert found == {name: pytest.approx(own, rel=2e-4) for name, own in expected.items()}
+        for name, values in expected.items():
+            assert found[name] == pytest.approx(values, rel=2e-4)
         models = [keras.models.load_model(path / "model.keras") for path in folders]
         assert [w.shape for w in models[0].weights] == [w.shape for w in models[1].weights]
 

@@ -202,7 +202,8 @@ def fold_dataset(folder, kind, data, training):
     ]
     data = {"processes": processes, "features": ["x"], "weight": "w", **data}
     training = {"batch_size": 1000, "seed": 11, **training}
-    (folder / "config.yaml").write_text(yaml.safe_dump({"data": data, "training": training}))
+    config = {"data": data, "model": {"layers": [64, 64]}, "training": training}  # its default
+    (folder / "config.yaml").write_text(yaml.safe_dump(config))
     run = Run(folder / "config.yaml", None, "v1")
     for index in range(len(run.parts)):
         run.preprocess(index)

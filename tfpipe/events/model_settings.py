@@ -89,7 +89,7 @@ class EventTrainingSettings(TrainingSettings):
     fold_rule: Annotated[Literal["hash", "modulo"], Marker.ADDED] = "hash"
 
 
-_COSINE = {"schedule": "cosine", "validation_fraction": 0.1}
+_COSINE = {"schedule": "cosine", "average_weights": 0.2, "validation_fraction": 0.1}
 TRAINING_DEFAULTS: dict[str, Json] = {
     "mlp": {"batch_size": 1024, "epochs": 20},
     "ensemble": {"learning_rate": 0.02, "weight_decay": 0.1, **_COSINE},

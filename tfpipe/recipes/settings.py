@@ -202,6 +202,7 @@ class TrainingSettings(Settings):
     callbacks: Annotated[Components, Marker.ADDED] = Field(default_factory=list)
     metrics: Annotated[Components, Marker.ADDED] = Field(default_factory=list)
     tensorboard: Annotated[bool, Marker.ADDED, Marker.COSMETIC] = False
+    average_weights: Annotated[float, Field(ge=0, le=1), Marker.ADDED] = 0.0
     from_version: str | None = None
 
     def components(self) -> dict[str, Json]:

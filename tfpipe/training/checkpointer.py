@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from tfpipe.base.errors import ConfigError
 from tfpipe.training import cluster
@@ -31,6 +32,7 @@ class Checkpointer:
         self.folder, self.every, self._callbacks = folder, every, list(callbacks)
         self._files, self._is_chief = CheckpointFolder(folder, key), cluster.is_chief()
         self._pending = self._files.load_latest()
+        self.averages: list[tf.Variable] = []
         state = self._pending.state if self._pending else {}
         self.step: int = state.get("step", 0)
         self.epoch: int = state.get("epoch", 0)
@@ -63,7 +65,7 @@ class Checkpointer:
         """The variables of the optimizer and the metrics must exist; tracing a step makes them."""
         assert self._pending is not None
         state, arrays = self._pending
-        variables = _variables(model)
+        variables = self._variables(model)
         different = [
             name
             for name, group in variables.items()
@@ -90,7 +92,7 @@ class Checkpointer:
     def _snapshot(self, model: keras.Model) -> Snapshot:
         arrays = {
             name: [np.asarray(variable.numpy()) for variable in group]
-            for name, group in _variables(model).items()
+            for name, group in self._variables(model).items()
         }
         remembered = []
         for index, callback in enumerate(self._callbacks):
@@ -109,11 +111,10 @@ class Checkpointer:
         }
         return Snapshot(state, arrays)
 
-
-def _variables(model: keras.Model) -> dict[str, list[keras.Variable]]:
-    metrics = {id(variable) for variable in model.metrics_variables}
-    return {
-        "model": [variable for variable in model.variables if id(variable) not in metrics],
-        "optimizer": model.optimizer.variables,
-        "metrics": model.metrics_variables,
-    }
+    def _variables(self, model: keras.Model) -> dict[str, list[keras.Variable]]:
+        metrics = {id(variable) for variable in model.metrics_variables}
+        return {
+            "model": [variable for variable in model.variables if id(variable) not in metrics],
+            "optimizer": model.optimizer.variables,
+            "metrics": model.metrics_variables,
+        } | ({"average": self.averages} if self.averages else {})

@@ -13,6 +13,7 @@ from tfpipe.base.errors import ConfigError, suggest
 from tfpipe.base.json_types import Json
 from tfpipe.recipes.settings import IMPORT_PATH, TrainingSettings
 from tfpipe.recipes.user_code import load_object
+from tfpipe.training.keras_private import FusedAdam
 
 Schedule: TypeAlias = keras.optimizers.schedules.LearningRateSchedule
 Squash: TypeAlias = Callable[[tf.Tensor], tf.Tensor]
@@ -117,6 +118,9 @@ def _learning_rate(settings: TrainingSettings, steps: int) -> float | Schedule:
 def make_optimizer(settings: TrainingSettings, steps: int) -> keras.Optimizer:
     offered: Json = {"learning_rate": _learning_rate(settings, steps), "steps": steps}
     offered |= {"weight_decay": settings.weight_decay} if settings.weight_decay else {}
+    if settings.optimizer is None and settings.schedule is not None:
+        # Without a schedule it stays Keras's own, whose last bits earlier versions have.
+        return FusedAdam(offered["learning_rate"], weight_decay=offered.get("weight_decay"))
     component = settings.optimizer or {"name": "adam"}
     if "learning_rate" in component:
         raise ConfigError(

@@ -17,6 +17,7 @@ from tfpipe.recipes.results import Recorded
 from tfpipe.recipes.settings import RunSettings, TrainingSettings
 from tfpipe.recipes.user_code import load_model
 from tfpipe.training import cluster, components, loop
+from tfpipe.training.averaging import WeightAverage
 from tfpipe.training.checkpointer import Checkpointer
 from tfpipe.training.plots import learning_curves, plot_style
 from tfpipe.training.strategy import collect
@@ -73,10 +74,12 @@ def train_fold(
         )
     if earlier:
         _start_from(model, earlier, fold)
+    average = WeightAverage(model, settings.average_weights)
+    checkpointer.averages = average.variables
     stopping = next(one for one in callbacks if isinstance(one, keras.callbacks.EarlyStopping))
     hooks = [*callbacks, progress]
     hooks += [ScalarLog(place.logs)] if settings.tensorboard and cluster.is_chief() else []
-    history = loop.fit(model, job, train, checkpointer, settings.epochs, steps, hooks)
+    history = loop.fit(model, job, train, checkpointer, average, settings.epochs, steps, hooks)
     restored = stopping.restore_best_weights and stopping.best_weights is not None
     kept = stopping.best_epoch if restored else len(history["loss"]) - 1
     return Trained(model.get_weights(), history, kept)

@@ -9,6 +9,7 @@ import multiprocessing
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
+from functools import partial
 from typing import TypeAlias
 
 import keras
@@ -18,6 +19,7 @@ from tfpipe.base.errors import ConfigError
 from tfpipe.pipeline.dataset import Batch, StreamDataset
 from tfpipe.pipeline.replicas import distribute
 from tfpipe.recipes.job import Job
+from tfpipe.training.averaging import WeightAverage
 from tfpipe.training.checkpointer import Checkpointer
 from tfpipe.training.termination import TerminationTrap
 
@@ -33,6 +35,7 @@ def fit(
     job: Job,
     train: StreamDataset,
     checkpointer: Checkpointer,
+    average: WeightAverage,
     epochs: int,
     steps: int,
     callbacks: Sequence[keras.callbacks.Callback],
@@ -41,8 +44,10 @@ def fit(
     strategy, valid = model.distribute_strategy, job.validation_data()
     with strategy.scope():
         model.optimizer.build(model.trainable_variables)
-    training = _Stepper(strategy, train, lambda batch: model.train_step(job.keras_batch(batch)))
-    validation = _Stepper(strategy, valid, lambda batch: model.test_step(job.keras_batch(batch)))
+    training = Stepper(
+        strategy, train, lambda batch: model.train_step(job.keras_batch(batch)), average.update
+    )
+    validation = Stepper(strategy, valid, lambda batch: model.test_step(job.keras_batch(batch)))
     hooks = keras.callbacks.CallbackList(
         list(callbacks), add_history=True, model=model, epochs=epochs, steps=steps
     )
@@ -66,16 +71,18 @@ def fit(
                 checkpointer.advance(model, count, trap)
             logs = _finite_logs(model, checkpointer.step)
             logs["learning_rate"] = float(keras.ops.convert_to_numpy(model.optimizer.learning_rate))
-            model.reset_metrics()
-            with closing(validation):
-                validation.run(valid.steps_per_epoch)
-            validated = _finite_logs(model, checkpointer.step)
-            if metric := job.validation_metric:
-                validated[metric.name] = float(metric.result())
-                metric.reset_state()
-            hooks.on_epoch_end(epoch, logs | {f"val_{name}": v for name, v in validated.items()})
+            with average.applied():
+                with closing(validation):
+                    logs |= _validate(
+                        model,
+                        job,
+                        partial(validation.run, valid.steps_per_epoch),
+                        checkpointer.step,
+                    )
+                hooks.on_epoch_end(epoch, logs)
             if model.stop_training:
                 break
+        average.apply()
         hooks.on_train_end()
     history, done = model.history.history, len(model.history.epoch)
     # A checkpoint of an earlier release lacks the figures that have been added since.
@@ -83,7 +90,17 @@ def fit(
     return {k: [float(v) if math.isfinite(v) else None for v in padded[k]] for k in padded}
 
 
-class _Stepper:
+def _validate(model: keras.Model, job: Job, run: Callable[[], None], step: int) -> dict[str, float]:
+    model.reset_metrics()
+    run()
+    logs = _finite_logs(model, step)
+    if metric := job.validation_metric:
+        logs[metric.name] = float(metric.result())
+        metric.reset_state()
+    return {f"val_{name}": value for name, value in logs.items()}
+
+
+class Stepper:
     """Runs a step on the next batches of a dataset, which starts over after `close`."""
 
     def __init__(
@@ -91,6 +108,7 @@ class _Stepper:
         strategy: tf.distribute.Strategy,
         dataset: StreamDataset,
         step: Callable[[Batch], object],
+        after_step: Callable[[], object] = tuple,
     ) -> None:
         # One replica on the CPU takes the batches as they are, without a change of thread.
         on_cpu = "CPU" in strategy.extended.worker_devices[0]
@@ -104,6 +122,7 @@ class _Stepper:
         @tf.function(autograph=False, reduce_retracing=True)
         def one(batch: Batch) -> None:
             strategy.run(step, (batch,))
+            after_step()
 
         @tf.function(autograph=False)
         def many(iterator: tf.data.Iterator, count: tf.Tensor) -> None:

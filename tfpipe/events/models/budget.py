@@ -5,9 +5,9 @@ import math
 from tfpipe.events.settings import EventSettings
 from tfpipe.recipes.settings import TrainingSettings
 
-# Small sets are seen this often. From the reference size on, the rows seen grow more slowly.
-_PASSES, _REFERENCE_EVENTS, _GROWTH = 30, 14_000, 0.6
-_LEAST_STEPS = 400
+# Up to the reference size, a training sees this many rows. Beyond it, they grow by a power.
+_ROWS, _REFERENCE_EVENTS, _GROWTH = 400_000, 14_000, 0.55
+_MOST_PASSES, _LEAST_STEPS = 100, 200
 _SMALLEST_BATCH, _LARGEST_BATCH = 256, 2048
 _LEAST_EPOCHS, _MOST_EPOCHS = 4, 20
 
@@ -21,7 +21,7 @@ def resolved_training(settings: EventSettings, events: int) -> TrainingSettings:
     batch_size = training.batch_size or min(max(fitting, _SMALLEST_BATCH), _LARGEST_BATCH)
     epochs, steps_per_epoch = training.epochs, training.steps_per_epoch
     if epochs is None:
-        rows = _PASSES * min(count, _REFERENCE_EVENTS * (count / _REFERENCE_EVENTS) ** _GROWTH)
+        rows = min(_MOST_PASSES * count, _ROWS * max(1, count / _REFERENCE_EVENTS) ** _GROWTH)
         steps = max(_LEAST_STEPS, max(rows, count) / batch_size)
         epochs = min(max(round(2 * rows / count), _LEAST_EPOCHS), _MOST_EPOCHS)
         epochs = math.ceil(steps / steps_per_epoch) if steps_per_epoch else epochs

@@ -23,7 +23,7 @@ from tfpipe.events.models.encoding import (
 )
 from tfpipe.events.models.ensemble_training import RAMP_HEIGHT, FastEnsemble
 
-_WAVES, _FIRST_FREQUENCIES = 8, 0.6
+_WAVES, _FIRST_FREQUENCIES = 6, 0.1
 _RAMPS = 16
 # The embeddings of all numbers have about this many values, so that each of a few gets more.
 _EMBEDDED, _MOST_PER_NUMBER = 64, 12
@@ -86,7 +86,7 @@ def _embedded(numbers: keras.KerasTensor, ramps: Array) -> keras.KerasTensor:
         kernel_initializer=initializers.RandomNormal(stddev=_FIRST_FREQUENCIES),
         bias_initializer=initializers.RandomUniform(0, 2 * math.pi),
         name="phases",
-    )(numbers)
+    )(numbers * (2 * math.pi))
     heights = ops.add(ops.multiply(ops.expand_dims(numbers, 2), ramps[0]), ramps[1])
     mixed = [
         layers.EinsumDense("bdf,dfe->bde", (count, size), kernel_initializer=first, name=name)(

@@ -24,11 +24,15 @@ class FastEnsemble(keras.Layer):
     ) -> None:
         super().__init__()
         self._network, self._settings = network, settings
+        self._is_relu = settings.activation == "relu"
         self._ramps = tf.constant(np.moveaxis(ramps, 0, 2))
         if settings.dropout:
             size = batch_size * settings.members * max(settings.layers) + _PLACES * _ALIGNMENT
             kept = random_uniform(derive_key("dropout"), np.arange(size)) >= settings.dropout
-            self._masks = tf.constant(kept / (1 - settings.dropout), tf.float32)
+            # Before a ReLU, a mask can be added. It then costs the gradient nothing.
+            self._masks = tf.constant(
+                np.where(kept, 0, -1e30) if self._is_relu else 1.0 * kept, tf.float32
+            )
         self.built = True
 
     def compute_output_spec(
@@ -41,34 +45,42 @@ class FastEnsemble(keras.Layer):
         # With the rows on the last axis, the small products of each number run in wide registers.
         parts = [tf.transpose(inputs[name]) for name in ("numbers", "others") if name in inputs]
         parts += [self._embedded(parts[0])] if "numbers" in inputs else []
-        hidden = tf.concat(parts, 0)
+        hidden, gain = tf.concat(parts, 0), 1.0  # the weights make up for what dropout takes
         for index, width in enumerate(self._settings.layers):
             dense = layer(f"hidden_{index}")
             if index == 0:  # scaling the weights is cheaper than scaling every row
-                scaled = tf.matmul(layer("scaling").kernel[:, :, None], dense.kernel[:, None, :])
+                scaled = tf.matmul(
+                    tf.expand_dims(layer("scaling").kernel, 2), tf.expand_dims(dense.kernel, 1)
+                )
                 hidden = tf.matmul(
                     hidden, tf.reshape(scaled, (-1, members * width)), transpose_a=True
                 )
             else:
-                hidden = tf.matmul(tf.reshape(hidden, (-1, dense.kernel.shape[0])), dense.kernel)
+                hidden = tf.matmul(
+                    tf.reshape(hidden, (-1, dense.kernel.shape[0])), gain * dense.kernel
+                )
                 hidden = tf.reshape(hidden, (-1, members * width))
-            hidden = dense.activation(tf.nn.bias_add(hidden, tf.reshape(dense.bias, [-1])))
+            hidden = tf.nn.bias_add(hidden, tf.reshape(dense.bias, [-1]))
             if training and self._settings.dropout:
-                hidden *= self._mask(layer(f"dropout_{index}").seed_generator, hidden)
+                mask = self._mask(layer(f"dropout_{index}").seed_generator, hidden)
+                hidden = (
+                    tf.nn.relu(hidden + mask) if self._is_relu else dense.activation(hidden) * mask
+                )
+                gain = 1 / (1 - self._settings.dropout)
+            else:
+                hidden = dense.activation(hidden)
         # All heads as one block-diagonal matrix.
         heads, classes = layer("heads"), layer("heads").bias.shape[1]
-        blocks = (
-            tf.tile(heads.kernel, (1, 1, members)) * np.eye(members).repeat(classes, 1)[:, None]
-        )
-        logits = tf.matmul(hidden, tf.reshape(blocks, (-1, members * classes)))
-        return tf.reshape(
-            tf.nn.bias_add(logits, tf.reshape(heads.bias, [-1])), (-1, members, classes)
-        )
+        diagonal = gain * np.eye(members)[:, None]
+        blocks = tf.matmul(tf.reshape(heads.kernel, (members, -1, 1)), diagonal.astype(np.float32))
+        logits = tf.matmul(hidden, tf.reshape(blocks, (-1, classes * members)))
+        logits = tf.nn.bias_add(logits, tf.reshape(tf.transpose(heads.bias), [-1]))
+        return tf.transpose(tf.reshape(logits, (-1, classes, members)), (0, 2, 1))
 
     def _embedded(self, numbers: tf.Tensor) -> tf.Tensor:
         phases, waves, ramps = map(self._network.get_layer, ("phases", "waves", "ramps"))
         with_ones = tf.stack([numbers, tf.ones_like(numbers)], 1)
-        angles = tf.matmul(tf.stack([phases.kernel, phases.bias], 2), with_ones)
+        angles = tf.matmul(tf.stack([2 * np.pi * phases.kernel, phases.bias], 2), with_ones)
         heights = tf.clip_by_value(
             tf.matmul(self._ramps, with_ones), -RAMP_HEIGHT / 2, RAMP_HEIGHT / 2
         )

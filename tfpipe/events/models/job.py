@@ -16,10 +16,9 @@ from tfpipe.base.summary import Summary
 from tfpipe.events.models import classifier
 from tfpipe.events.models.encoding import Encoding
 from tfpipe.events.models.interface import write_interface
-from tfpipe.events.models.validation import Trainee, WeightedAuc
+from tfpipe.events.models.validation import MemberCrossentropy, Trainee, WeightedAuc
 from tfpipe.events.preparing.splits import SplitEvents
 from tfpipe.events.preparing.survey import Survey
-from tfpipe.losses import CumulatedCrossentropy
 from tfpipe.mixture.multidataset import MultiDataset
 from tfpipe.order.hashing import derive_key
 from tfpipe.order.shares import plan_exact
@@ -120,7 +119,7 @@ class EventJob(Job):
         return Trainee(model.input, model.output, self.validation_metric.update_state)
 
     def loss(self) -> keras.Loss:
-        return CumulatedCrossentropy(from_logits=True, form="per_class")
+        return MemberCrossentropy()
 
     def final_model(self, trained: keras.Model) -> keras.Model:
         return classifier.with_probabilities(trained)

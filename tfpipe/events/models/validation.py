@@ -6,6 +6,8 @@ from collections.abc import Callable
 import keras
 import tensorflow as tf
 
+from tfpipe.losses import CumulatedCrossentropy
+
 # Scores are binned by their log-odds, finely enough to give the AUC to about 1e-5.
 _BINS, _WIDEST_LOG_ODDS = 8192, 16.0
 
@@ -44,6 +46,21 @@ def _pooled(logits: tf.Tensor) -> tf.Tensor:
     return tf.reduce_logsumexp(tf.nn.log_softmax(logits), 1)
 
 
+class MemberCrossentropy(CumulatedCrossentropy):
+    """The default loss, averaged over the members if there are any."""
+
+    def __init__(self) -> None:
+        super().__init__(from_logits=True, form="per_class")
+
+    def call(self, y_true: tf.Tensor, y_pred: tf.Tensor) -> tf.Tensor:
+        if y_pred.shape.rank == 2:
+            return super().call(y_true, y_pred)
+        # With the rows on the last axis, sums over a few classes run in wide registers.
+        logits, target = tf.transpose(y_pred), tf.transpose(y_true)
+        norm = tf.reduce_mean(tf.reduce_logsumexp(logits, 0), 0)
+        return tf.reduce_sum(target * (norm - tf.reduce_mean(logits, 1)), 0)
+
+
 class Trainee(keras.Model):
     """Its outputs are the logits of each row, or of each row and member."""
 
@@ -64,7 +81,7 @@ class Trainee(keras.Model):
         if not training:
             y_pred = _pooled(y_pred)
             self._validated(y, y_pred, sample_weight)
-        elif y_pred.shape.rank == 3:
+        elif y_pred.shape.rank == 3 and not isinstance(self.loss, MemberCrossentropy):
             members, classes = y_pred.shape[1:]
             y_pred = tf.reshape(y_pred, (-1, classes))
             y = tf.reshape(tf.tile(y, (1, members)), (-1, classes))

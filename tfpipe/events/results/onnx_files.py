@@ -24,9 +24,9 @@ def export_onnx(
     folder: Path,
 ) -> dict[str, Callable[[Array, Array], Array]]:
     """Return functions that score features and ids with the reloaded files."""
-    whole = _converted(serve, signature, folder / "model.onnx")
+    whole = converted(serve, signature, folder / "model.onnx")
     folds = [
-        _converted(lambda features, fold=model: {"scores": fold(features)}, signature[:1], path)
+        converted(lambda features, fold=model: {"scores": fold(features)}, signature[:1], path)
         for index, model in enumerate(models)
         for path in [folder / f"fold_{index}.onnx"]
     ]
@@ -41,7 +41,7 @@ def export_onnx(
     return {"model.onnx": whole, "fold_K.onnx": by_fold}
 
 
-def _converted(
+def converted(
     function: Callable[..., dict[str, tf.Tensor]], signature: list[tf.TensorSpec], path: Path
 ) -> Callable[..., Array]:
     with muted_stderr():

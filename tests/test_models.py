@@ -1,0 +1,291 @@
+"""The ensemble, the network for sets, parametrised networks, and users' own."""
+
+import sys
+from contextlib import nullcontext
+
+import keras
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import tensorflow as tf
+from analyses import write_analysis
+from batches import joined
+from sklearn.metrics import roc_auc_score
+from test_events import prepared
+
+from tfpipe import ConfigError
+from tfpipe.events.folds import FoldRule
+from tfpipe.events.models.budget import resolved_training
+from tfpipe.events.models.validation import MemberCrossentropy, WeightedAuc
+from tfpipe.recipes.settings import Activation
+from tfpipe.training.averaging import WeightAverage
+from tfpipe.training.fold import check_saving
+from tfpipe.training.keras_private import FusedAdam
+from tfpipe.workflow.config import load_settings
+
+
+def job_with_everything(project, model, **data):
+    """Numbers, missing values, a category and objects. Returns the job and some raw inputs."""
+    rng, count = np.random.default_rng(0), 400
+    lengths = rng.integers(0, 4, count)
+    columns = {
+        "x": np.where(rng.random(count) < 0.2, -99, rng.lognormal(3, 1, count)),
+        "n": lengths,
+        "j_pt": [rng.exponential(40, length) for length in lengths],
+        "j_eta": [rng.normal(size=length) for length in lengths],
+    }
+    pq.write_table(pa.table(columns), project / "x.parquet")
+    processes = [{"name": name, "files": "x.parquet"} for name in "abc"]
+    common = {
+        "processes": processes,
+        "features": ["x"],
+        "missing": {"x": -99},
+        "categorical": ["n"],
+    }
+    common |= {
+        "objects": {"j": {"fields": ["pt", "eta"], "max": 3}},
+        "weight": None,
+        "event_id": None,
+    }
+    recipe, files = prepared(write_analysis(project, common | data, model))
+    job = recipe.job(files, 0)
+    return job, next(iter(job.training_data(0)))[0].numpy(), recipe.settings
+
+
+def perturbed(model):
+    rng = np.random.default_rng(1)
+    model.set_weights([w + rng.normal(0, 0.1, w.shape) for w in model.get_weights()])
+    return model
+
+
+@pytest.mark.parametrize(
+    ("model", "data"),
+    [
+        ({}, {}),
+        (
+            {"activation": "gelu", "layers": [5], "members": 3},
+            {"features": [], "missing": {}, "objects": {}},
+        ),
+    ],
+)
+def test_the_ensemble_trains_as_the_model_that_is_saved(project, model, data):
+    job, rows, _ = job_with_everything(project, {"type": "ensemble", **model}, **data)
+    fast, saved = perturbed(job.build_training_model()), job.build_model()
+    saved.set_weights(fast.get_weights())
+    np.testing.assert_allclose(fast(rows), saved(rows), atol=1e-5)
+    members = keras.ops.softmax(saved(rows)).numpy()
+    np.testing.assert_allclose(job.final_model(saved)(rows), members.mean(axis=1), atol=1e-6)
+    assert members.std(axis=1).min() > 0
+
+
+@pytest.mark.parametrize("activation", ["relu", "tanh"])
+def test_its_dropout_has_the_mean_and_spread_of_keras(project, activation):
+    model = {"type": "ensemble", "layers": [64], "dropout": 0.3, "activation": activation}
+    job, rows, _ = job_with_everything(project, model)
+    fast, saved = perturbed(job.build_training_model()), job.build_model()
+    saved.set_weights(fast.get_weights())
+    calls = [
+        tf.function(lambda m=m: m(rows, training=True), autograph=False) for m in (fast, saved)
+    ]
+    ours, theirs = (np.array([call() for _ in range(200)]) for call in calls)
+    assert ours.std(0).mean() == pytest.approx(theirs.std(0).mean(), rel=0.03)
+    assert np.abs(ours.mean(0) - saved(rows)).mean() < 0.1 * theirs.std(0).mean()
+
+
+def test_its_scaling_sees_training_events_alone(project):
+    ids = np.arange(400)
+    x = np.where(FoldRule(2, 0.1, 0.2).members(ids, 0, "train"), ids**2.0, -1e9)
+    pq.write_table(pa.table({"x": x, "event": ids}), project / "x.parquet")
+    data = {"processes": [{"name": n, "files": "x.parquet"} for n in "ab"], "features": ["x"]}
+    recipe, files = prepared(write_analysis(project, data | {"weight": None}, {"type": "ensemble"}))
+    model = recipe.job(files, 0).build_model()
+    low, median, high = np.quantile(np.tile(x[x >= 0], 2), [0.25, 0.5, 0.75])
+    assert model.get_layer("centre").offset == pytest.approx([-median])
+    assert model.get_layer("scale").scale == pytest.approx([1 / (high - low)])
+
+
+def test_reordering_the_slots_leaves_attention_as_it_is(project):
+    job, rows, _ = job_with_everything(project, {"type": "attention"})
+    model, swapped = perturbed(job.build_model()), rows.copy()
+    swapped[:, 2:] = rows[:, 2:].reshape(-1, 3, 3)[:, :, [2, 0, 1]].reshape(-1, 9)
+    np.testing.assert_allclose(model(swapped), model(rows), atol=1e-5)
+    swapped[:, 2:5] = rows[:, 2:5]  # each pt beside another eta
+    assert np.abs(model(swapped) - model(rows)).max() > 1e-2
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        *({"type": "mlp", "activation": name, "layers": [4]} for name in Activation.__args__),
+        {"type": "ensemble", "activation": "gelu"},
+        {"type": "attention"},
+    ],
+    ids=lambda model: "-".join(map(str, model.values())),
+)
+@pytest.mark.filterwarnings("ignore")
+def test_every_model_and_activation_exports_to_onnx(project, model):
+    pytest.importorskip("onnxruntime")
+    from tfpipe.events.results.onnx_files import converted
+
+    job, rows, _ = job_with_everything(project, model)
+    final = job.final_model(perturbed(job.build_model()))
+    signature = [tf.TensorSpec(final.input_shape, name="features")]
+    score = converted(lambda features: {"scores": final(features)}, signature, project / "m.onnx")
+    np.testing.assert_allclose(score(rows), final(rows), atol=1e-5)
+
+
+def test_backgrounds_draw_their_parameter_from_the_signals_anew_each_pass(project):
+    processes = [
+        {"name": "low", "class": "s", "files": "signal.h5", "define": {"mass": 100}},
+        {
+            "name": "high",
+            "class": "s",
+            "files": "signal.h5",
+            "define": {"mass": "3 * 100"},
+            "share": 3,
+        },
+        {
+            "name": "unseen",
+            "class": "s",
+            "files": "signal.h5",
+            "define": {"mass": 200},
+            "role": "evaluate",
+        },
+        {"name": "background", "files": "background.h5"},
+    ]
+    recipe, files = prepared(
+        write_analysis(project, {"processes": processes, "parameters": "mass"})
+    )
+    job = recipe.job(files, 0)
+    features, target, _ = joined(job.training_data(0), 200)
+    signal, background = (features[target[:, index] == 1] for index in (0, 1))
+    for rows in (signal, background):
+        assert set(rows[:, -1]) == {100, 300}
+        assert (rows[:, -1] == 300).mean() == pytest.approx(0.75, abs=0.02)
+    assert set(background[background[:, 0] == background[0, 0], -1]) == {100, 300}
+    np.testing.assert_array_equal(joined(job.training_data(150), 50)[0], features[150 * 64 :])
+
+
+def test_the_loss_of_the_members_is_the_mean_of_theirs():
+    rng = np.random.default_rng(0)
+    logits, target = rng.normal(0, 5, (6, 4, 3)), rng.integers(0, 2, (6, 3))
+    log_p = logits - np.log(np.exp(logits).sum(2, keepdims=True))
+    found = MemberCrossentropy().call(*(tf.constant(a, tf.float32) for a in (target, logits)))
+    np.testing.assert_allclose(found, -(target[:, None] * log_p).sum(2).mean(1), rtol=1e-5)
+
+
+def test_the_validation_auc():
+    rng = np.random.default_rng(0)
+    truth, weights = rng.integers(0, 3, 2000), rng.uniform(0, 2, 2000)
+    logits, metric = rng.normal(0, 2, (2000, 3)) + 2 * np.eye(3)[truth], WeightedAuc(3)
+    metric.update_state(*(tf.constant(a, tf.float32) for a in (np.eye(3)[truth], logits, weights)))
+    p = np.exp(logits) / np.exp(logits).sum(1, keepdims=True)
+    expected = [roc_auc_score(truth == k, p[:, k], sample_weight=weights) for k in range(3)]
+    assert metric.result() == pytest.approx(np.mean(expected), abs=1e-4)
+
+
+def test_fused_adam_and_the_average_follow_their_formulas():
+    models = [keras.Sequential([keras.Input((3,)), keras.layers.Dense(2)]) for _ in range(2)]
+    models[1].set_weights(models[0].get_weights())
+    for model, adam in zip(models, (FusedAdam, keras.optimizers.Adam), strict=True):
+        model.compile(adam(0.1, weight_decay=0.2), "mse", run_eagerly=True)
+    average, expected = WeightAverage(models[0], 0.5), 0
+    for step in range(1, 7):
+        for model in models:
+            model.train_on_batch(np.eye(3) * step, np.ones((3, 2)))
+        average.update()
+        expected += min(1, 2 / step) * (models[1].get_weights()[0] - expected)
+    with average.applied():
+        np.testing.assert_allclose(models[0].get_weights()[0], expected, atol=1e-5)
+    np.testing.assert_allclose(models[0].get_weights()[0], models[1].get_weights()[0], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("text", "type_", "batch_size", "rate"),
+    [
+        ("", "ensemble", None, 0.02),
+        ("model: {}", "ensemble", None, 0.02),
+        ("model: {dropout: 0.2}", "mlp", 1024, 1e-3),
+        ("model: mine:build", "mlp", 1024, 1e-3),
+        ("model: {type: ensemble, dropout: 0.2}\ntraining: {batch_size: 8}", "ensemble", 8, 0.02),
+    ],
+)
+def test_the_defaults_follow_the_model(tmp_path, text, type_, batch_size, rate):
+    (tmp_path / "c.yaml").write_text(f"data: {{processes: [], features: x}}\n{text}")
+    settings = load_settings(tmp_path / "c.yaml")
+    found = settings.model.type, settings.training.batch_size, settings.training.learning_rate
+    assert found == (type_, batch_size, rate)
+
+
+def test_the_steps_follow_the_events(tmp_path):
+    (tmp_path / "c.yaml").write_text("data: {processes: [], features: x}")
+    counts = np.array([2000, 20_000, 10**6, 2 * 10**7])
+    plans = [resolved_training(load_settings(tmp_path / "c.yaml"), count) for count in counts]
+    passes = [plan.batch_size * plan.epochs * plan.steps_per_epoch for plan in plans] / (
+        0.72 * counts
+    )
+    assert [plan.batch_size for plan in plans] == [256, 256, 512, 2048]
+    assert (np.diff(passes) < 0).all()
+    assert 1 <= passes[-1] < passes[0] < 110
+
+
+USERS_MODULE = """
+import keras, tensorflow as tf
+
+class Scaled(keras.layers.Layer):
+    def __init__(self, factor=2.0, **options):
+        super().__init__(**options)
+        self.factor = factor
+    def call(self, values):
+        return self.factor * values
+
+def halve(values):
+    return values / 2
+
+def stack(layer, outputs):
+    return keras.Sequential([layer, keras.layers.Dense(*outputs)])
+
+def unregistered(inputs, outputs):
+    return stack(Scaled(3.0), outputs)
+
+def named_lambda(inputs, outputs):
+    return stack(keras.layers.Lambda(halve), outputs)
+
+def local_class(inputs, outputs):
+    class Hidden(Scaled):
+        pass
+    return stack(Hidden(), outputs)
+
+def lambda_with_globals(inputs, outputs):
+    return stack(keras.layers.Lambda(lambda values: tf.tanh(values)), outputs)
+
+def described(inputs, outputs, description):
+    global seen
+    seen = inputs, description
+    return keras.layers.Dense(*outputs)
+"""
+
+
+@pytest.mark.parametrize(
+    "name", ["unregistered", "named_lambda", "local_class", "lambda_with_globals"]
+)
+def test_a_users_layers_load_again_or_are_refused_before_training(project, name):
+    (project / "layers_of_mine.py").write_text(USERS_MODULE)
+    job, _, settings = job_with_everything(project, f"layers_of_mine:{name}")
+    refused = name in ("local_class", "lambda_with_globals")
+    with (
+        pytest.raises(ConfigError, match="cannot be saved and loaded") if refused else nullcontext()
+    ):
+        assert check_saving(job, settings) is None
+
+
+def test_a_third_argument_describes_the_inputs(project):
+    (project / "layers_of_mine.py").write_text(USERS_MODULE)
+    job_with_everything(project, "layers_of_mine:described")[0].build_model()
+    shape, description = sys.modules["layers_of_mine"].seen
+    names, slots = np.array(description.names), description.objects["j"]
+    assert shape == (len(names),)
+    assert names[slots.columns[1]].tolist() == ["j[1].pt", "j[1].eta"]
+    assert names[slots.masks].tolist() == ["j[0].mask", "j[1].mask", "j[2].mask"]
+    assert names[-5:-3].tolist() == ["x.present", "n.embedding[0]"]

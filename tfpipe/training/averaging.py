@@ -1,0 +1,41 @@
+"""A running average of the weights, which is what gets validated and kept."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import keras
+import tensorflow as tf
+
+
+class WeightAverage:
+    """Over about the latest `fraction` of the steps so far; for 0, it does nothing.
+
+    An early epoch then does as well as if the learning rate had fallen for it. Keras's average has
+    a fixed length, and so would hold the initial weights for the first epochs.
+    """
+
+    def __init__(self, model: keras.Model, fraction: float) -> None:
+        self._weights = model.trainable_variables if fraction else []
+        self._steps, self._fraction = model.optimizer.iterations, fraction
+        self.variables = [tf.Variable(weight.numpy(), trainable=False) for weight in self._weights]
+
+    def update(self) -> None:
+        if not self._weights:
+            return
+        rate = tf.minimum(1.0, 1 / (self._fraction * tf.cast(self._steps.value, tf.float32)))
+        for average, weight in zip(self.variables, self._weights, strict=True):
+            tf.raw_ops.ResourceApplyGradientDescent(
+                var=average.handle, alpha=rate, delta=average - weight.value
+            )
+
+    def apply(self) -> None:
+        for average, weight in zip(self.variables, self._weights, strict=True):
+            weight.assign(average.numpy())
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        trained = [weight.numpy() for weight in self._weights]
+        self.apply()
+        yield
+        for weight, value in zip(self._weights, trained, strict=True):
+            weight.assign(value)
