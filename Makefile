@@ -9,10 +9,10 @@ train: $(VENV)/.base
 	$(BIN)/law run TrainModel --version $(VERSION)
 
 test: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses 2 -m "not slow"
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not slow"
 
 test-all: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
