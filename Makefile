@@ -23,6 +23,8 @@ lint: $(VENV)/.dev
 bench: $(VENV)/.bench $(VENV)-tfio/.tfio
 	$(BIN)/python -m benchmarks --tfio-python $(VENV)-tfio/bin/python $(ARGS)
 	$(BIN)/python -m benchmarks.checkpoints
+	$(BIN)/python -m benchmarks.step
+	$(BIN)/python -m benchmarks.models
 
 $(VENV)/.base: setup.cfg
 	$(PYTHON) -m venv $(VENV)

@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks import command, harness, report
 
 MODULES = {
-    **dict.fromkeys(("job", "higgs", "many_files"), "command"),
+    **dict.fromkeys(("job", "higgs", "many_files", "nanoaod", "report"), "command"),
     **dict.fromkeys(("multidataset", "fit"), "arrays"),
     **dict.fromkeys(("contiguous", "compressed", "parquet", "preprocess"), "files"),
     **dict.fromkeys(("proteins", "fields", "embeddings", "mixture"), "kinds"),

@@ -99,12 +99,62 @@ def higgs(folder: Path, scale: int) -> Iterator[tuple[str, list[Command]]]:
         {"name": name, "files": str(path), "group": f"{name}_tree"} for name in ("sig", "bkg")
     ]
     data = {"processes": processes, "features": uproot.open(path)["sig_tree"].keys()}
-    (folder / "tfpipe.yaml").write_text(json.dumps({"data": data, "model": {"layers": [64, 64]}}))
-    ours = Command("law run TrainModel", law("TrainModel"), trained(5, 0.62))
-    released = ours._replace(
-        name=f"the same at {RELEASE}", environment=(("PYTHONPATH", str(release)),)
+    for title, model in (("2 x 64 units", {"model": {"layers": [64, 64]}}), ("the default", {})):
+        (folder / "tfpipe.yaml").write_text(json.dumps({"data": data, **model}))
+        ours = Command("law run TrainModel", law("TrainModel"), trained(5, 0.62))
+        released = ours._replace(
+            name=f"the same at {RELEASE}", environment=(("PYTHONPATH", str(release)),)
+        )
+        yield f"HIGGS, 5 folds, {title}", [ours, released]
+
+
+BY_AWKWARD = """
+import os, h5py, numpy, uproot
+from nanoaod import BRANCHES, calculate
+blocks = uproot.iterate("nanoAOD_synthetic.root:Events", BRANCHES, step_size=200_000)
+pieces = [calculate(block, numpy.float32) for block in blocks]
+os.mkdir("store")
+with h5py.File("store/events.h5", "w") as file:
+    file.update({name: numpy.concatenate([p[name] for p in pieces]) for name in pieces[0]})
+"""
+
+
+def nanoaod(folder: Path, scale: int) -> Iterator[tuple[str, list[Command]]]:
+    """The example on one process, against the calculation that the tests compare it with."""
+    sys.path.append(str(ROOT / "tests"))
+    from nanoaod import write_nanoaod
+
+    write_nanoaod(folder / "nanoAOD_synthetic.root", 10**6 * scale)
+    write_nanoaod(folder / "few.root", 100)
+    processes = [{"name": "all", "files": "nanoAOD_*.root"}, {"name": "few", "files": "few.root"}]
+    config = {"extends": str(ROOT / "examples/nanoaod.yaml"), "data": {"processes": processes}}
+    (folder / "tfpipe.yaml").write_text(json.dumps(config))
+    selected = set[int]()
+
+    def check(store: Path) -> None:
+        with h5py.File(max(store.rglob("*.h5"), key=os.path.getsize)) as file:
+            selected.add(len(file["features"]))
+        assert len(selected) == 1, selected
+
+    by_hand = Command("awkward and vector, by hand", ["-c", BY_AWKWARD], check)
+    by_hand = by_hand._replace(environment=(("PYTHONPATH", str(ROOT / "tests")),))
+    yield (
+        f"NanoAOD, {scale}M events",
+        [Command("law run Preprocess", law("Preprocess"), check), by_hand],
     )
-    yield "HIGGS, 20,000 events, 5 folds", [ours, released]
+
+
+def report(folder: Path, scale: int) -> Iterator[tuple[str, list[Command]]]:
+    """What the report adds, with 200 inputs and the default model."""
+    for index, name in enumerate("ab"):
+        with h5py.File(folder / f"{name}.h5", "w") as file:
+            shape = (20_000 * scale, 200)
+            file["x"] = np.random.default_rng(index).normal(0.1 * index, 1, shape).astype("f4")
+    data = {"processes": [{"name": name, "files": f"{name}.h5"} for name in "ab"], "features": "x"}
+    training = {"epochs": 1, "steps_per_epoch": 50}
+    (folder / "tfpipe.yaml").write_text(json.dumps({"data": data, "training": training}))
+    tasks = ("EvaluateModel", "Report")
+    yield "200 inputs, 50 steps", [Command(f"law run {t}", law(t), trained(5, 1)) for t in tasks]
 
 
 def many_files(folder: Path, scale: int) -> Iterator[tuple[str, list[Command]]]:

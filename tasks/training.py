@@ -61,7 +61,8 @@ class Preprocess(Task, AllAtOnceWorkflow, BatchWorkflow):
             return count
 
     def _remember_overrides(self) -> None:
-        if self.overrides and cluster.is_chief():
+        # Any later task notes them itself, once it has accepted them.
+        if self.overrides and root_family() in (None, self.task_family) and cluster.is_chief():
             self.this_run.remember()
 
     def on_success(self) -> None:

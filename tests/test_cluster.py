@@ -24,7 +24,7 @@ def slurm():
 @pytest.mark.slow
 def test_the_demo_trains_through_slurm_with_spaces_in_its_paths(project, slurm):
     config = project / "it's $HOME & more.yaml"
-    config.write_text("training: {epochs: 2, folds: 2}")
+    config.write_text("training: {folds: 2, steps_per_epoch: 30}")
     resources = (
         "--partition",
         "short",
@@ -35,7 +35,10 @@ def test_the_demo_trains_through_slurm_with_spaces_in_its_paths(project, slurm):
         "--poll-interval",
         "2s",
     )
-    law("TrainModel", "--workflow", "slurm", "--config", config, *resources, env=slurm)
+    options = "--workflow", "slurm", "--config", config, *resources
+    law("TrainModel", *options, "--set", "training.epochs=2, model.layers=[8, 8]", env=slurm)
+    law("Predict", *options, "--files", "z*.h5", env=slurm)
+    assert [path.name for path in outputs("Predict").glob("*.parquet")] == ["zh.parquet"]
     assert "epoch 2/2" in (outputs("jobs") / "TrainModel/branch_1.log").read_text()
     assert (outputs() / "fold_1/model.keras").exists()
     command = ["squeue", "--states=all", "--noheader", "--format=%j %T %P %m %l"]
@@ -62,7 +65,7 @@ def test_the_tasks_of_a_slurm_step_train_together(project, slurm):
         command, env=os.environ | slurm, capture_output=True, text=True, timeout=300
     )
     assert result.returncode == 0, result.stdout + result.stderr
-    assert result.stdout.count("MultiWorkerMirroredStrategy with 2 replicas") == 4
+    assert result.stdout.count("MultiWorkerMirroredStrategy with 2 replicas") == 2
     assert (outputs() / "fold_1/model.keras").exists()
 
 

@@ -179,9 +179,9 @@ def test_reordered_objects_are_a_change_but_labels_are_not(project):
         project, recipe("a", "b"), provenance.describe_inputs(recipe("a", "b")), {}
     )
     assert not list(
-        provenance.changes(project, recipe("a", "b", classes={"signal": {"label": "S"}}))
+        provenance.changes(project, recipe("a", "b", classes={"signal": {"label": "S"}}), {})
     )
-    assert list(provenance.changes(project, recipe("b", "a"))) == [
+    assert list(provenance.changes(project, recipe("b", "a"), {})) == [
         "data.objects: ['a', 'b'] -> ['b', 'a']"
     ]
 

@@ -54,8 +54,13 @@ def assert_same(one, other):
     np.testing.assert_array_equal(one[1], other[1])
 
 
-def test_training_that_is_killed_twice_ends_like_an_undisturbed_one(project):
-    write_analysis(project, model=NOISY_MODEL, training=LONG)
+@pytest.mark.parametrize(
+    "model",
+    [pytest.param(NOISY_MODEL, marks=pytest.mark.slow), {"type": "ensemble", "layers": [16]}],
+    ids=["mlp", "ensemble"],
+)
+def test_training_that_is_killed_twice_ends_like_an_undisturbed_one(project, model):
+    write_analysis(project, model=model, training=LONG)
     law("TrainModel", "--version", "calm")
     interrupt("TrainModel", checkpointed(400))
     assert not (outputs() / "fold_0").exists()
@@ -180,7 +185,7 @@ def test_two_workers_match_one_process_and_survive_the_death_of_one(project):
 
 @pytest.mark.slow
 def test_the_demo_trains_on_two_workers(project):
-    (project / "tfpipe.yaml").write_text("training: {epochs: 2}")
+    (project / "tfpipe.yaml").write_text("training: {epochs: 2, steps_per_epoch: 30}")
     for process in start_workers():
         finish(process)
     assert sorted(path.name for path in outputs().glob("fold_*")) == ["fold_0", "fold_1", "fold_2"]

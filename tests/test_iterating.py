@@ -158,6 +158,7 @@ def note(fold):
 """
 
 
+@pytest.mark.slow
 def test_a_day_of_iterating(project, capsys):
     (project / "hooks.py").write_text(HOOKS)
     training = {"metrics": ["accuracy", "AUC", "hooks:squared"], "loss": "hooks:squared"}
@@ -177,6 +178,9 @@ def test_a_day_of_iterating(project, capsys):
     values = [v.tensor for event in logged for v in event.summary.value if v.tag == "val_auc"]
     assert list(map(tf.make_ndarray, values)) == pytest.approx(history["val_auc"])
 
+    assert "no 'adamv'" in law(
+        "TrainModel", "--version", "v2", "--set", "training.optimizer=adamv", succeeds=False
+    )
     output = law("TrainModel")
     assert "--set training.epochs=6" in output
     assert "Nothing to do" in output

@@ -76,7 +76,12 @@ def test_every_public_name_is_in_the_reference_and_describes_its_arguments(packa
         if package == "tfpipe.tasks":
             parameters = dict(target.get_params()).values()
             assert all(parameter.description for parameter in parameters), name
-        elif name not in ("Source", "DataError", "ConfigError"):  # which users never construct
+        elif name not in (
+            "Source",
+            "Version",
+            "DataError",
+            "ConfigError",
+        ):  # which users never construct
             lines = re.findall(r"(?m)^ +([\w, ]+): \S", target.__doc__.partition("Args:")[2])
             described = {argument for line in lines for argument in line.split(", ")}
             assert set(inspect.signature(target).parameters) <= described, name

@@ -11,6 +11,16 @@ import pytest
 from analyses import outputs
 from released import RECORDS, record, streams, versions
 
+from tfpipe.workflow.kinds import template_path
+from tfpipe.workflow.run import Run
+
+RELEASED_MODEL = {
+    "layers": [64, 64],
+    "activation": "elu",
+    "dropout": 0,
+    "batch_norm": False,
+    "embedding_size": 4,
+}
 RELEASED = json.loads((RECORDS / "streams.json").read_text())
 KINDS = [
     pytest.param(kind, marks=[] if kind == "events" else pytest.mark.slow)
@@ -75,3 +85,24 @@ def test_results_are_up_to_date_and_come_again_from_the_stored_models(project):
     scores = ["score_signal", "score_background"]
     assert found.drop(scores) == expected.drop(scores)
     np.testing.assert_allclose(found[scores[0]], expected[scores[0]], atol=1e-6)
+
+
+def test_a_version_keeps_the_defaults_and_ids_of_the_release_that_began_it(project):
+    for year in ("2017", "2018"):
+        (project / year).mkdir()
+        (project / year / "tt.csv").write_text("x\n1\n")
+    processes = "[{name: a, files: 2017/tt.csv}, {name: b, files: 2018/tt.csv}]"
+    (config := project / "tfpipe.yaml").write_text(f"data: {{features: x, processes: {processes}}}")
+    (outputs(version="old") / "fold_0.checkpoints").mkdir(parents=True)
+    (outputs(version="old") / "fold_0.checkpoints/any.npz").touch()
+    for _ in range(2):  # before and after today's code has noted its own record
+        old, new = Run(config, None, "old"), Run(config, None, "new")
+        assert old.recipe.settings.model.brief() == RELEASED_MODEL
+        assert (old.recipe.settings.training.batch_size, new.recipe.settings.model.type) == (
+            1024,
+            "ensemble",
+        )
+        assert [len(set(run.recipe.catalogue.first_ids.values())) for run in (old, new)] == [1, 2]
+        old.remember()
+    demo = Run(template_path("events"), None, "old").recipe.settings
+    assert (demo.model.batch_norm, demo.training.epochs, demo.analysis) == (True, 12, None)

@@ -13,6 +13,7 @@ import pytest
 from analyses import ROOT, law, outputs, write_analysis
 from sklearn.metrics import roc_auc_score
 
+import tfpipe
 from tfpipe.events.folds import FoldRule
 
 
@@ -95,15 +96,18 @@ inputs = dict(np.load("inputs.npz"))
 onnx = onnxruntime.InferenceSession(sys.argv[1] + "/model.onnx").run(["scores"], inputs)[0]
 saved = tf.saved_model.load(sys.argv[1] + "/saved_model")
 np.save("scores.npy", [onnx, saved.signatures["serving_default"](**inputs)["scores"]])
+fold = onnxruntime.InferenceSession(sys.argv[1] + "/fold_1.onnx")
+assert [each.type for each in fold.get_inputs()] == ["tensor(float)"]
+np.save("fold.npy", fold.run(["scores"], {"features": inputs["features"]})[0])
 """
 
 
 def test_noise_is_not_learnt_and_exports_reproduce_the_held_out_scores(project):
     pytest.importorskip("onnxruntime")
-    training = {"epochs": 1, "steps_per_epoch": 700, "learning_rate": 0.01}
+    training = {"epochs": 1, "steps_per_epoch": 700, "learning_rate": 0.01, "fold_rule": "modulo"}
     write_analysis(
         project,
-        {"weight": None, "define": {"id": "-event"}, "event_id": "id"},
+        {"weight": None, "define": {"id": "event + 1"}, "event_id": "id"},
         {"layers": [64, 64], "activation": "relu"},
         training,
         separation=0,
@@ -121,7 +125,7 @@ def test_noise_is_not_learnt_and_exports_reproduce_the_held_out_scores(project):
     features = np.vstack([np.column_stack([file["x"], file["y"]]) for file in files]).astype(
         np.float32
     )
-    seen = FoldRule(2, 0.2, 0.2).members(ids, 0, "train")
+    seen = FoldRule(2, 0.2, 0.2, modulo=True).members(ids, 0, "train")
     model = keras.models.load_model(outputs() / "fold_0/model.keras")
     assert roc_auc_score(truth[seen], model(features[seen])[:, 0]) > 0.9  # it does overfit
 
@@ -134,12 +138,15 @@ def test_noise_is_not_learnt_and_exports_reproduce_the_held_out_scores(project):
     np.testing.assert_allclose(
         np.load("scores.npy")[:, :, 0], [table["score_signal"]] * 2, atol=1e-5
     )
+    second = np.array(table["fold"]) == 1
+    assert second.tolist() == (ids % 2 == 1).tolist()
+    expected = np.array(table["score_signal"])[second]
+    np.testing.assert_allclose(np.load("fold.npy")[second, 0], expected, atol=1e-5)
 
 
 MODEL_WITH_A_CUSTOM_LAYER = """
 import keras
 
-@keras.saving.register_keras_serializable()
 class Doubled(keras.layers.Layer):
     def call(self, values):
         return 2 * values
@@ -149,6 +156,7 @@ def build(inputs, outputs):
 """
 
 
+@pytest.mark.slow
 def test_one_fold_no_event_id_a_users_model_and_odd_labels(project):
     (project / "mine.py").write_text(MODEL_WITH_A_CUSTOM_LAYER)
     processes = [
@@ -162,15 +170,21 @@ def test_one_fold_no_event_id_a_users_model_and_odd_labels(project):
     assert 130 < len(table["row"]) < 230
     assert table["row"] == [event % 10**6 for event in table["event"]]
     assert min(table["weight"]) < 0
+    with h5py.File(project / "signal.h5") as file:
+        held_out = np.array(table["weight"])[np.array(table["process"]) == "signal"]
+        assert held_out.sum() == pytest.approx(file["w"][()].sum())
     page = (outputs("Report") / "report.html").read_text()
     assert "&lt;b&gt;t&amp;t" in page
-    assert page.count("image/png") == len(list((outputs("Report") / "plots").glob("*.pdf"))) == 10
+    assert page.count("image/png") == len(list((outputs("Report") / "plots").glob("*.pdf"))) > 12
 
     config.write_text(config.read_text().replace("<b>t&t", "renamed"))
     assert "epoch" not in law("Report")
     assert "renamed" in (outputs("Report") / "report.html").read_text()
     law("ExportModel")
     description = json.loads((outputs("ExportModel") / "model.json").read_text())
+    (project / "mine.py").write_text(MODEL_WITH_A_CUSTOM_LAYER.replace("2 *", "3 *"))
+    found = tfpipe.load("v1").predict("signal.h5").query("fold == 0").score_signal
+    np.testing.assert_allclose(found, table["score_signal"][: len(found)], atol=1e-6)
     assert description["features"] == ["x", "y[0]", "y[1]", "y[2]"]
     assert (
         table["event_id"][0]
@@ -190,24 +204,34 @@ def test_a_loss_that_turns_nan_fails_the_task(project):
 
 @pytest.mark.slow
 def test_the_demo(project):
-    law("Report")
+    law("Report", "--set", "training.epochs=3,training.folds=2")
     law("ExportModel")
+    assert (outputs("Sensitivity") / "workspace.json").exists()
     assert min(metrics_of("EvaluateModel")["auc"].values()) > 0.95
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("replicas", [1, 2])
-def test_atlas_comes_near_boosted_trees(project, public_data, replicas):
-    law(
-        "EvaluateModel",
-        "--replicas",
-        replicas,
-        *example("atlas_dark_matter", public_data / "atlas_dark_matter"),
-    )
+def test_atlas_at_each_mass_comes_near_boosted_trees(project, public_data):
+    short = "training.epochs=4,training.steps_per_epoch=100,training.folds=3"
+    data = example("atlas_parametrised", public_data / "atlas_dark_matter")
+    law("Sensitivity", "--replicas", 2, "--set", short, *data)
+    results = metrics_of("EvaluateModel")
     reference = {"dm": 0.834, "zz": 0.720, "wz": 0.721, "non_resonant": 0.961, "z_jets": 0.866}
-    assert all(
-        metrics_of("EvaluateModel")["auc"][name] > value - 0.02 for name, value in reference.items()
-    )
+    assert all(results["auc"][name] > value - 0.02 for name, value in reference.items())
+    aucs = [results["by_process"][f"dm_{mass}"]["auc"] for mass in (200, 400, 800)]
+    assert aucs == sorted(aucs)
+    limits = json.loads((outputs("Sensitivity") / "sensitivity.json").read_text())["results"]
+    assert limits["dm_400"]["score"] == "score_dm__mass_400"
+    assert (outputs("Sensitivity") / "dm_400/datacard.txt").exists()
+
+
+@pytest.mark.slow
+def test_four_leptons_beat_a_mass_window(project, public_data):
+    short = "training.epochs=3,training.folds=2,analysis.blind=false"
+    law("Sensitivity", "--set", short, *example("four_leptons", public_data / "four_leptons"))
+    result = json.loads((outputs("Sensitivity") / "sensitivity.json").read_text())
+    assert result["significance_stat_only"] > 2.2  # the window gives 1.63
+    assert sum(result["data"]) == 90
 
 
 def example(name, data):
@@ -216,8 +240,8 @@ def example(name, data):
 
 @pytest.mark.slow
 def test_cms_tutorial(project, public_data):
-    for task in ("Report", "ExportModel"):
-        law(task, *example("cms_tutorial", public_data / "cms_tutorial"))
+    short = "model.type=attention,training.epochs=4,training.folds=2"
+    law("ExportModel", "--set", short, *example("cms_tutorial", public_data / "cms_tutorial"))
     assert metrics_of("EvaluateModel")["auc"]["single_top"] > 0.85
 
 

@@ -80,7 +80,7 @@ def test_the_physics_weight(project, process, data, factor):
 )
 def test_a_denominator_that_is_unknown_is_an_error(project, data, message):
     with pytest.raises(DataError, match=message):
-        analysis_of(muon_analysis(project, {"xsec": 3}, **data))
+        analysis_of(muon_analysis(project, {"xsec": 3}, **data)).yields()
 
 
 def test_roles(project):

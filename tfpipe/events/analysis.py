@@ -42,13 +42,23 @@ class Overview(Generic[Process]):
         self.layout = InputLayout(common_inputs(processes), settings.data)
 
     def shares_of(self, processes: Sequence[Process]) -> dict[str, float]:
-        yields = {p.name: p.cross_section_scale * p.cut_flow[-1][2] for p in processes}
+        mix_of = self.settings.data.mix_of
+        yields = {
+            p.name: p.cross_section_scale * p.cut_flow[-1][2]
+            if mix_of(p.settings.class_name) == "xsec"
+            else 1.0
+            for p in processes
+        }
         return training_shares(self.settings.data, yields)
 
     def class_index(self, process: Totals) -> int:
         """The output of the model for a process's class, or -1 if there is none."""
         names, name = [class_.name for class_ in self.classes], process.settings.class_name
         return names.index(name) if name in names and process.settings.role != "data" else -1
+
+    def yields(self) -> dict[str, float]:
+        """Raises for a process whose physics weights cannot be known."""
+        return {process.name: process.total_weight for process in self.processes}
 
     def folds_of(self, process: Totals, ids: Array) -> Array:
         """The model that never saw each event, or -1 if there is none."""

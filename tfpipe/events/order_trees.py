@@ -76,10 +76,9 @@ def _leaves(process: order.Process, inherited: Json) -> Iterator[ProcessSettings
         raise ConfigError(f"data.processes: the order.Process {process.name!r} needs x.files.")
     files = values["files"]
     values["files"] = list(map(str, files)) if isinstance(files, list | tuple) else str(files)
-    factor = process.x("ml_process_weight", process.x("sub_process_class_factor", 1))
-    values.setdefault("share", factor)
-    if process.is_data:
-        values.setdefault("role", "data")
+    if not isinstance(values.get("weight"), str):  # a number there means something else
+        values.pop("weight", None)
+    values.setdefault("share", process.x("ml_process_weight", 1))
     energy = process.x("ecm", next(iter(process.xsecs), None))
     if len(process.xsecs) > 1 and not process.has_aux("ecm"):
         raise ConfigError(f"data.processes: {process.name!r} has several xsecs. Choose with x.ecm.")

@@ -63,11 +63,10 @@ class EventRecipe(Recipe[EventSettings]):
     def preprocess(self, part: Part, target: Path) -> str:
         request = Request.model_validate(part.settings)
         line = write_events(self._extraction(part, "auto"), request, target)
-        return f"{part.files[0].path.name}, {line}"
+        return f"{part.files[0].path.name}{_use(part)}, {line}"
 
     def _extraction(self, part: Part, engine: str) -> Extraction:
-        use = "" if part.role == "train" else f", for {part.role}"
-        with blaming(f"Process {part.owner!r}{use}"):
+        with blaming(f"Process {part.owner!r}{_use(part)}"):
             return extract_file(Request.model_validate(part.settings), part.files, engine)
 
     def copy_from_relative(self, part: Part, relatives: list[Path], target: Path) -> str | None:
@@ -89,7 +88,10 @@ class EventRecipe(Recipe[EventSettings]):
         from tfpipe.events.models.job import EventJob, batch_summary
         from tfpipe.events.preparing.survey import Survey
 
-        survey = Survey(analysis := self.analysis(prepared))
+        analysis = self.analysis(prepared)
+        if not self.released_rules:  # whose training goes on as it began
+            analysis.yields()
+        survey = Survey(analysis)
         training = resolved_training(self.settings, sum(p.events for p in analysis.trained))
         notes = [
             *(f"warning: {line}" for line in analysis.emptied()),
@@ -141,6 +143,11 @@ class EventRecipe(Recipe[EventSettings]):
 
     def write_synthetic(self, folder: Path) -> None:
         synthetic.write_collisions(folder)
+
+
+def _use(part: Part) -> str:
+    """The systematic that a part is for, if any."""
+    return "" if part.role in ("train", "evaluate", "data") else f" for {part.role}"
 
 
 RECIPE = EventRecipe

@@ -36,7 +36,9 @@ class EventSettings(RunSettings):
         if isinstance(model, dict):
             values = values | {"model": {**model, "type": type_}}
         if demo is not None and type_ == "mlp":
-            demo = demo | MLP_DEMO | ({"analysis": None} if released else {})
+            demo = demo | MLP_DEMO
+        elif demo is not None:
+            demo = demo | {"analysis": {"signal": "zh", "systematics": {"lumi": 1.02}}}
         return super().completed(values, demo, released)
 
     @model_validator(mode="before")

@@ -38,6 +38,4 @@ model: {type: ensemble}
 training: {folds: 3, seed: 0}
 
 # For law run Sensitivity: the expected significance and limit.
-analysis:
-  signal: zh
-  systematics: {lumi: 1.02}
+# analysis: {signal: zh, systematics: {lumi: 1.02}}

@@ -18,6 +18,8 @@ from tfpipe.recipes.settings import RunSettings
 if TYPE_CHECKING:
     import keras
 
+CODE_FOLDER = "code"
+
 
 def make_importable(setting: str, name: str, folders: Sequence[Path]) -> None:
     """Put the folders on the import path, and check that the module exists without running it."""
@@ -103,14 +105,30 @@ def user_logits(
     return outputs
 
 
+def stored_module(fold_folder: Path, module: str) -> Path:
+    """Where a fold keeps its copy of a module of the user's."""
+    return fold_folder / CODE_FOLDER / f"{module.replace('.', '/')}.py"
+
+
 def load_model(path: Path, settings: RunSettings) -> keras.Model:
     """Load a saved model. One of the user's may hold any layer or function of its module."""
     import keras
 
     if (name := settings.training_code().get("model")) is None:
         return keras.models.load_model(path, compile=False)
-    load_object("model", name)
-    members = vars(sys.modules[name.partition(":")[0]])
+    module = name.partition(":")[0]
+    copy, present = stored_module(path.parent, module), module_file(module)
+    if copy.exists() and (present is None or present.read_bytes() != copy.read_bytes()):
+        # An edited layer would give the stored weights another meaning.
+        members = {
+            "__name__": module,
+            "__package__": module.rpartition(".")[0],
+            "__file__": str(copy),
+        }
+        exec(compile(copy.read_bytes(), copy, "exec"), members)
+    else:
+        load_object("model", name)
+        members = vars(sys.modules[module])
     objects = {key: value for key, value in members.items() if callable(value)}
     # A Lambda layer is stored as code, but the module that it came from has just run anyway.
     return keras.models.load_model(path, objects, compile=False, safe_mode=False)

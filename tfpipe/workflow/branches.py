@@ -7,6 +7,7 @@ from contextlib import closing
 from functools import partial
 
 from tfpipe.base import runtime
+from tfpipe.base.errors import ConfigError
 from tfpipe.base.forking import may_fork, run_forked, run_here
 from tfpipe.recipes.parts import Part
 from tfpipe.training import cluster
@@ -54,12 +55,16 @@ def train_folds(run: Run, folds: Sequence[int], replicas: int, workers: int | No
         return
     forks = _may_fork(workers)
     _import_training()
-    trainer = Trainer(run, pending, replicas, takes_one_gpu=(workers or 1) > 1)
-    with closing(trainer.board):
-        if forks:
-            _train_forked(trainer, pending, replicas, workers)
-        else:
-            run_here(partial(trainer.train, draws_board=True), pending)
+    try:
+        trainer = Trainer(run, pending, replicas, takes_one_gpu=(workers or 1) > 1)
+        with closing(trainer.board):
+            if forks:
+                _train_forked(trainer, pending, replicas, workers)
+            else:
+                run_here(partial(trainer.train, draws_board=True), pending)
+    except ConfigError:
+        run.folder.forget_if_untrained()
+        raise
     trainer.log_summary()
 
 

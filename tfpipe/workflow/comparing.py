@@ -2,9 +2,11 @@
 
 import json
 import statistics
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from tfpipe.base.errors import USER_ERRORS
 from tfpipe.base.summary import Summary, with_error
 from tfpipe.workflow import provenance
 from tfpipe.workflow.branches import preprocess_parts
@@ -69,7 +71,11 @@ def _has_scores(run: RecordedRun) -> bool:
         return True
     if _SCORES not in run.recipe.results():
         return False
-    run.refuse_changes()
-    preprocess_parts(run, run.parts, None, training_follows=True)
+    try:
+        run.refuse_changes()
+        preprocess_parts(run, run.parts, None, training_follows=True)
+    except USER_ERRORS as error:
+        warnings.warn(f"{run.version} cannot be evaluated now: {error}", stacklevel=1)
+        return False
     derive(run, _SCORES, _SCORES, None)
     return True

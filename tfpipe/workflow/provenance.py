@@ -14,12 +14,11 @@ from tfpipe.base.json_types import Json
 from tfpipe.recipes.recipe import AnyRecipe
 from tfpipe.recipes.settings import RunSettings
 from tfpipe.recipes.stored import check_version
-from tfpipe.recipes.user_code import module_file
+from tfpipe.recipes.user_code import module_file, stored_module
 from tfpipe.workflow.config import load_settings, store_path
 from tfpipe.workflow.digests import digests
 
 FORMAT_VERSION = 2
-CODE_FOLDER = "code"
 
 FileState: TypeAlias = dict[str, int]
 
@@ -64,7 +63,7 @@ def write_record(
     text = yaml.safe_dump(recipe.settings.as_dict(), sort_keys=False, allow_unicode=True)
     (folder / "config.yaml").write_text(text, "utf-8")
     for module, source in code.items():
-        copy = folder / CODE_FOLDER / f"{module.replace('.', '/')}.py"
+        copy = stored_module(folder, module)
         copy.parent.mkdir(parents=True, exist_ok=True)
         copy.write_bytes(source)
     record = {
@@ -89,13 +88,13 @@ def setting_changes(before: Json, now: Json) -> Iterator[str]:
             yield f"{place}: {before.get(place, 'unset')} -> {now.get(place, 'unset')}"
 
 
-def changes(folder: Path, recipe: AnyRecipe) -> Iterator[str]:
+def changes(folder: Path, recipe: AnyRecipe, code: dict[str, bytes]) -> Iterator[str]:
     """Yield a line for each setting, module and file that differs from the record in a folder."""
     record = read_record(folder)
     # Validating the old config again gives it the defaults of settings that are newer than it.
     before = load_settings(folder / "config.yaml").significant()
     yield from setting_changes(before, recipe.settings.significant())
-    for module, present in code_digests(read_code(recipe.settings)).items():
+    for module, present in code_digests(code).items():
         if record["code"].get(module, present) != present:
             yield f"{module}: the code of this module has changed"
     if recipe.settings.synthetic:

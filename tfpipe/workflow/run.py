@@ -9,7 +9,7 @@ from tfpipe.base.errors import ConfigError
 from tfpipe.recipes.parts import Part, PreparedFiles
 from tfpipe.recipes.recipe import AnyRecipe
 from tfpipe.recipes.results import Result, TrainedVersion
-from tfpipe.recipes.user_code import make_importable
+from tfpipe.recipes.user_code import CODE_FOLDER, make_importable
 from tfpipe.workflow import provenance
 from tfpipe.workflow.config import Config, find_config, store_path
 from tfpipe.workflow.integrity import is_whole, opens
@@ -85,7 +85,9 @@ class Run:
         """Raise if a finished fold was made from another config or other files."""
         unchecked = sorted(set(range(self.recipe.folds)) - self._unchanged_folds)
         for fold in filter(self.folder.is_trained, unchecked):
-            if changes := list(provenance.changes(self.folder.fold(fold), self.recipe)):
+            if changes := list(
+                provenance.changes(self.folder.fold(fold), self.recipe, self._code())
+            ):
                 shown = "".join(f"\n  {line}" for line in changes[:20])
                 raise ConfigError(
                     f"Version {self.version!r} was trained with other settings or files:{shown}\n"
@@ -94,6 +96,9 @@ class Run:
                     f"{shlex.quote(self.version)} --remove-output 0,a (with the same --config)."
                 )
             self._unchanged_folds.add(fold)
+
+    def _code(self) -> dict[str, bytes]:
+        return provenance.read_code(self.recipe.settings)
 
     def result(self, task: str) -> Result:
         results = self.recipe.results()
@@ -144,12 +149,15 @@ class RecordedRun(Run):
         config = Path(record.get("config") or find_config(None))
         settings = record.get("settings") or trained.settings.as_dict()
         self.config = Config(config, {}, trained.released_rules, settings)
-        for setting, name in trained.settings.training_code().items():  # as it was in training
+        for setting, name in trained.settings.training_code().items():
             make_importable(
                 setting,
                 name,
-                [self.folder.fold(0) / provenance.CODE_FOLDER, config.parent, Path.cwd()],
+                [self.folder.fold(0) / CODE_FOLDER, config.parent, Path.cwd()],
             )
         given = data_dir or Path(record.get("data_dir") or Path.cwd())
         self.recipe = self.config.recipe(None if trained.settings.synthetic else given)
         self._forget_states()
+
+    def _code(self) -> dict[str, bytes]:
+        return {}  # its models load with their own copy

@@ -45,10 +45,9 @@ class Trainer:
         for note in self.jobs.notes:
             logger.info("%s", note)
         if cluster.is_chief():
-            run.remember()
             for fold in folds:
                 run.folder.checkpoints(fold).mkdir(parents=True, exist_ok=True)
-            run.remember()  # now as begun
+            run.remember()
         self.board = Board(folds, cluster.is_chief())
 
     def _starting_points(self) -> Recorded | None:

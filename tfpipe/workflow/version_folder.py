@@ -80,3 +80,8 @@ class VersionFolder:
         if record != self.record():
             with publishing(self._file) as draft:
                 write_json(draft, record)
+
+    def forget_if_untrained(self) -> None:
+        """After settings were refused, so that the next command does not inherit them."""
+        if not any(self.path.glob("TrainModel/fold_*/*")):
+            self._file.unlink(missing_ok=True)

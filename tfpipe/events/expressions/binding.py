@@ -59,12 +59,16 @@ class Binder:
     def term(self, expression: str | Expression, owner: Objects | None = None) -> Term:
         expression = parse(expression) if isinstance(expression, str) else expression
         with blaming(repr(expression.text)):
-            return _labelled(self._term(expression.tree, _Place(owner=owner)), expression.text)
+            try:
+                term = self._term(expression.tree, _Place(owner=owner))
+            except RecursionError:
+                raise DataError("with its definitions, it is nested too deeply") from None
+        return _labelled(term, expression.text)
 
     def named(self, text: str, owner: Objects | None = None) -> Term:
         """A setting that holds a name, however odd, or else an expression."""
         expression = None if self.knows(text) else parse_if_possible(text)
-        if expression is not None:
+        if expression is not None and expression.names:
             return self.term(expression, owner)
         return self._term(ast.Name(text), _Place())
 

@@ -49,13 +49,17 @@ def add_sensitivity(page: Page, analysis: Analysis, results: Json) -> None:
         {
             "signal": signal,
             "uncertainty": source,
-            "change of significance": impact["significance_change"],
-            "change of limit": impact["limit_change"],
+            "change of significance, %": _percent(impact, "significance"),
+            "change of limit, %": _percent(impact, "limit"),
         }
         for signal, result in results.items()
         for source, impact in sorted(result["impacts"].items(), key=lambda i: -i[1]["limit_change"])
     ]
     page.table(Summary("What each uncertainty costs", rows), folded=len(rows) > 12)
+
+
+def _percent(impact: Json, figure: str) -> float:
+    return round(100 * impact[f"{figure}_change"] / impact[f"{figure}_without"], 2) + 0.0
 
 
 def add_performance(

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubplotParams
 from matplotlib.mathtext import MathTextParser
 
 from tfpipe.base.arrays import Array
@@ -70,10 +70,16 @@ def _shape(values: Array, weights: Array, edges: Array) -> tuple[Array, Array]:
     return content / total, np.sqrt(np.maximum(squares, 0)) / total
 
 
-def _small_figure() -> tuple[Figure, Axes]:
+def fixed_figure(height: float, bottom: float) -> Figure:
     """With fixed margins: finding them takes as long as drawing, and there are many of these."""
-    figure = Figure(figsize=(6, 4.2), layout="none")
-    figure.subplots_adjust(left=0.155, right=0.97, top=0.97, bottom=0.15)
+    margins = SubplotParams(left=0.155, bottom=bottom, right=0.97, top=0.97, hspace=0.07)
+    figure = Figure(figsize=(6, height), subplotpars=margins)
+    figure.set_layout_engine("none")
+    return figure
+
+
+def _small_figure() -> tuple[Figure, Axes]:
+    figure = fixed_figure(4.2, bottom=0.15)
     return figure, figure.subplots()
 
 
@@ -173,7 +179,7 @@ def rejection(events: Scored, classes: Sequence[Look]) -> Figure:
         xlim=(0, 1),
     )
     axes.grid(color="0.9")
-    legend(axes, handles, labels, loc="upper right")
+    legend(axes, handles, labels, loc="best")
     return figure
 
 
@@ -234,11 +240,11 @@ def score_distribution(
             axes.errorbar(centres, *shapes[1], fmt="o", color=color, markersize=4, linewidth=1)
         )
     axes.set(xlabel=f"Score for {look.label}", ylabel="Fraction of events", xlim=(0, 1))
-    axes.set_ylim(top=axes.get_ylim()[1] * 1.3)
+    axes.set(yscale="log", ylim=(3e-4, 30), yticks=[1e-3, 1e-2, 0.1, 1])
     labels = [
         f"{who}, {split}" for who in (look.label, "others") for split in ("held out", "training")
     ]
-    legend(axes, handles, labels, fontsize=11, loc="upper center")
+    legend(axes, handles, labels, fontsize=10, loc="upper center", ncols=2)
     return figure
 
 

@@ -83,7 +83,7 @@ def _add_yields(page: Page, analysis: Analysis, physics: Physics) -> None:
     for warning in findings.warnings():
         page.warning(warning)
     page.table(physics.yields())
-    page.plots(physics.score_plots())
+    page.plots(physics.score_plots(), large=len(analysis.classes) == 2)
     for table in findings.tables():
         page.table(table, folded=True)
 
@@ -123,11 +123,15 @@ def _add_inputs(
     page.plots([("importance", plots.importance(importances.drops)), *matrices()], large=True)
 
     drawn = columns[:_MOST_INPUT_PLOTS]
+    count = len(layout.inputs) - len(layout.masks)
+    which = f"All {count}" if len(drawn) == count else f"The leading {len(drawn)} of {count:,}"
+    events = (
+        "the events at insensitive scores" if physics.shows_data and physics.blind else "all events"
+    )
     page.section(
         "Inputs",
-        f"The {len(drawn)} leading inputs of {len(layout.inputs) - len(layout.masks):,}, without "
-        "padding and missing values: first all events in physics weights, then the shape of each "
-        "class in the sample. The outer bins include the overflow.",
+        f"{which} inputs, without padding and missing values: first {events} in physics weights, "
+        "then the shape of each class in the sample. The outer bins include the overflow.",
     )
     values = {c: (sample.features[present[:, c], c], weights[present[:, c]]) for c in drawn}
     bins = {column: plots.choose_bins(*values[column]) for column in drawn}

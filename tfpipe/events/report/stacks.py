@@ -16,7 +16,7 @@ from tfpipe.base.arrays import Array
 from tfpipe.base.json_types import Json
 from tfpipe.events.analysis import Analysis
 from tfpipe.events.processes import EventClass, event_classes
-from tfpipe.events.report.plots import Look, drawable, legend, literal, looks
+from tfpipe.events.report.plots import Look, drawable, fixed_figure, legend, literal, looks
 
 # With more processes than this, each class is drawn as one.
 _MOST_PROCESSES = 8
@@ -49,9 +49,8 @@ def _layers(analysis: Analysis, yields: Mapping[str, Array]) -> dict[str, tuple[
     return found
 
 
-def stack_plot(analysis: Analysis, stack: Stack, label: str) -> Figure:
-    figure = Figure(figsize=(6, 5.2), layout="none")
-    figure.subplots_adjust(left=0.155, right=0.97, top=0.98, bottom=0.13, hspace=0.07)
+def stack_plot(analysis: Analysis, stack: Stack, label: str, bottom: float = 0.13) -> Figure:
+    figure = fixed_figure(5.2, bottom)
     axes, below = figure.subplots(2, sharex=True, height_ratios=(3, 1))
     filled, lines = (
         [
@@ -110,6 +109,8 @@ def _data_and_ratio(
     low, high = np.nan_to_num(gammaincinv(counts, 0.1587)), gammaincinv(counts + 1, 0.8413)
     for panel, scale in ((axes, 1), (below, 1 / expected[seen])):
         errors = np.array([counts - low, high - counts]) * scale
+        if panel is axes:  # a log axis has no place for an empty bin
+            errors[:, counts == 0] = np.nan
         panel.errorbar(
             centres[seen], counts * scale, errors, fmt="ko", markersize=4, linewidth=1, zorder=4
         )
@@ -142,13 +143,12 @@ def result_plot(analysis: Analysis, result: Json) -> Figure:
     )
     class_ = next(class_ for class_ in analysis.classes if class_.name == result["class"])
     at = "".join(f", {literal(name)} = {value:g}" for name, value in result["parameters"].items())
-    figure = stack_plot(analysis, stack, f"Score for {drawable(class_.label)}{at}")
+    figure = stack_plot(analysis, stack, f"Score for {drawable(class_.label)}{at}", bottom=0.17)
     digits = next((n for n in range(2, 8) if len({round(e, n) for e in edges}) == len(edges)), 8)
     ticks = range(0, len(edges), -(-len(edges) // 13))
     figure.axes[1].set_xticks(
         ticks, [f"{round(edges[i], digits):.8g}" for i in ticks], rotation=40, fontsize=10
     )
-    figure.subplots_adjust(bottom=0.17)
     return figure
 
 

@@ -57,6 +57,14 @@ def evaluate(analysis: Analysis, models: FoldModels, tables: EventTables, folder
     results = held_out_metrics(analysis, HeldOut(analysis, folder)) | {"weight_factors": factors}
     write_json(folder / "metrics.json", results)
     _log(results, factors)
+    for process in analysis.processes:
+        if process.dropped is not None:
+            logger.info(
+                "%s: dropped %d repeats of %d events",
+                process.name,
+                process.dropped.sum(),
+                process.events,
+            )
 
 
 def _yield_factors(analysis: Analysis) -> dict[str, float]:

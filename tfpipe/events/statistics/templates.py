@@ -146,7 +146,7 @@ def _mirrored(nominal: Histogram, up: Histogram) -> Histogram:
     """As far below the nominal histogram as `up` is above it, but not below nothing."""
     down = nominal.copy()
     floor = np.minimum(nominal.values(), 0)
-    down.view()["value"] = np.maximum(2 * nominal.values() - up.values(), floor)
+    down.values()[:] = np.maximum(2 * nominal.values() - up.values(), floor)
     return down
 
 

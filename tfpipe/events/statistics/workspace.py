@@ -83,7 +83,7 @@ def write_combine(templates: Templates, observed: Array, folder: Path) -> list[s
     ]
     rows: dict[str, list[str]] = {}
     data = histogram(templates.edges, Weighted(templates.edges[:-1], observed))
-    data.view()["variance"] = observed
+    variances(data)[:] = observed
     with uproot.recreate(folder / "shapes.root") as file:
         file[f"{CATEGORY}/data_obs"] = data
         for column, (name, template) in enumerate(kept.items()):
