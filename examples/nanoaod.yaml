@@ -17,7 +17,7 @@ data:
   defaults: {HLT_IsoTkMu20: false}
 
   define:
-    muons: Muon[pt > 15 and abs(eta) < 2.4 and looseId]
+    muons: Muon[pt > 15 and abs(eta) < 2.4 and pfRelIso04_all < 0.25]
     electrons: Electron[pt > 15 and abs(eta) < 2.5 and cutBased >= 1]
     leptons: sort(merge(electrons, muons))
     jets: clean(Jet[pt > 15 and abs(eta) < 4.7 and jetId & 2], leptons, 0.4)

@@ -8,7 +8,7 @@ import vector
 TRIGGERS = ["HLT_IsoMu20", "HLT_IsoTkMu20", "HLT_Ele23_WPLoose_Gsf"]
 KINEMATICS = ["pt", "eta", "phi", "mass"]
 FURTHER = {
-    "Muon": ["looseId"],
+    "Muon": ["pfRelIso04_all"],
     "Electron": ["cutBased"],
     "Jet": ["jetId", "btagCSVV2"],
 }
@@ -39,7 +39,9 @@ def write_nanoaod(path, events, basket=50_000):
         for start in range(0, events, basket):
             count = min(basket, events - start)
             columns = {
-                "Muon": objects(count, 0.9, looseId=lambda size: rng.random(size) < 0.8),
+                "Muon": objects(
+                    count, 0.9, pfRelIso04_all=lambda size: 0.3 * rng.random(size, "f4")
+                ),
                 "Electron": objects(count, 0.9, cutBased=choice(0, 1, 4)),
                 "Jet": objects(
                     count,
@@ -69,7 +71,7 @@ def calculate(events, precision=np.float64):
         return vector.zip(fields | {field: events[f"{name}_{field}"] for field in FURTHER[name]})
 
     muons, electrons, jets = map(collection, FURTHER)
-    muons = muons[(muons.pt > 15) & (abs(muons.eta) < 2.4) & muons.looseId]
+    muons = muons[(muons.pt > 15) & (abs(muons.eta) < 2.4) & (muons.pfRelIso04_all < 0.25)]
     electrons = electrons[
         (electrons.pt > 15) & (abs(electrons.eta) < 2.5) & (electrons.cutBased >= 1)
     ]

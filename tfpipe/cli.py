@@ -106,7 +106,7 @@ def _check(config: str | None, data_dir: Path | None, overrides: str) -> int:
     settings = Config(find_config(config), parse_overrides(overrides))
     recipe = settings.recipe(data_dir and data_dir.expanduser().absolute())
     write_synthetic(recipe)
-    tables, findings = recipe.check(SharedFiles(recipe, store_path()))
+    tables, findings = recipe.check(SharedFiles(recipe, store_path()).relatives)
     print(*tables, sep="\n\n", end="\n\n")
     print(*(f"warning: {line}" for line in findings) if findings else ["No warnings."], sep="\n")
     return 0

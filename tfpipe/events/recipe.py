@@ -27,7 +27,7 @@ from tfpipe.events.results.tables import EventTables
 from tfpipe.events.settings import EventSettings
 from tfpipe.events.statistics.hypotheses import hypotheses
 from tfpipe.recipes.job import Job, Jobs
-from tfpipe.recipes.parts import Part, PreparedFiles, Shelf
+from tfpipe.recipes.parts import Part, PreparedFiles, Relatives
 from tfpipe.recipes.prediction import Choices, PredictionInput, Predictor
 from tfpipe.recipes.recipe import Recipe
 from tfpipe.recipes.results import Recorded, Result
@@ -104,18 +104,18 @@ class EventRecipe(Recipe[EventSettings]):
     def check_start(self, earlier: Recorded, inputs: dict[str, Json]) -> None:
         check_start(earlier, self.settings, inputs, self.released_rules)
 
-    def check(self, shelf: Shelf) -> tuple[list[Summary], list[str]]:
-        findings = Findings(self.settings, self._origins(shelf))
+    def check(self, relatives: Relatives) -> tuple[list[Summary], list[str]]:
+        findings = Findings(self.settings, self._origins(relatives))
         if self.settings.analysis:
             for part in self.catalogue.varied_parts(first_files=True):
                 self._extraction(part, "h5py")  # which finds a wrong name
         return findings.tables(), findings.warnings()
 
     def _origins(
-        self, shelf: Shelf
+        self, relatives: Relatives
     ) -> Iterator[tuple[ProcessSettings, str, Extraction | PreparedFile]]:
         for file, part in zip(self.catalogue.files, self.parts(), strict=True):
-            stored = among(shelf.relatives(part), Request.model_validate(part.settings))
+            stored = among(relatives(part), Request.model_validate(part.settings))
             yield (
                 file.process,
                 self.catalogue.labels[file.path],

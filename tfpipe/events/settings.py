@@ -8,7 +8,7 @@ from pydantic import model_validator
 
 from tfpipe.base.json_types import Json
 from tfpipe.events.analysis_settings import AnalysisSettings
-from tfpipe.events.data_settings import DataSettings, ProcessSettings
+from tfpipe.events.data_settings import DataSettings
 from tfpipe.events.expressions.parsing import is_pattern
 from tfpipe.events.model_settings import (
     MLP_DEMO,
@@ -67,42 +67,36 @@ class EventSettings(RunSettings):
         return super().user_code() | ({"data.processes": trees} if isinstance(trees, str) else {})
 
     def significant(self) -> Json:
-        """Without what is only scored, copied to the scores, or scales every weight of a class."""
-        data, trained = self.data, self.data.trained_processes()
-        bare = data.model_copy(update={"spectators": [], "generator_weight": None})
-        sizes = Counter(process.class_name for process in trained)
-        by_yield = {name for name in sizes if sizes[name] > 1 and data.mix_of(name) == "xsec"}
-        processes, used, defaults = [], set[str](), set[str]()
-        for process in trained:
-            counts = process.class_name in by_yield and process.sum_of_weights is None
-            scaled = counts or not (process.weight or data.weight)
-            source = data.model_copy(update={"spectators": []}) if scaled else bare
-            request = request_for(source, process, self.training.fold_rule)
-            used |= request.define.keys() - process.define.keys()
-            defaults |= request.defaults.keys()
-            define = {name: text for name, text in process.define.items() if name in request.define}
-            define |= {
-                name: process.define[name] for name in data.parameters if name in process.define
-            }
-            processes.append(
-                _without_yield(process, by_yield).model_copy(update={"define": define})
-            )
-        patterns = list(filter(is_pattern, data.features))
-        changes = {
-            "processes": processes,
-            "define": {name: text for name, text in data.define.items() if name in used},
-            "defaults": {name: value for name, value in data.defaults.items() if name in defaults},
-            "spectators": [
-                n for n in passed_over(data) if any(fnmatchcase(n, p) for p in patterns)
-            ],
-            "weight": data.weight or data.generator_weight,
-            "generator_weight": data.generator_weight if by_yield else None,
-            "lumi": 1.0,
-        }
-        return self.model_copy(update={"data": data.model_copy(update=changes)}).flattened()
+        data = _shaping_the_model(self.data, self.training.fold_rule)
+        return self.model_copy(update={"data": data}).flattened()
 
 
-def _without_yield(process: ProcessSettings, mixed_by_yield: set[str]) -> ProcessSettings:
-    if process.class_name in mixed_by_yield:
-        return process
-    return process.model_copy(update={"xsec": None, "sum_of_weights": None})
+def _shaping_the_model(data: DataSettings, fold_rule: str) -> DataSettings:
+    """Without what is only scored, copied to the scores, or scales every weight of a class."""
+    sizes = Counter(process.class_name for process in data.trained_processes())
+    mixed_by_yield = {name for name in sizes if sizes[name] > 1 and data.mix_of(name) == "xsec"}
+    patterns = list(filter(is_pattern, data.features))
+    changes: Json = {
+        "spectators": [],
+        "weight": data.weight or data.generator_weight,
+        "generator_weight": data.generator_weight if mixed_by_yield else None,
+        "lumi": 1.0,
+    }
+    bare = data.model_copy(update=changes)
+    processes, definitions, defaults = [], set[str](), set[str]()
+    for process in data.trained_processes():
+        request = request_for(bare, process, fold_rule)
+        definitions |= request.define.keys() - process.define.keys()
+        defaults |= request.defaults.keys()
+        kept: Json = {"define": _only(process.define, {*request.define, *data.parameters})}
+        if process.class_name not in mixed_by_yield:
+            kept |= {"xsec": None, "sum_of_weights": None}
+        processes.append(process.model_copy(update=kept))
+    # A spectator does count where it keeps a pattern from making it an input.
+    withheld = [name for name in passed_over(data) if any(fnmatchcase(name, p) for p in patterns)]
+    used = {"define": _only(data.define, definitions), "defaults": _only(data.defaults, defaults)}
+    return bare.model_copy(update={"processes": processes, "spectators": withheld, **used})
+
+
+def _only(section: Json, names: set[str]) -> Json:
+    return {name: value for name, value in section.items() if name in names}

@@ -1,8 +1,8 @@
 """The pieces that a kind's input is preprocessed in, and the files that they become."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, TypeAlias
 
 from tfpipe.base.json_types import Json
 from tfpipe.sources.paths import DataFile
@@ -54,9 +54,5 @@ class PreparedFiles:
         return found
 
 
-class Shelf(Protocol):
-    """Where the file of a part would be, and the files of its family that there are."""
-
-    def path(self, part: Part) -> Path: ...
-
-    def relatives(self, part: Part) -> list[Path]: ...
+# Finds the preprocessed files of a part's family.
+Relatives: TypeAlias = Callable[[Part], list[Path]]

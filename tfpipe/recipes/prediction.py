@@ -22,7 +22,6 @@ class Choices(NamedTuple):
 class PredictionInput(NamedTuple):
     """What becomes one output. `settings`, `files` and the models are all that it depends on."""
 
-    name: str
     files: Sequence[DataFile]
     settings: Json
     group: str | None = None

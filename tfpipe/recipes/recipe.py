@@ -12,7 +12,7 @@ from tfpipe.base.errors import ConfigError, blaming
 from tfpipe.base.json_types import Json
 from tfpipe.base.summary import Summary
 from tfpipe.recipes.job import Demands, Job, Jobs
-from tfpipe.recipes.parts import Part, PreparedFiles, Shelf
+from tfpipe.recipes.parts import Part, PreparedFiles, Relatives
 from tfpipe.recipes.prediction import Choices, PredictionInput, Predictor
 from tfpipe.recipes.results import Recorded, Result
 from tfpipe.recipes.settings import RunSettings
@@ -79,7 +79,7 @@ class Recipe(ABC, Generic[KindSettings]):
     def write_synthetic(self, folder: Path) -> None:
         """Write the files that this kind's template names."""
 
-    def check(self, shelf: Shelf) -> tuple[list[Summary], list[str]]:
+    def check(self, relatives: Relatives) -> tuple[list[Summary], list[str]]:
         """Return tables and warnings about the input, without TensorFlow."""
         rows = [
             {"file": str(file.path), "bytes": file.path.stat().st_size}

@@ -17,14 +17,14 @@ import pyarrow.parquet as pq
 
 from tfpipe.base import runtime
 from tfpipe.base.atomic import publishing, sole_writer, write_json
-from tfpipe.base.errors import USER_ERRORS, import_extra
+from tfpipe.base.errors import USER_ERRORS, DataError, import_extra
 from tfpipe.base.json_types import Json
 from tfpipe.recipes.prediction import Choices, PredictionInput, Predictor
 from tfpipe.sources.paths import find_files
 from tfpipe.workflow.branches import for_each_file
 from tfpipe.workflow.config import store_path
 from tfpipe.workflow.integrity import opens
-from tfpipe.workflow.provenance import file_state, fingerprint
+from tfpipe.workflow.provenance import FileState, file_state, fingerprint
 from tfpipe.workflow.recorded import read_version
 from tfpipe.workflow.run import RecordedRun, Run
 from tfpipe.workflow.shared_files import write_synthetic
@@ -54,11 +54,9 @@ def run_for_new_files(config: Path, data_dir: Path | None, version: str) -> Run:
 
 
 def split_patterns(text: str) -> list[str]:
-    return (
-        [text]
-        if text and Path(text).exists()
-        else [p.strip() for p in text.split(",") if p.strip()]
-    )
+    if text and os.path.exists(text):
+        return [text]
+    return [pattern.strip() for pattern in text.split(",") if pattern.strip()]
 
 
 @lru_cache(maxsize=8)
@@ -86,15 +84,7 @@ class Predictions:
         self._run, self._inputs, self._format = run, inputs, format_
         self.folder = run.folder.path / "Predict"
         tables = Counter(source.files[0].path for source in inputs)
-        stems = [
-            Path(s.name.removesuffix(".gz")).stem[:150]
-            + (
-                f"-{re.sub(r'[^A-Za-z0-9_-]', '_', s.group or '')}"
-                if tables[s.files[0].path] > 1
-                else ""
-            )
-            for s in inputs
-        ]
+        stems = [_stem(source, tables[source.files[0].path] > 1) for source in inputs]
         counts = Counter(stems)
         self.outputs = [
             self._output(*pair, counts[pair[1]] == 1) for pair in zip(inputs, stems, strict=True)
@@ -112,13 +102,12 @@ class Predictions:
             {k: v for k, v in self._run.recipe.settings.brief().items() if k != "analysis"}
         )
 
+    def _states(self, index: int) -> list[tuple[str, FileState]]:
+        return [(str(file.path), file_state(file.path)) for file in self._inputs[index].files]
+
     def _note(self, index: int, size: int) -> Json:
-        source = self._inputs[index]
-        files = [
-            (str(file.path), self._run.shared.state(file.path) or file_state(file.path))
-            for file in source.files
-        ]
-        made_from = fingerprint([self._settings, self._run.model_states(), files, source.settings])
+        source, models = self._inputs[index], self._run.model_states()
+        made_from = fingerprint([self._settings, models, self._states(index), source.settings])
         return {
             "format_version": FORMAT_VERSION,
             "input": _origin(source),
@@ -151,19 +140,27 @@ class Predictions:
 
         with sole_writer(output):
             _note_path(output).unlink(missing_ok=True)
-            self._note(index, 0)  # which fixes the state that the input must keep
+            states = self._states(index)
             with publishing(output) as draft:
                 (_write_parquet if self._format == "parquet" else _write_root)(counted(), draft)
-                self._run.shared.refuse_changed_inputs([file.path for file in source.files])
+                if self._states(index) != states:
+                    raise DataError(
+                        f"{source.files[0].path} has changed while it was being scored."
+                    )
             with publishing(_note_path(output)) as draft:
                 write_json(draft, self._note(index, output.stat().st_size))
         logger.info(
             "%s: %s of %s rows selected, in %s",
-            source.name,
+            source.files[0].path.name,
             f"{counts['selected']:,}",
             f"{counts['rows']:,}",
             output.name,
         )
+
+
+def _stem(source: PredictionInput, with_group: bool) -> str:
+    stem = Path(source.files[0].path.name.removesuffix(".gz")).stem[:150]
+    return stem + "-" + re.sub(r"\W", "_", source.group or "") if with_group else stem
 
 
 def _origin(source: PredictionInput) -> list[str | None]:

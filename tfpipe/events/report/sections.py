@@ -19,7 +19,6 @@ from tfpipe.events.report.physics import Physics
 from tfpipe.events.report.sample import Sample, draw_sample
 from tfpipe.events.results.held_out import HeldOut
 from tfpipe.events.results.scoring import FoldModels
-from tfpipe.events.results.tables import OUR_COLUMNS, free_name
 from tfpipe.events.statistics.sensitivity import read_sensitivity
 from tfpipe.recipes.results import TrainedVersion
 from tfpipe.training.plots import learning_curves, plot_style
@@ -154,7 +153,7 @@ def _add_inputs(
 def _add_sculpting(page: Page, analysis: Analysis, events: HeldOut, signal: int) -> None:
     rows, figures = events.trained & (events.truth != signal), list[tuple[str, Figure]]()
     for name in analysis.settings.data.spectators:
-        values = events.column(free_name(name, OUR_COLUMNS))[rows]
+        values = events.spectator(name)[rows]
         if not values.dtype.hasobject and len(figures) < _MOST_SPECTATORS:
             values = values.astype(np.float64)
             kept = np.isfinite(values)

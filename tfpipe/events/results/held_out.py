@@ -60,6 +60,10 @@ class HeldOut:
     def column(self, name: str) -> Array:
         return self._read(name).to_numpy()
 
+    def spectator(self, name: str) -> Array:
+        is_renamed = f"spectator_{name}" in pq.read_schema(self._path).names
+        return self.column(f"spectator_{name}" if is_renamed else name)
+
     def of(self, *processes: str) -> Array:
         return np.isin(self._names, processes)[self.process]
 

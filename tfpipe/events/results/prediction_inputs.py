@@ -1,11 +1,11 @@
 """Which files `Predict` scores, and as which process each is read."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
 
-from tfpipe.base.errors import ConfigError, DataError, suggest
+from tfpipe.base.errors import ConfigError, DataError, listing, suggest
 from tfpipe.base.json_types import Json
 from tfpipe.events.data_settings import DataSettings, ProcessSettings
 from tfpipe.events.preparing.catalogue import Catalogue
@@ -26,16 +26,10 @@ def prediction_inputs(
         known = [file for file in catalogue().files if chosen in (None, file.process)]
         return _configured(data, catalogue(), known, settings)
     friends = [find_files(pattern) for pattern in choices.friends]
-    if odd := [
-        pattern
-        for pattern, found in zip(choices.friends, friends, strict=True)
-        if len(found) != len(files)
-    ]:
-        raise DataError(f"The friends {odd[0]} must be {len(files)} files, one for each input.")
-    inputs = [
-        PredictionInput(row[0].path.name, row, settings)
-        for row in zip(files, *friends, strict=True)
-    ]
+    if any(len(found) != len(files) for found in friends):
+        counts = listing(map(len, friends))
+        raise DataError(f"Each friend needs {len(files)} files, one for each input; got {counts}.")
+    inputs = [PredictionInput(row, settings) for row in zip(files, *friends, strict=True)]
     all_friends = [*data.friends, *(f for process in data.process_list() for f in process.friends)]
     if not friends and any(friend.files for friend in all_friends):
         paired = {file.path.resolve(): _separate_files(data, file) for file in catalogue().files}
@@ -50,19 +44,14 @@ def _configured(
     tables: dict[tuple[Path, str | None], list[InputFile]] = {}
     for file in files:
         tables.setdefault((file.path, file.process.group or data.group), []).append(file)
-    return [
-        PredictionInput(
-            path.name,
-            _separate_files(data, readers[0]),
-            settings
-            | {
-                "processes": [file.process.name for file in readers],
-                "first_id": catalogue.first_id(path),
-            },
-            group,
-        )
-        for (path, group), readers in tables.items()
-    ]
+    inputs = []
+    for (path, group), readers in tables.items():
+        known = {
+            "processes": [file.process.name for file in readers],
+            "first_id": catalogue.first_id(path),
+        }
+        inputs.append(PredictionInput(_separate_files(data, readers[0]), settings | known, group))
+    return inputs
 
 
 def _separate_files(data: DataSettings, file: InputFile) -> list[DataFile]:
@@ -79,11 +68,8 @@ def named_process(data: DataSettings, name: str | None) -> ProcessSettings | Non
 
 def name_in_version(path: Path, data_dir: Path, inputs: dict[str, Json]) -> str:
     """The name under which a version knows a file, also if it has been copied or renamed."""
-    path = path.absolute()
-    name, size = (
-        str(path.relative_to(data_dir) if path.is_relative_to(data_dir) else path),
-        path.stat().st_size,
-    )
+    path, size = path.absolute(), path.stat().st_size
+    name = str(path.relative_to(data_dir) if path.is_relative_to(data_dir) else path)
     alike = {known: state["digest"] for known, state in inputs.items() if state["size"] == size}
     if name in inputs or not alike:
         return name
@@ -94,20 +80,19 @@ def name_in_version(path: Path, data_dir: Path, inputs: dict[str, Json]) -> str:
 
 
 def processes_reading(data: DataSettings, name: str) -> list[ProcessSettings]:
-    def names_it(patterns: Iterable[str]) -> bool:
-        places = [str(place) for place in (PurePath(name), *PurePath(name).parents)]
-        written = [str(PurePath(pattern.replace("\\", "/"))) for pattern in patterns]
-        return any(
-            place == pattern
-            or (
-                fnmatchcase(place, pattern)
-                and ("**" in pattern or place.count("/") == pattern.count("/"))
-            )
-            for pattern in written
-            for place in places
-        )
+    """Those whose `files` name it, or a folder above it. The files themselves may be gone."""
+    places = [str(place) for place in (PurePath(name), *PurePath(name).parents)]
 
-    return [process for process in data.process_list() if names_it(process.files)]
+    def matches(place: str, pattern: str) -> bool:
+        pattern = str(PurePath(pattern.replace("\\", "/")))
+        is_as_deep = "**" in pattern or place.count("/") == pattern.count("/")
+        return place == pattern or (is_as_deep and fnmatchcase(place, pattern))
+
+    return [
+        process
+        for process in data.process_list()
+        if any(matches(place, pattern) for pattern in process.files for place in places)
+    ]
 
 
 def unknown_process(data: DataSettings) -> ProcessSettings:
@@ -119,6 +104,4 @@ def unknown_process(data: DataSettings) -> ProcessSettings:
         for key in ("group", "define", "friends")
         if all(getattr(process, key) == getattr(alike[0], key) for process in alike)
     }
-    return ProcessSettings.model_validate(
-        {"name": "new", "files": "new", "role": "data"}
-    ).model_copy(update=shared)
+    return ProcessSettings.model_validate({"name": "new", "files": "new", "role": "data", **shared})

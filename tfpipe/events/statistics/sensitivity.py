@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from tfpipe.base.atomic import write_json
+from tfpipe.base.errors import listing
 from tfpipe.base.json_types import Json
 from tfpipe.base.summary import Summary
 from tfpipe.events.analysis import Analysis
@@ -36,9 +37,10 @@ def write_sensitivity(analysis: Analysis, version: TrainedVersion, folder: Path)
         analysis_of(analysis.settings),
         HeldOut(analysis, version.folder / "EvaluateModel"),
     )
-    emptied = {process.name for process in analysis.processes if not process.events}
     wanted = hypotheses(analysis.settings)
-    possible = [h for h in wanted if not emptied.issuperset(h.signals)] or wanted
+    possible = [h for h in wanted if events.physics[events.of(*h.signals)].sum() > 0] or wanted
+    if left_out := [hypothesis.name for hypothesis in wanted if hypothesis not in possible]:
+        logger.warning("warning: no result for %s, without a positive yield.", listing(left_out))
     tests = [nominal_templates(analysis, events, hypothesis) for hypothesis in possible]
     models = cache(lambda: FoldModels(version.fold_folders, analysis.settings))
     add_systematics(analysis, version.further, models, tests)
