@@ -57,7 +57,7 @@ def synthetic(events: int, folder: Path) -> dict[str, Any]:
         return odds, columns
 
     data = {"processes": write_classes(folder, events, draw), "features": ["pt", "eta", "phi"]}
-    return {"data": data, "training": {"folds": 5 if events < 10**6 else 1}}
+    return {"data": data, "training": {"folds": 5 if events < 10**5 else 1}}
 
 
 def pairs(folder: Path) -> dict[str, Any]:

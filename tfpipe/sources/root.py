@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from tfpipe.base.arrays import Array, Columns
+from tfpipe.base.arrays import Array, Columns, Jagged
 from tfpipe.base.errors import DataError, import_extra, listing, suggest
 from tfpipe.sources.arrow import leaves
 from tfpipe.sources.base import Source
@@ -125,6 +125,14 @@ def _choose_table(path: Path, tables: list[str], group: str | None) -> str:
 def _read_branch(name: str, branch: Branch, start: int, stop: int) -> Columns:
     awkward = import_extra("awkward", "root", "Reading ROOT files")
     array = branch.array(entry_start=start, entry_stop=stop)
+    # Numbers and lists of them, as nearly all branches are, need not pass through Arrow.
+    outer = array.layout
+    inner = outer.content if isinstance(outer, awkward.contents.ListOffsetArray) else outer
+    if inner.is_numpy and not inner.parameters and inner.data.ndim == 1 and inner.dtype.isnative:
+        if inner is outer:
+            return {name: inner.data}
+        offsets = outer.offsets.data
+        return {name: Jagged(inner.data[offsets[0] : offsets[-1]], offsets - offsets[0])}
     return dict(leaves(name, awkward.to_arrow(array, extensionarray=False)))
 
 

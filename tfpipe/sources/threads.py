@@ -1,7 +1,7 @@
 """Decoding on several threads. No thread outlives its call, so forking stays safe."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -31,3 +31,12 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> l
             else:
                 return list(results)
     return [function(item) for item in items]
+
+
+def read_ahead(items: Iterator[Result]) -> Iterator[Result]:
+    """Make the next item on another thread while this one is in use. No item may be `None`."""
+    with ThreadPoolExecutor(1) as pool:
+        upcoming = pool.submit(next, items, None)
+        while (item := upcoming.result()) is not None:
+            upcoming = pool.submit(next, items, None)
+            yield item

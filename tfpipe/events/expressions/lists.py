@@ -176,11 +176,12 @@ def choose_descending(value: Value) -> Choice:
     present = _present_places(lists)
     places = np.asarray(present.values)
     keys = -np.ma.getdata(items(lists))[places].astype(np.float64)
-    events = np.arange(len(present)).repeat(present.lengths)
-    unsorted = np.zeros(len(present), bool)  # most files store most lists in order
-    unsorted[events[1:][~(keys[1:] >= keys[:-1]) & (events[1:] == events[:-1])]] = True
-    moved = np.flatnonzero(unsorted[events])
-    places[moved] = places[moved[np.lexsort((keys[moved], events[moved]))]]
+    lengths = present.lengths
+    # Lists of one length are the rows of a matrix, which sort far faster than all items together.
+    for length in np.flatnonzero(np.bincount(lengths)[2:]) + 2:
+        starts = present.offsets[:-1][lengths == length, None]
+        rows = starts + np.arange(length)
+        places[rows] = places[starts + np.argsort(keys[rows], axis=1, kind="stable")]
     return Choice(lists.offsets, Jagged(places, present.offsets))
 
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from tfpipe.base import arrays
-from tfpipe.base.arrays import Array, Column, Jagged
+from tfpipe.base.arrays import Array, Column, Jagged, expand_ranges
 from tfpipe.base.errors import blaming
-from tfpipe.events.expressions.values import Operation, nan_if_absent, widen
+from tfpipe.events.expressions.values import Operation, line_up, nan_if_absent, widen
 
 
 @dataclass(eq=False)
@@ -94,5 +94,18 @@ class Scope:
         places = np.flatnonzero(keep)
         if len(places) == len(keep):
             return self
-        stored = cache(lambda name: arrays.take(self._stored(name), places))  # once for all slices
+        items: list[tuple[Array, Jagged]] = []  # found once for all fields of a collection
+
+        @cache  # once for all slices
+        def stored(name: str) -> Column:
+            column = self._stored(name)
+            if not isinstance(column, Jagged) or column.nulls is not None:
+                return arrays.take(column, places)
+            kept = next((kept for offsets, kept in items if line_up(offsets, column.offsets)), None)
+            if kept is None:
+                lengths = column.lengths[places]
+                kept = Jagged.from_lengths(expand_ranges(column.offsets[places], lengths), lengths)
+                items.append((column.offsets, kept))
+            return Jagged(column.values[np.asarray(kept.values)], kept.offsets)
+
         return Scope(stored, self.rows[places])

@@ -23,6 +23,7 @@ from tfpipe.sources.friends import JoinedSource, with_friends
 from tfpipe.sources.listing import Listing, list_file
 from tfpipe.sources.opening import open_files
 from tfpipe.sources.paths import DataFile, natural_key
+from tfpipe.sources.threads import read_ahead
 
 # [cut, events, summed weight] for all events and after each cut.
 CutFlow: TypeAlias = list[list[Any]]
@@ -143,12 +144,8 @@ class Extraction:
         return (events for _, events in self.with_rows())
 
     def with_rows(self) -> Iterator[tuple[Array, Events]]:
-        """Yield the events with their rows in the table."""
-        scanned = self.source.scan(_SCAN_BYTES) if len(self.source) else [(0, self.source.blank())]
-        for start, table in scanned:
-            rows = np.arange(start, start + len(next(iter(table.values()))))
-            with blaming(self._name):
-                scope, weight = self._select(Scope(table.__getitem__, rows))
+        """Yield the events with their rows in the table. Reading and selecting run ahead."""
+        for scope, weight in read_ahead(self._selected()):
             # A few stored bytes can become thousands of inputs, as the slots of an empty list do.
             step = max(1, _SCAN_BYTES // (4 * len(self.tally.inputs)))
             for first in range(0, max(1, len(weight)), step):
@@ -156,6 +153,14 @@ class Extraction:
                 with blaming(self._name):
                     extracted = self._extract(scope.sliced(piece), weight[piece])
                 yield extracted
+
+    def _selected(self) -> Iterator[tuple[Scope, Array]]:
+        scanned = read_ahead(self.source.scan(_SCAN_BYTES))
+        for start, table in scanned if len(self.source) else [(0, self.source.blank())]:
+            rows = np.arange(start, start + len(next(iter(table.values()))))
+            with blaming(self._name):
+                selected = self._select(Scope(table.__getitem__, rows))
+            yield selected
 
     def _select(self, scope: Scope) -> tuple[Scope, Array]:
         """The events that pass the cuts, and their weights."""

@@ -22,6 +22,8 @@ _MOST_SCORED, _MOST_PRODUCTS = 1_000_000, 10**11
 _LEAST_SHUFFLED, _MOST_SHUFFLED, _MOST_RANKED = 500, 20_000, 1000
 # Values times trees per iteration that the baseline trains on, over all folds.
 _BASELINE_WORK = 6_000_000
+# Each leaf tries every bin of every input, however small the sample.
+_TREE_BINS, _MANY_INPUTS = 255, 60
 
 Auc = tuple[float, float] | tuple[None, None]
 
@@ -87,12 +89,20 @@ def boosted_trees(analysis: Analysis, sample: Sample) -> Array | None:
         rows = (sample.fold != fold) & (weights > 0)
         if np.bincount(sample.truth[rows], minlength=scores.shape[1]).min() < 2:
             return None
-        usable = features[:, ~np.isnan(features[rows]).all(axis=0)]
+        usable = _binned(features[:, ~np.isnan(features[rows]).all(axis=0)], rows)
         with threadpool_limits(1):  # its threads mostly wait on a sample this small
             trees = HistGradientBoostingClassifier(random_state=0)
             trees.fit(usable[rows], sample.truth[rows], weights[rows] / weights[rows].mean())
             scores[sample.fold == fold] = trees.predict_proba(usable[sample.fold == fold])
     return scores[sample.fold >= 0]
+
+
+def _binned(features: Array, training: Array) -> Array:
+    """At the quantiles that the trees cut at anyway. With weights, finding them takes seconds."""
+    bins = _TREE_BINS if features.shape[1] <= _MANY_INPUTS else _TREE_BINS // 4
+    edges = np.nanquantile(features[training], np.arange(1, bins) / bins, axis=0)
+    places = np.column_stack(list(map(np.searchsorted, edges.T, features.T)))
+    return np.where(np.isnan(features), np.nan, places)
 
 
 class Importances(NamedTuple):
