@@ -35,11 +35,14 @@ class Task(law.Task):
     )
     set = luigi.Parameter(
         default="",
+        positional=False,
         description="settings that replace the config's, as training.epochs=5,model.dropout=0; "
         "the version remembers them",
     )
     from_version = luigi.Parameter(
-        default="", description="a version whose weights each fold starts from; remembered too"
+        default="",
+        positional=False,
+        description="a version whose weights each fold starts from; remembered too",
     )
     replicas = luigi.IntParameter(
         default=0,

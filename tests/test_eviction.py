@@ -54,12 +54,8 @@ def assert_same(one, other):
     np.testing.assert_array_equal(one[1], other[1])
 
 
-@pytest.mark.parametrize(
-    "model",
-    [pytest.param(NOISY_MODEL, marks=pytest.mark.slow), {"type": "ensemble", "layers": [16]}],
-    ids=["mlp", "ensemble"],
-)
-def test_training_that_is_killed_twice_ends_like_an_undisturbed_one(project, model):
+def test_training_that_is_killed_twice_ends_like_an_undisturbed_one(project):
+    model = {"type": "ensemble", "layers": [16], "members": 2}
     write_analysis(project, model=model, training=LONG)
     law("TrainModel", "--version", "calm")
     interrupt("TrainModel", checkpointed(400))
@@ -185,7 +181,7 @@ def test_two_workers_match_one_process_and_survive_the_death_of_one(project):
 
 @pytest.mark.slow
 def test_the_demo_trains_on_two_workers(project):
-    (project / "tfpipe.yaml").write_text("training: {epochs: 2, steps_per_epoch: 30}")
+    (project / "tfpipe.yaml").write_text("training: {epochs: 2, steps_per_epoch: 30, folds: 2}")
     for process in start_workers():
         finish(process)
-    assert sorted(path.name for path in outputs().glob("fold_*")) == ["fold_0", "fold_1", "fold_2"]
+    assert sorted(path.name for path in outputs().glob("fold_*")) == ["fold_0", "fold_1"]

@@ -27,7 +27,7 @@ pytestmark = pytest.mark.xdist_group("results")
 SYSTEMATICS = {
     "lumi": 1.05,
     "sf": {
-        "up": "w * (1 + abs(y) / 10)",
+        "up": "nominal_weight * (1 + abs(y) / 10)",
         "down": "w * (1 - abs(y) / 10)",
         "processes": "background",
     },

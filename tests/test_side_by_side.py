@@ -99,10 +99,10 @@ assert luigi.build([tasks.TrainModel(version="started")], local_scheduler=True)
 
 branch = tasks.Preprocess(version="v1", branch=0)
 assert branch.complete()
-load, run.load_recipe = run.load_recipe, None
+load, run.Config = run.Config, None
 pathlib.Path("signal.h5").touch()
 assert not branch.complete() and tasks.Preprocess(version="v1", branch=1).complete()
-run.load_recipe, config = load, pathlib.Path("tfpipe.yaml")
+run.Config, config = load, pathlib.Path("tfpipe.yaml")
 config.write_text(config.read_text().replace("weight: w", "weight: 2 * w"))
 assert not tasks.Preprocess(version="v1", branch=1).complete()
 """

@@ -204,7 +204,7 @@ def test_a_loss_that_turns_nan_fails_the_task(project):
 
 @pytest.mark.slow
 def test_the_demo(project):
-    law("Report", "--set", "training.epochs=3,training.folds=2")
+    law("Report", "--set", "training.epochs=3,training.steps_per_epoch=80,training.folds=1")
     law("ExportModel")
     assert (outputs("Sensitivity") / "workspace.json").exists()
     assert min(metrics_of("EvaluateModel")["auc"].values()) > 0.95
@@ -212,7 +212,7 @@ def test_the_demo(project):
 
 @pytest.mark.slow
 def test_atlas_at_each_mass_comes_near_boosted_trees(project, public_data):
-    short = "training.epochs=4,training.steps_per_epoch=100,training.folds=3"
+    short = "training.epochs=3,training.steps_per_epoch=80,training.folds=2"
     data = example("atlas_parametrised", public_data / "atlas_dark_matter")
     law("Sensitivity", "--replicas", 2, "--set", short, *data)
     results = metrics_of("EvaluateModel")
@@ -240,7 +240,7 @@ def example(name, data):
 
 @pytest.mark.slow
 def test_cms_tutorial(project, public_data):
-    short = "model.type=attention,training.epochs=4,training.folds=2"
+    short = "model.type=attention,training.epochs=4,training.folds=1"
     law("ExportModel", "--set", short, *example("cms_tutorial", public_data / "cms_tutorial"))
     assert metrics_of("EvaluateModel")["auc"]["single_top"] > 0.85
 

@@ -127,8 +127,11 @@ class Catalogue:
                 else:
                     weights[weight_name(name)] = change
             if weights:  # all in one reading
+                nominal = {"nominal_weight": request.weight or "1"}
                 reweighted = bare.model_copy(update={"spectators": list(weights)})
-                wanted.append((files, reweighted.using(define | weights, data.defaults), WEIGHTS))
+                wanted.append(
+                    (files, reweighted.using(nominal | define | weights, data.defaults), WEIGHTS)
+                )
             for chosen, asked, role in wanted:
                 parts += self._parts(chosen[:1] if first_files else chosen, asked, role)
         return parts
