@@ -51,6 +51,11 @@ def find_files(paths: Paths, base: Path | None = None) -> list[DataFile]:
     return files
 
 
+def name_within(path: Path, folder: Path) -> str:
+    """The path from a folder, so that the name survives a move of that; else the whole path."""
+    return str(path.relative_to(folder) if path.is_relative_to(folder) else path)
+
+
 def natural_key(path: object) -> tuple[list[int | str], str]:
     """Sort `part2` before `part10`."""
     pieces = re.split(r"([0-9]+)", str(path))

@@ -15,6 +15,7 @@ from tfpipe.recipes.recipe import AnyRecipe
 from tfpipe.recipes.settings import RunSettings
 from tfpipe.recipes.stored import check_version
 from tfpipe.recipes.user_code import module_file, stored_module
+from tfpipe.sources.paths import name_within
 from tfpipe.workflow.config import load_settings, store_path
 from tfpipe.workflow.digests import digests
 
@@ -35,8 +36,7 @@ def file_state(path: Path) -> FileState:
 def input_files(recipe: AnyRecipe) -> dict[str, Path]:
     """The files that shape the model, named relative to the data folder so that it may move."""
     paths = (file.path for part in recipe.parts() if part.shapes_model for file in part.files)
-    inside = recipe.data_dir
-    return {str(p.relative_to(inside) if p.is_relative_to(inside) else p): p for p in paths}
+    return {name_within(path, recipe.data_dir): path for path in paths}
 
 
 def describe_inputs(recipe: AnyRecipe) -> dict[str, Json]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tfpipe.base.errors import DataError
 from tfpipe.events.data_settings import FriendSettings, ProcessSettings
-from tfpipe.sources.paths import DataFile
+from tfpipe.sources.paths import DataFile, name_within
 
 Finder = Callable[[Sequence[str], str], list[DataFile]]
 
@@ -65,5 +65,4 @@ def _labels(paths: Iterable[Path], rivals: Iterable[Path], data_dir: Path) -> di
         for name, found in namesakes.items()
         if len(found) > 1 and len({path.resolve() for path in found}) > 1
     }
-    inside = {p: p.relative_to(data_dir) if p.is_relative_to(data_dir) else p for p in paths}
-    return {path: str(inside[path]) if path.name in clashing else path.name for path in inside}
+    return {p: name_within(p, data_dir) if p.name in clashing else p.name for p in paths}

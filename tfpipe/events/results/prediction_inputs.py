@@ -11,7 +11,7 @@ from tfpipe.events.data_settings import DataSettings, ProcessSettings
 from tfpipe.events.preparing.catalogue import Catalogue
 from tfpipe.events.preparing.files import InputFile
 from tfpipe.recipes.prediction import Choices, PredictionInput
-from tfpipe.sources.paths import DataFile, find_files
+from tfpipe.sources.paths import DataFile, find_files, name_within
 
 
 def prediction_inputs(
@@ -69,7 +69,7 @@ def named_process(data: DataSettings, name: str | None) -> ProcessSettings | Non
 def name_in_version(path: Path, data_dir: Path, inputs: dict[str, Json]) -> str:
     """The name under which a version knows a file, also if it has been copied or renamed."""
     path, size = path.absolute(), path.stat().st_size
-    name = str(path.relative_to(data_dir) if path.is_relative_to(data_dir) else path)
+    name = name_within(path, data_dir)
     alike = {known: state["digest"] for known, state in inputs.items() if state["size"] == size}
     if name in inputs or not alike:
         return name
