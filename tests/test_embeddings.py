@@ -256,3 +256,36 @@ for name in ("cbow", "skipgram"):
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
     for name, model in models.items():
         np.testing.assert_array_equal(np.load(tmp_path / f"{name}.npy"), model.vectors)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a, p, b\nb, p, c\n",
+        "head\trelation\ttail\na\tp\tb\nb\tp\tc\n",
+        '"a";"p";"b"\r\n\r\n"b";"p";"c"\r\n',
+        "# a note\na p  b\nb p c",
+        "subject,object,predicate,score\na,b,p,1\nb,c,p,0.5\n",
+    ],
+)
+def test_triples_are_a_table_like_any_other(tmp_path, text):
+    (tmp_path / "g.txt").write_text(text)
+    graph = read_triples(tmp_path)
+    assert (graph.vocabulary, graph.triples.tolist()) == (list("apbc"), [[0, 1, 2], [2, 1, 3]])
+
+
+def test_rdf_and_doubtful_headers(tmp_path):
+    path = tmp_path / "g.nt"
+    path.write_text('<a> <p> "x, \\"y\\" ."@en . # note\n_:b <p> <a>.\n')
+    assert read_triples(path).vocabulary == ["<a>", "<p>", '"x, \\"y\\" ."@en', "_:b"]
+    rows = "".join(f"d{row}\ttreats\tg{row}\n" for row in range(30))
+    for text, message in [
+        ("<a> <p> <b> <graph> .\n", "line 1.*N-Quads"),
+        ("@prefix ex: <e> .\n", "line 1.*Turtle"),
+        ("a,p,b\nb,,c\n", "line 2"),
+        (f"drug\teffect\tgene\n{rows}", "may be a header"),
+    ]:
+        path.write_text(text)
+        with pytest.raises(DataError, match=message):
+            read_triples(path)
+    assert len(read_triples(path, csv={"header": True}).triples) == 30

@@ -212,3 +212,34 @@ def test_an_open_source_with_more_labels_than_the_dataset_loses_none(tmp_path):
     source = open_proteins([tmp_path / "x.h5"], 5)
     with pytest.raises(DataError, match="row 0 has the label 4, but num_annotations is 4"):
         list(ProteinDataset(source, 1, num_annotations=4, kind="valid"))
+
+
+GAF_ROW = (
+    "UniProtKB\t{}\tX\t{}\t{}\tPMID:1\tIDA\t\tF\t5' \"end\t\tprotein\ttaxon:1\t20200101\tS\t\t\n"
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Entry\tterms\nsp|P1|A_YEAST\ta\nP2\tb\n", [["a"], ["b"]]),
+        ("Entry,terms\nP1,a;b\nP2,NA\n", [["a", "b"], []]),
+        (
+            'Entry,GO\nP1,"GO:0000001, IPR000001; kinase"\n',
+            [["GO:0000001", "IPR000001", "kinase"], []],
+        ),
+        ("Entry\tQualifier\tGO\nP1\tenables\ta\nP2\tNOT|enables\tb\n", [["a"], []]),
+        (
+            "!gaf-version: 2.2\n!note\n"
+            + GAF_ROW.format("P1", "enables", "GO:0000001")
+            + GAF_ROW.format("P2", "NOT|enables", "GO:0000002"),
+            [["GO:0000001"], []],
+        ),
+    ],
+)
+def test_annotations_lose_no_term_and_gain_none(project, text, expected):
+    (project / "a.fasta").write_text(">sp|P1|A_YEAST\nMKT\n>sp|P2|B_YEAST\nMKT\n")
+    (project / "terms.txt").write_text(text)
+    paths = preprocessed(project, "{files: a.fasta, annotations: terms.txt}")
+    terms = np.array(ProteinDataset(paths, 1).vocabulary)
+    assert [terms[row > 0].tolist() for row in read(paths)[1]] == expected

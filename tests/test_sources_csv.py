@@ -1,12 +1,14 @@
 import gzip
 
+import h5py
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tfpipe import DataError, open_source
+from tfpipe import ConfigError, DataError, open_source
 from tfpipe.sources.csv import source as csv
+from tfpipe.workflow.run import Run
 
 
 @pytest.fixture
@@ -144,3 +146,72 @@ def test_files_may_differ_in_whole_and_fractional_numbers(tmp_path):
     (tmp_path / "1.csv").write_text("a,b\n1,7\n")
     (tmp_path / "2.csv").write_text("b,a\n8,2.5\n")
     np.testing.assert_array_equal(open_source(tmp_path).take([1, 0])["a"], [2.5, 1])
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Entry,terms\nP0,a;b\nP1,a;b\nP2,c;d\n", {"Entry": ["P0", "P1", "P2"]}),
+        ("name\nrun 0\nrun 1\n", {"name": ["run 0", "run 1"]}),
+        ("Full name\nAda Byron\nEmmy Noether\n", {"Full name": ["Ada Byron", "Emmy Noether"]}),
+        ("id,,,x\ne0,u,v,w\ne1,u,v,w\n", {"id": ["e0", "e1"], "x": ["w", "w"]}),
+        ("id,,,x\n1,2,3,4\n5,6,7,8\n", {"id": [1, 5], "x": [4, 8]}),
+        (",,,Jets\nid,a,b,x\n1,2,3,4\n", {"id": [1], "x": [4]}),
+        (",0,1\n0,5.5,6\n1,7.5,8\n", {"0": [5.5, 7.5]}),
+        ("country,2019,2020\nDE,1.5,2\nFR,2.5,3\n", {"2019": [1.5, 2.5]}),
+        ("a,b\n" + "0,x\n" * 300_000 + "1,µ±\n", {"b": ["x"] * 300_000 + ["µ±"]}),
+    ],
+    ids=range(9),
+)
+def test_the_header_is_found_without_hints(read, text, expected):
+    for encoding in ("utf-8", "cp1252", "utf-16-le"):
+        found = read(text.encode(encoding))
+        assert {name: found[name] for name in expected} == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0.5,10.25,g\n1.5,11.25,g\n",
+        "g,1\nh,2\n",
+        "0.5,g\n",
+        "P1\tGO:0000001\nP2\tGO:0000002\n",
+        "a,cat\nb,dog\nc,cat\n",
+        "Title\n\n1,2,x\n3,4,y\n",
+        "terms\na;b\nc;d\n",
+        "7\n8\n",
+    ],
+)
+def test_a_first_row_that_looks_like_data_is_refused_with_the_remedy(read, text):
+    with pytest.raises(DataError, match=r"x.csv.*no header.*csv: \{columns"):
+        read(text)
+
+
+def test_what_is_stated_is_not_guessed(read):
+    assert read("0.5,g\n1.5,g\n", csv={"columns": ["x", "t"]}) == {"x": [0.5, 1.5], "t": ["g", "g"]}
+    assert read("x,t\n1,g\n", csv={"columns": ["x", "t"]}) == {"x": [1], "t": ["g"]}
+    assert read("a,b\n1,2\n", csv={"columns": ["x", "y"], "header": True}) == {"x": [1], "y": [2]}
+    assert read("7,8\n1,2\n", csv={"header": True}) == {"7": [1], "8": [2]}
+    assert read("a:b\n1:2\n", csv={"skip": 1, "header": False, "separator": ":"}) == {
+        "column_1": [1],
+        "column_2": [2],
+    }
+    assert read("m\tn\n45,318\t1\n", csv={"decimal": ",", "separator": "tab"})["m"] == [45.318]
+    with pytest.raises(DataError, match="more cells than the 1 names"):
+        read("1,2\n3,4\n", csv={"columns": ["x"], "separator": ","})
+    with pytest.raises(ConfigError, match="no option 'sep'"):
+        read("a\n1\n", csv={"sep": ","})
+
+
+def test_a_config_states_the_layout_for_all_files_or_for_a_process(project):
+    (project / "a.csv").write_text("1;2\n3;4\n")
+    (project / "b.csv").write_text("a note\n6;5\n")
+    (project / "tfpipe.yaml").write_text(
+        "data: {features: x, csv: {columns: [x, y]}, processes: [{name: a, files: a.csv}, "
+        "{name: b, files: b.csv, csv: {skip: 1, columns: [y, x]}}]}"
+    )
+    run = Run(project / "tfpipe.yaml", None, "v1")
+    for index, expected in enumerate([[[1], [3]], [[5]]]):
+        run.preprocess(index)
+        with h5py.File(run.prepared_file(index)) as file:
+            assert file["features"][()].tolist() == expected

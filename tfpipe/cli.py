@@ -11,6 +11,7 @@ from tfpipe.base.atomic import publishing
 from tfpipe.base.errors import USER_ERRORS, DataError
 from tfpipe.base.runtime import configure_tensorflow
 from tfpipe.base.summary import Summary
+from tfpipe.sources.locations import Location, file_state
 from tfpipe.sources.opening import describe, open_source
 from tfpipe.sources.paths import find_files
 from tfpipe.workflow.comparing import compare
@@ -80,20 +81,25 @@ def _inspect(patterns: Sequence[str]) -> int:
             print(f"error: {error}", file=sys.stderr)
             status = 1
             continue
-        print(f"{path}: {found}, {path.stat().st_size:,} bytes")
+        print(f"{path}: {found}, {file_state(path).size:,} bytes")
         for group in dict.fromkeys(entry.group for entry in entries):
             members = [entry for entry in entries if entry.group == group]
             rows = [
                 {"column": e.name, "type": e.type, "rows": e.rows, "compression": e.compression}
                 for e in members
             ]
-            engine = _engine(path, group, members[0].name, found)
+            engine = _engine(
+                path,
+                group,
+                next((e for e in members if e.type != "unsupported"), members[0]).name,
+                found,
+            )
             title = f"group {group}, {engine}" if group else engine
             print(Summary(title, rows), end="\n\n")
     return status
 
 
-def _engine(path: Path, group: str, column: str, found: str) -> str:
+def _engine(path: Location, group: str, column: str, found: str) -> str:
     if found == "CSV":  # spares parsing it again
         return "engine pyarrow"
     try:

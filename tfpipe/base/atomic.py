@@ -12,8 +12,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from tfpipe.base.errors import DataError, system_error
+
 logger = logging.getLogger(__name__)
 
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _NO_LOCKS_HERE = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
 
@@ -33,6 +36,14 @@ def publishing(target: Path) -> Iterator[Path]:
         if target.is_dir():
             remove(target)
         draft.replace(target)
+    except Exception as error:
+        code = system_error(error)
+        if code not in _NO_ROOM or isinstance(error, DataError):
+            raise
+        raise OSError(
+            f"{target} cannot be written: {os.strerror(code)}. Make room, or choose another folder "
+            "(for tasks, TFPIPE_STORE), and run it again."
+        ) from None
     finally:
         _delete(draft)
 

@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -39,6 +40,15 @@ def blaming(place: str) -> Iterator[None]:
         yield
     except DataError as error:
         raise DataError(f"{place}: {error}") from None
+
+
+def system_error(error: BaseException | None) -> int | None:
+    """The system's error number behind a failure. HDF5 gives it only in its message."""
+    if error is None:
+        return None
+    if found := re.search(r"errno = (\d+)", str(error)):
+        return int(found[1])
+    return getattr(error, "errno", None) or system_error(error.__cause__ or error.__context__)
 
 
 def suggest(name: object, known: Iterable[str]) -> str:

@@ -1,9 +1,7 @@
 """Knowledge graphs: reading triples, and walking along them."""
 
-import re
 from array import array
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +9,10 @@ import numpy as np
 from tfpipe.base.arrays import Array
 from tfpipe.base.errors import DataError, check_integer
 from tfpipe.embeddings.builders import EMPTY
+from tfpipe.embeddings.triples import triples_in
 from tfpipe.order.hashing import derive_key, random_below
-from tfpipe.sources.csv.layout import open_text
-from tfpipe.sources.handles import reading
+from tfpipe.sources.csv.options import CsvOptions
 from tfpipe.sources.paths import Paths, find_files
-
-_N_TRIPLE = re.compile(r"(<[^>]*>|_:\S+)\s+(<[^>]*>)\s+(.+?)\s*\.")
 
 
 class Graph(NamedTuple):
@@ -26,36 +22,24 @@ class Graph(NamedTuple):
     vocabulary: list[str]
 
 
-def read_triples(paths: Paths, vocabulary: Sequence[str] = ()) -> Graph:
-    """Read lines of head, relation and tail: separated by tabs or spaces, or as N-Triples.
+def read_triples(
+    paths: Paths, vocabulary: Sequence[str] = (), *, csv: Mapping[str, object] | None = None
+) -> Graph:
+    """Read head, relation and tail from a text table, with or without a header, or N-Triples.
 
     Args:
         paths: a file, folder or glob, or a list of them.
         vocabulary: names whose numbers are fixed. Others are numbered as they appear.
+        csv: what is not to be guessed about a table, as for `open_source`.
     """
     numbers, triples = {name: number for number, name in enumerate(vocabulary)}, array("i")
     for path in (file.path for file in find_files(paths)):
         before = len(triples)
-        with reading(path), open_text(path) as file:
-            for line_number, line in enumerate(map(str.strip, file), 1):
-                if line and (names := _names(line, path, line_number)):
-                    triples.extend(numbers.setdefault(name, len(numbers)) for name in names)
+        for names in triples_in(path, CsvOptions.checked(csv)):
+            triples.extend([numbers.setdefault(name, len(numbers)) for name in names])
         if len(triples) == before:
             raise DataError(f"{path} holds no triples.")
     return Graph(np.array(triples, np.int32).reshape(-1, 3), list(numbers))
-
-
-def _names(line: str, path: Path, line_number: int) -> Sequence[str]:
-    if match := _N_TRIPLE.fullmatch(line):
-        return match.groups()
-    names = [name.strip() for name in line.split("\t")] if "\t" in line else line.split()
-    if line.startswith("#") and line.count("\t") != 2:
-        return ()
-    if len(names) != 3 or not all(names):
-        raise DataError(
-            f"{path}, line {line_number}: {line[:80]!r} is not a head, relation and tail."
-        )
-    return names
 
 
 def random_walks(

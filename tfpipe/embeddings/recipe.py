@@ -14,12 +14,14 @@ from tfpipe.embeddings.builders import EMPTY, cbow_table, skipgram_table
 from tfpipe.embeddings.graphs import random_walks, read_triples
 from tfpipe.embeddings.settings import EmbeddingSettings
 from tfpipe.order.hashing import derive_key, random_uniform
+from tfpipe.recipes.csv_settings import stated
 from tfpipe.recipes.job import Job
 from tfpipe.recipes.parts import Part, PreparedFiles
 from tfpipe.recipes.recipe import Recipe
 from tfpipe.recipes.stored import read_header, write_header
-from tfpipe.sources.csv.layout import open_text
 from tfpipe.sources.handles import reading
+from tfpipe.sources.locations import Location
+from tfpipe.sources.text import open_text
 
 FORMAT = ("embedding_tables", 1)
 
@@ -30,18 +32,22 @@ class EmbeddingRecipe(Recipe[EmbeddingSettings]):
     def parts(self) -> list[Part]:
         names = ("triples", "sentences", "held_out_triples")
         files = [file for name in names for file in self.data_files(name)]
-        return [Part("tables", files, {"format": FORMAT, **self.settings.data.as_dict()})]
+        return [
+            self.reread(Part("tables", files, {"format": FORMAT, **self.settings.data.brief()}))
+        ]
 
     def preprocess(self, part: Part, target: Path) -> str:
         data, held_out = self.settings.data, np.empty((0, 3), np.int32)
         walks: Any
         if data.triples:
-            graph = read_triples(self.data_paths("triples"))
+            graph = read_triples(self.data_paths("triples"), csv=stated(data.csv))
             walks = random_walks(graph, data.walks_per_entity, data.depth, seed=data.seed)
             walks = Jagged.from_lengths(walks[walks != EMPTY], (walks != EMPTY).sum(axis=1))
             vocabulary = graph.vocabulary
             if data.held_out_triples:
-                held_out = read_triples(self.data_paths("held_out_triples"), vocabulary).triples
+                held_out = read_triples(
+                    self.data_paths("held_out_triples"), vocabulary, csv=stated(data.csv)
+                ).triples
         else:
             walks, vocabulary = _read_sentences(self.data_paths("sentences"))
 
@@ -103,7 +109,7 @@ class EmbeddingRecipe(Recipe[EmbeddingSettings]):
         (folder / "test.tsv").write_text("".join(lines[:200]))
 
 
-def _read_sentences(paths: Sequence[Path]) -> tuple[Jagged, list[str]]:
+def _read_sentences(paths: Sequence[Location]) -> tuple[Jagged, list[str]]:
     """One sentence per line, its tokens separated by white space."""
     numbers, tokens, offsets = dict[str, int](), array("i"), array("q", [0])
     for path in paths:

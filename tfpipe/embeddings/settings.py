@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, model_validator
 
 from tfpipe.embeddings.builders import MAX_WINDOW
+from tfpipe.recipes.csv_settings import CsvSettings
 from tfpipe.recipes.settings import (
     Count,
     Files,
@@ -20,6 +21,7 @@ class DataSettings(Settings):
     triples: Files | None = None
     sentences: Files | None = None
     held_out_triples: Files | None = None
+    csv: CsvSettings | None = None
     walks_per_entity: Count = 100
     depth: Annotated[Count, Field(le=10_000)] = 4
     method: Literal["skipgram", "cbow"] = "skipgram"

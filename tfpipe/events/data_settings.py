@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag,
 from tfpipe.base.errors import suggest
 from tfpipe.events.expressions.binding import number
 from tfpipe.events.expressions.parsing import check_definitions, is_pattern, parse
+from tfpipe.recipes.csv_settings import CsvSettings
 from tfpipe.recipes.settings import (
     IMPORT_PATH,
     Count,
@@ -111,6 +112,7 @@ class ProcessSettings(Settings):
     xsec: Amount | None = None
     selection: Selection = Field(default_factory=list)
     group: str | None = None
+    csv: CsvSettings | None = None
     role: Annotated[Literal["train", "evaluate", "data"], Marker.ADDED] = "train"
     sum_of_weights: SumOfWeights | None = None
     weight: Expression | None = None
@@ -172,6 +174,7 @@ class DataSettings(Settings):
     nonfinite: Literal["error", "drop", "fill"] = "error"
     fill_value: float = -99999.0
     group: str | None = None
+    csv: CsvSettings | None = None
     mix: Mix = "equal"
     classes: dict[str, ClassSettings] = Field(default_factory=dict)
     lumi: Annotated[Amount, Marker.ADDED] = 1.0

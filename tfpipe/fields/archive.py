@@ -1,22 +1,30 @@
 """All files as one series of frames with named channels, and the windows that fit into it."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
 from numbers import Integral
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Union
 
 import numpy as np
 
 from tfpipe.base.arrays import Array
-from tfpipe.base.errors import ConfigError, DataError, listing, suggest
+from tfpipe.base.errors import ConfigError, DataError, suggest
 from tfpipe.base.moments import Moments
+from tfpipe.fields.agreement import check_track, joined_times
+from tfpipe.fields.files import find_variables, variables_of
 from tfpipe.fields.times import gaps
-from tfpipe.fields.variables import Variable, find_variables
-from tfpipe.sources.paths import detect_format
+from tfpipe.fields.variables import Variable
+from tfpipe.sources.locations import Location
+from tfpipe.sources.paths import find_files
 from tfpipe.sources.threads import parallel_map
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+Gridded: TypeAlias = Union[Sequence[Location], "xr.Dataset"]
 
 _SCAN_BYTES = 2**22
 
@@ -30,50 +38,54 @@ class Piece(NamedTuple):
 
 
 class Archive:
-    """Variables of one name follow each other in time; different ones lie side by side."""
+    """Variables of one name follow each other in time; different ones lie side by side.
 
-    def __init__(self, paths: Sequence[Path], memory_budget: int) -> None:
-        tracks: dict[str, list[Variable]] = {}
-        for path in paths:
-            if detect_format(path) != "HDF5":
-                raise DataError(f"{path} is no HDF5 or NetCDF4 file.")
-            for variable in find_variables(path):
-                tracks.setdefault(variable.key, []).append(variable)
-        self.name = str(paths[0]) + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
+    With `only`, variables that have none of these channels are left out.
+    """
+
+    def __init__(self, data: Gridded, memory_budget: int, only: Collection[str] = ()) -> None:
+        if isinstance(data, Sequence):
+            self.name = str(data[0]) + (f" and {len(data) - 1} more" if len(data) > 1 else "")
+            variables = [variable for path in data for variable in find_variables(path)]
+        else:
+            self.name = "the xarray.Dataset"
+            variables = variables_of(data, self.name)
+        if only:
+            variables = [v for v in variables if set(v.channels) & set(only)] or variables
+        self.tracks = _tracks(variables)
         self.channels: list[str] = []
         self.pieces: list[Piece] = []
-        first = next(iter(tracks.values()))
-        for track in tracks.values():
-            if all(variable.is_dated for variable in track):
-                track.sort(
-                    key=lambda variable: (
-                        variable.times[:1].tolist() if variable.times is not None else []
-                    )
-                )
-            _check_track(track, first)
+        first = self.tracks[0]
+        for track in self.tracks:
+            check_track(track, first)
             starts = np.cumsum([0, *(variable.frames for variable in track)]).tolist()
             self.pieces += [
                 Piece(*pair, len(self.channels)) for pair in zip(track, starts, strict=False)
             ]
             self.channels += track[0].channels
-        self.grid: tuple[int, int] = first[0].grid
+        if len(self.tracks) > 1 and (
+            twice := [c for c, n in Counter(self.channels).items() if n > 1]
+        ):
+            holders = (str(track[0]) for track in self.tracks if twice[0] in track[0].channels)
+            raise DataError(f"{' and '.join(holders)} both give the channel {twice[0]!r}.")
+        self.grid, self.horizontal = first[0].grid, first[0].horizontal
         self.frames = sum(variable.frames for variable in first)
-        self._times = _times(first)
+        self.times = joined_times(first)
         # Times without an origin, such as 0, 6, 12 in every file, say nothing about other files.
-        self.dates = self._times if all(variable.is_dated for variable in first) else None
+        self.dates = self.times.values if self.times and self.times.calendar else None
         self._plan_decoding(memory_budget)
 
     def _plan_decoding(self, memory_budget: int) -> None:
-        chunked = [piece.variable for piece in self.pieces if not piece.variable.is_mapped]
-        fits = sum(variable.bytes for variable in chunked) <= memory_budget
+        chunked = [piece.variable for piece in self.pieces if not piece.variable.storage.is_mapped]
+        fits = sum(variable.storage.bytes for variable in chunked) <= memory_budget
         for variable in chunked:
             variable.keep_decoded = fits
         if not fits and (
-            slow := [variable for variable in chunked if variable.frames_per_chunk > 16]
+            slow := [variable for variable in chunked if variable.storage.frames_per_chunk > 16]
         ):
             warnings.warn(
                 f"{slow[0].path} exceeds memory_budget and has "
-                f"{slow[0].frames_per_chunk} frames per "
+                f"{slow[0].storage.frames_per_chunk} frames per "
                 "chunk, all of which every sample must decode. Rechunk it by frame.",
                 stacklevel=4,
             )
@@ -100,7 +112,7 @@ class Archive:
 
     def anchors(self, before: int, after: int, continuous: bool, frames: range) -> Array:
         """The frames that have `before` frames behind and `after` ahead, without a break."""
-        breaks = [frames.start, frames.stop, *([] if self._times is None else gaps(self._times))]
+        breaks = [frames.start, frames.stop, *(gaps(self.times.values) if self.times else [])]
         for piece in () if continuous else self.pieces:
             breaks.append(piece.first_frame)
             if piece.variable.frames <= before + after:
@@ -127,17 +139,32 @@ class Archive:
                 count, mean, squares = (np.zeros_like(values) for values in vars(total).values())
                 count[channels], mean[channels] = (
                     moments.count,
-                    moments.mean * variable.scale + variable.offset,
+                    moments.mean * variable.packing.scale + variable.packing.offset,
                 )
-                squares[channels] = moments.squares * variable.scale**2
+                squares[channels] = moments.squares * variable.packing.scale**2
                 total.merge(count, mean, squares)
         return total.mean, total.std
 
 
+def open_archive(data: Any, memory_budget: int, only: Collection[str] = ()) -> Archive:
+    """From paths, an `xarray.Dataset` or `DataArray`, or an archive."""
+    if isinstance(data, Archive):
+        return data
+    if hasattr(data, "dims"):
+        content = data if hasattr(data, "data_vars") else data.to_dataset(name=data.name or "0")
+        return Archive(content, memory_budget, only)
+    return Archive([file.path for file in find_files(data)], memory_budget, only)
+
+
 def _ranges(piece: Piece, frames: range) -> Iterator[range]:
     variable = piece.variable
-    chunks = _SCAN_BYTES * variable.frames // max(1, variable.bytes) // variable.frames_per_chunk
-    step = max(1, chunks) * variable.frames_per_chunk
+    chunks = (
+        _SCAN_BYTES
+        * variable.frames
+        // max(1, variable.storage.bytes)
+        // variable.storage.frames_per_chunk
+    )
+    step = max(1, chunks) * variable.storage.frames_per_chunk
     start, stop = (
         max(0, frames.start - piece.first_frame),
         min(variable.frames, frames.stop - piece.first_frame),
@@ -146,38 +173,23 @@ def _ranges(piece: Piece, frames: range) -> Iterator[range]:
 
 
 def _moments(variable: Variable, frames: range) -> Moments:
-    stored, moments = variable.read(frames.start, frames.stop), Moments(len(variable.channels))
-    present = np.isfinite(stored)
-    moments.add(stored, present & ~variable.is_fill(stored) if len(variable.fills) else present)
+    stored = variable.read(slice(frames.start, frames.stop))
+    moments, present = Moments(len(variable.channels)), np.isfinite(stored)
+    if variable.packing.masks:
+        present &= ~variable.packing.is_missing(stored)
+    moments.add(stored, present)
     return moments
 
 
-def _times(track: Sequence[Variable]) -> Array | None:
-    known = [variable.times for variable in track if variable.times is not None]
-    return np.concatenate(known) if len(known) == len(track) else None
-
-
-def _check_track(track: Sequence[Variable], first: Sequence[Variable]) -> None:
-    reference = first[0]
-    for variable in track:
-        pair = f"{variable.path} ({variable.key}) and {reference.path} ({reference.key})"
-        if variable.grid != reference.grid:
-            raise DataError(f"{pair} differ in their grids: {variable.grid} and {reference.grid}.")
-        axes = zip(variable.coordinates, reference.coordinates, strict=False)
-        if not all(np.allclose(one, other, atol=1e-4) for one, other in axes):
-            raise DataError(f"{pair} differ in their grids: the coordinates are not the same.")
-        if variable.channels != track[0].channels:
-            raise DataError(
-                f"{variable.path} has {len(variable.channels)} channels "
-                f"({listing(variable.channels, 5)}), but {track[0].path} has "
-                f"{len(track[0].channels)} ({listing(track[0].channels, 5)})."
+def _tracks(variables: Sequence[Variable]) -> list[list[Variable]]:
+    """The files of each variable in the order of time. Its levels may come in separate files."""
+    tracks: dict[tuple[str, ...], list[Variable]] = {}
+    for variable in variables:
+        key = tuple(variable.channels) if variable.levels else (variable.key,)
+        tracks.setdefault(key, []).append(variable)
+    for track in tracks.values():
+        if all(variable.is_dated for variable in track):
+            track.sort(
+                key=lambda variable: variable.times.values[:1].tolist() if variable.times else []
             )
-    lengths = [sum(variable.frames for variable in variables) for variables in (track, first)]
-    times, expected = _times(track), _times(first)
-    if lengths[0] != lengths[1] or not (
-        times is None or expected is None or np.array_equal(times, expected)
-    ):
-        raise DataError(
-            f"{track[0].path} ({track[0].key}, {lengths[0]} frames) and {reference.path} "
-            f"({reference.key}, {lengths[1]} frames) do not cover the same times."
-        )
+    return list(tracks.values())

@@ -4,20 +4,23 @@ import logging
 import os
 from collections.abc import Sequence
 from operator import itemgetter
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tfpipe.base.arrays import Array
 from tfpipe.base.errors import ConfigError, DataError, check_choice, check_integer, check_number
-from tfpipe.fields.archive import Archive
+from tfpipe.fields.archive import Archive, open_archive
 from tfpipe.fields.samples import Augmentation, SampleReader, Selection
 from tfpipe.pipeline.dataset import SourceDataset
 from tfpipe.pipeline.options import StreamOptions, describe_shared_words
 from tfpipe.sources.handles import reading
 from tfpipe.sources.memory import ArraySource
-from tfpipe.sources.paths import Paths, find_files
+from tfpipe.sources.paths import Paths
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 logger = logging.getLogger(__name__)
 
@@ -35,8 +38,8 @@ class FieldDataset(SourceDataset):
     are exactly those whose window fits.
 
     Args:
-        paths: HDF5 files with `fields` (time, channel, lat, lon), or NetCDF4 files with one
-            (time, lat, lon) variable per channel.
+        paths: NetCDF files, Zarr stores or an `xarray.Dataset`, with a channel for each variable
+            and level; or HDF5 files with `fields` of shape (time, channel, lat, lon).
         batch_size: the samples in a global batch.
         in_channels, out_channels: numbers or names, in any order; by default all.
         dt, n_history, n_future: the window, in frames.
@@ -58,13 +61,19 @@ class FieldDataset(SourceDataset):
         memory_budget: compressed files are kept decoded if together they fit these bytes.
         {shared words}
 
+    Attributes:
+        channels, in_channels, out_channels: their names.
+        anchors: the frame of each sample's latest input.
+        times: the time of every frame, or `None` if the files have none.
+        coordinates: the values along the two axes of the whole grid, by their names.
+
     Example:
         train = FieldDataset("era5/train", 8, crop=(120, 240), mean="means.npy", std="stds.npy")
     """
 
     def __init__(
         self,
-        paths: Paths,
+        paths: "Paths | xr.Dataset | Archive",
         batch_size: int,
         *,
         in_channels: Sequence[int | str] | None = None,
@@ -94,7 +103,7 @@ class FieldDataset(SourceDataset):
         on_error: str = "raise",
     ) -> None:
         options = StreamOptions.checked(kind, seed, start_step, shard, memory_budget, on_error)
-        archive = Archive([file.path for file in find_files(paths)], options.memory_budget)
+        archive = open_archive(paths, options.memory_budget)
         dt = check_integer("dt", dt, 1, _MOST_FRAMES)
         past = np.arange(-check_integer("n_history", n_history, 0, _MOST_FRAMES), 1) * dt
         future = np.arange(1, check_integer("n_future", n_future, 1, _MOST_FRAMES) + 1) * dt
@@ -104,6 +113,11 @@ class FieldDataset(SourceDataset):
             *_pair("frames", frames, 0, (archive.frames,) * 2, archive) or (archive.frames,)
         )
         self.channels = archive.channels
+        self.times = archive.times.dates() if archive.times else None
+        self.coordinates = {
+            axis.name: np.arange(axis.size) if axis.values is None else axis.values
+            for axis in archive.horizontal
+        }
         self.in_channels = [archive.channels[number] for number in inputs.channels]
         self.out_channels = [archive.channels[number] for number in targets.channels]
         self.anchors = archive.anchors(-past[0], future[-1], continuous, used)

@@ -59,8 +59,10 @@ def _read_piece(
     )
     # Unpacking and normalising are one subtraction and one product.
     dtype = np.promote_types(stored.dtype, np.float32)
-    centre = ((mean - variable.offset) / variable.scale)[requests.channel, None, None].astype(dtype)
-    factor = (variable.scale / std)[requests.channel, None, None].astype(np.float32)
+    centre = ((mean - variable.packing.offset) / variable.packing.scale)[
+        requests.channel, None, None
+    ].astype(dtype)
+    factor = (variable.packing.scale / std)[requests.channel, None, None].astype(np.float32)
     step = max(1, _TILE_BYTES // out[0].nbytes)
     for start in range(0, len(index), step):
         tile = slice(start, start + step)
@@ -70,8 +72,8 @@ def _read_piece(
         with np.errstate(all="ignore"):
             np.subtract(planes, centre[tile], out=values, casting="same_kind")
             values *= factor[tile]
-            if len(variable.fills):
-                np.copyto(values, np.nan, where=variable.is_fill(planes))
+            if variable.packing.masks:
+                np.copyto(values, np.nan, where=variable.packing.is_missing(planes))
         present = np.isfinite(values)
         if not present.all():
             np.copyto(values, 0, where=~present)

@@ -1,44 +1,95 @@
-"""Time coordinates on one scale, and the gaps in them."""
+"""Time coordinates on one scale, and the gaps in them. cftime knows the calendars."""
 
 import re
-from datetime import date
+import warnings
+from typing import NamedTuple
 
 import numpy as np
 
 from tfpipe.base.arrays import Array
 
-_SECONDS = {"nanosecond": 1e-9, "microsecond": 1e-6, "millisecond": 1e-3, "second": 1, "minute": 60}
-_SECONDS |= {"hour": 3600, "day": 86400, "month": 2629746, "year": 31556952}
-_UNITS = re.compile(r"(\w+?)s? since (\d+)-(\d+)-(\d+)(?:[ T]+(\d+)(?::(\d+))?(?::([\d.]+))?)?")
+EPOCH = "seconds since 1970-01-01"
+
+_DAY = 86400
+_YEAR_DAYS = {"360_day": 360, "noleap": 365, "all_leap": 366, "julian": 365.25}
+_SAME_CALENDAR = {"365_day": "noleap", "366_day": "all_leap", "gregorian": "standard"}
 
 
-def attribute_text(value: object) -> str:
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+class Times(NamedTuple):
+    """With a `calendar`, `values` are seconds since 1970 in it; without, numbers as stored."""
+
+    values: Array
+    calendar: str | None = None
+    units: str = ""
+
+    @classmethod
+    def decoded(cls, stored: Array, units: str, calendar: str) -> "Times":
+        if stored.dtype.hasobject and len(stored) and hasattr(stored[0], "calendar"):
+            import cftime
+
+            return cls.decoded(cftime.date2num(stored, EPOCH), EPOCH, stored[0].calendar)
+        if stored.dtype.kind in "OSUM":  # ISO dates, or times that xarray has decoded
+            dates = (stored if stored.dtype.kind == "M" else stored.astype("U")).astype("M8[ms]")
+            return cls(dates.astype(np.int64) / 1000, "proleptic_gregorian", EPOCH)
+        if " since " not in units:
+            return cls(stored.astype(np.float64), None, units)
+        calendar = _SAME_CALENDAR.get(calendar.lower(), calendar.lower() or "standard")
+        origin, unit = _scale(units, calendar)
+        return cls(np.round(origin + stored.astype(np.float64) * unit, 3), calendar, units)
+
+    @property
+    def year_seconds(self) -> float:
+        return _year_days(self.calendar or "") * _DAY
+
+    def encoded(self) -> Array:
+        """The numbers that stand for these times in `units`."""
+        origin, unit = _scale(self.units, self.calendar) if self.calendar else (0, 1)
+        return (self.values - origin) / unit
+
+    def dates(self) -> Array:
+        """As xarray gives them: `datetime64` where that has the calendar, else cftime's objects."""
+        if self.calendar is None:
+            return self.values
+        if is_gregorian(self.calendar):
+            return np.round(self.values * 1000).astype("M8[ms]")
+        import cftime
+
+        return cftime.num2date(self.values, EPOCH, self.calendar)
 
 
-def in_seconds(values: Array, units: str, calendar: str) -> Array:
-    """Convert CF times, so that files with different origins compare. Others stay as they are."""
-    if values.dtype.kind in "OS":  # ISO dates
-        return values.astype("U").astype("datetime64[s]").astype(np.float64)
-    match = _UNITS.match(units.strip())
-    if not match or match[1].lower() not in _SECONDS:
-        return values.astype(np.float64)
-    year, month, day = map(int, match.group(2, 3, 4))
-    hours, minutes, seconds = (float(part or 0) for part in match.group(5, 6, 7))
-    if calendar == "360_day":
-        days = 360 * year + 30 * month + day
-    elif calendar in ("noleap", "365_day", "all_leap", "366_day"):
-        leap = calendar in ("all_leap", "366_day")
-        days = (365 + leap) * year + date(2001 - leap, month, day).timetuple().tm_yday
-    else:
-        days = date(max(year, 1), month, day).toordinal()
-    origin = 86400 * days + 3600 * hours + 60 * minutes + seconds
-    return origin + values.astype(np.float64) * _SECONDS[match[1].lower()]
+def is_gregorian(calendar: str | None) -> bool:
+    return calendar in ("standard", "proleptic_gregorian")
+
+
+def _year_days(calendar: str) -> float:
+    return _YEAR_DAYS.get(calendar, 365.2425)
+
+
+def _scale(units: str, calendar: str) -> tuple[float, float]:
+    """The origin and the unit, in seconds. Decoding each time by itself would take far longer."""
+    import cftime
+
+    unit, _, since = units.strip().partition(" since ")
+    year = _year_days(calendar) * _DAY
+    # cftime refuses these, of which the first two have no fixed length.
+    odd = {"month": year / 12, "year": year, "nanosecond": 1e-9}.get(unit.lower().rstrip("s"))
+    since = re.sub(r"^0+-", "1-", since) if calendar in ("standard", "julian") else since
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", cftime.CFWarning)  # about years before 1
+        first, second = cftime.num2date(
+            [0, 1], f"{'days' if odd else unit} since {since}", calendar
+        )
+        origin = float(cftime.date2num(first, EPOCH, calendar))
+    return origin, odd or (second - first).total_seconds()
+
+
+def usual_step(times: Array) -> float:
+    steps = np.diff(times)
+    forward = np.sort(steps[steps > 0])
+    return float(forward[(len(forward) - 1) // 2]) if len(forward) else np.inf
 
 
 def gaps(times: Array) -> Array:
     """The frames that do not follow the one before by the usual step. Months may vary."""
-    steps = np.diff(times)
-    forward = np.sort(steps[steps > 0])
-    usual = forward[(len(forward) - 1) // 2] if len(forward) else np.inf
+    steps, usual = np.diff(times), usual_step(times)
     return np.flatnonzero(~((steps > 0.75 * usual) & (steps < 1.25 * usual))) + 1

@@ -21,7 +21,8 @@ from tfpipe.proteins.packed import Proteins, stored_vocabulary
 from tfpipe.proteins.settings import MAX_LABELS, MAX_LENGTH
 from tfpipe.proteins.tokens import UserTokenizer, tokenize
 from tfpipe.sources.base import Source
-from tfpipe.sources.paths import Paths, detect_format, find_files
+from tfpipe.sources.formats import detect_format
+from tfpipe.sources.paths import Paths, find_files
 
 
 @describe_shared_words

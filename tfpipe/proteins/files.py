@@ -5,7 +5,6 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import h5py
@@ -18,9 +17,10 @@ from tfpipe.proteins import packed, text
 from tfpipe.proteins.packed import Proteins
 from tfpipe.sources.base import Source
 from tfpipe.sources.combined import ConcatenatedSource
+from tfpipe.sources.formats import detect_format
 from tfpipe.sources.handles import Handle, reading
 from tfpipe.sources.hdf5.source import open_hdf5
-from tfpipe.sources.paths import detect_format
+from tfpipe.sources.locations import Location
 from tfpipe.sources.schema import ColumnType
 
 SCHEMA = {
@@ -34,7 +34,7 @@ SCHEMA = {
 class _ProteinFile(Source):
     """Checks the proteins as they are read."""
 
-    def __init__(self, path: Path, rows: int, labels: int) -> None:
+    def __init__(self, path: Location, rows: int, labels: int) -> None:
         self._labels = labels
         super().__init__(str(path), rows, SCHEMA, "h5py")
 
@@ -139,7 +139,7 @@ class _PackedFile(_ProteinFile):
 
     random_access = in_memory = True
 
-    def __init__(self, path: Path, labels: int, vocabulary: Sequence[str] | None) -> None:
+    def __init__(self, path: Location, labels: int, vocabulary: Sequence[str] | None) -> None:
         self._columns, header = packed.map_packed(path)
         self._renumbered = None
         if vocabulary is not None:
@@ -173,14 +173,14 @@ def _label_lists(lists: Any) -> Jagged:
 
 
 def open_proteins(
-    paths: Sequence[Path], labels: int, vocabulary: Sequence[str] | None = None
+    paths: Sequence[Location], labels: int, vocabulary: Sequence[str] | None = None
 ) -> Source:
     """Open files of any layout as one. With a `vocabulary`, labels are numbered by it."""
     parts = [_open_one(path, labels, vocabulary) for path in paths]
     return parts[0] if len(parts) == 1 else ConcatenatedSource(parts)
 
 
-def _open_one(path: Path, labels: int, vocabulary: Sequence[str] | None) -> Source:
+def _open_one(path: Location, labels: int, vocabulary: Sequence[str] | None) -> Source:
     if detect_format(path) != "HDF5":
         raise DataError(f"{path} is no HDF5 file. `law run Preprocess` converts FASTA and tables.")
     if vocabulary is not None and packed.stored_vocabulary(path) is None:

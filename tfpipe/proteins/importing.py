@@ -1,57 +1,52 @@
 """Reading FASTA files, UniProt exports and annotation tables into blocks of proteins."""
 
-import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 
 from tfpipe.base.arrays import Jagged
-from tfpipe.base.errors import DataError, listing
+from tfpipe.base.errors import DataError
 from tfpipe.proteins import text
+from tfpipe.proteins.annotations import Annotated, protein_id, read_table
 from tfpipe.proteins.packed import Proteins
 from tfpipe.proteins.settings import DataSettings
-from tfpipe.sources.csv.layout import detect_layout, open_text
 from tfpipe.sources.handles import reading
-from tfpipe.sources.opening import open_source
+from tfpipe.sources.locations import Location
+from tfpipe.sources.text import open_text
 
 _BLOCK = 20_000
-_GO_TERM = re.compile(r"GO:\d{7}")
-_UNIPROT_ID = re.compile(r"(?:sp|tr)\|([^|]+)\|")
-_LABEL_COLUMN = re.compile(
-    r"gene ontology.*|go([ _]?(ids?|terms?))?|terms?|labels?|annotations?", re.I
-)
 
 
 class Importer:
     """Joins sequences to their annotations, and numbers the terms as it meets them."""
 
-    def __init__(self, settings: DataSettings, annotations: Sequence[Path]) -> None:
-        self._settings, self._numbers = settings, dict[str, int]()
+    def __init__(
+        self, settings: DataSettings, annotations: Sequence[Location], labelled: bool = True
+    ) -> None:
+        self._settings, self._numbers, self._labelled = settings, dict[str, int](), labelled
         self.vocabulary: list[str] = []
         self.unlabelled = 0
-        self._annotations: dict[str, list[str]] | None = {} if annotations else None
-        self._headings: set[str] = set()
+        self._annotations: dict[str, list[str]] = {}
+        self._has_annotations = bool(annotations)
         for path in annotations:
-            for name, _, terms in self._table(path, sequences=False, labels=True):
-                assert self._annotations is not None
+            for name, _, terms in read_table(path, settings, sequences=False, labels=True):
                 self._annotations.setdefault(name, []).extend(terms)
 
-    def blocks(self, path: Path) -> Iterator[Proteins]:
-        with reading(path), open_text(path) as file:
-            is_fasta = file.read(4096).lstrip().startswith((">", ";"))
-        if is_fasta and self._annotations is None:
+    def blocks(self, path: Location) -> Iterator[Proteins]:
+        needs_labels = self._labelled and not self._has_annotations
+        if not is_fasta(path):
+            records = read_table(path, self._settings, sequences=True, labels=needs_labels)
+        elif needs_labels:
             raise DataError(
                 f"{path} is FASTA, which has no labels. Name a table in data.annotations."
             )
-        records = _fasta(path) if is_fasta else self._table(path, True, self._annotations is None)
+        else:
+            records = _fasta(path)
         done = self.unlabelled = 0
         while block := list(islice(records, _BLOCK)):
             names, sequences, terms = map(list, zip(*block, strict=True))
-            if lost := self._headings.intersection(names):
-                raise DataError(f"The annotations start with {lost.pop()!r}. Add a header row.")
-            if self._annotations is not None:
+            if self._has_annotations:
                 terms = [self._annotations.get(name, []) for name in names]
             labels = [sorted(set(map(self._number, names))) for names in terms]
             self.unlabelled += labels.count([])
@@ -64,7 +59,7 @@ class Importer:
                 "ind": np.arange(done, (done := done + len(block))),
                 "prot_id": text.from_strings(names),
             }
-        if self.unlabelled == done:
+        if self._labelled and self.unlabelled == done:
             raise DataError(f"{path}: none of its {done} proteins has a label. Do the ids match?")
 
     def _number(self, term: str) -> int:
@@ -73,41 +68,23 @@ class Importer:
             self.vocabulary.append(term)
         return self._numbers[term]
 
-    def _table(
-        self, path: Path, sequences: bool, labels: bool
-    ) -> Iterator[tuple[str, str, list[str]]]:
-        settings = self._settings
-        with reading(path):
-            names = [name for name in detect_layout(path, None).names if name]
-        id_column = settings.id_column or next((n for n in names if n.lower() == "entry"), names[0])
-        self._headings.add(id_column)
-        term_columns = settings.label_columns or list(filter(_LABEL_COLUMN.fullmatch, names))
-        if labels and not term_columns and (sequences or len(names) != 2):
-            raise DataError(f"{path}: set data.label_columns. The columns are {listing(names)}.")
-        term_columns = (term_columns or names[1:]) if labels else []
-        columns = [id_column, *([settings.sequence_column] if sequences else []), *term_columns]
-        for _, block in open_source(path, columns, text=columns).scan():
-            for name, *cells in zip(*(block[column] for column in columns), strict=True):
-                sequence = cells.pop(0) if sequences else ""
-                yield name, sequence, [term for cell in cells for term in _terms(cell)]
+
+def is_fasta(path: Location) -> bool:
+    with reading(path), open_text(path) as file:
+        return file.read(4096).lstrip().startswith((">", ";"))
 
 
-def _terms(cell: str) -> list[str]:
-    """GO ids if the cell has any, as in `ATP binding [GO:0005524]`; else its parts between `;`."""
-    return _GO_TERM.findall(cell) or [term for term in map(str.strip, cell.split(";")) if term]
-
-
-def _fasta(path: Path) -> Iterator[tuple[str, str, list[str]]]:
+def _fasta(path: Location) -> Iterator[Annotated]:
     name, lines = None, list[str]()
     with reading(path), open_text(path) as file:
         for number, line in enumerate(map(str.strip, file), 1):
             if line.startswith(">"):
                 if name is not None:
-                    yield name, "".join(lines), []
+                    yield Annotated(name, "".join(lines), [])
                 if not (words := line[1:].split()):
                     raise DataError(f"{path}, line {number}: the protein has no id.")
-                name, lines = (match[1] if (match := _UNIPROT_ID.match(words[0])) else words[0]), []
+                name, lines = protein_id(words[0]), []
             elif not line.startswith(";"):
                 lines.append(line)
     if name is not None:
-        yield name, "".join(lines), []
+        yield Annotated(name, "".join(lines), [])

@@ -14,6 +14,7 @@ from tfpipe.base.json_types import Json
 from tfpipe.recipes.stored import read_header, write_header
 from tfpipe.sources.hdf5.source import open_hdf5
 from tfpipe.sources.hdf5.storage import memory_map
+from tfpipe.sources.locations import Location
 
 # `sequence`, `labels` and `prot_id` as `Jagged`, and `ind` as an array.
 Proteins: TypeAlias = dict[str, Any]
@@ -60,7 +61,7 @@ def write_packed(blocks: Iterable[Proteins], target: Path, vocabulary: list[str]
     return sizes["inds"]
 
 
-def map_packed(path: Path) -> tuple[Columns, Json]:
+def map_packed(path: Location) -> tuple[Columns, Json]:
     """Return a packed file's columns, as memory maps, and its header."""
     header, maps = read_header(path, *FORMAT), dict[str, Array]()
     with open_hdf5(path) as file:
@@ -74,7 +75,7 @@ def map_packed(path: Path) -> tuple[Columns, Json]:
     return {**lists, "ind": values["inds"]}, header
 
 
-def stored_vocabulary(path: Path) -> list[str] | None:
+def stored_vocabulary(path: Location) -> list[str] | None:
     """The names of a packed file's labels, if it has any."""
     with open_hdf5(path) as file:
         if "format" not in file.attrs or "residues" not in file:

@@ -10,10 +10,12 @@ from tfpipe.proteins.files import open_proteins
 from tfpipe.proteins.importing import Importer
 from tfpipe.proteins.packed import FORMAT, stored_vocabulary, write_packed
 from tfpipe.proteins.settings import ProteinSettings
+from tfpipe.recipes.csv_settings import stated
 from tfpipe.recipes.job import Job
 from tfpipe.recipes.parts import Part, PreparedFiles
 from tfpipe.recipes.recipe import Recipe
-from tfpipe.sources.paths import DataFile, detect_format
+from tfpipe.sources.formats import detect_format
+from tfpipe.sources.paths import DataFile
 
 _STORED = {"id_column", "sequence_column", "label_columns", "num_annotations"}
 
@@ -39,8 +41,11 @@ class ProteinRecipe(Recipe[ProteinSettings]):
 
     def parts(self) -> list[Part]:
         stored = {"format": FORMAT, **self.settings.data.model_dump(include=_STORED)}
+        annotations, csv = self.data_files("annotations"), stated(self.settings.data.csv)
         return [
-            Part(f"{name}-{file.path.stem}", [file, *self.data_files("annotations")], stored, name)
+            self.reread(
+                Part(f"{name}-{file.path.stem}", [file, *annotations], stored, name), csv=csv
+            )
             for name, file in self._files
         ]
 

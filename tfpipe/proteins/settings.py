@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, model_validator
 
 from tfpipe.base.errors import listing
+from tfpipe.recipes.csv_settings import CsvSettings
 from tfpipe.recipes.settings import (
     Count,
     Files,
@@ -30,6 +31,7 @@ class DataSettings(Settings):
     id_column: str | None = None
     sequence_column: str = "Sequence"
     label_columns: Names = Field(default_factory=list)
+    csv: CsvSettings | None = None
     num_annotations: Annotated[Count, Field(le=MAX_LABELS)] = 7533
     min_count: Count = 1
     max_len: Annotated[Count, Field(le=MAX_LENGTH)] = 512

@@ -16,6 +16,7 @@ from tfpipe.recipes.parts import Part, PreparedFiles, Relatives
 from tfpipe.recipes.prediction import Choices, PredictionInput, Predictor
 from tfpipe.recipes.results import Recorded, Result
 from tfpipe.recipes.settings import RunSettings
+from tfpipe.sources.locations import Location, file_state, is_url
 from tfpipe.sources.paths import DataFile, find_files
 
 KindSettings = TypeVar("KindSettings", bound=RunSettings)
@@ -82,7 +83,7 @@ class Recipe(ABC, Generic[KindSettings]):
     def check(self, relatives: Relatives) -> tuple[list[Summary], list[str]]:
         """Return tables and warnings about the input, without TensorFlow."""
         rows = [
-            {"file": str(file.path), "bytes": file.path.stat().st_size}
+            {"file": str(file.path), "bytes": file_state(file.path).size}
             for part in self.parts()
             for file in part.files
         ]
@@ -109,6 +110,14 @@ class Recipe(ABC, Generic[KindSettings]):
         """The figures of a version's folder that `tfpipe compare` shows, each with its error."""
         return {}
 
+    def reread(self, part: Part, **further: object) -> Part:
+        """A part that release 99a01e5 may have misread. Only a version that it began keeps that."""
+        return part._replace(
+            settings={**part.settings, "reader": 2, **further},
+            released=part.settings,
+            reuses_released=self.released_rules,
+        )
+
     def _offers_no(self, what: str) -> ConfigError:
         return ConfigError(f"For kind: {self.settings.kind} there is no {what}.")
 
@@ -117,7 +126,10 @@ class Recipe(ABC, Generic[KindSettings]):
         if self.settings.synthetic:  # they are named in full, and may not be written yet
             return [DataFile(self.data_dir / name, {}) for name in patterns]
         # A config from Windows separates folders with backslashes.
-        names = [p if (self.data_dir / p).exists() else p.replace("\\", "/") for p in patterns]
+        names = [
+            p if is_url(p) or (self.data_dir / p).exists() else p.replace("\\", "/")
+            for p in patterns
+        ]
         with blaming(setting):
             return find_files(names, self.data_dir)
 
@@ -126,7 +138,7 @@ class Recipe(ABC, Generic[KindSettings]):
         patterns = getattr(self.settings.data, key)
         return self.find(patterns, f"data.{key}") if patterns else []
 
-    def data_paths(self, key: str) -> list[Path]:
+    def data_paths(self, key: str) -> list[Location]:
         return [file.path for file in self.data_files(key)]
 
 

@@ -1,7 +1,6 @@
 """Our own HDF5 files, and the format name and version that each carries."""
 
 import json
-from pathlib import Path
 
 import h5py
 
@@ -9,6 +8,7 @@ from tfpipe.base.arrays import Array
 from tfpipe.base.errors import DataError
 from tfpipe.base.json_types import Json
 from tfpipe.sources.hdf5.source import open_hdf5
+from tfpipe.sources.locations import Location
 
 
 def write_header(file: h5py.File, name: str, version: int, content: Json) -> None:
@@ -39,7 +39,7 @@ def append_rows(file: h5py.File, columns: dict[str, Array], chunk_rows: int) -> 
             dataset[-len(values) :] = values
 
 
-def read_header(path: Path, name: str, version: int) -> Json:
+def read_header(path: Location, name: str, version: int) -> Json:
     """Return the header of a file of this format, written by this release or an earlier one."""
     with open_hdf5(path) as file:
         if file.attrs.get("format") != f"tfpipe.{name}":
@@ -48,7 +48,7 @@ def read_header(path: Path, name: str, version: int) -> Json:
         return json.loads(file.attrs["header"])
 
 
-def check_version(path: Path, found: int, known: int) -> None:
+def check_version(path: Location, found: int, known: int) -> None:
     if found > known:
         raise DataError(
             f"{path} has format version {found}, but this tfpipe reads up to {known}. Upgrade it."

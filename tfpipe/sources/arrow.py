@@ -1,6 +1,7 @@
 """From Arrow arrays to our columns. Parquet, ROOT and CSV all arrive this way."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +9,7 @@ import pyarrow.compute as pc
 
 from tfpipe.base.arrays import Array, Column, Jagged
 from tfpipe.base.errors import DataError
-from tfpipe.sources.schema import MAX_NESTING
+from tfpipe.sources.schema import MAX_NESTING, ColumnType
 
 
 def leaves(name: str, array: pa.Array, depth: int = 0) -> Iterator[tuple[str, Column]]:
@@ -38,6 +39,32 @@ def leaves(name: str, array: pa.Array, depth: int = 0) -> Iterator[tuple[str, Co
         yield name, _values(array)
 
 
+def leaf_types(schema: pa.Schema, place: object) -> dict[str, tuple[str, ColumnType]]:
+    """For each column, the top-level field that holds it and its type."""
+    found = {}
+    for field in schema:
+        inner = field.type
+        while pa.types.is_list(inner) or pa.types.is_large_list(inner):
+            inner = inner.value_type
+        for name, column in leaves(field.name, pa.nulls(0, field.type)):
+            if name in found:
+                raise DataError(f"{place} has two columns named {name!r}. Rename one.")
+            found[name] = (field.name, replace(ColumnType.of(column), is_void=inner == pa.null()))
+    return found
+
+
+def nulls_of(type_: ColumnType, like: Column) -> Column:
+    """A column of this type that lacks values wherever `like`, which has none, does."""
+    if isinstance(like, Jagged):
+        return Jagged(
+            nulls_of(replace(type_, depth=type_.depth - 1), like.values), like.offsets, like.nulls
+        )
+    blank = type_.blank(len(like))
+    if isinstance(blank, Jagged):
+        return Jagged.from_lengths(blank.values, blank.lengths, np.ones(len(like), bool))
+    return masked(blank, np.ones(blank.shape, bool))
+
+
 def _fixed_lists(name: str, array: pa.Array, depth: int) -> Iterator[tuple[str, Column]]:
     size, nulls = array.type.list_size, _nulls(array)
     items = array.values.slice(array.offset * size, len(array) * size)
@@ -49,7 +76,7 @@ def _fixed_lists(name: str, array: pa.Array, depth: int) -> Iterator[tuple[str, 
         if nulls is not None:
             mask = np.ma.getmaskarray(values).copy()
             mask[nulls] = True
-            values = _masked(np.ma.getdata(values), mask)
+            values = masked(np.ma.getdata(values), mask)
         yield leaf, values
 
 
@@ -68,10 +95,10 @@ def _values(array: pa.Array) -> Array:
     present = array.drop_null().to_numpy(zero_copy_only=False)
     values = np.empty(len(array), present.dtype)
     values[~nulls] = present
-    return _masked(values, nulls)
+    return masked(values, nulls)
 
 
-def _masked(values: Array, mask: Array) -> Array:
+def masked(values: Array, mask: Array) -> Array:
     """Hide the nulls, over a value that is not taken for a zero should the mask be lost."""
     kind, values = values.dtype.kind, values.copy()
     if kind in "iu":

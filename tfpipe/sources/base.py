@@ -14,7 +14,7 @@ from tfpipe.base import arrays
 from tfpipe.base.arrays import Array, Columns
 from tfpipe.base.errors import DataError
 from tfpipe.sources.located import LazyColumns, Piece
-from tfpipe.sources.schema import ColumnType
+from tfpipe.sources.schema import ColumnType, Entry
 from tfpipe.sources.threads import parallel_map
 
 DEFAULT_MEMORY_BUDGET = 2**30
@@ -158,6 +158,12 @@ class IndirectSource(Source):
     @cached_property
     def block_edges(self) -> Array:
         return self.index.block_edges
+
+
+def entries_of(source: Source, compression: str, group: str = "") -> list[Entry]:
+    """Its columns, as `tfpipe inspect` shows them."""
+    columns = source.schema.items()
+    return [Entry(group, name, str(type_), len(source), compression) for name, type_ in columns]
 
 
 def regular_edges(rows: int, step: int) -> Array:

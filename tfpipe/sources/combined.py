@@ -8,8 +8,9 @@ from itertools import pairwise
 import numpy as np
 
 from tfpipe.base import arrays
-from tfpipe.base.arrays import Array, Columns
+from tfpipe.base.arrays import Array, Columns, DType
 from tfpipe.base.errors import DataError, listing
+from tfpipe.sources.arrow import nulls_of
 from tfpipe.sources.base import Source, coarsen, group_by_edges, merge_tables
 from tfpipe.sources.located import Piece
 from tfpipe.sources.schema import ColumnType
@@ -17,7 +18,7 @@ from tfpipe.sources.threads import parallel_map
 
 
 class ConcatenatedSource(Source):
-    """The rows of each part in turn. With `widen`, parts may differ in their type of number."""
+    """The rows of each part in turn. With `widen`, any of their numbers may be floats."""
 
     def __init__(self, parts: Sequence[Source], widen: bool = False) -> None:
         # Writers give the columns of an empty part any type, so those have no say.
@@ -36,14 +37,14 @@ class ConcatenatedSource(Source):
         for index in range(first, last + 1):
             part, offset = self._parts[index], int(self._edges[index])
             table = part.read(max(start - offset, 0), min(stop - offset, len(part)))
-            tables.append(_widened(table, self.schema, part.name))
+            tables.append(_widened(table, self.schema, part))
         return arrays.join_tables(tables)
 
     def gather(self, rows: Array) -> Columns:
         def pick(group: tuple[int, Array]) -> Columns:
             part = self._parts[group[0]]
             table = part.gather(rows[group[1]] - self._edges[group[0]])
-            return _widened(table, self.schema, part.name)
+            return _widened(table, self.schema, part)
 
         groups = group_by_edges(rows, self._edges)
         tables = list(map(pick, groups)) if self.in_memory else parallel_map(pick, groups)
@@ -109,36 +110,52 @@ def _runs(edges: Array, rows: int) -> list[tuple[int, int]]:
 def common_schema(
     schemas: Mapping[str, dict[str, ColumnType]], widen: bool
 ) -> dict[str, ColumnType]:
-    """Return the schema that all places share, or name the two that disagree."""
+    """Return the schema that holds the values of all places, or name two that disagree."""
     first = next(iter(schemas))
-    schema = dict(schemas[first])
     for place, other in schemas.items():
-        if odd := sorted(set(other) ^ set(schema)):
+        if odd := sorted(set(other) ^ set(schemas[first])):
             raise DataError(
                 f"{place} and {first} differ in their columns: only one has {listing(odd)}. "
                 "Name the columns that both have."
             )
-        for name, found in other.items():
-            known = schema[name]
-            dtype = _wider(known.dtype, found.dtype) if widen else None
-            if dtype is not None:
-                known, found = replace(known, dtype=dtype), replace(found, dtype=dtype)
-            if found != known:
-                raise DataError(
-                    f"Column {name!r} is {other[name]} in {place} but {schemas[first][name]} in "
-                    f"{first}. Give it one type and shape."
-                )
-            schema[name] = replace(known, has_nulls=known.has_nulls or found.has_nulls)
-    return schema
+    return {
+        name: _common_type(name, {place: schema[name] for place, schema in schemas.items()}, widen)
+        for name in schemas[first]
+    }
 
 
-def _wider(one: np.dtype[np.generic], other: np.dtype[np.generic]) -> np.dtype[np.generic] | None:
-    return np.promote_types(one, other) if {one.kind, other.kind} <= set("biuf") else None
+def _common_type(name: str, types: Mapping[str, ColumnType], widen: bool) -> ColumnType:
+    first = max(types, key=lambda place: (not types[place].is_void, types[place].depth))
+    common = types[first]
+    for place, found in types.items():
+        if found.is_void and found.depth <= common.depth:
+            continue
+        kinds = {common.dtype.kind, found.dtype.kind}
+        if len(kinds) == 1 or (
+            kinds <= set("biuf") and (widen or _is_exact(common.dtype, found.dtype))
+        ):
+            common = replace(common, dtype=np.promote_types(common.dtype, found.dtype))
+            found = replace(found, dtype=common.dtype)
+        if found != common:
+            raise DataError(
+                f"Column {name!r} is {types[place]} in {place} but {types[first]} in {first}. "
+                "Give it one type and shape."
+            )
+    has_nulls = any(t.has_nulls or (t.is_void and not t.depth) for t in types.values())
+    return replace(common, has_nulls=has_nulls)
 
 
-def _widened(table: Columns, schema: dict[str, ColumnType], place: str) -> Columns:
+def _is_exact(*dtypes: DType) -> bool:
+    """Whether a common type holds every number of these. No float holds all 64-bit integers."""
+    is_long = any(dtype.kind in "iu" and dtype.itemsize == 8 for dtype in dtypes)
+    return not is_long or np.result_type(*dtypes).kind != "f"
+
+
+def _widened(table: Columns, schema: dict[str, ColumnType], part: Source) -> Columns:
     """Convert a part's columns to the common schema."""
     return {
-        name: arrays.cast(table[name], type_.dtype, f"{place}: column {name!r}")
+        name: nulls_of(type_, table[name])
+        if part.schema[name].is_void
+        else arrays.cast(table[name], type_.dtype, f"{part.name}: column {name!r}")
         for name, type_ in schema.items()
     }

@@ -1,5 +1,6 @@
 """Open files, shared between threads, forgotten across forks, and bounded in number."""
 
+import errno
 import os
 import threading
 import weakref
@@ -13,7 +14,8 @@ import numpy as np
 import pyarrow as pa
 
 from tfpipe.base.arrays import Array
-from tfpipe.base.errors import ConfigError, DataError
+from tfpipe.base.errors import ConfigError, DataError, system_error
+from tfpipe.sources.locations import Location, Url, file_state, is_url, unreachable
 
 Opened = TypeVar("Opened")
 
@@ -36,7 +38,7 @@ os.register_at_fork(after_in_child=_forget_after_fork)
 class Handle(Generic[Opened]):
     """A file that stays open while it is among the most recently used, and reopens on demand."""
 
-    def __init__(self, path: Path, opener: Callable[[Path], Opened]) -> None:
+    def __init__(self, path: Location, opener: Callable[[Location], Opened]) -> None:
         self.path = path.absolute()
         self._opener = opener
         self._identity = identity(path)
@@ -57,13 +59,20 @@ class Handle(Generic[Opened]):
         if identity(self.path) != self._identity:
             raise DataError(f"{self.path} has changed since it was opened. Open it again.")
 
+    def check_remote(self) -> None:
+        """After a read: a server may have been given another file of this name meanwhile."""
+        if isinstance(self.path, Url):
+            self.check_unchanged()
+
     def close(self) -> None:
         with _lock:
             _open.pop(self._key, None)
 
 
-def identity(path: Path) -> tuple[int, int, int]:
+def identity(path: Location) -> tuple[int, ...]:
     """What changes when a file is rewritten."""
+    if isinstance(path, Url):
+        return file_state(path)
     status = path.stat()
     return status.st_ino, status.st_size, status.st_mtime_ns
 
@@ -83,7 +92,19 @@ def reading(place: object, rows: tuple[int, int] | None = None) -> Iterator[None
         raise
     except Exception as error:
         part = f", rows {rows[0]} to {rows[1] - 1}," if rows else ""
-        reason = " ".join(str(error).split())[:300] or type(error).__name__
-        raise DataError(
-            f"{place}{part} cannot be read: {reason}. The file may be truncated or damaged."
-        ) from error
+        if is_url(str(place)) and isinstance(error, OSError):
+            raise unreachable(f"{place}{part}", error) from error
+        raise DataError(f"{place}{part} cannot be read: {_cause(error)}") from error
+
+
+def _cause(error: Exception) -> str:
+    reason, code = " ".join(str(error).split())[:300], system_error(error)
+    if code == errno.EAGAIN or "already open for write" in reason:
+        return "another program has it open for writing. Wait for that to finish, or close it."
+    if code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return f"{os.strerror(code)}, for its temporary copy. Set TMPDIR to a folder with room."
+    if isinstance(error, UnicodeError):
+        return f"it mixes encodings ({reason}). Save it as UTF-8."
+    if code and code != errno.EINVAL:
+        return f"{os.strerror(code)}."
+    return f"{reason or type(error).__name__}. The file may be truncated or damaged."

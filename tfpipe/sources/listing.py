@@ -1,17 +1,20 @@
 """The names of a table's columns, for a caller that must see them before it chooses."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from tfpipe.sources import parquet, root
 from tfpipe.sources.base import Source
 from tfpipe.sources.csv.layout import detect_layout
+from tfpipe.sources.csv.options import CsvOptions
+from tfpipe.sources.formats import detect_format
 from tfpipe.sources.handles import reading
+from tfpipe.sources.hdf5.frames import frame_names
 from tfpipe.sources.hdf5.layout import column_names
 from tfpipe.sources.hdf5.source import open_hdf5
 from tfpipe.sources.opening import Tabular, open_files, open_source, table_keys
-from tfpipe.sources.paths import DataFile, detect_format
+from tfpipe.sources.paths import DataFile
 
 
 class Listing(NamedTuple):
@@ -23,15 +26,20 @@ class Listing(NamedTuple):
     open: Callable[[Sequence[str]], Source]
 
 
-def list_file(file: DataFile, group: str | None, engine: str, hints: Sequence[str]) -> Listing:
+def list_file(
+    file: DataFile,
+    group: str | None,
+    engine: str,
+    hints: Sequence[str],
+    csv: Mapping[str, object] | None,
+) -> Listing:
     """`hints` are names that it may have: they find a CSV header, and the fields of a record."""
     path, found = file.path, detect_format(file.path)
     opener: Callable[[Sequence[str]], Source] = partial(
-        open_files, [file], group=group, engine=engine
+        open_files, [file], group=group, engine=engine, csv=csv
     )
     if found == "CSV":
-        with reading(path):
-            names = list(filter(None, detect_layout(path, hints).names))
+        names = list(filter(None, detect_layout(path, CsvOptions.checked(csv), hints).names))
         folded = {name.casefold() for name in names}
         return Listing(str(path), names, lambda name: name.casefold() in folded, opener)
     spellings: list[str] = []
@@ -40,8 +48,14 @@ def list_file(file: DataFile, group: str | None, engine: str, hints: Sequence[st
     elif found == "HDF5":
         with open_hdf5(path) as content, reading(path):
             names, spellings = column_names(content, path, group)
+            if in_frame := frame_names(content, path, group):
+                names, spellings = in_frame, names + spellings
+    elif found == "Parquet":
+        names, spellings = parquet.column_names(path)
+        names += file.partition
     else:
-        names = [*parquet.column_names(path), *file.partition]
+        with open_files([file], None, group) as source:
+            names = source.columns
     return Listing(str(path), names, {*names, *spellings}.__contains__, opener)
 
 

@@ -10,39 +10,48 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tfpipe.base.arrays import Array, Columns
-from tfpipe.base.errors import DataError
-from tfpipe.sources.arrow import leaves
-from tfpipe.sources.base import Source
+from tfpipe.sources.arrow import leaf_types, leaves
+from tfpipe.sources.base import Source, entries_of
+from tfpipe.sources.frame_index import ROW_NUMBER, FrameIndex
 from tfpipe.sources.handles import Handle, reading
+from tfpipe.sources.locations import Location
 from tfpipe.sources.paths import DataFile
-from tfpipe.sources.schema import ColumnType, Entry, select_columns
+from tfpipe.sources.schema import ColumnType, Entry
 from tfpipe.sources.threads import in_decoding_thread
 
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
+def _open_file(path: Location) -> pa.NativeFile:
+    return pa.OSFile(str(path)) if isinstance(path, Path) else pa.PythonFile(path.open(), "r")
+
+
 class ParquetSource(Source):
     """`constants` are the columns that the file's `key=value` folders stand for, one value each."""
 
-    def __init__(self, path: Path, columns: Sequence[str] | None, constants: Columns) -> None:
-        self._handle = Handle(path, lambda path: pa.OSFile(str(path)))
+    def __init__(self, path: Location, columns: Sequence[str] | None, constants: Columns) -> None:
+        self._handle = Handle(path, _open_file)
         with reading(path):
             file = pq.ParquetFile(self._handle.get())
-            self._metadata = file.metadata
-            stored = _leaf_types(file.schema_arrow, path)
+            self._metadata, arrow_schema = file.metadata, file.schema_arrow
+            stored = leaf_types(arrow_schema, path)
+        groups = map(self._metadata.row_group, range(self._metadata.num_row_groups))
+        self._edges = np.cumsum([0, *(group.num_rows for group in groups)])
+        rows = int(self._edges[-1])
+        self._index = FrameIndex(arrow_schema, rows)
         self._constants = {name: value for name, value in constants.items() if name not in stored}
-        self._names = select_columns(path, columns, [*stored, *self._constants])
+        self._names = self._index.select(path, columns, [*stored, *self._constants])
         # Reading `a.b` alone skips the other fields of a struct; below a list, all are read.
         paths = {self._metadata.schema.column(i).path for i in range(self._metadata.num_columns)}
         present = [name for name in self._names.values() if name in stored]
         self._to_read = list({name if name in paths else stored[name][0]: 0 for name in present})
-        with_nulls = _columns_with_nulls(self._metadata, set(present))
         types = {name: ColumnType.of(value) for name, value in self._constants.items()}
-        types |= {name: replace(stored[name][1], has_nulls=name in with_nulls) for name in present}
-        groups = map(self._metadata.row_group, range(self._metadata.num_row_groups))
-        self._edges = np.cumsum([0, *(group.num_rows for group in groups)])
-        schema = {name: types[found] for name, found in self._names.items()}
-        super().__init__(str(path), int(self._edges[-1]), schema, "pyarrow")
+        types |= {name: stored[name][1] for name in present}
+        for name, nulls in _null_counts(self._metadata, set(present)).items():
+            is_void = types[name].is_void or 0 < nulls == rows
+            types[name] = replace(types[name], has_nulls=nulls > 0, is_void=is_void)
+        schema = {name: types.get(found, ROW_NUMBER) for name, found in self._names.items()}
+        super().__init__(str(path), rows, schema, "pyarrow")
 
     def read(self, start: int, stop: int) -> Columns:
         first, last = np.searchsorted(self._edges, [start, stop - 1], "right") - 1
@@ -60,8 +69,10 @@ class ParquetSource(Source):
             table = table.slice(start - self._edges[first], stop - start)
             named = zip(table.column_names, table.columns, strict=True)
             found = {leaf: column for pair in named for leaf, column in leaves(*pair)}
+            self._handle.check_remote()
         for name, value in self._constants.items():
             found[name] = value[np.zeros(stop - start, int)]
+        found |= self._index.read(start, stop)
         return {name: found[stored] for name, stored in self._names.items()}
 
     def stored_edges(self) -> Array:
@@ -71,27 +82,16 @@ class ParquetSource(Source):
         self._handle.close()
 
 
-def _leaf_types(schema: pa.Schema, path: Path) -> dict[str, tuple[str, ColumnType]]:
-    """For each column, the top-level field that holds it and its type."""
-    found = {}
-    for field in schema:
-        for name, column in leaves(field.name, pa.nulls(0, field.type)):
-            if name in found:
-                raise DataError(f"{path} has two columns named {name!r}. Rename one.")
-            found[name] = (field.name, ColumnType.of(column))
-    return found
-
-
-def _columns_with_nulls(metadata: pq.FileMetaData, names: set[str]) -> set[str]:
-    """Flat columns whose statistics count nulls. Below a list, they count empty lists too."""
+def _null_counts(metadata: pq.FileMetaData, names: set[str]) -> dict[str, int]:
+    """Of flat columns, by their statistics. Below a list, those count empty lists too."""
     paths = {index: metadata.schema.column(index).path for index in range(metadata.num_columns)}
     groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
 
-    def counts_nulls(index: int) -> bool:
+    def count(index: int) -> int:
         statistics = (group.column(index).statistics for group in groups)
-        return any(found is not None and found.null_count for found in statistics)
+        return sum(found.null_count or 0 for found in statistics if found is not None)
 
-    return {path for index, path in paths.items() if path in names and counts_nulls(index)}
+    return {path: count(index) for index, path in paths.items() if path in names}
 
 
 def partition_columns(files: Sequence[DataFile]) -> list[Columns]:
@@ -108,21 +108,20 @@ def partition_columns(files: Sequence[DataFile]) -> list[Columns]:
     return tables
 
 
-def column_names(path: Path) -> list[str]:
-    with reading(path):
-        return list(_leaf_types(pq.read_schema(path), path))
+def column_names(path: Location) -> tuple[list[str], list[str]]:
+    """The columns, and the names that can only be asked for."""
+    with reading(path), _open_file(path) as opened:
+        file = pq.ParquetFile(opened)
+        stored = list(leaf_types(file.schema_arrow, path))
+        index = FrameIndex(file.schema_arrow, file.metadata.num_rows)
+        return list(index.select(path, None, stored)), stored
 
 
-def describe(path: Path) -> list[Entry]:
+def describe(path: Location) -> list[Entry]:
     """List every column of the file."""
-    with reading(path), pq.ParquetFile(path) as file:
-        metadata, types = file.metadata, _leaf_types(file.schema_arrow, path)
-        codecs = ["none"] * len(types)
-        if metadata.num_row_groups:
-            codecs = [
-                metadata.row_group(0).column(i).compression.lower() for i in range(len(types))
-            ]
-    return [
-        Entry("", name, str(type_), metadata.num_rows, codec.replace("uncompressed", "none"))
-        for (name, (_, type_)), codec in zip(types.items(), codecs, strict=True)
-    ]
+    with reading(path), _open_file(path) as opened:
+        metadata = pq.read_metadata(opened)
+    has_values = metadata.num_row_groups and metadata.num_columns
+    codec = metadata.row_group(0).column(0).compression.lower() if has_values else "none"
+    with ParquetSource(path, None, {}) as source:
+        return entries_of(source, codec.replace("uncompressed", "none"))

@@ -1,46 +1,53 @@
-"""From what a user names to a list of files, and from a file to its format."""
+"""From what a user names to a list of files."""
 
 import glob
 import os
 import re
+import warnings
 from collections import Counter
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterable, Sequence
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple, TypeAlias
 from urllib.parse import unquote
 
-import h5py
-
 from tfpipe.base.errors import ConfigError, DataError, listing, suggest
+from tfpipe.sources.formats import format_by_content, format_by_name, is_zarr
+from tfpipe.sources.locations import Location, Url, is_url
 
-Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str] | Url]
 
 # Linux allows a process 65,530 memory maps.
 MAX_FILES = 50_000
 
-_SUFFIXES = {
-    **dict.fromkeys((".h5", ".hdf5", ".hdf", ".he5", ".nc", ".nc4"), "HDF5"),
-    **dict.fromkeys((".parquet", ".parq", ".pq"), "Parquet"),
-    ".root": "ROOT",
-    **dict.fromkeys((".csv", ".tsv", ".tab"), "CSV"),
-}
+# Where a folder has one of these, files of other formats are taken to accompany them.
+_MAIN_FORMATS = {"HDF5", "Parquet", "ROOT", "CSV"}
+_BESIDE_GRIDS = re.compile(r"(mean|std|static|mask|orog).*\.npy$", re.I)
+_NO_DATA = re.compile(
+    r"(readme|licen[sc]e|changelog|notes|thumbs\.db|desktop\.ini).*"
+    r"|.*\.(md|rst|log|out|err|ya?ml|toml|cfg|py|ipynb|sh|png|jpe?g|svg|pdf|html|crc|md5|sha\d+)",
+    re.I,
+)
 
 
 class DataFile(NamedTuple):
     """A file, and the `key=value` folders between it and the folder that was named."""
 
-    path: Path
+    path: Location
     partition: dict[str, str]
 
 
 def find_files(paths: Paths, base: Path | None = None) -> list[DataFile]:
     """Expand files, folders and globs. A list keeps its order; each entry expands naturally."""
-    if not isinstance(paths, str | os.PathLike | Iterable):
+    if not isinstance(paths, str | os.PathLike | Url | Iterable):
         raise ConfigError(f"paths must be a file, folder, glob or a list of them, got {paths!r}.")
-    entries = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    entries = [paths] if isinstance(paths, str | os.PathLike | Url) else list(paths)
     if isinstance(paths, set | frozenset):
         entries.sort(key=natural_key)
-    files = [file for entry in entries for file in _expand(entry, base or Path())]
+    files = [
+        file
+        for entry in entries
+        for file in (_expand_url(str(entry)) if is_url(entry) else _expand(entry, base or Path()))
+    ]
     if not files:
         raise DataError("No files were given.")
     if len(files) > MAX_FILES:
@@ -51,9 +58,11 @@ def find_files(paths: Paths, base: Path | None = None) -> list[DataFile]:
     return files
 
 
-def name_within(path: Path, folder: Path) -> str:
+def name_within(path: Location, folder: Path) -> str:
     """The path from a folder, so that the name survives a move of that; else the whole path."""
-    return str(path.relative_to(folder) if path.is_relative_to(folder) else path)
+    if isinstance(path, Path) and path.is_relative_to(folder):
+        return str(path.relative_to(folder))
+    return str(path)
 
 
 def natural_key(path: object) -> tuple[list[int | str], str]:
@@ -62,76 +71,97 @@ def natural_key(path: object) -> tuple[list[int | str], str]:
     return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], str(path)
 
 
-def _expand(entry: str | os.PathLike[str], base: Path) -> list[DataFile]:
+def _expand(entry: object, base: Path) -> list[DataFile]:
     if not isinstance(entry, str | os.PathLike):
         raise ConfigError(f"A path must be text or a Path, got {type(entry).__name__}.")
     relative = Path(entry).expanduser()
     root = path = base / relative
-    if path.exists():
-        matches = [path]
-    elif glob.has_magic(str(relative)):
+    matches: Sequence[Location] = [path]
+    if not path.exists():
+        if not glob.has_magic(str(relative)):
+            siblings = sorted(os.listdir(path.parent)) if path.parent.is_dir() else []
+            hint = f" {suggest(path.name, siblings)}" if siblings else ""
+            raise DataError(f"{path} does not exist.{hint}")
         found = glob.glob(str(Path(glob.escape(str(base))) / relative), recursive=True)
-        matches = [Path(match) for match in found if not _is_marker(Path(match).name)]
-        if not matches:
-            raise DataError(f"No file matches {str(path)!r}.")
+        matches = _without_markers(list(map(Path, found)), path)
         root = base / next(up for up in relative.parents if not glob.has_magic(str(up)))
-    else:
-        siblings = sorted(os.listdir(path.parent)) if path.parent.is_dir() else []
-        hint = f" {suggest(path.name, siblings)}" if siblings else ""
-        raise DataError(f"{path} does not exist.{hint}")
-    files = {file for match in matches for file in (_walk(match) if match.is_dir() else [match])}
-    return [DataFile(file, _partition(file, root)) for file in sorted(files, key=natural_key)]
+    files: set[Location] = set()
+    for match in matches:
+        is_folder = isinstance(match, Path) and match.is_dir() and not is_zarr(match)
+        files.update(_choose(_walk(Path(str(match))), match) if is_folder else [match])
+    return _with_partitions(files, str(root), path)
 
 
-def _is_marker(name: str) -> bool:
-    return name.startswith((".", "_"))  # hidden files, and _SUCCESS or _metadata from Spark
+def _expand_url(address: str) -> list[DataFile]:
+    url = Url(address)
+    if address.startswith("file://"):
+        return _expand(address.removeprefix("file://"), Path())
+    with url.connected() as (system, path):
+        server = address.rstrip("/").removesuffix(path.rstrip("/"))
+        if glob.has_magic(path.partition("?")[0]):
+            # fsspec-xrootd lists the top folder of a server only under this name.
+            names = system.glob(f"/.{path}" if path.rfind("/") == 0 else path)
+            files = _without_markers([Url(server + name.removeprefix("/.")) for name in names], url)
+        elif system.info(path)["type"] == "directory" and not is_zarr(url):
+            names = [name for name in system.find(path) if "/." not in name[len(path) :]]
+            files = _choose([Url(server + name) for name in names], url)
+        else:
+            return [DataFile(url, {})]
+    return _with_partitions(files, re.split(r"/[^/]*[*\[]", address)[0], url)
 
 
-def _walk(folder: Path) -> list[Path]:
-    formats: dict[Path, str] = {}
-    for parent, children, names in os.walk(folder, followlinks=True):
-        children[:] = [child for child in children if not _is_marker(child)]
-        for path in (Path(parent, name) for name in names if not _is_marker(name)):
-            if found := _format_by_name(path) or _format_by_content(path):
-                formats[path] = found
-    if not formats:
-        raise DataError(f"The folder {folder} holds no HDF5, Parquet, ROOT or CSV file.")
-    if len(found_formats := sorted(set(formats.values()))) > 1:
+def _walk(folder: Path) -> list[Location]:
+    def refuse(error: OSError) -> None:
+        raise DataError(f"{error.filename} cannot be listed: {error.strerror}.")
+
+    found: list[Location] = []
+    for parent, children, names in os.walk(folder, onerror=refuse, followlinks=True):
+        stores = [child for child in children if is_zarr(Path(parent, child))]
+        children[:] = [c for c in children if not c.startswith((".", "_")) and c not in stores]
+        found += [Path(parent, name) for name in (*names, *stores)]
+    return found
+
+
+def _without_markers(files: Sequence[Location], place: object) -> list[Location]:
+    """Hidden files, and Spark's `_SUCCESS` or `_metadata`."""
+    _warn_of([file for file in files if file.name[0] == "_" and format_by_name(file)], place)
+    return [file for file in files if not file.name.startswith((".", "_"))]
+
+
+def _choose(files: Sequence[Location], folder: Location) -> list[Location]:
+    """The data files of a folder."""
+    formats = {
+        file: format_by_name(file) or format_by_content(file)
+        for file in _without_markers(files, folder)
+        if not _NO_DATA.fullmatch(file.name) or format_by_name(file) in _MAIN_FORMATS
+    }
+    present = set(filter(None, formats.values()))
+    chosen = sorted(present & _MAIN_FORMATS or present - {"text"} or present)
+    if not chosen:
         raise DataError(
-            f"The folder {folder} mixes {listing(found_formats)} files. Choose with a glob."
+            f"The folder {folder} holds no HDF5, Parquet, ROOT, CSV or other known file."
         )
-    return list(formats)
+    if len(chosen) > 1:
+        raise DataError(f"The folder {folder} mixes {listing(chosen)} files. Choose with a glob.")
+    # Statistics and static fields are commonly kept beside gridded files, and named separately.
+    is_grid = chosen[0] in ("HDF5", "Zarr")
+    others = [f for f, found in formats.items() if found != chosen[0]]
+    _warn_of([f for f in others if not (is_grid and _BESIDE_GRIDS.search(f.name))], folder)
+    return [file for file, found in formats.items() if found == chosen[0]]
 
 
-def _partition(file: Path, root: Path) -> dict[str, str]:
-    pairs = (folder.partition("=") for folder in file.relative_to(root).parts[:-1])
-    return {key: unquote(value) for key, equals, value in pairs if equals}
+def _warn_of(passed_over: Sequence[Location], place: object) -> None:
+    if passed_over:
+        names = listing(sorted(file.name for file in passed_over), 5)
+        warnings.warn(f"{place}: not reading {names}. Name any data file itself.", stacklevel=2)
 
 
-def detect_format(path: Path) -> str:
-    """Return "HDF5", "Parquet", "ROOT" or "CSV", after checking the content against the name."""
-    found = _format_by_content(path)
-    if not path.stat().st_size:
-        raise DataError(f"{path} is empty (0 bytes).")
-    named = _format_by_name(path)
-    if named and named != (found or "CSV"):
-        actual = f"is a {found} file" if found else f"does not start like a {named} file"
-        hint = " Convert NetCDF3 with `nccopy -k nc4`." if path.suffix == ".nc" else ""
-        raise DataError(f"{path} is named as {named} but {actual}.{hint}")
-    return found or "CSV"
-
-
-def _format_by_name(path: Path) -> str | None:
-    return _SUFFIXES.get(Path(path.name.lower().removesuffix(".gz")).suffix)
-
-
-def _format_by_content(path: Path) -> str | None:
-    try:
-        with path.open("rb") as file:
-            start = file.read(8)
-    except OSError as error:
-        raise DataError(f"{path} cannot be opened: {error.strerror}.") from error
-    # A CSV header may start with these letters, but no text follows them with a control byte.
-    if start[:4] in (b"PAR1", b"root") and start[4:5] < b" " and start[4:5] not in b"\t\r\n":
-        return "Parquet" if start[:4] == b"PAR1" else "ROOT"
-    return "HDF5" if start == b"\x89HDF\r\n\x1a\n" or h5py.is_hdf5(path) else None
+def _with_partitions(files: Iterable[Location], root: str, pattern: object) -> list[DataFile]:
+    if not files:
+        raise DataError(f"No file matches {str(pattern)!r}.")
+    found = []
+    for file in sorted(files, key=natural_key):
+        folders = PurePosixPath(str(file)).relative_to(root).parts[:-1]
+        pairs = (folder.partition("=") for folder in folders)
+        found.append(DataFile(file, {key: unquote(value) for key, eq, value in pairs if eq}))
+    return found

@@ -14,6 +14,7 @@ from tfpipe.base.errors import DataError, import_extra, listing, suggest
 from tfpipe.sources.arrow import leaves
 from tfpipe.sources.base import Source
 from tfpipe.sources.handles import Handle, map_file, reading
+from tfpipe.sources.locations import Location, file_state
 from tfpipe.sources.schema import ColumnType, Entry, select_columns
 
 _TABLES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
@@ -24,12 +25,12 @@ Branch: TypeAlias = Any
 
 
 class _OpenFile:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Location) -> None:
         uproot = import_extra("uproot", "root", f"Reading {path}")
         # Given a name, uproot holds a descriptor until the garbage collector finds its cycles.
-        content = map_file(path)
-        self.directory = uproot.open(pa.BufferReader(content), array_cache=None, use_threads=False)
-        if self.directory.file.fEND > len(content):
+        content = pa.BufferReader(map_file(path)) if isinstance(path, Path) else path.open()
+        self.directory = uproot.open(content, array_cache=None, use_threads=False)
+        if self.directory.file.fEND > file_state(path).size:
             raise DataError(
                 f"{path} is truncated: it should have {self.directory.file.fEND} bytes."
             )
@@ -57,7 +58,7 @@ class RootSource(Source):
 
     def __init__(
         self,
-        path: Path,
+        path: Location,
         columns: Sequence[str] | None,
         group: str | None,
         handle: Handle[_OpenFile] | None = None,
@@ -77,6 +78,7 @@ class RootSource(Source):
                 raise DataError(f"{path}: uproot cannot read {listing(named)} as an array.")
             self._to_read = list({stored[name][0]: 0 for name in self._names.values()})
             tree = file.directory[self._table]
+            _warn_of_weight(path, tree)
             self._edges = _common_edges(tree, [branches[name] for name in self._to_read])
         schema = {name: stored[found][1] for name, found in self._names.items()}
         super().__init__(str(path), int(self._edges[-1]), schema, "uproot")
@@ -88,6 +90,7 @@ class RootSource(Source):
             with file.lock:
                 for name in self._to_read:
                     found |= _read_branch(name, file.branches(self._table)[name], start, stop)
+            self._handle.check_remote()
         return {name: found[stored] for name, stored in self._names.items()}
 
     def stored_edges(self) -> Array:
@@ -98,7 +101,7 @@ class RootSource(Source):
 
 
 def list_tree(
-    path: Path, group: str | None, hints: Sequence[str]
+    path: Location, group: str | None, hints: Sequence[str]
 ) -> tuple[list[str], Callable[[Sequence[str]], Source]]:
     """The columns, and a way to open them that does not parse a thousand branches again."""
     handle = Handle(path, _OpenFile)
@@ -106,13 +109,24 @@ def list_tree(
         file = handle.get()
         table = _choose_table(path, file.tables, group)
         names = list(branches := file.branches(table))
-        if not hasattr(file.directory[table], "branches"):  # a field may be a record
-            stored, others = _leaf_types(branches, [hint.partition(".")[0] for hint in hints])
+        is_tree = hasattr(file.directory[table], "branches")
+        # A field may be a record, and a branch an object.
+        if stems := [hint.partition(".")[0] for hint in hints if "." in hint or not is_tree]:
+            stored, others = _leaf_types(branches, stems)
             names = [*stored, *others]
     return names, lambda columns: RootSource(path, columns, group, handle)
 
 
-def _choose_table(path: Path, tables: list[str], group: str | None) -> str:
+def _warn_of_weight(path: Location, tree: Tree) -> None:
+    if hasattr(tree, "branches") and (weight := tree.member("fWeight")) != 1:
+        warnings.warn(
+            f"{path}: the tree has the weight {weight:g}, which ROOT's Draw applies and tfpipe "
+            "does not. Multiply it into your weight if you need it.",
+            stacklevel=3,
+        )
+
+
+def _choose_table(path: Location, tables: list[str], group: str | None) -> str:
     if group is None:
         if len(tables) != 1:
             raise DataError(f"{path} has {len(tables)} trees ({listing(tables)}). Name a group.")
@@ -133,7 +147,9 @@ def _read_branch(name: str, branch: Branch, start: int, stop: int) -> Columns:
             return {name: inner.data}
         offsets = outer.offsets.data
         return {name: Jagged(inner.data[offsets[0] : offsets[-1]], offsets - offsets[0])}
-    return dict(leaves(name, awkward.to_arrow(array, extensionarray=False)))
+    # For no rows, uproot gives an object's members as `fP/fX`, beside ROOT's own `@fBits`.
+    members = leaves("", awkward.to_arrow(array, extensionarray=False))
+    return {name + leaf.replace("/", "."): column for leaf, column in members if "@" not in leaf}
 
 
 def _leaf_types(
@@ -150,7 +166,9 @@ def _leaf_types(
     others = [name for name in branches if name not in asked]
     for name in asked:
         try:
-            empty = _read_branch(name, branches[name], 0, 0)
+            # Whether a C++ object can be read shows only in a real entry.
+            is_object = "AsObjects" in repr(type(getattr(branches[name], "interpretation", None)))
+            empty = _read_branch(name, branches[name], 0, int(is_object))
         except Exception:  # uproot has many errors for C++ classes that it cannot interpret
             others.append(name)
         else:
@@ -174,7 +192,7 @@ def _common_edges(tree: Tree, branches: list[Branch]) -> Array:
     return np.union1d(np.minimum(edges, tree.num_entries), [0, tree.num_entries])
 
 
-def describe(path: Path) -> list[Entry]:
+def describe(path: Location) -> list[Entry]:
     """List every column of every tree."""
     entries = []
     with reading(path):

@@ -17,13 +17,15 @@ MAX_NESTING = 32
 class ColumnType:
     """`depth` levels of lists around values of a `dtype` and `shape`. Text has dtype `object`.
 
-    `has_nulls` is true where nulls are known before the values are read.
+    `has_nulls` is true where nulls are known before the values are read. `is_void` says that there
+    is no value at all, so that the type is only a writer's guess.
     """
 
     dtype: DType
     shape: tuple[int, ...] = ()
     depth: int = 0
     has_nulls: bool = field(default=False, compare=False)
+    is_void: bool = field(default=False, compare=False)
 
     @classmethod
     def of(cls, column: Column) -> "ColumnType":

@@ -9,8 +9,8 @@ import yaml
 
 from tfpipe.base.errors import ConfigError
 from tfpipe.base.json_types import Json
-from tfpipe.sources.csv.layout import open_text
 from tfpipe.sources.schema import MAX_NESTING
+from tfpipe.sources.text import open_text
 
 MAX_CHARACTERS = 2**22
 MAX_VALUES = 200_000

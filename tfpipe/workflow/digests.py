@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tfpipe.base.atomic import publishing
+from tfpipe.sources.locations import Location
 
 FORMAT_VERSION = 1
 
@@ -14,13 +15,16 @@ FORMAT_VERSION = 1
 _LIMIT = 2**26
 
 
-def digests(paths: Sequence[Path], memory: Path) -> list[str | None]:
-    """The SHA-256 of each file that is small enough. `memory` is only ever a short cut."""
+def digests(paths: Sequence[Location], memory: Path) -> list[str | None]:
+    """The SHA-256 of each local file that is small enough. `memory` is only ever a short cut."""
     if not paths:
         return []
     known = _recall(memory)
     found, learnt = list[str | None](), {}
     for path in paths:
+        if not isinstance(path, Path) or path.is_dir():
+            found.append(None)
+            continue
         status = path.stat()
         # No tool can set the change time, so a rewrite that restores the other fields is noticed.
         state = f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"

@@ -21,6 +21,7 @@ from tfpipe.base.errors import USER_ERRORS, DataError, import_extra
 from tfpipe.base.json_types import Json
 from tfpipe.recipes.prediction import Choices, PredictionInput, Predictor
 from tfpipe.sources.paths import find_files
+from tfpipe.sources.text import COMPRESSIONS
 from tfpipe.workflow.branches import for_each_file
 from tfpipe.workflow.config import store_path
 from tfpipe.workflow.integrity import opens
@@ -159,7 +160,8 @@ class Predictions:
 
 
 def _stem(source: PredictionInput, with_group: bool) -> str:
-    stem = Path(source.files[0].path.name.removesuffix(".gz")).stem[:150]
+    path = source.files[0].path
+    stem = Path(path.stem if path.suffix in COMPRESSIONS else path.name).stem[:150]
     return stem + "-" + re.sub(r"\W", "_", source.group or "") if with_group else stem
 
 

@@ -15,6 +15,8 @@ from tfpipe.recipes.recipe import AnyRecipe
 from tfpipe.recipes.settings import RunSettings
 from tfpipe.recipes.stored import check_version
 from tfpipe.recipes.user_code import module_file, stored_module
+from tfpipe.sources import locations
+from tfpipe.sources.locations import Location
 from tfpipe.sources.paths import name_within
 from tfpipe.workflow.config import load_settings, store_path
 from tfpipe.workflow.digests import digests
@@ -28,12 +30,11 @@ def fingerprint(content: object) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def file_state(path: Path) -> FileState:
-    status = path.stat()
-    return {"size": status.st_size, "modified_ns": status.st_mtime_ns}
+def file_state(path: Location) -> FileState:
+    return locations.file_state(path)._asdict()
 
 
-def input_files(recipe: AnyRecipe) -> dict[str, Path]:
+def input_files(recipe: AnyRecipe) -> dict[str, Location]:
     """The files that shape the model, named relative to the data folder so that it may move."""
     paths = (file.path for part in recipe.parts() if part.shapes_model for file in part.files)
     return {name_within(path, recipe.data_dir): path for path in paths}
@@ -111,5 +112,5 @@ def changes(folder: Path, recipe: AnyRecipe, code: dict[str, bytes]) -> Iterator
             yield f"{name}: the file has changed"
 
 
-def _digests(paths: list[Path]) -> list[str | None]:
+def _digests(paths: list[Location]) -> list[str | None]:
     return digests(paths, store_path() / "shared" / "digests.json")

@@ -10,6 +10,7 @@ from tfpipe.base.errors import DataError
 from tfpipe.base.json_types import Json
 from tfpipe.recipes.parts import Part
 from tfpipe.recipes.recipe import AnyRecipe
+from tfpipe.sources.locations import Location
 from tfpipe.workflow.integrity import opens
 from tfpipe.workflow.provenance import FileState, file_state, fingerprint, input_files
 
@@ -21,16 +22,16 @@ class SharedFiles:
 
     def __init__(self, recipe: AnyRecipe, store: Path) -> None:
         self._recipe, self._folder = recipe, store / "shared" / "Preprocess"
-        self._states: dict[Path, FileState] = {}
+        self._states: dict[Location, FileState] = {}
 
-    def state(self, path: Path) -> FileState | bool:
+    def state(self, path: Location) -> FileState | bool:
         if self._recipe.settings.synthetic:  # they may not be written yet, and never change
             return False
         if path not in self._states:
             self._states[path] = file_state(path)
         return self._states[path]
 
-    def refuse_changed_inputs(self, paths: Sequence[Path]) -> None:
+    def refuse_changed_inputs(self, paths: Sequence[Location]) -> None:
         if changed := [p for p in paths if (known := self.state(p)) and known != file_state(p)]:
             raise DataError(
                 f"{changed[0]} has changed while this command was running. Run it again, once "
@@ -91,5 +92,5 @@ def write_synthetic(recipe: AnyRecipe) -> None:
                 recipe.write_synthetic(draft)
             logger.info("Wrote synthetic data to %s", recipe.data_dir)
     for name, path in input_files(recipe).items():
-        if not path.exists():
+        if not Path(str(path)).exists():
             raise DataError(f"{name} is no synthetic file. For your own, remove `synthetic: true`.")

@@ -16,6 +16,7 @@ from tfpipe.events.preparing.samples import PreparedProcess
 from tfpipe.events.settings import EventSettings
 from tfpipe.events.statistics.hypotheses import WEIGHTS, variations_of
 from tfpipe.recipes.parts import Part, PreparedFiles
+from tfpipe.sources.locations import Location
 from tfpipe.sources.paths import MAX_FILES
 
 # What did not enter the name of a preprocessed file in release 99a01e5.
@@ -35,7 +36,7 @@ class Catalogue:
             raise DataError(f"{count} files are above the limit of {MAX_FILES}. Merge some.")
         self.labels = file_labels(self.files, data_dir)
 
-    def first_id(self, path: Path) -> int:
+    def first_id(self, path: Location) -> int:
         return first_id(path.name if self._released_rules else self.labels.get(path, path.name))
 
     @property
@@ -56,7 +57,7 @@ class Catalogue:
 
     def _parts(self, files: Sequence[InputFile], request: Request, role: str) -> Iterator[Part]:
         process = files[0].process
-        settings, family = {"format": FORMAT, **request.model_dump(mode="json")}, request.of_rows()
+        settings, family = {"format": FORMAT, **request.as_dict()}, request.of_rows()
         for file in files:
             ids = {} if request.event_id else {"first_id": self.first_id(file.path)}
             yield Part(
@@ -95,7 +96,13 @@ class Catalogue:
     def _release_was_right(self, process: ProcessSettings, part: Part) -> bool:
         """It counted the nulls in Parquet's lists, and noted no weight that was not finite."""
         path, data = part.files[0].path, self._settings.data
-        added = (process.weight, process.define, process.friends, process.sum_of_weights)
+        added = (
+            process.weight,
+            process.define,
+            process.friends,
+            process.sum_of_weights,
+            process.csv,
+        )
         return (
             process.role == "train"
             and not any(added)
@@ -154,7 +161,7 @@ def replaced(process: ProcessSettings, other: OtherFiles) -> ProcessSettings:
 
 
 def gather_processes(
-    data: DataSettings, labels: Mapping[Path, str], prepared: PreparedFiles
+    data: DataSettings, labels: Mapping[Location, str], prepared: PreparedFiles
 ) -> list[PreparedProcess]:
     files: dict[str, dict[str, PreparedFile]] = {}
     for part, path in prepared:

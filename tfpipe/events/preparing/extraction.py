@@ -66,9 +66,9 @@ def extract_file(request: Request, files: Sequence[DataFile], engine: str = "aut
     texts = [*request.texts(), *request.define.values()]
     parsed = (parse_if_possible(text) for text in texts if not text.isidentifier())
     hints = [*texts, *(name for expression in parsed if expression for name in expression.names)]
-    main = list_file(files[0], request.group, engine, hints)
+    main = list_file(files[0], request.group, engine, hints, request.csv)
     friends = [
-        (list_file(file, group, engine, hints), prefix)
+        (list_file(file, group, engine, hints, None), prefix)
         for file, (group, prefix) in zip(files[1:], request.friends, strict=True)
     ]
     extraction = Extraction(request, main, friends)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tfpipe.base.errors import DataError
 from tfpipe.events.data_settings import FriendSettings, ProcessSettings
+from tfpipe.sources.locations import Location
 from tfpipe.sources.paths import DataFile, name_within
 
 Finder = Callable[[Sequence[str], str], list[DataFile]]
@@ -19,7 +20,7 @@ class InputFile(NamedTuple):
     files: list[DataFile]
 
     @property
-    def path(self) -> Path:
+    def path(self) -> Location:
         return self.files[0].path
 
 
@@ -42,7 +43,7 @@ def input_files(
     return [InputFile(process, list(row)) for row in zip(*columns, strict=True)]
 
 
-def file_labels(files: Sequence[InputFile], data_dir: Path) -> dict[Path, str]:
+def file_labels(files: Sequence[InputFile], data_dir: Path) -> dict[Location, str]:
     """A file's name, or its path from the data folder where another file has that name.
 
     Without an `event_id`, the label decides the folds. So files that are not trained on give way.
@@ -56,8 +57,10 @@ def file_labels(files: Sequence[InputFile], data_dir: Path) -> dict[Path, str]:
     return labels
 
 
-def _labels(paths: Iterable[Path], rivals: Iterable[Path], data_dir: Path) -> dict[Path, str]:
-    namesakes = defaultdict[str, list[Path]](list)
+def _labels(
+    paths: Iterable[Location], rivals: Iterable[Location], data_dir: Path
+) -> dict[Location, str]:
+    namesakes = defaultdict[str, list[Location]](list)
     for path in rivals:
         namesakes[path.name].append(path)
     clashing = {

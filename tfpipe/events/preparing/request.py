@@ -12,6 +12,7 @@ from tfpipe.base.json_types import Json
 from tfpipe.events.data_settings import DataSettings, ObjectSettings, ProcessSettings, StoredSum
 from tfpipe.events.expressions.binding import number
 from tfpipe.events.expressions.parsing import is_pattern, parse, used_definitions
+from tfpipe.recipes.csv_settings import stated
 
 _COLUMN_SETTINGS = {"features", "categorical", "objects", "spectators", "passed_over", "parameters"}
 
@@ -39,6 +40,7 @@ class Request(BaseModel):
     group: str | None
     friends: list[tuple[str | None, str]]
     first_id: int = 0
+    csv: Json = Field(default_factory=dict)
     define: dict[str, str] = Field(default_factory=dict)
     defaults: dict[str, bool | int | float | str] = Field(default_factory=dict)
     shifts: dict[str, str] = Field(default_factory=dict)
@@ -65,9 +67,14 @@ class Request(BaseModel):
             }
         )
 
+    def as_dict(self) -> Json:
+        """`csv` counts only where it is set, so that files made without it keep their names."""
+        return self.model_dump(mode="json", exclude=set() if self.csv else {"csv"})
+
     def of_rows(self) -> Json:
         """What two requests share if they differ only in the columns that they keep."""
-        return self.model_dump(mode="json", exclude={*_COLUMN_SETTINGS, "define", "defaults"})
+        of_columns = {*_COLUMN_SETTINGS, "define", "defaults"}
+        return {key: value for key, value in self.as_dict().items() if key not in of_columns}
 
 
 def request_for(data: DataSettings, process: ProcessSettings, fold_rule: str) -> Request:
@@ -91,6 +98,7 @@ def request_for(data: DataSettings, process: ProcessSettings, fold_rule: str) ->
         nonfinite=data.nonfinite,
         fill_value=data.fill_value,
         group=process.group or data.group,
+        csv=stated(data.csv, process.csv),
         friends=[(friend.group, friend.prefix) for friend in data.friends + process.friends],
     )
     return request.using(data.define | process.define, data.defaults)

@@ -11,6 +11,7 @@ from tfpipe.events.data_settings import DataSettings, ProcessSettings
 from tfpipe.events.preparing.catalogue import Catalogue
 from tfpipe.events.preparing.files import InputFile
 from tfpipe.recipes.prediction import Choices, PredictionInput
+from tfpipe.sources.locations import Location, file_state
 from tfpipe.sources.paths import DataFile, find_files, name_within
 
 
@@ -41,7 +42,7 @@ def _configured(
     data: DataSettings, catalogue: Catalogue, files: list[InputFile], settings: Json
 ) -> list[PredictionInput]:
     """One for each table, also where several processes select from it."""
-    tables: dict[tuple[Path, str | None], list[InputFile]] = {}
+    tables: dict[tuple[Location, str | None], list[InputFile]] = {}
     for file in files:
         tables.setdefault((file.path, file.process.group or data.group), []).append(file)
     inputs = []
@@ -66,12 +67,12 @@ def named_process(data: DataSettings, name: str | None) -> ProcessSettings | Non
     return processes.get(name or "")
 
 
-def name_in_version(path: Path, data_dir: Path, inputs: dict[str, Json]) -> str:
+def name_in_version(path: Location, data_dir: Path, inputs: dict[str, Json]) -> str:
     """The name under which a version knows a file, also if it has been copied or renamed."""
-    path, size = path.absolute(), path.stat().st_size
+    path, size = path.absolute(), file_state(path).size
     name = name_within(path, data_dir)
     alike = {known: state["digest"] for known, state in inputs.items() if state["size"] == size}
-    if name in inputs or not alike:
+    if name in inputs or not alike or not isinstance(path, Path):
         return name
     # The digest is `None` for a large file, which must then have kept its name.
     digest = hashlib.sha256(path.read_bytes()).hexdigest() if any(alike.values()) else None
@@ -101,7 +102,7 @@ def unknown_process(data: DataSettings) -> ProcessSettings:
     alike = [process for process in processes if process.role == "data"] or processes
     shared = {
         key: getattr(alike[0], key)
-        for key in ("group", "define", "friends")
+        for key in ("group", "csv", "define", "friends")
         if all(getattr(process, key) == getattr(alike[0], key) for process in alike)
     }
     return ProcessSettings.model_validate({"name": "new", "files": "new", "role": "data", **shared})

@@ -7,12 +7,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfpipe.base.errors import DataError
-from tfpipe.sources.csv.layout import NULLS, is_number
 
+NULLS = ("", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None")
+
+_NUMBER = re.compile(
+    r"[-+\u2212]?(([\d.,' \xa0\u202f]*\d[.,]?)([eE][-+]?\d+)?|nan|inf(inity)?)", re.I
+)
 _ONLY_COMMA = re.compile(r"[-+\u2212]?\d*,\d+([eE][-+]?\d+)?")
 _ONLY_POINT = re.compile(r"[-+\u2212]?\d*\.\d+([eE][-+]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}")
 _NUMBER_TYPES = (pa.int64(), pa.uint64(), pa.float64())
+
+
+def is_number(cell: str) -> bool:
+    """Whether a cell looks like a number, in any country's spelling."""
+    return bool(_NUMBER.fullmatch(cell.strip())) and cell.count(".") * cell.count(",") < 4
 
 
 def first_type(cells: Sequence[str]) -> pa.DataType:
@@ -68,8 +77,8 @@ def convert(
     expected = f"a 64-bit number with the decimal mark {decimal!r} and no thousands separator"
     raise DataError(
         f"{place(low)}: {cells[low].as_py()!r} is not "
-        f"{'true or false' if type_ == pa.bool_() else expected}. Correct the cell, or read the "
-        "column as text with open_source(..., text=[name])."
+        f"{'true or false' if type_ == pa.bool_() else expected}. Correct the cell, state "
+        "csv: {decimal: ...}, or read the column as text with open_source(..., text=[name])."
     )
 
 

@@ -1,225 +1,176 @@
-"""How a text table is written: its encoding, separator and header."""
+"""The separator and header of a text table, or a refusal where the file leaves them open."""
 
-import codecs
-import csv
-import gzip
-import io
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import TextIO, TypeAlias
+from collections.abc import Iterable, Sequence
+from itertools import islice, zip_longest
+from statistics import multimode
 
 from tfpipe.base.errors import DataError
+from tfpipe.sources.csv.cells import NULLS, is_number
+from tfpipe.sources.csv.options import CsvOptions
+from tfpipe.sources.csv.records import COMMENT, CsvLayout, Dialect, Record, filled_width, is_comment
+from tfpipe.sources.handles import reading
+from tfpipe.sources.locations import Location
+from tfpipe.sources.text import open_text
 
-Record: TypeAlias = tuple[int, list[str]]
-
-NULLS = ("", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None")
-COMMENT = ("#", "//")
-MAX_CELL = 2**24
-
-_SEPARATORS = "\t;,| "
-_SAMPLE = 2**18
-_NUMBER = re.compile(
-    r"[-+\u2212]?(([\d.,' \xa0\u202f]*\d[.,]?)([eE][-+]?\d+)?|nan|inf(inity)?)", re.I
+_SAMPLE_CHARACTERS = 2**18
+_SAMPLE_ROWS = 2000
+_ONE_NUMBER = re.compile(r"\s*[-+\u2212]?\d*,?\d+([eE][-+]?\d+)?\s*")
+_REMEDY = (
+    "If it has no header, name its columns with csv: {columns: [...]}; else state its layout, as "
+    "in csv: {separator: ',', skip: 0, header: true}."
 )
-_MARKS = {
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 
 
-def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    byte = error.object[error.start : error.start + 1]
-    return byte.decode("cp1252", "ignore") or byte.decode("latin-1"), error.start + 1
-
-
-codecs.register_error("tfpipe.windows", _as_windows_1252)
-
-
-def is_gzipped(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(2) == b"\x1f\x8b"
-
-
-def open_text(path: Path) -> TextIO:
-    """Open text however it was saved: gzipped, UTF-8, UTF-16 or Windows-1252, any line end."""
-    raw = gzip.GzipFile(path) if is_gzipped(path) else path.open("rb")
-    start = raw.peek(4)[:4]
-    encoding = next((name for mark, name in _MARKS.items() if start.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and len(start) == 4 and start.count(0) == 2:
-        encoding = "utf-16-le" if start[0] else "utf-16-be"
-    return io.TextIOWrapper(raw, encoding, "tfpipe.windows" if "8" in encoding else "strict")
-
-
-@dataclass(frozen=True)
-class CsvLayout:
-    """The rows start after `header_line` lines. `names` has "" where a column has no name."""
-
-    separator: str
-    quoted: bool
-    header_line: int
-    names: list[str]
-    sample: list[list[str]]
-
-    def records(self, lines: Iterable[str], first_line: int, path: Path) -> Iterator[Record]:
-        """Yield each row with its line. Blank rows and comments are no rows."""
-        width = len(self.names)
-        for line, cells in _split(lines, self.separator, self.quoted, first_line, path):
-            filled = _filled_width(cells)
-            if not filled or (cells[0].lstrip().startswith(COMMENT) and self._is_note(cells)):
-                continue
-            if filled > width or len(cells) < _filled_width(self.names):
-                raise DataError(
-                    f"{path}, line {line}: {len(cells)} cells, but the header in line "
-                    f"{self.header_line} has {_filled_width(self.names)}. "
-                    f"The line starts {self.separator.join(cells)[:60]!r}."
-                )
-            yield line, (cells + [""] * width)[:width]
-
-    def _is_note(self, cells: list[str]) -> bool:
-        """A row may start with `#`, as a colour or a spreadsheet's `#VALUE!` does."""
-        if len(cells) < _filled_width(self.names):
-            return True
-        first = [row[0] for row in self.sample[:20] if not row[0].lstrip().startswith(COMMENT)]
-        return cells[0].lstrip().startswith(("# ", "//")) and all(map(is_number, first or [""]))
-
-
-def is_number(cell: str) -> bool:
-    """Whether a cell looks like a number, in any country's spelling."""
-    return bool(_NUMBER.fullmatch(cell.strip())) and cell.count(".") * cell.count(",") < 4
-
-
-def detect_layout(path: Path, wanted: Sequence[str] | None) -> CsvLayout:
-    """Find the layout from the start of the file."""
-    with open_text(path) as file:
-        lines = file.readlines(_SAMPLE)
-        lines += [line for _ in range(20 - len(lines)) if (line := file.readline(MAX_CELL))]
-    if any("\0" in line for line in lines):
-        raise DataError(f"{path} is not an HDF5, Parquet, ROOT or text file.")
-    if not any(line.strip() for line in lines):
-        raise DataError(f"{path} is empty: it has no header.")
-    if declared := re.fullmatch(r'"?sep=(.)"?', lines[0].rstrip("\n"), re.I):  # Excel's hint
-        lines[0] = "\n"
-    separator = declared[1] if declared else _detect_separator(lines)
-    # Tab-separated exports often leave quotes in text as they are.
-    quoted = separator != "\t" or _quotes_are_regular(lines)
-    rows = _sample_rows(lines, separator, quoted)
-    index = _header_index(rows, wanted, path)
-    header_line, header = rows[index]
-    names = [cell.strip() for cell in header]
+def detect_layout(path: Location, options: CsvOptions, wanted: Iterable[str] = ()) -> CsvLayout:
+    """From the start of the file. `wanted` are names that its header is likely to have."""
+    dialect, rows = _first_rows(path, options)
+    if options.header is None and options.columns:
+        has_header = [cell.strip() for cell in rows[0][1]] == list(options.columns)
+    else:
+        has_header = options.header is not False
+    if not has_header:
+        width = _usual(filled_width(cells) for _, cells in rows if not is_comment(cells))
+        names = options.columns or [f"column_{index + 1}" for index in range(width)]
+        return _layout(dialect, rows[0][0] - 1, list(names), rows)
+    is_stated = options.header and options.skip is not None
+    index = 0 if is_stated or options.columns else _header_index(rows, options, set(wanted), path)
+    line, header = rows[index]
+    names = [cell.strip() for cell in options.columns or header]
     names[0] = names[0].lstrip("# ") or names[0]
-    header_line += sum(cell.count("\n") for cell in header)
-    below = [cells for _, cells in rows[index + 1 :]]
-    names += [""] * (_usual(map(len, below), len(names)) - len(names))
-    if len(names) > _filled_width(names) < _usual(map(_filled_width, below), 0):
+    return _layout(dialect, line + "".join(header).count("\n"), names, rows[index + 1 :])
+
+
+def _layout(dialect: Dialect, lines_above: int, names: list[str], rows: list[Record]) -> CsvLayout:
+    below = [cells for _, cells in rows if not is_comment(cells) or len(cells) >= len(names)]
+    if _usual(map(filled_width, below)) > len(names):
         raise DataError(
-            f"{path}: the rows have more cells than the header in line {header_line} has names. "
+            f"{dialect.path}: the rows have more cells than the {len(names)} names of its columns. "
             "If commas mark both columns and decimals, quote the numbers or use semicolons."
         )
-    sample = [(cells + [""] * len(names))[: len(names)] for cells in below[:2000]]
-    return CsvLayout(separator, quoted, header_line, names, sample)
+    names += [""] * (_usual(map(len, below)) - len(names))
+    sample = [(cells + [""] * len(names))[: len(names)] for cells in below[:_SAMPLE_ROWS]]
+    return CsvLayout(dialect, lines_above, names, sample)
 
 
-def _split(
-    lines: Iterable[str], separator: str, quoted: bool, first_line: int, path: Path | None
-) -> Iterator[Record]:
-    """Without a path to blame, bad quoting is let through: a sample may end inside a cell."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
-    if separator == " ":
-        lines = (re.sub(r"^# +", "#", line.strip()) + "\n" for line in lines)
-    elif quoted:  # padding after a closing quote
-        padding = re.compile(rf'(?<=[^"{re.escape(separator)}]") +(?={re.escape(separator)}|$)')
-        lines = (padding.sub("", line) if '" ' in line else line for line in lines)
-    reader = csv.reader(
-        lines,
-        delimiter=separator,
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-        skipinitialspace=True,
-        strict=path is not None,
+def _first_rows(path: Location, options: CsvOptions) -> tuple[Dialect, list[Record]]:
+    skip = options.skip or 0
+    with reading(path), open_text(path) as file:
+        for _ in range(skip):
+            file.readline()
+        lines = file.readlines(_SAMPLE_CHARACTERS)
+        lines += islice(file, max(0, 20 - len(lines)))
+    if any("\0" in line for line in lines):
+        raise DataError(f"{path} is not an HDF5, Parquet, ROOT or text file: it holds zero bytes.")
+    separator = options.separator
+    if lines and (hint := re.fullmatch(r'"?sep=(.)"?\n', lines[0], re.I)):  # from Excel
+        lines[0], separator = "\n", separator or hint[1]
+    separator = separator or _separator(lines, options.header is False or bool(options.columns))
+    if separator is None:
+        raise DataError(f"{path} could be split in several ways. State csv: {{separator: ...}}.")
+    # Tab-separated exports often leave quotes in text as they are.
+    cells = (cell.strip() for line in lines if '"' in line for cell in line.split("\t"))
+    quoted = separator != "\t" or not any(re.fullmatch(r'"[^"]*"[^"].*', cell) for cell in cells)
+    dialect = Dialect(path, separator, quoted)
+    rows = list(islice(dialect.split(lines, skip + 1, strict=False), _SAMPLE_ROWS + 100))
+    if not rows:
+        raise DataError(f"{path} is empty: it has no header.")
+    return dialect, rows
+
+
+def _separator(lines: list[str], headless: bool) -> str | None:
+    """CleverCSV chooses among the marks that are common. It cannot tell a single column."""
+    filled = [line for line in lines[:500] if line.strip()]
+    data = [line for line in filled if not line.lstrip().startswith(COMMENT)] or filled
+    if not headless and all(map(_ONE_NUMBER.fullmatch, data[1:] or [""])) and "," not in filled[0]:
+        return ";"  # which leaves decimal commas alone
+    common = [mark for mark in "\t;,|" if 4 * sum(mark in line for line in data) > len(data)]
+    if len(common) > 1:
+        from clevercsv import Detector
+
+        found = Detector().detect("".join(line[:2000] for line in data[:100]), delimiters=common)
+        return (found.delimiter or ",") if found else None
+    if common or not data:
+        return common[0] if common else ","
+    words = data[-1].split()
+    has_names = any(len(line.lstrip("# ").split()) == len(words) for line in filled[:1]) or any(
+        len(row := line.split()) >= len(words) and not any(map(is_number, row)) for line in filled
     )
-    line = first_line
-    try:
-        for cells in reader:
-            yield line, cells
-            line = first_line + reader.line_num
-    except csv.Error as error:
-        raise DataError(f"{path}, line {line}: {error}. Is a quote left open?") from error
+    is_aligned = len(words) > 1 and (headless or (any(map(is_number, words)) and has_names))
+    return " " if is_aligned else ","
 
 
-def _sample_rows(lines: list[str], separator: str, quoted: bool) -> list[Record]:
-    return [row for row in _split(lines, separator, quoted, 1, None) if _filled_width(row[1])]
+def _header_index(rows: list[Record], options: CsvOptions, wanted: set[str], path: Location) -> int:
+    """The first row that spans the table, below any titles and comments."""
+    table = [cells for _, cells in rows if not is_comment(cells)] or [rows[-1][1]]
+    usual = _usual(map(len, table))
+    width = max(filled_width(cells) for cells in table if len(cells) == usual)
+    spanning = [index for index, (_, cells) in enumerate(rows) if filled_width(cells) >= width]
+    body = [rows[index][1] for index in spanning[1:][-100:] if not is_comment(rows[index][1])]
+    numeric = [_is_numeric(column) for column in zip_longest(*body, fillvalue="")]
+    asked, above = {name.casefold() for name in wanted}, list[int]()
+    for index in spanning:
+        names = [cell.strip("# \t") for cell in rows[index][1]]
+        if asked & {name.casefold() for name in names}:
+            return index
+        if any(numeric) and _holds_numbers(names, numeric):
+            break
+        above.append(index)
+    plain = [index for index in above if not is_comment(rows[index][1])]
+    if above and not plain:
+        return above[-1]  # NumPy writes the header as the last comment
+    if any(numeric):  # a row with gaps may only group the columns of the header below it
+        plain.sort(key=lambda index: sum(not c.strip() for c in rows[index][1][:width]) > 1)
+    first = plain[0] if plain else next(i for i in spanning if not is_comment(rows[i][1]))
+    is_data = not plain or (not any(numeric) and _resembles_the_rest(rows, first))
+    if is_data and not options.header:
+        line, cells = rows[first]
+        raise DataError(
+            f"{path} seems to have no header: line {line} ({', '.join(cells)[:60]}) looks like "
+            f"data. {_REMEDY}"
+        )
+    return first
 
 
-def _filled_width(cells: Sequence[str]) -> int:
-    width = len(cells)
-    while width and not cells[width - 1].strip():
-        width -= 1
-    return width
+def _is_numeric(column: Sequence[str]) -> bool:
+    filled = [cell for cell in column if cell.strip() not in NULLS]
+    return bool(filled) and 2 * sum(map(is_number, filled)) >= len(filled)
 
 
-def _usual(values: Iterable[int], default: int) -> int:
+def _holds_numbers(names: list[str], numeric: list[bool]) -> bool:
+    """Whether a row has no name above any column of numbers."""
+    cells = [name for name, is_numeric in zip(names, numeric, strict=False) if is_numeric]
+    if not all(is_number(cell) or cell in NULLS for cell in cells) or not any(cells):
+        return False
+    counted = [int(cell) if cell.isdecimal() else -1 for cell in cells if cell]
+    # pandas numbers the columns that have no names, and wide tables have one for each year.
+    digits = [name for name in names if name.isdecimal()]
+    from_zero = digits == list(map(str, range(len(digits)))) and -1 not in counted
+    is_all = len(digits) == len(list(filter(None, names)))
+    years = (
+        not is_all and counted == sorted(set(counted)) and 1800 <= counted[0] <= counted[-1] < 2200
+    )
+    return not (len(digits) > 1 and (years or (from_zero and (is_all or len(digits) > 2))))
+
+
+def _resembles_the_rest(rows: list[Record], index: int) -> bool:
+    """For a table of text alone, where no type sets the header apart."""
+    line, cells = rows[index]
+    line_before, before = rows[index - 1]
+    if line_before == line - 1 and len(before) == 1 and not is_comment(before):
+        return True  # the "title" may as well name a single column
+    if len(rows) == index + 1:
+        return any(is_number(cell) and not cell.strip().isdecimal() for cell in cells) or all(
+            map(is_number, cells)
+        )
+    for place, cell in enumerate(cells):
+        column = [row[place] for _, row in rows[index + 1 :] if place < len(row)]
+        shapes = (re.sub(r"\d", "0", other) == re.sub(r"\d", "0", cell) for other in column)
+        if cell.strip() and any(shapes) and (cell in column or re.search(r"\d", cell)):
+            return True
+    return False
+
+
+def _usual(values: Iterable[int]) -> int:
     """The most common value; of equally common ones, the largest."""
-    counts = Counter(values)
-    return max(counts, key=lambda value: (counts[value], value), default=default)
-
-
-def _detect_separator(lines: list[str]) -> str:
-    """Choose the separator that gives most rows one width, and a row of names of that width."""
-    best, best_score = ",", 0.0
-    for separator in _SEPARATORS:
-        rows = [cells for _, cells in _sample_rows(lines[:500], separator, True)]
-        data = [cells for cells in rows if not cells[0].startswith(COMMENT)] or rows
-        width = _usual(map(len, data), 1)
-        if width < 2 or (separator == " " and (best_score or not any(map(is_number, data[-1])))):
-            continue
-        named = any(_could_be_header(cells, width) for cells in rows[:100])
-        score = sum(len(cells) == width for cells in data) / len(data) + named
-        if score > best_score + 0.1:
-            best, best_score = separator, score
-    # One column of numbers with decimal commas has no row of two names.
-    one_column = best == "," and best_score <= 1 and is_number(lines[-1]) and "," not in lines[0]
-    return ";" if one_column else best
-
-
-def _quotes_are_regular(lines: list[str]) -> bool:
-    cells = (cell.strip() for line in lines for cell in line.split("\t"))
-    return not any(re.fullmatch(r'"[^"]*"[^"].*', cell) for cell in cells)
-
-
-def _could_be_header(cells: list[str], width: int) -> bool:
-    names = [cell.strip() for cell in cells if cell.strip()]
-    if names == [str(index) for index in range(len(names))] and len(names) >= max(2, width - 1):
-        return True  # pandas numbers columns that have no names
-    # One name may be missing: above an index, or after a trailing separator.
-    filled = len(names) >= min(width, max(2, width - 1)) or (len(cells) == 2 and cells[0] == "")
-    return filled and not all(map(is_number, names))
-
-
-def _header_index(rows: list[Record], wanted: Sequence[str] | None, path: Path) -> int:
-    """The header is the first row of names that is as wide as the table."""
-    data = [cells for _, cells in rows if not cells[0].startswith(COMMENT)]
-    padded = _usual(map(len, data), 1)
-    width = max((_filled_width(cells) for cells in data if len(cells) == padded), default=1)
-    asked = {name.casefold() for name in wanted or ()}
-    candidates = []
-    for index, (_, cells) in enumerate(rows):
-        if _could_be_header(cells, width) and _filled_width(cells) >= width:
-            if asked & {cell.strip("# \t").casefold() for cell in cells}:
-                return index
-            candidates.append(index)
-        elif _filled_width(cells) and all(is_number(cell) for cell in cells if cell.strip()):
-            break  # the data have begun
-    plain = [index for index in candidates if not rows[index][1][0].startswith(COMMENT)]
-    if not candidates:
-        raise DataError(f"{path} has no header: no row above the data names all {width} columns.")
-    # NumPy writes the header as the last comment.
-    commented = [index for index in candidates if index not in plain]
-    if commented and (not plain or any(map(is_number, rows[plain[0]][1]))):
-        above = [index for index in commented if not plain or index < plain[0]]
-        if above:
-            return above[-1]
-    return plain[0]
+    return max(multimode(values), default=0)

@@ -4,51 +4,50 @@ import tempfile
 import warnings
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
-from tfpipe.base.arrays import Columns
 from tfpipe.base.errors import DataError
-from tfpipe.sources.arrow import leaves
-from tfpipe.sources.base import Source
+from tfpipe.sources.arrow_files import TableSource
 from tfpipe.sources.csv import cells as csv_cells
-from tfpipe.sources.csv.layout import MAX_CELL, NULLS, detect_layout, is_gzipped, open_text
+from tfpipe.sources.csv.cells import NULLS
+from tfpipe.sources.csv.layout import detect_layout
+from tfpipe.sources.csv.options import CsvOptions
+from tfpipe.sources.csv.records import COMMENT, MAX_CELL
 from tfpipe.sources.handles import map_file, reading
-from tfpipe.sources.schema import ColumnType, Entry, select_columns
+from tfpipe.sources.locations import Location
+from tfpipe.sources.schema import select_columns
+from tfpipe.sources.text import open_text
 
 _CHUNK = 2**23
 
 
-class CsvSource(Source):
+def open_csv(
+    path: Location, columns: Sequence[str] | None, text: Collection[str], options: CsvOptions
+) -> TableSource:
     """Columns are int64, uint64, float64, bool or text; `text` names those to keep as text."""
-
-    def __init__(self, path: Path, columns: Sequence[str] | None, text: Collection[str]) -> None:
-        with reading(path):
-            parser = _Parser(path, columns, text)
-            while (table := _collect(parser)) is None:
-                pass  # a type has widened, so the rows before it are parsed again
-        self._table, self._keys = table, parser.keys
-        schema = {
-            name: replace(ColumnType.of(column), has_nulls=table[self._keys[name]].null_count > 0)
-            for name, column in self.read(0, 0).items()
-        }
-        super().__init__(str(path), table.num_rows, schema, "pyarrow")
-
-    def read(self, start: int, stop: int) -> Columns:
-        rows = self._table.slice(start, stop - start)
-        return dict(pair for name, key in self._keys.items() for pair in leaves(name, rows[key]))
+    with reading(path):
+        parser = _Parser(path, columns, text, options)
+        while (table := _collect(parser)) is None:
+            pass  # a type has widened, so the rows before it are parsed again
+    named = pa.table([table[key] for key in parser.keys.values()], names=list(parser.keys))
+    return TableSource(str(path), named)
 
 
 class _Parser:
     """Arrow reads regular chunks. Any other chunk is read line by line, to mend it or blame it."""
 
-    def __init__(self, path: Path, columns: Sequence[str] | None, text: Collection[str]) -> None:
+    def __init__(
+        self,
+        path: Location,
+        columns: Sequence[str] | None,
+        text: Collection[str],
+        options: CsvOptions,
+    ) -> None:
         self._path = path
-        self._layout = layout = detect_layout(path, columns)
+        self._layout = layout = detect_layout(path, options, columns or ())
         samples = [[row[index] for row in layout.sample] for index in range(len(layout.names))]
         self._names = [
             name or (f"column_{index + 1}" if any(map(str.strip, samples[index])) else "")
@@ -57,7 +56,7 @@ class _Parser:
         counts = Counter(filter(None, self._names))
         chosen = select_columns(path, columns, counts, any_case=True)
         if twice := [name for name in chosen.values() if counts[name] > 1]:
-            raise DataError(f"{path}, line {layout.header_line}: two columns are {twice[0]!r}.")
+            raise DataError(f"{path}, line {layout.lines_above}: two columns are {twice[0]!r}.")
         places = {name: str(index) for index, name in enumerate(self._names)}
         self.keys = {name: places[found] for name, found in chosen.items()}
         self.types = {
@@ -65,7 +64,7 @@ class _Parser:
             for name, key in self.keys.items()
         }
         numbers = [c for key, t in self.types.items() if t == pa.int64() for c in samples[int(key)]]
-        decimal = csv_cells.decimal_mark(numbers, layout.separator)
+        decimal = options.decimal or csv_cells.decimal_mark(numbers, layout.dialect.separator)
         self._decimal = decimal or "."
         for key, type_ in self.types.items():
             doubtful = [cell for cell in samples[int(key)] if "," in cell]
@@ -73,17 +72,17 @@ class _Parser:
                 self.types[key] = pa.string()
                 warnings.warn(
                     f"{path}: column {self._names[int(key)]!r} is read as text, because the comma "
-                    f"in {doubtful[0]!r} could mark decimals or thousands. For numbers, save it "
-                    "with decimal points and without thousands separators.",
+                    f"in {doubtful[0]!r} could mark decimals or thousands. For decimals, state "
+                    "csv: {decimal: ','}; else save it without thousands separators.",
                     stacklevel=5,
                 )
 
     def tables(self) -> Iterator[pa.Table]:
         """Yield the rows chunk by chunk, widening `types` where a chunk needs it."""
         with open_text(self._path) as file:
-            for _ in range(self._layout.header_line):
+            for _ in range(self._layout.lines_above):
                 file.readline()
-            line = self._layout.header_line + 1
+            line = self._layout.lines_above + 1
             while chunk := file.read(_CHUNK):
                 pieces, size = [chunk, file.readline()], 0
                 quotes = sum(piece.count('"') for piece in pieces if '"' in piece)
@@ -99,12 +98,11 @@ class _Parser:
                 line += lines
 
     def _read_regular(self, chunk: str, line_ends: int, first_line: int) -> pa.Table | None:
-        layout, body = self._layout, chunk.rstrip("\n")
+        layout, body = self._layout.dialect, chunk.rstrip("\n")
         rows = line_ends - (len(chunk) - len(body)) + 1
         unnamed = [str(index) for index, name in enumerate(self._names) if not name]
-        if ("#" in body and "\n#" in f"\n{body}") or (
-            '"' in body and f'{layout.separator} "' in body
-        ):
+        has_comment = any(mark[0] in body and f"\n{mark}" in f"\n{body}" for mark in COMMENT)
+        if has_comment or ('"' in body and f'{layout.separator} "' in body):
             return None
         if layout.separator == " " and ("  " in body or "\n " in f"\n{body}"):
             return None  # aligned columns, between which Arrow would see empty cells
@@ -135,7 +133,7 @@ class _Parser:
 
     def _read_by_line(self, chunk: str, first_line: int) -> pa.Table:
         text = (f"{line}\n" for line in chunk.split("\n"))
-        records = list(self._layout.records(text, first_line, self._path))
+        records = list(self._layout.records(text, first_line))
         for index in (index for index, name in enumerate(self._names) if not name):
             for line, cells in records:
                 if cells[index].strip():
@@ -188,9 +186,3 @@ def _collect(parser: _Parser) -> pa.Table | None:
                 writer.write_table(table)
                 table = next(tables, None)
         return pa.ipc.open_stream(pa.py_buffer(map_file(spill.name))).read_all()
-
-
-def describe_csv(path: Path) -> list[Entry]:
-    """List every column of the file."""
-    source, compression = CsvSource(path, None, ()), "gzip" if is_gzipped(path) else "none"
-    return [Entry("", name, str(t), len(source), compression) for name, t in source.schema.items()]

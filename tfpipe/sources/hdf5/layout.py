@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
-from pathlib import Path
 from typing import NamedTuple
 
 import h5py
@@ -10,6 +9,7 @@ import numpy as np
 
 from tfpipe.base.arrays import DType
 from tfpipe.base.errors import DataError, listing, suggest
+from tfpipe.sources.locations import Location
 from tfpipe.sources.schema import MAX_NESTING, ColumnType
 
 _NETCDF_PLACEHOLDER = "This is a netCDF dimension but not a netCDF variable"
@@ -42,7 +42,7 @@ class Stored(NamedTuple):
         return ColumnType(np.dtype(dtype.newbyteorder("=").str), shape, depth)
 
 
-def column_names(file: h5py.File, path: Path, group: str | None) -> tuple[list[str], list[str]]:
+def column_names(file: h5py.File, path: Location, group: str | None) -> tuple[list[str], list[str]]:
     """The short name of each column, and the longer ones that `find_columns` takes too."""
     base, stored = _below_group(file, path, [], group)
     full = [column.full_name for column in stored]
@@ -52,7 +52,7 @@ def column_names(file: h5py.File, path: Path, group: str | None) -> tuple[list[s
 
 
 def _below_group(
-    file: h5py.File, path: Path, wanted: Sequence[str] | None, group: str | None
+    file: h5py.File, path: Location, wanted: Sequence[str] | None, group: str | None
 ) -> tuple[str, list[Stored]]:
     base = "/" + (group or "").strip("/")
     if file.get(base) is None:
@@ -70,7 +70,7 @@ def _below_group(
 
 
 def find_columns(
-    file: h5py.File, path: Path, wanted: Sequence[str] | None, group: str | None
+    file: h5py.File, path: Location, wanted: Sequence[str] | None, group: str | None
 ) -> dict[str, Stored]:
     """Choose the columns, named relative to the group, or as the caller spelt them."""
     base, stored = _below_group(file, path, wanted, group)
@@ -99,7 +99,7 @@ def _by_folder(stored: list[Stored]) -> dict[str, list[Stored]]:
 
 
 def _look_up(
-    name: str, below: dict[str, list[Stored]], prefixes: tuple[str, ...], path: Path
+    name: str, below: dict[str, list[Stored]], prefixes: tuple[str, ...], path: Location
 ) -> dict[str, Stored]:
     for prefix in prefixes:
         if (full := prefix + name.strip("/")) in below:
@@ -118,7 +118,7 @@ def _shared_folders(names: list[str]) -> str:
 def walk(
     node: h5py.HLObject,
     name: str,
-    path: Path,
+    path: Location,
     broken: list[str],
     above: tuple[h5py.Group, ...] = (),
 ) -> Iterator[Stored]:

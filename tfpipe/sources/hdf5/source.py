@@ -10,23 +10,32 @@ import numpy as np
 
 from tfpipe.base import arrays
 from tfpipe.base.arrays import Array, Column, Columns, Jagged
-from tfpipe.base.errors import DataError
+from tfpipe.base.errors import DataError, system_error
 from tfpipe.sources.base import Source, regular_edges
 from tfpipe.sources.handles import Handle, reading
 from tfpipe.sources.hdf5 import storage
 from tfpipe.sources.hdf5.layout import find_columns, walk
 from tfpipe.sources.located import Piece, locate_all
+from tfpipe.sources.locations import Location
 from tfpipe.sources.schema import ColumnType, Entry
 
+# ENOLCK, ENOSYS and the kernel's ENOTSUPP, from mounts without locks.
+_NO_LOCKS_HERE = (37, 38, 524)
 
-def open_hdf5(path: Path) -> h5py.File:
+
+def open_hdf5(path: Location) -> h5py.File:
     """Open a file for reading, or raise a `DataError`."""
     with reading(path):
-        return h5py.File(path, "r")
+        try:
+            return h5py.File(path if isinstance(path, Path) else path.open(), "r")
+        except OSError as error:
+            if system_error(error) not in _NO_LOCKS_HERE:
+                raise
+            return h5py.File(path, "r", locking=False)
 
 
 class _OpenFile:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Location) -> None:
         self.file = open_hdf5(path)
         self._readers: dict[str, storage.RangeReader] = {}
 
@@ -39,7 +48,7 @@ class _OpenFile:
 class Hdf5Source(Source):
     """Contiguous datasets are memory-mapped; the others are read in whole chunks."""
 
-    def __init__(self, path: Path, columns: Sequence[str] | None, group: str | None) -> None:
+    def __init__(self, path: Location, columns: Sequence[str] | None, group: str | None) -> None:
         self.path = path.absolute()
         self._handle = Handle(path, _OpenFile)
         self._maps: dict[str, Array] = {}
@@ -154,12 +163,14 @@ def _text_or_bytes(cell: bytes) -> str | bytes:
         return cell
 
 
-def describe_hdf5(path: Path) -> list[Entry]:
+def describe_hdf5(path: Location) -> list[Entry]:
     """List every column of the file."""
     entries, broken = [], list[str]()
     with open_hdf5(path) as file, reading(path):
         for column in walk(file, "", path, broken):
-            group, _, name = column.full_name.rpartition("/")
+            group, _, name = column.path.rpartition("/")
+            if column.fields:
+                group, name = column.path, "/".join(column.fields)
             compression = " + ".join(storage.filters(column.dataset).values()) or "none"
             type_ = str(column.type or "unsupported")
             entries.append(Entry(group or "/", name, type_, len(column.dataset), compression))

@@ -35,11 +35,22 @@ def check_readable(dataset: h5py.Dataset, place: str) -> None:
                 "hdf5plugin lack. Rewrite it with gzip, using the program that wrote it."
             )
     for part in dataset.virtual_sources() if dataset.is_virtual else ():
-        folders = (Path(dataset.file.filename).parent, Path())
-        names = (part.file_name, Path(part.file_name).name)
-        exists = any((folder / name).exists() for folder in folders for name in names)
-        if not exists and "%" not in part.file_name:
-            raise DataError(f"{place} is a virtual dataset whose part {part.file_name} is missing.")
+        if "%" not in part.file_name + part.dset_name and not _has_part(dataset, *part[1:3]):
+            raise DataError(
+                f"{place} is a virtual dataset whose part {part.file_name} is missing, or lacks "
+                f"{part.dset_name!r}."
+            )
+
+
+def _has_part(dataset: h5py.Dataset, file_name: str, name: str) -> bool:
+    if file_name == ".":
+        return name in dataset.file
+    folders = (Path(dataset.file.filename).parent, Path())
+    places = (folder / found for found in (file_name, Path(file_name).name) for folder in folders)
+    if path := next(filter(Path.is_file, places), None):
+        with h5py.File(path, "r") as file:
+            return name in file
+    return False
 
 
 def _is_stored_as_numpy(dataset: h5py.Dataset) -> bool:
@@ -50,7 +61,8 @@ def _is_stored_as_numpy(dataset: h5py.Dataset) -> bool:
 def memory_map(dataset: h5py.Dataset, maps: dict[str, Array]) -> Array | None:
     """Map a dataset that lies in one piece. `maps` holds the files that are mapped already."""
     contiguous = dataset.id.get_create_plist().get_layout() == h5d.CONTIGUOUS
-    if not contiguous or dataset.external or not _is_stored_as_numpy(dataset):
+    is_remote = dataset.file.driver == "fileobj"
+    if not contiguous or dataset.external or is_remote or not _is_stored_as_numpy(dataset):
         return None
     if not dataset.size or dataset.id.get_storage_size() != dataset.size * dataset.dtype.itemsize:
         return None

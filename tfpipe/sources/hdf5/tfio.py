@@ -86,7 +86,7 @@ def _can_open(source: Hdf5Source) -> bool:
         return None if plain and built_in and not (node.is_virtual or node.external) else True
 
     file = source.file
-    known = not file.userblock_size and not file.visititems(is_unknown)
+    known = file.driver != "fileobj" and not file.userblock_size and not file.visititems(is_unknown)
     source.close()
     return known and all(path in seen for path, _ in source.places.values())
 

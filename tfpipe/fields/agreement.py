@@ -1,0 +1,80 @@
+"""Refusing files that contradict each other in their grid, their times or what a variable means."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from tfpipe.base.errors import DataError, listing
+from tfpipe.fields.times import Times, is_gregorian
+from tfpipe.fields.variables import Variable
+
+_SAME_UNITS = {"kelvin": "k", "degk": "k", "degrees_k": "k", "celsius": "degc", "degree_c": "degc"}
+
+
+def check_grids(one: Variable, other: Variable) -> None:
+    if one.grid != other.grid:
+        raise DataError(f"{one} and {other} differ in their grids: {one.grid} and {other.grid}.")
+    for axis, twin in zip(one.horizontal, other.horizontal, strict=True):
+        if axis.values is None or twin.values is None:
+            continue
+        if not np.allclose(axis.values, twin.values, atol=1e-4):
+            raise DataError(
+                f"{one} and {other} differ in their grids: in the values of {axis.name}."
+            )
+
+
+def check_meaning(one: Variable, other: Variable) -> None:
+    """For two files of the same variable."""
+    if one.channels != other.channels:
+        raise DataError(
+            f"{one.path} has {len(one.channels)} channels ({listing(one.channels, 5)}), but "
+            f"{other.path} has {len(other.channels)} ({listing(other.channels, 5)})."
+        )
+    for key in ("units", "standard_name"):
+        stated = [variable.attributes.get(key) for variable in (one, other)]
+        if None not in stated and len({_plain(str(text)) for text in stated}) > 1:
+            raise DataError(f"{one} and {other} differ in their {key}: {listing(stated)}.")
+
+
+def _plain(text: str) -> str:
+    text = text.lower().replace("**", "").replace("^", "").replace(" ", "")
+    return _SAME_UNITS.get(text, text)
+
+
+def check_calendars(one: Variable, other: Variable) -> None:
+    calendars = {v.times.calendar for v in (one, other) if v.times and v.times.calendar}
+    if len(calendars) > 1 and not all(map(is_gregorian, calendars)):
+        raise DataError(
+            f"{one} and {other} differ in their calendars: {listing(sorted(calendars))}."
+        )
+
+
+def check_track(track: Sequence[Variable], first: Sequence[Variable]) -> None:
+    """A track is one variable, file after file. All must agree with the `first` of the archive."""
+    for variable in track:
+        check_grids(variable, first[0])
+        check_calendars(variable, first[0])
+        check_meaning(variable, track[0])
+    dated = [(v, v.times.values) for v in track if v.times and v.is_dated and v.frames]
+    for (earlier, its_times), (later, times) in pairwise(dated):
+        if times.min() <= its_times.max():
+            raise DataError(
+                f"{earlier} and {later} overlap in time, which would repeat frames. Choose files "
+                "of different times."
+            )
+    lengths = [sum(variable.frames for variable in variables) for variables in (track, first)]
+    found, expected = joined_times(track), joined_times(first)
+    if lengths[0] != lengths[1] or (found and expected and (found.values != expected.values).any()):
+        raise DataError(
+            f"{track[0]}, with {lengths[0]} frames, and {first[0]}, with {lengths[1]}, do not "
+            "cover the same times."
+        )
+
+
+def joined_times(track: Sequence[Variable]) -> Times | None:
+    known = [variable.times for variable in track if variable.times is not None]
+    if len(known) < len(track):
+        return None
+    calendar = known[0].calendar if all(times.calendar for times in known) else None
+    return Times(np.concatenate([times.values for times in known]), calendar, known[0].units)

@@ -1,0 +1,110 @@
+"""How stored values stand for physical ones, and which of them are missing, by CF's attributes."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tfpipe.base.arrays import Array, DType
+
+# What NetCDF leaves in cells that were never written.
+_DEFAULT_FILLS = {
+    "i2": -32767,
+    "u2": 65535,
+    "i4": -2147483647,
+    "u4": 4294967295,
+    "f4": 9.969209968386869e36,
+    "f8": 9.969209968386869e36,
+}
+
+
+@dataclass(frozen=True)
+class Packing:
+    """`fills` and the `valid` range are stored values, after `reinterpreted`."""
+
+    scale: float = 1.0
+    offset: float = 0.0
+    fills: Array = field(default_factory=lambda: np.empty(0))
+    valid: tuple[float, float] = (-np.inf, np.inf)
+    view: str | None = None
+
+    @classmethod
+    def from_attributes(
+        cls, attributes: Mapping[Hashable, Any], dtype: DType, is_netcdf: bool
+    ) -> "Packing":
+        def numbers(*keys: str) -> Array:
+            found = [np.ravel(attributes[key]) for key in keys if key in attributes]
+            return np.concatenate(found) if found else np.empty(0)
+
+        dtype, (scale, offset) = dtype.newbyteorder("="), _linear(attributes)
+        sign = {"true": "u", "false": "i"}.get(str(attributes.get("_Unsigned")).lower())
+        view = f"{sign}{dtype.itemsize}" if sign and dtype.kind in "iu" else None
+        fills = numbers("_FillValue", "missing_value").astype(np.float64)
+        # A plain integer may well be a count that reaches the default.
+        has_default = is_netcdf and (dtype.kind == "f" or (scale, offset) != (1, 0))
+        if has_default and "_FillValue" not in attributes and not view:
+            fills = np.append(fills, _DEFAULT_FILLS.get(dtype.str[1:], np.nan))
+        with np.errstate(all="ignore"):
+            fills = np.unique(fills[np.isfinite(fills)].astype(dtype)).view(view or dtype)
+        limits = _valid_range(attributes)
+        if limits.dtype.kind == "f" and dtype.kind != "f":  # then it is in physical units
+            limits = np.sort((limits - offset) / scale) + np.array([-0.5, 0.5])
+        elif view and limits.dtype.kind in "iu":
+            limits = limits.astype(dtype).view(view)
+        low, high = np.where(_is_stated(attributes), limits, [-np.inf, np.inf]).tolist()
+        if dtype.kind == "f":  # or a limit in double precision would cut off its own value
+            low, high = np.array([low, high]).astype(dtype).tolist()
+        return cls(scale, offset, fills, (low, high), view)
+
+    @classmethod
+    def after_decoding(
+        cls, attributes: Mapping[Hashable, Any], encoding: Mapping[Hashable, Any]
+    ) -> "Packing":
+        """For values that xarray has unpacked and masked. It leaves the valid range to us."""
+        stored = cls.from_attributes({**attributes, **encoding}, np.dtype(encoding["dtype"]), True)
+        slack = 0 if np.dtype(encoding["dtype"]).kind == "f" else 0.25
+        low, high = np.add(stored.valid, [-slack, slack])
+        if "_FillValue" not in encoding:  # NetCDF's default, which lies at the edge of its type
+            for fill in np.intersect1d(
+                stored.fills, [np.float32(9.969209968386869e36), *_DEFAULT_FILLS.values()]
+            ).tolist():
+                inside = fill - np.sign(fill) * (0.5 if slack else abs(fill) / 2)
+                low, high = (max(low, inside), high) if fill < 0 else (low, min(high, inside))
+        low, high = sorted(limit * stored.scale + stored.offset for limit in (low, high))
+        return cls(valid=(low, high))
+
+    @property
+    def masks(self) -> bool:
+        return bool(len(self.fills)) or bool(np.isfinite(self.valid).any())
+
+    def reinterpreted(self, stored: Array) -> Array:
+        return stored.view(self.view) if self.view else stored
+
+    def is_missing(self, stored: Array) -> Array:
+        if np.isfinite(self.valid).any():
+            missing, fills = (stored < self.valid[0]) | (stored > self.valid[1]), self.fills
+        else:
+            missing, fills = stored == self.fills[0], self.fills[1:]
+        for value in fills:
+            missing |= stored == value
+        return missing
+
+
+def _linear(attributes: Mapping[Hashable, Any]) -> tuple[float, float]:
+    scale, offset = attributes.get("scale_factor", 1), attributes.get("add_offset", 0)
+    return float(np.ravel(scale)[0]), float(np.ravel(offset)[0])
+
+
+def _valid_range(attributes: Mapping[Hashable, Any]) -> Array:
+    """In the type that it is stated in. A limit that is not stated repeats the other."""
+    if "valid_range" in attributes:
+        return np.ravel(attributes["valid_range"])
+    stated = [
+        np.ravel(attributes[key])[0] for key in ("valid_min", "valid_max") if key in attributes
+    ]
+    return np.array([stated[0], stated[-1]] if stated else [0, 0])
+
+
+def _is_stated(attributes: Mapping[Hashable, Any]) -> list[bool]:
+    return ["valid_range" in attributes or key in attributes for key in ("valid_min", "valid_max")]

@@ -1,0 +1,104 @@
+"""The ids, sequences and terms in UniProt exports, annotation tables and GO annotation files."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tfpipe.base.errors import DataError, listing
+from tfpipe.proteins.settings import DataSettings
+from tfpipe.recipes.csv_settings import stated
+from tfpipe.sources.csv.cells import NULLS
+from tfpipe.sources.csv.layout import detect_layout
+from tfpipe.sources.csv.options import CsvOptions
+from tfpipe.sources.csv.records import CsvLayout, Dialect
+from tfpipe.sources.handles import reading
+from tfpipe.sources.locations import Location
+from tfpipe.sources.schema import select_columns
+from tfpipe.sources.text import open_text
+
+_ACCESSION = re.compile(r"(?:(?:sp|tr)\||UniProtKB:)([^|]+)")
+_LABEL_COLUMN = re.compile(
+    r"gene ontology.*|go([ _]?(ids?|terms?))?|terms?|labels?|annotations?", re.I
+)
+_QUALIFIER_COLUMN = re.compile(r"qualifiers?|relation", re.I)
+_NEGATION = re.compile(r"(^|\|)\s*NOT\b")
+_GO_TERM = re.compile(r"GO:\d{7}")
+_IDENTIFIER = re.compile(r"\b[A-Za-z]+:[\w.-]*\w|\b[A-Z]+\d{4,}\b")
+_GAF_START = re.compile(r"!\s*gaf-version|[^\t]+\t[^\t]+\t[^\t]*\t[^\t]*\tGO:\d{7}(\t[^\t]*){10}")
+_GAF_COLUMNS = [
+    "db",
+    "id",
+    "symbol",
+    "qualifier",
+    "term",
+    *["other"] * 10,
+    "",
+    "",
+]  # the last two are optional
+
+
+class Annotated(NamedTuple):
+    name: str
+    sequence: str
+    terms: list[str]
+
+
+def protein_id(text: str) -> str:
+    """`sp|P12345|NAME` is `P12345`, in FASTA and in tables alike."""
+    return match[1] if (match := _ACCESSION.match(text)) else text
+
+
+def read_table(
+    path: Location, settings: DataSettings, sequences: bool, labels: bool
+) -> Iterator[Annotated]:
+    with reading(path), open_text(path) as file:
+        is_gaf = bool(_GAF_START.match(file.readline(10_000)))
+    if is_gaf and not sequences:
+        layout = CsvLayout(Dialect(path, "\t", quoted=False), 0, _GAF_COLUMNS, [])
+        columns = ["id", "term"]
+    else:
+        layout, columns = _named_columns(path, settings, sequences, labels)
+    places = [layout.names.index(name) for name in columns]
+    qualifiers = [at for at, name in enumerate(layout.names) if _QUALIFIER_COLUMN.fullmatch(name)]
+    for _, row in layout.all_records():
+        name, *cells = (row[place].strip() for place in places)
+        sequence = cells.pop(0) if sequences else ""
+        is_denied = any(_NEGATION.search(row[place]) for place in qualifiers)
+        terms = [] if is_denied else [term for cell in cells for term in _terms(cell)]
+        yield Annotated(protein_id(name), sequence, terms)
+
+
+def _named_columns(
+    path: Location, settings: DataSettings, sequences: bool, labels: bool
+) -> tuple[CsvLayout, list[str]]:
+    """The id, then any sequence, then any labels."""
+    options = CsvOptions.checked(stated(settings.csv))
+    known = ["Entry", "EntryID", settings.sequence_column, *settings.label_columns]
+    if settings.annotations and sequences:  # `csv:` is then about the annotations
+        options = CsvOptions()
+    layout = detect_layout(path, options, [*known, settings.id_column or "Entry"])
+    names = list(filter(None, layout.names))
+    id_column = settings.id_column or next((n for n in names if n.lower() == "entry"), names[0])
+    term_columns = settings.label_columns or list(filter(_LABEL_COLUMN.fullmatch, names))
+    if labels and not term_columns and (sequences or len(names) != 2):
+        raise DataError(f"{path}: set data.label_columns. The columns are {listing(names)}.")
+    columns = [id_column, *([settings.sequence_column] if sequences else [])]
+    columns += (term_columns or names[1:]) if labels else []
+    found = select_columns(path, columns, names, any_case=True)
+    if twice := [name for name in found.values() if names.count(name) > 1]:
+        raise DataError(f"{path} has two columns named {twice[0]!r}.")
+    return layout, [found[name] for name in columns]
+
+
+def _terms(cell: str) -> Iterator[str]:
+    """The parts between `;`. One like `ATP binding [GO:0005524]` stands for its id."""
+    for part in map(str.strip, cell.split(";")):
+        if part in NULLS or _NEGATION.match(part):
+            continue
+        if not _GO_TERM.search(part):
+            yield part
+        elif re.search(r"[\[(]", part):
+            yield from _IDENTIFIER.findall(part)
+        else:
+            for piece in filter(None, map(str.strip, re.split("[,|]", part))):
+                yield from _IDENTIFIER.findall(piece) or [piece]

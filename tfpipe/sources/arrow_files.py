@@ -1,0 +1,91 @@
+"""Sources that are Arrow tables: Feather and Arrow files, JSON lines, and parsed text."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from tfpipe.base.arrays import Array, Columns
+from tfpipe.sources.arrow import leaf_types, leaves
+from tfpipe.sources.base import Source
+from tfpipe.sources.frame_index import ROW_NUMBER, FrameIndex
+from tfpipe.sources.handles import map_file, reading
+from tfpipe.sources.locations import Location
+from tfpipe.sources.schema import select_columns
+from tfpipe.sources.text import open_text
+
+_JSON_BLOCK = 2**25
+
+
+class TableSource(Source):
+    """A table in memory or in a memory map."""
+
+    def __init__(self, name: str, table: pa.Table, columns: Sequence[str] | None = None) -> None:
+        stored = leaf_types(table.schema, name)
+        self._names = select_columns(name, columns, stored)
+        self._table = table.select(list({stored[found][0]: 0 for found in self._names.values()}))
+        schema = {
+            key: replace(stored[found][1], has_nulls=table[stored[found][0]].null_count > 0)
+            for key, found in self._names.items()
+        }
+        super().__init__(name, table.num_rows, schema, "pyarrow")
+
+    def read(self, start: int, stop: int) -> Columns:
+        found = _columns(self._table.slice(start, stop - start))
+        return {name: found[stored] for name, stored in self._names.items()}
+
+
+class _BatchSource(Source):
+    """Decodes the record batches that a read touches, and only their chosen columns."""
+
+    def __init__(self, path: Location, columns: Sequence[str] | None) -> None:
+        content = pa.py_buffer(map_file(path)) if isinstance(path, Path) else path.open()
+        first = pa.ipc.open_file(content, options=pa.ipc.IpcReadOptions(included_fields=[0]))
+        sizes = (first.get_batch(index).num_rows for index in range(first.num_record_batches))
+        self._edges = np.cumsum([0, *sizes])
+        whole = pa.ipc.open_file(content).schema
+        stored, self._index = leaf_types(whole, path), FrameIndex(whole, int(self._edges[-1]))
+        self._names = self._index.select(path, columns, list(stored))
+        fields = {whole.get_field_index(stored[n][0]) for n in self._names.values() if n in stored}
+        options = pa.ipc.IpcReadOptions(included_fields=sorted(fields))
+        self._reader, self._lock = pa.ipc.open_file(content, options=options), threading.Lock()
+        schema = {k: stored[n][1] if n in stored else ROW_NUMBER for k, n in self._names.items()}
+        super().__init__(str(path), int(self._edges[-1]), schema, "pyarrow")
+
+    def read(self, start: int, stop: int) -> Columns:
+        first, last = np.searchsorted(self._edges, [start, stop - 1], "right") - 1
+        with reading(self.name, (start, stop)), self._lock:
+            table = pa.Table.from_batches(map(self._reader.get_batch, range(first, last + 1)))
+        found = _columns(table.slice(start - self._edges[first], stop - start))
+        found |= self._index.read(start, stop)
+        return {name: found[stored] for name, stored in self._names.items()}
+
+    def stored_edges(self) -> Array:
+        return self._edges
+
+
+def open_arrow(path: Location, columns: Sequence[str] | None) -> Source:
+    with reading(path):
+        with path.open("rb") as file:
+            if file.read(6) == b"ARROW1":
+                return _BatchSource(path, columns)
+        # The stream format, in which Hugging Face keeps its data sets, has no table of contents.
+        content = pa.py_buffer(map_file(path)) if isinstance(path, Path) else path.open()
+        return TableSource(str(path), pa.ipc.open_stream(content).read_all(), columns)
+
+
+def open_jsonl(path: Location, columns: Sequence[str] | None) -> Source:
+    from pyarrow import json
+
+    with reading(path), open_text(path) as file:
+        content = pa.BufferReader(file.read().encode())
+        table = json.read_json(content, json.ReadOptions(block_size=_JSON_BLOCK))
+    return TableSource(str(path), table, columns)
+
+
+def _columns(table: pa.Table) -> Columns:
+    named = zip(table.column_names, table.columns, strict=True)
+    return {leaf: column for pair in named for leaf, column in leaves(*pair)}

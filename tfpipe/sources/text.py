@@ -1,0 +1,54 @@
+"""Opening a text file, for every reader of text."""
+
+import io
+import json
+import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache
+from typing import BinaryIO, TextIO
+
+from tfpipe.base.errors import DataError, listing
+from tfpipe.sources.locations import FileState, Location, file_state
+
+COMPRESSIONS = {".gz": "gzip", ".bz2": "bzip2", ".xz": "xz", ".zst": "zstd", ".zip": "zip"}
+
+_BLOCK = 2**20
+
+
+@contextmanager
+def open_text(path: Location) -> Iterator[TextIO]:
+    """Compressed or not, in UTF-8, UTF-16 or Windows-1252, with any line end."""
+    encoding = _encoding(path, file_state(path))
+    with open_bytes(path) as file, io.TextIOWrapper(file, encoding) as text:
+        yield text
+
+
+@contextmanager
+def open_bytes(path: Location) -> Iterator[BinaryIO]:
+    from xopen import xopen
+
+    with ExitStack() as stack:
+        file = stack.enter_context(io.BufferedReader(path.open("rb"), _BLOCK))  # type: ignore[type-var]
+        if path.suffix.lower() == ".zip":
+            archive = stack.enter_context(zipfile.ZipFile(file))
+            names = [n for n in archive.namelist() if not n.endswith("/") and "__MACOSX" not in n]
+            if len(names) != 1:
+                raise DataError(f"{path} is a zip archive of {listing(names)}. Unpack it.")
+            yield stack.enter_context(archive.open(names[0]))  # type: ignore[misc]
+        else:
+            yield stack.enter_context(xopen(file, "rb", threads=0))
+
+
+@lru_cache(maxsize=64)
+def _encoding(path: Location, _state: FileState) -> str:
+    """The first encoding that fits. Statistical detectors mistake short UTF-8 for another."""
+    with open_bytes(path) as file:
+        while (block := file.read(_BLOCK)).isascii() and b"\0" not in block:
+            if not block:
+                return "utf-8"
+        telling = block if b"\0" in block else block + file.readline()
+    from bs4 import UnicodeDammit
+
+    candidates = [json.detect_encoding(telling), "cp1252", "latin-1"]
+    return str(UnicodeDammit(telling, candidates).original_encoding)
