@@ -1,6 +1,6 @@
 # Next month's sea-surface temperature. Land is missing in the file, and stays out of the loss.
 #
-#   law run TrainModel --version sea --config examples/sea_temperature.yaml --data-dir DIR
+#   law run Report --version sea --config examples/sea_temperature.yaml --data-dir DIR
 #
 # Data: OSTIA of the Met Office, from the GitHub repository SciTools/iris-sample-data.
 kind: fields
@@ -10,5 +10,4 @@ data:
   n_history: 1
   roll: true
 
-model: {filters: [16, 16]}
 training: {batch_size: 4, epochs: 20, learning_rate: 2e-3}

@@ -10,7 +10,13 @@ from tfpipe.tasks.console import chosen_workers, exit_on_user_error
 from tfpipe.tasks.local import AllAtOnceWorkflow
 from tfpipe.tasks.training import ALL_BRANCHES, TrainModel
 
-from tfpipe.workflow.predicting import FORMATS, Predictions, predictions_of, run_for_new_files
+from tfpipe.recipes.prediction import Choices
+from tfpipe.workflow.predicting import (
+    Predictions,
+    predictions_of,
+    run_for_new_files,
+    split_patterns,
+)
 from tfpipe.workflow.run import RecordedRun, Run
 
 
@@ -26,7 +32,7 @@ class PredictionTarget(PlainPathTarget):
 
 
 class Predict(Task, AllAtOnceWorkflow, BatchWorkflow):
-    """Score every row of some files, one branch and one output for each.
+    """Apply a version to some files, one branch and one output for each.
 
     Example:
         law run Predict --version v1 --files 'data/*.root' --format root
@@ -35,14 +41,22 @@ class Predict(Task, AllAtOnceWorkflow, BatchWorkflow):
     files = luigi.Parameter(
         default="", description="files, folders or globs, with commas; default: the config's"
     )
-    format = luigi.ChoiceParameter(
-        choices=FORMATS, default=FORMATS[0], description="parquet, or root for a friend tree"
+    format = luigi.Parameter(
+        default="",
+        description="events: parquet, or root for a friend tree; proteins: tsv or parquet",
     )
     process = luigi.Parameter(
         default="", description="the process whose tree, selection and definitions apply"
     )
     friends = luigi.Parameter(
         default="", description="a glob for each friend that has files of its own, with commas"
+    )
+    steps = luigi.OptionalIntParameter(
+        default=None, description="fields: the steps to forecast; default: data.n_future"
+    )
+    task = luigi.Parameter(default="", description="multitask: the task that the files belong to")
+    neighbours = luigi.OptionalIntParameter(
+        default=None, description="embeddings: the nearest names to list; default: 10"
     )
 
     exclude_index = False
@@ -57,10 +71,15 @@ class Predict(Task, AllAtOnceWorkflow, BatchWorkflow):
 
     @property
     def predictions(self) -> Predictions:
+        choices = Choices(
+            process=self.process or None,
+            friends=tuple(split_patterns(self.friends)),
+            steps=self.steps,
+            task=self.task or None,
+            neighbours=self.neighbours,
+        )
         with exit_on_user_error():
-            return predictions_of(
-                self.this_run, self.files, self.format, self.process, self.friends
-            )
+            return predictions_of(self.this_run, self.files, self.format, choices)
 
     def create_branch_map(self) -> dict[int, str]:
         return {index: path.name for index, path in enumerate(self.predictions.outputs)}

@@ -47,7 +47,7 @@ class ResultTask(Task):
 
 
 class EvaluateModel(ResultTask):
-    """Score every event with the fold model that never saw it.
+    """Score the model on data that it never saw; each event with the model of its fold.
 
     Example:
         law run EvaluateModel --version v1
@@ -79,7 +79,7 @@ class Sensitivity(_AfterEvaluation):
 
 
 class Report(_AfterEvaluation):
-    """Write one HTML page about the classifier, and each of its plots as a file.
+    """Write one HTML page about the model, and each of its plots as a file.
 
     Example:
         law run Report --version v1

@@ -15,11 +15,11 @@ from tfpipe.base.summary import Summary
 from tfpipe.cli import main
 from tfpipe.events import synthetic
 from tfpipe.events.folds import FoldRule
-from tfpipe.events.report.page import Page
-from tfpipe.events.report.plots import drawable
 from tfpipe.events.results.export import verify
 from tfpipe.events.results.scoring import stored_events
 from tfpipe.training import metrics
+from tfpipe.training.page import Page
+from tfpipe.training.plots import drawable
 from tfpipe.workflow import provenance
 from tfpipe.workflow.run import Run
 

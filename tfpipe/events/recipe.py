@@ -37,6 +37,8 @@ from tfpipe.sources.paths import DataFile
 
 class EventRecipe(Recipe[EventSettings]):
     settings_type = EventSettings
+    prediction_formats = ("parquet", "root")
+    prediction_choices = ("process", "friends", "at")
 
     def __init__(self, settings: EventSettings, data_dir: Path) -> None:
         data = settings.data

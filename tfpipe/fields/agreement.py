@@ -33,11 +33,11 @@ def check_meaning(one: Variable, other: Variable) -> None:
         )
     for key in ("units", "standard_name"):
         stated = [variable.attributes.get(key) for variable in (one, other)]
-        if None not in stated and len({_plain(str(text)) for text in stated}) > 1:
+        if None not in stated and len({plain_units(str(text)) for text in stated}) > 1:
             raise DataError(f"{one} and {other} differ in their {key}: {listing(stated)}.")
 
 
-def _plain(text: str) -> str:
+def plain_units(text: str) -> str:
     text = text.lower().replace("**", "").replace("^", "").replace(" ", "")
     return _SAME_UNITS.get(text, text)
 

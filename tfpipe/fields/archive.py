@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 Gridded: TypeAlias = Union[Sequence[Location], "xr.Dataset"]
 
 _SCAN_BYTES = 2**22
+_CHUNK_BYTES = 2**25
 
 
 class Piece(NamedTuple):
@@ -73,9 +74,9 @@ class Archive:
         self.times = joined_times(first)
         # Times without an origin, such as 0, 6, 12 in every file, say nothing about other files.
         self.dates = self.times.values if self.times and self.times.calendar else None
-        self._plan_decoding(memory_budget)
+        self.plan_decoding(memory_budget)
 
-    def _plan_decoding(self, memory_budget: int) -> None:
+    def plan_decoding(self, memory_budget: int) -> None:
         chunked = [piece.variable for piece in self.pieces if not piece.variable.storage.is_mapped]
         fits = sum(variable.storage.bytes for variable in chunked) <= memory_budget
         for variable in chunked:
@@ -128,6 +129,26 @@ class Archive:
                 f"{frames.start} to {frames.stop - 1} without crossing a gap."
             )
         return np.concatenate(runs)
+
+    def read(self, frames: Array, channels: Sequence[str]) -> Array:
+        """(frame, channel, lat, lon) in the files' units, NaN where missing."""
+        out = np.empty((len(frames), len(channels), *self.grid), np.float32)
+        numbers = self.channel_numbers("channels", channels)
+        for variable, first_frame, first_channel in self.pieces:
+            frame, channel = np.meshgrid(
+                frames - first_frame, numbers - first_channel, indexing="ij"
+            )
+            inside = (frame >= 0) & (frame < variable.frames)
+            inside &= (channel >= 0) & (channel < len(variable.channels))
+            if inside.any():
+                out[inside] = variable.unpacked(frame[inside], channel[inside])
+        return out
+
+    def in_chunks(self, frames: Array, copies: int = 1) -> list[Array]:
+        """Cut `frames` so that this many copies of each piece are small enough to hold."""
+        frame_bytes = 4 * len(self.channels) * self.grid[0] * self.grid[1]
+        step = max(1, _CHUNK_BYTES // (frame_bytes * copies))
+        return [frames[start : start + step] for start in range(0, len(frames), step)]
 
     def statistics(self, frames: range) -> tuple[Array, Array]:
         """The mean and standard deviation of each channel's present values, in one pass."""

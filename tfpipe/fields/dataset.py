@@ -1,10 +1,9 @@
 """`FieldDataset`."""
 
 import logging
-import os
 from collections.abc import Sequence
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,9 +12,9 @@ from tfpipe.base.arrays import Array
 from tfpipe.base.errors import ConfigError, DataError, check_choice, check_integer, check_number
 from tfpipe.fields.archive import Archive, open_archive
 from tfpipe.fields.samples import Augmentation, SampleReader, Selection
+from tfpipe.fields.static import ArrayOrFile, load_array, static_fields
 from tfpipe.pipeline.dataset import SourceDataset
 from tfpipe.pipeline.options import StreamOptions, describe_shared_words
-from tfpipe.sources.handles import reading
 from tfpipe.sources.memory import ArraySource
 from tfpipe.sources.paths import Paths
 
@@ -24,7 +23,6 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-ArrayOrFile: TypeAlias = ArrayLike | str | os.PathLike[str]
 
 _MOST_FRAMES = 2**20
 
@@ -126,7 +124,7 @@ class FieldDataset(SourceDataset):
             check_number("noise_std", noise_std, zero=True), roll, random_crop, options.seed
         )
         size = _pair("crop", crop, 1, archive.grid, archive) or archive.grid
-        fields = _static_fields(static, grid, archive)
+        fields = static_fields(static, grid, archive)
         self.mean, self.std = _statistics(archive, used, normalize, mean, std, options.training)
         self._reader = SampleReader(
             archive,
@@ -177,13 +175,6 @@ def _pair(
     return first, second
 
 
-def _load(setting: str, value: ArrayOrFile) -> tuple[Array, str]:
-    if isinstance(value, str | os.PathLike):
-        with reading(f"{setting} {value}"):
-            return np.load(value).astype(np.float64), f"{setting} {value}"
-    return np.asarray(value, np.float64), setting
-
-
 def _statistics(
     archive: Archive,
     frames: range,
@@ -204,7 +195,7 @@ def _statistics(
             )
         mean, std = archive.statistics(frames)
     loaded: list[Array] = []
-    for values, what in (_load("mean", mean), _load("std", std)):
+    for values, what in (load_array("mean", mean), load_array("std", std)):
         if values.shape not in ((count,), (1, count, 1, 1)):
             raise DataError(
                 f"{what} has shape {values.shape}, but {archive.name} has {count} channels."
@@ -214,20 +205,3 @@ def _statistics(
             raise DataError(f"{what} must be {needed}, got {values.ravel()}.")
         loaded.append(values.ravel())
     return loaded[0], np.where(loaded[1] > 0, loaded[1], 1.0)  # a constant channel becomes 0
-
-
-def _static_fields(static: Any, grid: bool, archive: Archive) -> Array:
-    fields = [np.empty((0, *archive.grid))]
-    for value in [] if static is None else static if isinstance(static, list | tuple) else [static]:
-        values, what = _load("static", value)
-        if values.shape[-2:] != archive.grid or not np.isfinite(values).all():
-            raise DataError(
-                f"{what} has shape {values.shape}, but must be finite and on the {archive.grid} "
-                f"grid of {archive.name}."
-            )
-        fields.append(values.reshape(-1, *archive.grid))
-    if grid:
-        fields.append(
-            np.stack(np.meshgrid(*(np.linspace(-1, 1, n) for n in archive.grid), indexing="ij"))
-        )
-    return np.concatenate(fields).astype(np.float32)

@@ -1,20 +1,26 @@
 """The config of `kind: fields`."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from tfpipe.base.json_types import Json
 from tfpipe.recipes.settings import (
     Count,
     Files,
     Fraction,
+    Marker,
     ModelSettings,
     RunSettings,
     Settings,
+    StoppingFraction,
     TrainingSettings,
     Whole,
     as_list,
+    with_new_model,
 )
+
+MOST_STEPS = 100_000
 
 Channels = Annotated[list[Any], BeforeValidator(as_list)]
 
@@ -34,9 +40,11 @@ class DataSettings(Settings):
     roll: bool = False
     random_crop: bool = False
     grid: bool = False
+    scored_steps: Annotated[Count, Field(le=1000), Marker.ADDED, Marker.COSMETIC] = 5
 
 
 class FieldModelSettings(ModelSettings):
+    type: Annotated[Literal["anomaly", "convolution"], Marker.ADDED] = "convolution"
     filters: Annotated[list[Annotated[Count, Field(le=4096)]], Field(max_length=200)] = Field(
         default=[32, 32]
     )
@@ -46,9 +54,18 @@ class FieldModelSettings(ModelSettings):
 class FieldTrainingSettings(TrainingSettings):
     batch_size: Annotated[Count, Field(le=2**16)] = 8
     validation_fraction: Fraction = 0.2
+    stopping_fraction: StoppingFraction = 0.0
 
 
 class FieldSettings(RunSettings):
     data: DataSettings
     model: FieldModelSettings = FieldModelSettings()
     training: FieldTrainingSettings = FieldTrainingSettings()
+
+    @classmethod
+    def completed(cls, values: Json, demo: Json | None, released: bool) -> Json:
+        values = super().completed(values, demo, released)
+        if released and demo:  # that release's demo had these
+            model = {"filters": [16, 16], "kernel_size": 3}
+            values = values | {"model": model | (values.get("model") or {})}
+        return values if released else with_new_model(values, "anomaly")

@@ -5,12 +5,10 @@ kind: fields
 synthetic: true
 
 data:
-  files: [2019.h5, 2020.h5]  # HDF5 with `fields`, or NetCDF4
+  files: [2019.h5, 2020.h5]  # HDF5 with `fields`, NetCDF or Zarr
   valid_files: 2021.h5       # without it, the last frames of `files` are held out
   n_history: 1               # frames before the present one
   n_future: 1
   roll: true                 # the grid goes around the globe
-
-model: {filters: [16, 16], kernel_size: 3}
 
 training: {batch_size: 16, epochs: 5, learning_rate: 3e-3}

@@ -10,7 +10,7 @@ from tfpipe.base.arrays import Array
 
 EPOCH = "seconds since 1970-01-01"
 
-_DAY = 86400
+DAY = 86400
 _YEAR_DAYS = {"360_day": 360, "noleap": 365, "all_leap": 366, "julian": 365.25}
 _SAME_CALENDAR = {"365_day": "noleap", "366_day": "all_leap", "gregorian": "standard"}
 
@@ -39,12 +39,35 @@ class Times(NamedTuple):
 
     @property
     def year_seconds(self) -> float:
-        return _year_days(self.calendar or "") * _DAY
+        return _year_days(self.calendar or "") * DAY
 
     def encoded(self) -> Array:
         """The numbers that stand for these times in `units`."""
         origin, unit = _scale(self.units, self.calendar) if self.calendar else (0, 1)
         return (self.values - origin) / unit
+
+    def continued(self, steps: Array, step: float) -> "Times":
+        """The times so many steps after the last. A step of about a month is a calendar month."""
+        last = self.values[-1]
+        if not self.calendar or not 28 * DAY <= step <= 31 * DAY or self._is_even(step):
+            return self._replace(values=last + steps * step)
+        import cftime
+
+        date = cftime.num2date(last, EPOCH, self.calendar)
+        months = 12 * date.year + date.month - 1 + np.arange(steps.max() + 2)
+        firsts = [cftime.datetime(m // 12, m % 12 + 1, 1, calendar=self.calendar) for m in months]
+        starts = cftime.date2num(firsts, EPOCH, self.calendar)
+        lengths, into = np.diff(starts), last - starts[0]
+        if 2 * into == lengths[0]:
+            return self._replace(values=starts[steps] + lengths[steps] / 2)
+        is_at_end = lengths[0] - into <= DAY
+        return self._replace(
+            values=starts[steps] + into + is_at_end * (lengths[steps] - lengths[0])
+        )
+
+    def _is_even(self, step: float) -> bool:
+        """Calendar months never give three equal steps in a row."""
+        return len(self.values) > 3 and bool((np.diff(self.values[-4:]) == step).all())
 
     def dates(self) -> Array:
         """As xarray gives them: `datetime64` where that has the calendar, else cftime's objects."""
@@ -70,7 +93,7 @@ def _scale(units: str, calendar: str) -> tuple[float, float]:
     import cftime
 
     unit, _, since = units.strip().partition(" since ")
-    year = _year_days(calendar) * _DAY
+    year = _year_days(calendar) * DAY
     # cftime refuses these, of which the first two have no fixed length.
     odd = {"month": year / 12, "year": year, "nanosecond": 1e-9}.get(unit.lower().rstrip("s"))
     since = re.sub(r"^0+-", "1-", since) if calendar in ("standard", "julian") else since

@@ -48,8 +48,8 @@ class Variable:
     packing: Packing
     storage: Storage
     keep_decoded: bool = False
-    _whole: Array | None = None
-    _lock: threading.Lock = field(default_factory=threading.Lock)
+    _whole: Array | None = field(default=None, init=False)
+    _lock: threading.Lock = field(default_factory=threading.Lock, init=False)
 
     def __str__(self) -> str:
         return f"{self.path} ({self.key})"
@@ -82,3 +82,14 @@ class Variable:
         """The stored values, as (time, channel, lat, lon)."""
         values = self.packing.reinterpreted(self.storage.read(frames))
         return values.reshape(len(values), len(self.channels), *self.grid)
+
+    def unpacked(self, frames: Array, channels: Array) -> Array:
+        """The planes of each (frame, channel) in the file's units, NaN where missing."""
+        stored, index = self.planes(frames, channels)
+        stored = stored[index]
+        values = (stored * np.float64(self.packing.scale) + self.packing.offset).astype(np.float32)
+        missing = ~np.isfinite(values)
+        values[missing | self.packing.is_missing(stored) if self.packing.masks else missing] = (
+            np.nan
+        )
+        return values

@@ -1,22 +1,43 @@
 """Applying the trained models of a version to any input."""
 
+import re
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Union
 
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
+from tfpipe.base.errors import import_extra
 from tfpipe.base.json_types import Json
-from tfpipe.sources.opening import Tabular
 from tfpipe.sources.paths import DataFile
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+
+Prediction: TypeAlias = Union["pd.DataFrame", "xr.Dataset"]
+
+FORMAT_VERSION = 1
+TREE = "Predict"
 
 
 class Choices(NamedTuple):
-    """What a user may say about the input, beside naming it."""
+    """What a user may say about the input, beside naming it. Each kind takes some."""
 
     process: str | None = None
     friends: Sequence[str] = ()
     at: Mapping[str, float] | None = None
+    steps: int | None = None
+    task: str | None = None
+    neighbours: int | None = None
+
+    def given(self) -> Json:
+        return {k: v for k, v in self._asdict().items() if v not in (None, (), [], {})}
 
 
 class PredictionInput(NamedTuple):
@@ -29,8 +50,66 @@ class PredictionInput(NamedTuple):
 
 class Predictor(ABC):
     @abstractmethod
-    def predict(self, source: PredictionInput) -> Iterator[pa.Table]:
-        """Yield one table or more, with a row for each row of the input."""
+    def write(self, source: PredictionInput, target: Path, format_: str) -> str:
+        """Write one output, and return a few words on it for the log."""
 
     @abstractmethod
-    def predict_arrays(self, table: Tabular, choices: Choices) -> Iterator[pa.Table]: ...
+    def from_files(self, sources: Sequence[PredictionInput]) -> Prediction: ...
+
+    @abstractmethod
+    def from_memory(self, data: Any, choices: Choices) -> Prediction: ...
+
+
+class TablePredictor(Predictor):
+    @abstractmethod
+    def predict(self, source: PredictionInput) -> Iterator[pa.Table]:
+        """Yield one table or more."""
+
+    @abstractmethod
+    def predict_arrays(self, data: Any, choices: Choices) -> Iterator[pa.Table]: ...
+
+    def write(self, source: PredictionInput, target: Path, format_: str) -> str:
+        counts = Counter[str]()
+
+        def counted() -> Iterator[pa.Table]:
+            for table in self.predict(source):
+                counts.update(rows=len(table))
+                if "selected" in table.column_names:
+                    counts.update(selected=pc.sum(table["selected"]).as_py() or 0)
+                yield table
+
+        (_write_parquet if format_ == "parquet" else _write_root)(counted(), target)
+        rows = f"{counts['rows']:,} rows"
+        return f"{counts['selected']:,} of {rows} selected" if "selected" in counts else rows
+
+    def from_files(self, sources: Sequence[PredictionInput]) -> Prediction:
+        return pa.concat_tables(chain.from_iterable(map(self.predict, sources))).to_pandas()
+
+    def from_memory(self, data: Any, choices: Choices) -> Prediction:
+        import pandas as pd
+
+        frame = pa.concat_tables(self.predict_arrays(data, choices)).to_pandas()
+        is_row_for_row = isinstance(data, pd.DataFrame) and len(data) == len(frame)
+        return frame.set_index(data.index) if is_row_for_row else frame
+
+
+def _write_parquet(tables: Iterator[pa.Table], path: Path) -> None:
+    first = next(tables)
+    schema = first.schema.with_metadata({"tfpipe.predictions": str(FORMAT_VERSION)})
+    with pq.ParquetWriter(path, schema) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
+
+
+def _write_root(tables: Iterator[pa.Table], path: Path) -> None:
+    uproot, tree = import_extra("uproot", "root", "--format root"), None
+    # Given a name, uproot would read a colon in it as the start of an object's.
+    with path.open("w+b") as opened, uproot.recreate(opened) as file:
+        for table in tables:
+            # ROOT's formulas cannot name a branch with other characters.
+            columns = {re.sub(r"\W", "_", n): table[n].to_numpy() for n in table.column_names}
+            if tree is None:
+                types = {name: column.dtype for name, column in columns.items()}
+                tree = file.mktree(TREE, types, f"tfpipe.predictions {FORMAT_VERSION}")
+            if len(table):
+                tree.extend(columns)

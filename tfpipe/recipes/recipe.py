@@ -1,5 +1,7 @@
 """How a kind of data gets from the user's files to trained models and results."""
 
+import json
+import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -16,7 +18,8 @@ from tfpipe.recipes.parts import Part, PreparedFiles, Relatives
 from tfpipe.recipes.prediction import Choices, PredictionInput, Predictor
 from tfpipe.recipes.results import Recorded, Result
 from tfpipe.recipes.settings import RunSettings
-from tfpipe.sources.locations import Location, file_state, is_url
+from tfpipe.sources.locations import Location, is_url
+from tfpipe.sources.opening import is_in_memory
 from tfpipe.sources.paths import DataFile, find_files
 
 KindSettings = TypeVar("KindSettings", bound=RunSettings)
@@ -26,6 +29,8 @@ class Recipe(ABC, Generic[KindSettings]):
     """Listing parts, preprocessing and checking must do without TensorFlow."""
 
     settings_type: ClassVar[type[RunSettings]]
+    prediction_formats: ClassVar[Sequence[str]] = ("parquet",)
+    prediction_choices: ClassVar[Sequence[str]] = ()
 
     def __init__(self, settings: KindSettings, data_dir: Path) -> None:
         self.settings = settings
@@ -82,12 +87,16 @@ class Recipe(ABC, Generic[KindSettings]):
 
     def check(self, relatives: Relatives) -> tuple[list[Summary], list[str]]:
         """Return tables and warnings about the input, without TensorFlow."""
-        rows = [
-            {"file": str(file.path), "bytes": file_state(file.path).size}
-            for part in self.parts()
-            for file in part.files
-        ]
-        return [Summary("Input files", rows)], []
+        parts, rows = self.parts(), []
+        with tempfile.TemporaryDirectory() as folder:
+            prepared = PreparedFiles((p, Path(folder, f"{i}.h5")) for i, p in enumerate(parts))
+            for part, path in prepared:
+                rows.append({"part": part.name, "content": self.preprocess(part, path)})
+            return [Summary("Data", rows)], self.warnings(prepared)
+
+    def warnings(self, prepared: PreparedFiles) -> list[str]:
+        """What `check` has to say of data that could be read. It raises what training would."""
+        return []
 
     def results(self) -> Mapping[str, Result]:
         """What the kind makes of its trained models, by the name of the task that asks for it."""
@@ -97,7 +106,17 @@ class Recipe(ABC, Generic[KindSettings]):
         self, files: Sequence[DataFile] | None, choices: Choices
     ) -> list[PredictionInput]:
         """What `Predict` makes an output of. Without `files`, the configured ones."""
-        raise self._offers_no("Predict")
+        if files is None:
+            raise ConfigError(f"For kind: {self.settings.kind}, Predict needs --files.")
+        return [PredictionInput([file], choices.given()) for file in files]
+
+    def check_choices(self, choices: Choices) -> None:
+        if unused := [name for name in choices.given() if name not in self.prediction_choices]:
+            raise ConfigError(f"{unused[0]} has no meaning for kind: {self.settings.kind}.")
+
+    def is_in_memory(self, data: object) -> bool:
+        """Whether what `Version.predict` was given is the input itself, and not its files."""
+        return is_in_memory(data)
 
     def predictor(self, version: Recorded) -> Predictor:
         raise self._offers_no("Predict")
@@ -108,7 +127,8 @@ class Recipe(ABC, Generic[KindSettings]):
 
     def held_out_figures(self, folder: Path) -> dict[str, tuple[float | None, float | None]]:
         """The figures of a version's folder that `tfpipe compare` shows, each with its error."""
-        return {}
+        metrics = json.loads((folder / "EvaluateModel" / "metrics.json").read_text())
+        return {name: (value, None) for name, value in metrics["headline"].items()}
 
     def reread(self, part: Part, **further: object) -> Part:
         """A part that release 99a01e5 may have misread. Only a version that it began keeps that."""

@@ -62,6 +62,7 @@ Count = Annotated[int, BeforeValidator(_no_boolean), Field(ge=1)]
 Whole = Annotated[int, BeforeValidator(_no_boolean), Field(ge=0)]
 Positive = Annotated[float, BeforeValidator(_no_boolean), Field(gt=0)]
 Fraction = Annotated[float, Field(gt=0, lt=1)]
+StoppingFraction = Annotated[float, Field(ge=0, le=0.5), Marker.ADDED]
 Names = Annotated[list[str], BeforeValidator(as_list), AfterValidator(_each_once)]
 Files = Annotated[list[str], BeforeValidator(as_list), Field(min_length=1)]
 Texts = Annotated[list[str], BeforeValidator(as_list)]
@@ -248,3 +249,17 @@ class RunSettings(Settings):
     def user_code(self) -> dict[str, str]:
         """`training_code`, and any other."""
         return self.training_code()
+
+
+def with_new_model(values: Json, type_: str, **training: object) -> Json:
+    """Choose this model, and the training that suits it, unless the config describes another.
+
+    A config that shapes the model of release 99a01e5, or names its own, trains as it did then.
+    """
+    model, stated = values.get("model") or {}, values.get("training") or {}
+    if not isinstance(model, dict) or not isinstance(stated, dict):
+        return values
+    if model and model.get("type") != type_:
+        return values
+    training = {"stopping_fraction": 0.1, **training, **stated}
+    return values | {"model": {"type": type_, **model}, "training": training}

@@ -1,5 +1,6 @@
 """The common look of all plots, and the learning curves."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
+from matplotlib.mathtext import MathTextParser
 from matplotlib.ticker import MaxNLocator
 
 # M. Petroff (2021), "Accessible Color Sequences for Data Visualization", with its greys moved last.
@@ -57,3 +59,28 @@ def learning_curves(histories: Mapping[str, tuple[Mapping[str, Sequence[Any]], i
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.legend(ncols=1 + (len(histories) > 2))
     return figure
+
+
+def literal(text: str) -> str:
+    """Text that Matplotlib draws as it is."""
+    return text.replace("$", r"\$")
+
+
+def drawable(label: str) -> str:
+    """Keep `$...$` as mathematics if Matplotlib can draw it."""
+    try:
+        MathTextParser("path").parse(label)
+    except ValueError:
+        return literal(label)
+    return label
+
+
+def fold_curves(folders: Sequence[Path]) -> Figure:
+    """`learning_curves` of finished folds."""
+    histories = {}
+    for index, folder in enumerate(folders):
+        history, metrics = (
+            json.loads((folder / f"{name}.json").read_text()) for name in ("history", "metrics")
+        )
+        histories[f"fold {index}"] = (history, metrics["best_epoch"] - 1)
+    return learning_curves(histories)

@@ -5,13 +5,12 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
-import pyarrow as pa
 
 from tfpipe.recipes.parts import PreparedFiles
-from tfpipe.recipes.prediction import Choices, Predictor
-from tfpipe.sources.opening import Tabular, is_in_memory
+from tfpipe.recipes.prediction import Choices, Prediction, Predictor
 from tfpipe.sources.paths import find_files
 from tfpipe.workflow.integrity import opens
 from tfpipe.workflow.recorded import find_version, read_version
@@ -42,28 +41,37 @@ class Version:
 
     def predict(
         self,
-        data: Tabular,
+        data: Any,
         *,
         process: str | None = None,
         friends: str | Sequence[str] = (),
         at: Mapping[str, float] | None = None,
-    ) -> pd.DataFrame:
-        """Return `selected`, `fold` and the scores for each row, in order; -1 where not selected.
+        steps: int | None = None,
+        task: str | None = None,
+        neighbours: int | None = None,
+    ) -> Prediction:
+        """Apply the model to raw input, and return what `law run Predict` would write.
+
+        Events get `selected`, `fold` and the scores for each row, in order; -1 where not selected.
+        Fields give an `xarray.Dataset`, and every other kind a data frame.
 
         Args:
-            data: files, folders or globs; or a dict of arrays, structured array or data frame.
-            process: the process whose tree, selection and definitions apply.
-            friends: a glob for each friend that has files of its own.
-            at: the value of each parameter of a parametrised network.
+            data: files, folders or globs. Or, in memory: a dict of arrays, structured array or data
+                frame (events, multitask); a list of sequences, or a dict of them by name
+                (proteins); an `xarray.Dataset` (fields); a list of names (embeddings).
+            process: events: the process whose tree, selection and definitions apply.
+            friends: events: a glob for each friend that has files of its own.
+            at: events: the value of each parameter of a parametrised network.
+            steps: fields: the steps to forecast from the last frame.
+            task: multitask: the task that the rows belong to.
+            neighbours: embeddings: the nearest names to list, 10 by default.
         """
-        choices = Choices(process, [friends] if isinstance(friends, str) else friends, at)
-        if is_in_memory(data):
-            tables = list(self._predictor.predict_arrays(data, choices))
-        else:
-            inputs = self._run.recipe.prediction_inputs(find_files(data), choices)  # type: ignore[arg-type]
-            tables = [table for source in inputs for table in self._predictor.predict(source)]
-        scores = pa.concat_tables(tables).to_pandas()
-        return scores.set_index(data.index) if isinstance(data, pd.DataFrame) else scores
+        recipe, globs = self._run.recipe, [friends] if isinstance(friends, str) else friends
+        choices = Choices(process, globs, at, steps, task, neighbours)
+        recipe.check_choices(choices)
+        if recipe.is_in_memory(data):
+            return self._predictor.from_memory(data, choices)
+        return self._predictor.from_files(recipe.prediction_inputs(find_files(data), choices))
 
     def events(self) -> pd.DataFrame:
         """Return the selected events, with their process, fold, physics weight and inputs.

@@ -6,18 +6,13 @@ import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
-from itertools import chain
 from pathlib import Path
-
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from tfpipe.base import runtime
 from tfpipe.base.atomic import publishing, sole_writer, write_json
-from tfpipe.base.errors import USER_ERRORS, DataError, import_extra
+from tfpipe.base.errors import USER_ERRORS, ConfigError, DataError, import_extra, listing
 from tfpipe.base.json_types import Json
 from tfpipe.recipes.prediction import Choices, PredictionInput, Predictor
 from tfpipe.sources.paths import find_files
@@ -33,9 +28,7 @@ from tfpipe.workflow.version_folder import check_name
 
 logger = logging.getLogger(__name__)
 
-FORMATS = ("parquet", "root")
 FORMAT_VERSION = 1
-TREE = "Predict"
 
 
 def run_for_new_files(config: Path, data_dir: Path | None, version: str) -> Run:
@@ -61,11 +54,15 @@ def split_patterns(text: str) -> list[str]:
 
 
 @lru_cache(maxsize=8)
-def predictions_of(run: Run, files: str, format_: str, process: str, friends: str) -> "Predictions":
+def predictions_of(run: Run, files: str, format_: str, choices: Choices) -> "Predictions":
     """`files` are relative to the current folder, or else to that of the config's files."""
     write_synthetic(run.recipe)
     if not isinstance(run, RecordedRun):
         run.refuse_changes()
+    run.recipe.check_choices(choices)
+    formats = run.recipe.prediction_formats
+    if format_ and format_ not in formats:
+        raise ConfigError(f"--format: kind: {run.recipe.settings.kind} writes {listing(formats)}.")
     if format_ == "root":
         import_extra("uproot", "root", "--format root")
     found = None
@@ -74,8 +71,7 @@ def predictions_of(run: Run, files: str, format_: str, process: str, friends: st
             glob.glob(os.path.expanduser(p), recursive=True) or Path(p).exists() for p in patterns
         )
         found = find_files(patterns, Path.cwd() if is_here else run.recipe.data_dir)
-    choices = Choices(process or None, split_patterns(friends))
-    return Predictions(run, run.recipe.prediction_inputs(found, choices), format_)
+    return Predictions(run, run.recipe.prediction_inputs(found, choices), format_ or formats[0])
 
 
 class Predictions:
@@ -132,31 +128,19 @@ class Predictions:
         return self._run.recipe.predictor(read_version(self._run.folder.path))
 
     def _write(self, index: int) -> None:
-        source, output, counts = self._inputs[index], self.outputs[index], Counter[str]()
-
-        def counted() -> Iterator[pa.Table]:
-            for table in self._predictor.predict(source):
-                counts.update(rows=len(table), selected=pc.sum(table["selected"]).as_py() or 0)
-                yield table
-
+        source, output = self._inputs[index], self.outputs[index]
         with sole_writer(output):
             _note_path(output).unlink(missing_ok=True)
             states = self._states(index)
             with publishing(output) as draft:
-                (_write_parquet if self._format == "parquet" else _write_root)(counted(), draft)
+                line = self._predictor.write(source, draft, self._format)
                 if self._states(index) != states:
                     raise DataError(
                         f"{source.files[0].path} has changed while it was being scored."
                     )
             with publishing(_note_path(output)) as draft:
                 write_json(draft, self._note(index, output.stat().st_size))
-        logger.info(
-            "%s: %s of %s rows selected, in %s",
-            source.files[0].path.name,
-            f"{counts['selected']:,}",
-            f"{counts['rows']:,}",
-            output.name,
-        )
+        logger.info("%s: %s, in %s", source.files[0].path.name, line, output.name)
 
 
 def _stem(source: PredictionInput, with_group: bool) -> str:
@@ -175,25 +159,3 @@ def _note_path(output: Path) -> Path:
 
 def _read_note(output: Path) -> Json:
     return json.loads(_note_path(output).read_text()) if opens(_note_path(output)) else {}
-
-
-def _write_parquet(tables: Iterator[pa.Table], path: Path) -> None:
-    first = next(tables)
-    schema = first.schema.with_metadata({"tfpipe.predictions": str(FORMAT_VERSION)})
-    with pq.ParquetWriter(path, schema) as writer:
-        for table in chain([first], tables):
-            writer.write_table(table)
-
-
-def _write_root(tables: Iterator[pa.Table], path: Path) -> None:
-    uproot, tree = import_extra("uproot", "root", "--format root"), None
-    # Given a name, uproot would read a colon in it as the start of an object's.
-    with path.open("w+b") as opened, uproot.recreate(opened) as file:
-        for table in tables:
-            # ROOT's formulas cannot name a branch with other characters.
-            columns = {re.sub(r"\W", "_", n): table[n].to_numpy() for n in table.column_names}
-            if tree is None:
-                types = {name: column.dtype for name, column in columns.items()}
-                tree = file.mktree(TREE, types, f"tfpipe.predictions {FORMAT_VERSION}")
-            if len(table):
-                tree.extend(columns)

@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubplotParams
-from matplotlib.mathtext import MathTextParser
 
 from tfpipe.base.arrays import Array
 from tfpipe.events.processes import EventClass
 from tfpipe.training import metrics
-from tfpipe.training.plots import PALETTE
+from tfpipe.training.plots import PALETTE, drawable, literal
 
 _MOST_FEATURES_RANKED = 25
 _MOST_CURVE_POINTS = 2000
@@ -32,20 +31,6 @@ class Scored(NamedTuple):
 
     def where(self, rows: Array) -> "Scored":
         return Scored(*(column[rows] for column in self))
-
-
-def literal(text: str) -> str:
-    """Text that Matplotlib draws as it is."""
-    return text.replace("$", r"\$")
-
-
-def drawable(label: str) -> str:
-    """Keep `$...$` as mathematics if Matplotlib can draw it."""
-    try:
-        MathTextParser("path").parse(label)
-    except ValueError:
-        return literal(label)
-    return label
 
 
 def looks(classes: Sequence[EventClass]) -> list[Look]:

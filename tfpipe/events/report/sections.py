@@ -1,6 +1,5 @@
 """What the report says, section by section."""
 
-import json
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,12 +7,10 @@ import numpy as np
 import yaml
 from matplotlib.figure import Figure
 
-from tfpipe.base.json_types import Json
 from tfpipe.events.analysis import Analysis
 from tfpipe.events.check import Findings
 from tfpipe.events.models.budget import resolved_training
 from tfpipe.events.report import checks, plots
-from tfpipe.events.report.page import Page
 from tfpipe.events.report.performance import add_overtraining, add_performance, add_sensitivity
 from tfpipe.events.report.physics import Physics
 from tfpipe.events.report.sample import Sample, draw_sample
@@ -21,7 +18,8 @@ from tfpipe.events.results.held_out import HeldOut
 from tfpipe.events.results.scoring import FoldModels
 from tfpipe.events.statistics.sensitivity import read_sensitivity
 from tfpipe.recipes.results import TrainedVersion
-from tfpipe.training.plots import learning_curves, plot_style
+from tfpipe.training.page import Page
+from tfpipe.training.plots import fold_curves, plot_style
 
 _MOST_INPUT_PLOTS = 15
 _MOST_CORRELATED = 25
@@ -44,27 +42,12 @@ def write_report(
         add_performance(page, analysis, events, sample, models)
         _add_yields(page, analysis, physics)
         add_overtraining(page, analysis, events, sample, models)
-        page.plots([("learning_curves", _learning_curves(version))], large=True)
+        page.plots([("learning_curves", fold_curves(version.fold_folders))], large=True)
         _add_inputs(page, analysis, sample, models, physics)
         signal = next(iter(results.values()))["class"] if results else analysis.classes[0].name
         _add_sculpting(page, analysis, events, [c.name for c in analysis.classes].index(signal))
         _add_settings(page, analysis, models)
         page.write()
-
-
-def _learning_curves(version: TrainedVersion) -> Figure:
-    def read(folder: Path, name: str) -> Json:
-        return json.loads((folder / name).read_text())
-
-    return learning_curves(
-        {
-            f"fold {index}": (
-                read(folder, "history.json"),
-                read(folder, "metrics.json")["best_epoch"] - 1,
-            )
-            for index, folder in enumerate(version.fold_folders)
-        }
-    )
 
 
 def _add_yields(page: Page, analysis: Analysis, physics: Physics) -> None:

@@ -16,7 +16,8 @@ from tfpipe.base.arrays import Array
 from tfpipe.base.json_types import Json
 from tfpipe.events.analysis import Analysis
 from tfpipe.events.processes import EventClass, event_classes
-from tfpipe.events.report.plots import Look, drawable, fixed_figure, legend, literal, looks
+from tfpipe.events.report.plots import Look, fixed_figure, legend, looks
+from tfpipe.training.plots import drawable, literal
 
 # With more processes than this, each class is drawn as one.
 _MOST_PROCESSES = 8

@@ -21,7 +21,7 @@ from tfpipe.events.results import prediction_inputs as inputs
 from tfpipe.events.results.held_out import score_column
 from tfpipe.events.results.scoring import FoldModels
 from tfpipe.events.settings import EventSettings
-from tfpipe.recipes.prediction import Choices, PredictionInput, Predictor
+from tfpipe.recipes.prediction import Choices, PredictionInput, TablePredictor
 from tfpipe.recipes.results import Recorded
 from tfpipe.sources.listing import list_arrays
 from tfpipe.sources.opening import Tabular
@@ -36,7 +36,7 @@ class _Scored(NamedTuple):
     columns: dict[str, Array]
 
 
-class EventPredictor(Predictor):
+class EventPredictor(TablePredictor):
     def __init__(self, settings: EventSettings, data_dir: Path, version: Recorded) -> None:
         self._settings, self._data_dir, self._version = settings, data_dir, version
         self._interface = read_interface(version.fold_folders[0])

@@ -12,8 +12,7 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 
 from tfpipe.base.summary import Summary
-from tfpipe.events.report.plots import drawable
-from tfpipe.training.plots import save_plot
+from tfpipe.training.plots import drawable, save_plot
 
 _TEMPLATE = Path(__file__).with_name("page.html.j2")
 

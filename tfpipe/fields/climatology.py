@@ -1,0 +1,133 @@
+"""The usual value of each cell by time of year and of day, and the departures from it."""
+
+import copy
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import h5py
+import numpy as np
+
+from tfpipe.base.arrays import Array
+from tfpipe.base.errors import DataError
+from tfpipe.fields.archive import Archive, Piece
+from tfpipe.fields.packing import Packing
+from tfpipe.fields.times import DAY, Times, usual_step
+from tfpipe.fields.variables import Storage
+from tfpipe.recipes.stored import read_header, write_header
+from tfpipe.sources.hdf5.source import open_hdf5
+
+FORMAT = ("field_climatology", 1)
+
+# Beyond this, the frames cover too little of a period to tell its wave from the others.
+_WORST_CONDITION = 100
+
+
+class Climatology(NamedTuple):
+    """A mean and a sine and cosine of each period (in seconds), fitted by least squares.
+
+    `weights` is (wave, channel, lat, lon), and NaN for a cell that no training frame has. `std` is
+    that of each channel's anomalies.
+    """
+
+    channels: list[str]
+    periods: list[float]
+    weights: Array
+    std: Array
+
+    def at(self, seconds: Array, channels: Sequence[str]) -> Array:
+        """(*times, channel, lat, lon)."""
+        weights = self.weights[:, [self.channels.index(name) for name in channels]]
+        return np.tensordot(_waves(seconds, self.periods).astype(np.float32), weights, 1)
+
+    def seconds_of(self, archive: Archive) -> Array:
+        if self.periods and archive.dates is None:
+            raise DataError(f"{archive.name} has no dates, but the model uses the time of year.")
+        return archive.times.values if archive.times else np.arange(archive.frames)
+
+    def write(self, path: Path) -> None:
+        with h5py.File(path, "w") as file:
+            file["weights"], file["std"] = self.weights, self.std
+            write_header(file, *FORMAT, {"channels": self.channels, "periods": self.periods})
+
+    @classmethod
+    def read(cls, path: Path) -> "Climatology":
+        header = read_header(path, *FORMAT)
+        with open_hdf5(path) as file:
+            return cls(header["channels"], header["periods"], file["weights"][()], file["std"][()])
+
+
+def _waves(seconds: Array, periods: Sequence[float]) -> Array:
+    angles = 2 * np.pi * seconds[..., None] / np.array(periods)
+    return np.concatenate([np.ones((*seconds.shape, 1)), np.sin(angles), np.cos(angles)], axis=-1)
+
+
+def _periods(times: Times | None, frames: int) -> list[float]:
+    if times is None or times.calendar is None:
+        return []
+    seconds, periods = times.values[:frames], list[float]()
+    for period in (times.year_seconds, times.year_seconds / 2, DAY):
+        waves = _waves(seconds, [*periods, period])
+        is_sampled = usual_step(seconds) < period / 2.5 and frames >= 4 * waves.shape[1]
+        if is_sampled and np.linalg.cond(waves.T @ waves) < _WORST_CONDITION:
+            periods.append(period)
+    return periods
+
+
+def fit_climatology(archive: Archive, frames: int) -> Climatology:
+    """From the first `frames` frames."""
+    periods, channels = _periods(archive.times, frames), archive.channels
+    seconds = archive.times.values[:frames] if archive.times else np.arange(frames)
+    waves, chunks = _waves(seconds, periods), archive.in_chunks(np.arange(frames))
+    cells, size = len(channels) * archive.grid[0] * archive.grid[1], waves.shape[1]
+    products, counts, squares = np.zeros((size, cells)), np.zeros(cells, int), np.zeros(cells)
+    for chunk in chunks:
+        values = archive.read(chunk, channels).reshape(len(chunk), cells)
+        counts += (~np.isnan(values)).sum(axis=0)
+        values = np.nan_to_num(values).astype(np.float64)
+        products += waves[chunk].T @ values
+        squares += np.einsum("tc,tc->c", values, values)
+    weights = np.linalg.solve(waves.T @ waves, products)
+    residuals = squares - np.einsum("wc,wc->c", weights, products)
+    if len(partly := np.flatnonzero((counts > 0) & (counts < frames))):
+        # Each of these has its own equations. One pseudo-frame holds a wave that it cannot fix.
+        damping = np.diag([0.0] + [1.0] * (size - 1))
+        grams = np.tile(damping, (len(partly), 1, 1))
+        for chunk in chunks:
+            present = ~np.isnan(archive.read(chunk, channels).reshape(len(chunk), -1)[:, partly])
+            grams += np.tensordot(present.T, waves[chunk, :, None] * waves[chunk, None], 1)
+        weights[:, partly] = np.linalg.solve(grams, products.T[partly, :, None])[..., 0].T
+        residuals[partly] = squares[partly] - (weights * products)[:, partly].sum(axis=0)
+    weights[:, counts == 0] = np.nan
+    total, count = (each.reshape(len(channels), -1).sum(axis=1) for each in (residuals, counts))
+    std = np.sqrt(np.maximum(total, 0) / np.maximum(count, 1))
+    # What is left of a constant channel is rounding.
+    scale = np.sqrt(squares.reshape(len(channels), -1).sum(axis=1) / np.maximum(count, 1))
+    shaped = weights.reshape(size, len(channels), *archive.grid).astype(np.float32)
+    return Climatology(channels, periods, shaped, np.where(std > 1e-6 * scale, std, 1.0))
+
+
+def as_anomalies(archive: Archive, climatology: Climatology, memory_budget: int) -> Archive:
+    """The same frames, less their climatology."""
+    seconds = climatology.seconds_of(archive)
+
+    def departing(piece: Piece) -> Piece:
+        variable, channels = piece.variable, np.arange(len(piece.variable.channels))
+
+        def read(chosen: slice | Array) -> Array:
+            frames = np.arange(variable.frames)[chosen]
+            values = variable.unpacked(*map(np.ravel, np.meshgrid(frames, channels, indexing="ij")))
+            usual = climatology.at(seconds[piece.first_frame + frames], variable.channels)
+            return values.reshape(usual.shape) - usual
+
+        size = 4 * variable.frames * len(channels) * variable.grid[0] * variable.grid[1]
+        storage = Storage(read, size, 1, is_mapped=False)
+        return piece._replace(
+            variable=dataclasses.replace(variable, packing=Packing(), storage=storage)
+        )
+
+    anomalies = copy.copy(archive)
+    anomalies.pieces = list(map(departing, archive.pieces))
+    anomalies.plan_decoding(memory_budget)
+    return anomalies

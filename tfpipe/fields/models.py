@@ -1,0 +1,105 @@
+"""The built-in forecast models. They map (lat, lon, time x channel) to the same of the targets."""
+
+from collections.abc import Iterable, Sequence
+
+import keras
+import numpy as np
+from keras import layers, ops
+
+from tfpipe.base.arrays import Array
+from tfpipe.fields.settings import FieldModelSettings
+
+_DILATIONS = (1, 3, 9, 27)
+_MOST_FEATURES = 1200
+_MOST_CELLS = 200_000
+_RIDGE = 1e-3
+
+
+def convolutional(
+    inputs: keras.KerasTensor, outputs: int, settings: FieldModelSettings
+) -> keras.KerasTensor:
+    hidden = inputs
+    for filters in settings.filters:
+        hidden = layers.Conv2D(filters, settings.kernel_size, padding="same", activation="gelu")(
+            hidden
+        )
+    return layers.Conv2D(outputs, 1, kernel_initializer="zeros")(hidden)
+
+
+def _padding(grid: Sequence[int], width: int, wraps: bool) -> tuple[Array, Array]:
+    """The rows and columns of the grid, with the edge repeated; longitude may go around."""
+    rows, columns = (np.arange(-width, size + width) for size in grid)
+    return rows.clip(0, grid[0] - 1), columns % grid[1] if wraps else columns.clip(0, grid[1] - 1)
+
+
+def _padded(values: keras.KerasTensor, width: int, wraps: bool) -> keras.KerasTensor:
+    rows, columns = _padding(values.shape[1:3], width, wraps)
+    return ops.take(ops.take(values, rows, axis=1), columns, axis=2)
+
+
+def _dilations(shape: Sequence[int]) -> list[int]:
+    fitting = [dilation for dilation in _DILATIONS if dilation == 1 or dilation < max(shape[:2])]
+    return fitting[: max(1, _MOST_FEATURES // (9 * shape[2]))]
+
+
+def regression_with_corrections(
+    inputs: keras.KerasTensor, outputs: int, settings: FieldModelSettings, wraps: bool
+) -> keras.KerasTensor:
+    """A regression on near and distant neighbours, plus a network that starts at zero.
+
+    The regression is not trained by steps: `fit_regression` solves for it.
+    """
+    terms = [
+        layers.Conv2D(
+            outputs, 3, dilation_rate=rate, use_bias=False, trainable=False, name=f"linear_{rate}"
+        )(_padded(inputs, rate, wraps))
+        for rate in _dilations(inputs.shape[1:])
+    ]
+    hidden, size = inputs, settings.kernel_size // 2 * 2 + 1
+    for depth, filters in enumerate(settings.filters):
+        rate = _DILATIONS[depth % 3]
+        hidden = layers.Conv2D(filters, size, dilation_rate=rate, activation="gelu")(
+            _padded(hidden, size // 2 * rate, wraps)
+        )
+    return layers.add([*terms, layers.Conv2D(outputs, 1, kernel_initializer="zeros")(hidden)])
+
+
+def fit_regression(batches: Iterable[Sequence[Array]], count: int, wraps: bool) -> dict[str, Array]:
+    """The kernel of each linear layer, from `count` batches of inputs, targets and mask."""
+    features, targets, present = [], [], []
+    rng = np.random.default_rng(0)
+    for inputs, wanted, mask in batches:
+        rates, usable = _dilations(inputs.shape[1:]), np.flatnonzero(mask.any(axis=-1))
+        chosen = rng.permutation(usable)[: -(-_MOST_CELLS // count)]
+        sample, row, column = np.unravel_index(chosen, mask.shape[:3])
+        taps = []
+        for rate in rates:
+            rows, columns = _padding(inputs.shape[1:3], rate, wraps)
+            steps = np.arange(3) * rate
+            near = rows[row[:, None] + steps][:, :, None], columns[column[:, None] + steps][:, None]
+            taps.append(inputs[sample[:, None, None], near[0], near[1]])
+        features.append(
+            np.stack(taps, axis=1).reshape(len(chosen), 9 * len(rates) * inputs.shape[3])
+        )
+        targets.append(wanted[sample, row, column])
+        present.append(mask[sample, row, column] > 0)
+    solved = _ridge(features, targets, present)
+    kernels = solved.reshape(len(rates), 3, 3, inputs.shape[3], -1).astype(np.float32)
+    return {f"linear_{rate}": kernel for rate, kernel in zip(rates, kernels, strict=True)}
+
+
+def _ridge(features: list[Array], targets: list[Array], present: list[Array]) -> Array:
+    """Outputs that are missing in the same cells share their equations."""
+    size, masks = features[0].shape[1], np.concatenate(present)
+    patterns = [hash(np.packbits(column).tobytes()) for column in masks.T]
+    solved = np.zeros((size, len(patterns)))
+    for pattern in dict.fromkeys(patterns):
+        outputs = np.flatnonzero(np.equal(patterns, pattern))
+        gram, products = np.zeros((size, size)), np.zeros((size, len(outputs)))
+        for x, y, mask in zip(features, targets, present, strict=True):
+            rows = x[mask[:, outputs[0]]].astype(np.float64)
+            gram += rows.T @ rows
+            products += rows.T @ y[mask[:, outputs[0]]][:, outputs]
+        penalty = max(_RIDGE * np.trace(gram) / size, 1e-6)
+        solved[:, outputs] = np.linalg.solve(gram + penalty * np.eye(size), products)
+    return solved

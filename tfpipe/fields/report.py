@@ -1,0 +1,106 @@
+"""The report on a forecast: scores by lead time, and maps."""
+
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from tfpipe.base.arrays import Array
+from tfpipe.base.json_types import Json
+from tfpipe.base.summary import Summary
+from tfpipe.training.page import Page
+from tfpipe.training.plots import PALETTE, literal
+from tfpipe.training.results import CHOSE_THE_EPOCH
+
+_MOST_PLOTTED = 6
+_LABELS = {
+    "model": "model",
+    "persistence": "persistence",
+    "climatology": "climatology",
+    "climatology_and_anomaly": "climatology + last anomaly",
+}
+
+
+def describe(page: Page, metrics: Json, folder: Path) -> None:
+    weighting = "weighted by area" if metrics["weighted_by_area"] else "with equal cells"
+    page.section(
+        "Scores",
+        f"From {metrics['forecasts'][0]:,} held-out frames, {weighting}. The climatology is that "
+        "of the training frames, and anomalies are departures from it.",
+    )
+    if metrics["chose_the_epoch"]:
+        page.warning(CHOSE_THE_EPOCH)
+    scored = {n: c for n, c in metrics["channels"].items() if c["rmse"]["model"][0] is not None}
+    shown = list(scored)[:_MOST_PLOTTED]
+    for name, channel in scored.items():
+        first = {method: values[0] for method, values in channel["rmse"].items()}
+        best = min(list(_LABELS)[1:], key=first.__getitem__)
+        line = f"{name}: RMSE {first['model']:.3g} {channel['units']} one step ahead, against "
+        line += f"{first[best]:.3g} for the best baseline, {_LABELS[best]}."
+        if first["model"] > first[best]:
+            page.warning(line)
+        elif name in shown:
+            page.finding(line)
+    page.plots(((f"scores_{name}", _by_lead(name, scored[name])) for name in shown), large=True)
+    for score, title in (("rmse", "RMSE"), ("anomaly_correlation", "Anomaly correlation")):
+        rows = [
+            {"channel": name, "lead": lead + 1, "forecasts": count}
+            | {label: channel[score][method][lead] for method, label in _LABELS.items()}
+            for name, channel in metrics["channels"].items()
+            for lead, count in enumerate(metrics["forecasts"])
+        ]
+        page.table(Summary(title, rows), folded=len(rows) > 12)
+    page.section("Maps", "One step ahead: the last held-out forecast, and the errors of all.")
+    with np.load(folder / "maps.npz") as stored:
+        maps = dict(stored)
+    page.plots(((f"maps_{name}", _maps(name, metrics, maps)) for name in shown), large=True)
+
+
+def _by_lead(name: str, channel: Json) -> Figure:
+    figure = Figure(figsize=(9, 4.6))
+    titles = {"rmse": f"RMSE {channel['units']}", "anomaly_correlation": "Anomaly correlation"}
+    for axes, (score, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
+        for color, (method, label) in zip(PALETTE, _LABELS.items(), strict=False):
+            values = np.array(channel[score][method], float)
+            leads = np.arange(len(values)) + 1
+            axes.plot(leads, values, "o-", color=color, label=label if score == "rmse" else None)
+        axes.set(xlabel="Lead in steps", ylabel=literal(title))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    figure.suptitle(literal(name))
+    figure.legend(loc="outside lower center", ncols=4)
+    return figure
+
+
+def _maps(name: str, metrics: Json, maps: dict[str, Array]) -> Figure:
+    index, units = metrics["maps"].index(name), literal(metrics["channels"][name]["units"])
+    (truth, forecast), errors = maps["example"][:, index], maps["rmse"][:, index]
+    best = 1 + int(np.nanmean(errors[1:], axis=(1, 2)).argmin())
+    reach, worst = (np.nan_to_num(np.abs(x)).max() or 1 for x in (truth, errors[[0, best]]))
+    rows = (
+        ({"True anomaly": truth, "Forecast anomaly": forecast}, "RdBu_r", -reach, reach),
+        (
+            {"RMSE, model": errors[0], f"RMSE, {list(_LABELS.values())[best]}": errors[best]},
+            *("viridis", 0, worst),
+        ),
+    )
+    figure = Figure(figsize=(9, 6.4))
+    grid = figure.subplots(2, 2, sharex=True, sharey=True)
+    for pair, (panels, colors, low, high) in zip(grid, rows, strict=True):
+        for axes, (title, values) in zip(pair, panels.items(), strict=True):
+            mesh = axes.pcolormesh(
+                maps["columns"],
+                maps["rows"],
+                values,
+                cmap=colors,
+                vmin=low,
+                vmax=high,
+                rasterized=True,
+            )
+            axes.set_facecolor("0.8")
+            axes.set_title(title, fontsize=12)
+        figure.colorbar(mesh, ax=pair, label=units)
+    figure.suptitle(literal(name))
+    figure.supylabel(literal(metrics["axes"][0]))
+    figure.supxlabel(literal(metrics["axes"][1]))
+    return figure
