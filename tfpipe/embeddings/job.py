@@ -1,33 +1,40 @@
-"""Training embeddings, writing their vectors, and scoring held-out triples."""
+"""Training embeddings, and writing their vectors."""
 
-import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 
-from tfpipe.base.arrays import Array
 from tfpipe.base.json_types import Json
+from tfpipe.embeddings.builders import keep_probabilities
 from tfpipe.embeddings.datasets import CBOWDataset, SkipGramDataset, table_columns
 from tfpipe.embeddings.models import CBOW, SkipGram
+from tfpipe.embeddings.passage_model import PassageModel
+from tfpipe.embeddings.passages import PLACES, passage_dataset
+from tfpipe.embeddings.prepared import Prepared
 from tfpipe.embeddings.settings import EmbeddingSettings
-from tfpipe.order.hashing import derive_key, random_below
-from tfpipe.pipeline.dataset import StreamDataset
+from tfpipe.embeddings.vectors import Vectors
+from tfpipe.pipeline.dataset import Batch, StreamDataset
+from tfpipe.pipeline.options import StreamOptions
 from tfpipe.recipes.job import Job
-from tfpipe.sources.hdf5.source import open_hdf5
 from tfpipe.sources.opening import open_source
-from tfpipe.training.metrics import auc
 
-_WHITE_SPACE = re.compile(r"\s")
+_FEWEST_PASSAGES = 8  # one for each replica of a large machine
 
 
 class EmbeddingJob(Job):
-    def __init__(self, settings: EmbeddingSettings, prepared: Path, vocabulary: list[str]) -> None:
-        self._settings, self._prepared, self._vocabulary = settings, prepared, vocabulary
+    def __init__(
+        self,
+        settings: EmbeddingSettings,
+        prepared: Prepared,
+        batch_size: int,
+        score: Callable[[Vectors], Json],
+    ) -> None:
+        self._settings, self._prepared = settings, prepared
+        self._batch_size, self._score = batch_size, score
         self._skipgram = settings.data.method == "skipgram"
-        with open_hdf5(prepared) as file:
-            self._counts, self._held_out = file["counts"][()], file["held_out"][()]
 
     def training_data(self, start_step: int) -> StreamDataset:
         return self._dataset("train", start_step)
@@ -36,77 +43,57 @@ class EmbeddingJob(Job):
         return self._dataset("valid", 0)
 
     def _dataset(self, kind: str, start_step: int) -> StreamDataset:
+        data, seed, prepared = self._settings.data, self._settings.training.seed, self._prepared
+        if prepared.is_drawn:
+            return passage_dataset(
+                prepared.corpus(kind),
+                keep_probabilities(prepared.counts, 0, data.sample),
+                data.window,
+                data.dynamic_window,
+                max(_FEWEST_PASSAGES, self._batch_size // (PLACES * data.rows_per_word)),
+                StreamOptions(kind, seed, start_step),
+            )
         names = table_columns(self._settings.model.order_aware)
-        source = open_source(self._prepared, names, group=kind, engine="h5py")
+        source = open_source(prepared.path, names, group=kind, engine="h5py")
         mapped: dict[str, Any] = source.read(0, len(source))
-        training = self._settings.training
-        dataset = SkipGramDataset if self._skipgram else CBOWDataset
-        return dataset(
-            **mapped,
-            batch_size=training.batch_size,
-            kind=kind,
-            seed=training.seed,
-            start_step=start_step,
+        return (SkipGramDataset if self._skipgram else CBOWDataset)(
+            **mapped, batch_size=self._batch_size, kind=kind, seed=seed, start_step=start_step
         )
 
     def build_model(self) -> keras.Model:
         model = self._settings.model
         window = self._settings.data.window if model.order_aware else None
         return (SkipGram if self._skipgram else CBOW)(
-            self._counts, model.size, negatives=model.negatives, window=window
+            self._prepared.counts, model.size, negatives=model.negatives, window=window
         )
+
+    def build_training_model(self) -> keras.Model:
+        model, settings = self.build_model(), self._settings
+        if not self._prepared.is_drawn:
+            return model
+        return PassageModel(model, settings.data.window, settings.model.negatives)
+
+    def keras_batch(self, batch: Batch) -> Batch:
+        return (batch,) if self._prepared.is_drawn else batch
 
     def loss(self) -> None:
         return None
 
     def final_model(self, trained: keras.Model) -> keras.Model:
-        """From token numbers to vectors, in a layer that loads without tfpipe."""
-        tokens, table = (
-            keras.Input((), dtype="int64", name="tokens"),
-            keras.layers.Embedding(*trained.vectors.shape),
-        )
+        """From the line numbers of `vectors.txt` to vectors, in a layer that needs no tfpipe."""
+        vectors = trained.vectors[self._prepared.by_frequency]
+        tokens = keras.Input((), dtype="int64", name="tokens")
+        table = keras.layers.Embedding(*vectors.shape, "zeros")
         model = keras.Model(tokens, table(tokens))
-        table.set_weights([trained.vectors])
+        table.set_weights([vectors])
         return model
 
     def finish(self, trained: keras.Model, folder: Path) -> Json:
-        vectors = trained.vectors
-        with (folder / "vectors.txt").open("w", encoding="utf-8") as file:
-            file.write(f"{len(vectors)} {vectors.shape[1]}\n")
-            for name, vector in zip(self._vocabulary, vectors, strict=True):
-                # The format ends a name at the first space.
-                file.write(" ".join([_WHITE_SPACE.sub("_", name), *map(str, vector)]) + "\n")
-        known = self._held_out[(self._held_out[:, [0, 2]] >= 0).all(axis=1)]
-        if not len(known):
-            return {}
-        heads, tails = known[:, 0], known[:, 2]
-        entities, draws = np.union1d(heads, tails), np.arange(10 * len(known))
-
-        def drawn(pool: Array, name: str) -> Array:
-            return pool[random_below(derive_key(name), draws, len(pool))]
-
-        def against(other_heads: Array, other_tails: Array) -> float | None:
-            scores = self._pair_scores(
-                trained, np.append(heads, other_heads), np.append(tails, other_tails)
-            )
-            return auc(np.arange(len(scores)) < len(known), scores, np.ones(len(scores)))
-
-        figures = {
-            "triples": len(known),
-            "with_unknown_entity": len(self._held_out) - len(known),
-            "auc_against_random_pairs": against(drawn(entities, "head"), drawn(entities, "tail")),
-            # Popular entities alone cannot win this one.
-            "auc_against_shuffled_tails": against(drawn(heads, "head"), drawn(tails, "tail")),
-        }
-        return {"held_out": figures}
-
-    def _pair_scores(self, trained: keras.Model, heads: Array, tails: Array) -> Array:
-        """How well each tail fits two places after its head."""
-        distance = np.full(len(heads), min(2, self._settings.data.window))
-        extra = [distance] if self._settings.model.order_aware else []
-        batch = (
-            (heads, tails, *extra)
-            if self._skipgram
-            else (heads[:, None], *(-column[:, None] for column in extra), tails)
+        inputs, targets, *scaled = (table.embeddings.numpy() for table in trained.tables)
+        scales = scaled[0] if scaled else np.ones((1, 1), np.float32)
+        # CBOW counts a distance from the target.
+        vectors = Vectors(
+            self._prepared.names, inputs, targets, scales if self._skipgram else scales[::-1]
         )
-        return trained(batch).numpy()
+        vectors.in_order(self._prepared.by_frequency).write(folder)
+        return self._score(vectors)

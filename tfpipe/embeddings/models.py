@@ -13,9 +13,30 @@ from tfpipe.base.errors import DataError, check_integer
 from tfpipe.base.json_types import Json
 from tfpipe.embeddings.builders import MAX_WINDOW
 from tfpipe.pipeline.dataset import Batch
+from tfpipe.training.keras_private import FusedAdam, LazyAdam
 
 
-class _Word2Vec(keras.Model):
+class TableModel(keras.Model):
+    """A model of large tables, whose step costs the same however many rows they have."""
+
+    def compile(self, *arguments: object, **options: object) -> None:
+        if len(arguments) < 8:  # XLA would compile again for every number of distinct rows
+            options = {"jit_compile": False} | options
+        super().compile(*arguments, **options)
+        if (
+            type(self.optimizer) in (keras.optimizers.Adam, FusedAdam)
+            and not self.optimizer.amsgrad
+        ):
+            # In place, because the caller may hold it to set its rate or to save it.
+            self.optimizer.__class__ = LazyAdam
+
+
+def rows_of(table: layers.Embedding, tokens: tf.Tensor) -> tf.Tensor:
+    """Calling the layer would read the whole table, and give it a dense gradient."""
+    return tf.gather(table.embeddings.value, tokens)
+
+
+class Word2Vec(TableModel):
     def __init__(
         self,
         counts: ArrayLike,
@@ -49,7 +70,7 @@ class _Word2Vec(keras.Model):
             if window is None
             else layers.Embedding(2 * window + 1, size, "ones", name="distances")
         )
-        for table in filter(None, (self._inputs_table, self._outputs_table, self._distances)):
+        for table in self.tables:
             table.build()
         self.built = True
 
@@ -57,6 +78,11 @@ class _Word2Vec(keras.Model):
     def vectors(self) -> Array:
         """The vector of each token."""
         return self._inputs_table.embeddings.numpy()
+
+    @property
+    def tables(self) -> list[layers.Embedding]:
+        """The vectors, those of the tokens as targets, and any scales of the distances."""
+        return list(filter(None, (self._inputs_table, self._outputs_table, self._distances)))
 
     def call(self, batch: Batch, training: bool = False) -> tf.Tensor:
         """Return the score of each row of a batch."""
@@ -69,8 +95,8 @@ class _Word2Vec(keras.Model):
             *(tf.cast(column, tf.int64) for column in batch)
         )
         negatives = self.draw_negatives(tf.shape(positive)[0], training)
-        score = tf.reduce_sum(hidden * self._outputs_table(positive), axis=1)
-        wrong = tf.reduce_sum(hidden[:, None] * self._outputs_table(negatives), axis=2)
+        score = tf.reduce_sum(hidden * rows_of(self._outputs_table, positive), axis=1)
+        wrong = tf.reduce_sum(hidden[:, None] * rows_of(self._outputs_table, negatives), axis=2)
         penalty = tf.where(
             negatives == positive[:, None], tf.zeros_like(wrong), tf.nn.softplus(wrong)
         )
@@ -102,7 +128,7 @@ class _Word2Vec(keras.Model):
         return {"name": self.name, "counts": self._counts.tolist(), **settings}
 
     def _embed(self, tokens: tf.Tensor, distance: tf.Tensor) -> tf.Tensor:
-        vectors = self._inputs_table(tokens)
+        vectors = rows_of(self._inputs_table, tokens)
         return (
             vectors
             if self._distances is None
@@ -114,7 +140,7 @@ class _Word2Vec(keras.Model):
 
 
 @keras.saving.register_keras_serializable(package="tfpipe")
-class SkipGram(_Word2Vec):
+class SkipGram(Word2Vec):
     """Predicts the context from the centre. Compile it with an optimizer alone.
 
     Args:
@@ -136,7 +162,7 @@ class SkipGram(_Word2Vec):
 
 
 @keras.saving.register_keras_serializable(package="tfpipe")
-class CBOW(_Word2Vec):
+class CBOW(Word2Vec):
     """Predicts the centre from the mean of the filled context slots.
 
     Args:

@@ -1,96 +1,151 @@
 """`kind: embeddings` for the tasks."""
 
-from array import array
-from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-import h5py
 import numpy as np
 
-from tfpipe.base.arrays import Jagged
-from tfpipe.base.errors import DataError
-from tfpipe.embeddings.builders import EMPTY, cbow_table, skipgram_table
-from tfpipe.embeddings.graphs import random_walks, read_triples
-from tfpipe.embeddings.settings import EmbeddingSettings
-from tfpipe.order.hashing import derive_key, random_uniform
+from tfpipe.base.arrays import Array, Jagged
+from tfpipe.base.json_types import Json
+from tfpipe.embeddings.builders import EMPTY
+from tfpipe.embeddings.corpus import read_sentences
+from tfpipe.embeddings.evaluation import filtered_ranks, link_aucs, pair_aucs
+from tfpipe.embeddings.graphs import Graph, random_walks, read_triples
+from tfpipe.embeddings.prediction import NamePredictor
+from tfpipe.embeddings.prepared import CORPUS, TABLES, Prepared, write_prepared
+from tfpipe.embeddings.settings import TABLE_BATCH_SIZE, EmbeddingSettings
+from tfpipe.embeddings.vectors import Vectors
 from tfpipe.recipes.csv_settings import stated
-from tfpipe.recipes.job import Job
+from tfpipe.recipes.job import Demands, Job, Jobs
 from tfpipe.recipes.parts import Part, PreparedFiles
+from tfpipe.recipes.prediction import names_files
 from tfpipe.recipes.recipe import Recipe
-from tfpipe.recipes.stored import read_header, write_header
-from tfpipe.sources.handles import reading
-from tfpipe.sources.locations import Location
-from tfpipe.sources.text import open_text
+from tfpipe.recipes.results import Recorded, Result, TrainedVersion
+from tfpipe.recipes.settings import TrainingSettings
+from tfpipe.training.results import scored_results
 
-FORMAT = ("embedding_tables", 1)
+_FEWEST_STEPS = 1000
+_MOST_WORDS_PER_STEP = 2**14
+_EXAMPLES = 12
 
 
 class EmbeddingRecipe(Recipe[EmbeddingSettings]):
     settings_type = EmbeddingSettings
+    prediction_choices = ("neighbours",)
+
+    @property
+    def _is_drawn(self) -> bool:
+        data = self.settings.data
+        gains = bool(data.sentences or data.sample or data.dynamic_window)
+        return data.pairs == "drawn" if data.pairs else gains and not self.released_rules
 
     def parts(self) -> list[Part]:
         names = ("triples", "sentences", "held_out_triples")
-        files = [file for name in names for file in self.data_files(name)]
-        return [
-            self.reread(Part("tables", files, {"format": FORMAT, **self.settings.data.brief()}))
-        ]
+        files, data = [f for name in names for f in self.data_files(name)], self.settings.data
+        if self._is_drawn:
+            drawn_later = ("method", "window", "sample", "dynamic_window", "pairs")
+            settings = {key: v for key, v in data.brief().items() if key not in drawn_later}
+            return [Part("corpus", files, {"format": CORPUS, **settings})]
+        return [self.reread(Part("tables", files, {"format": TABLES, **data.brief()}))]
+
+    def _graph(self, key: str, vocabulary: list[str]) -> Graph:
+        return read_triples(self.data_paths(key), vocabulary, csv=stated(self.settings.data.csv))
 
     def preprocess(self, part: Part, target: Path) -> str:
         data, held_out = self.settings.data, np.empty((0, 3), np.int32)
-        walks: Any
         if data.triples:
-            graph = read_triples(self.data_paths("triples"), csv=stated(data.csv))
-            walks = random_walks(graph, data.walks_per_entity, data.depth, seed=data.seed)
-            walks = Jagged.from_lengths(walks[walks != EMPTY], (walks != EMPTY).sum(axis=1))
+            graph = self._graph("triples", [])
+            padded = random_walks(graph, data.walks_per_entity, data.depth, seed=data.seed)
+            walks = Jagged.from_lengths(padded[padded != EMPTY], (padded != EMPTY).sum(axis=1))
             vocabulary = graph.vocabulary
             if data.held_out_triples:
-                held_out = read_triples(
-                    self.data_paths("held_out_triples"), vocabulary, csv=stated(data.csv)
-                ).triples
+                held_out = self._graph("held_out_triples", vocabulary).triples
         else:
-            walks, vocabulary = _read_sentences(self.data_paths("sentences"))
+            walks, vocabulary = read_sentences(self.data_paths("sentences"))
+        return write_prepared(target, walks, vocabulary, held_out, data, self._is_drawn)
 
-        # Rare tokens go first, counted over all walks, so that both splits share one vocabulary.
-        counts = np.bincount(walks.values, minlength=len(vocabulary))
-        kept = counts >= data.min_count
-        numbers = np.append(np.where(kept, np.cumsum(kept) - 1, EMPTY), EMPTY)
-        tokens = numbers[walks.values]
-        walks = Jagged(
-            tokens[tokens != EMPTY], np.append(0, np.cumsum(tokens != EMPTY))[walks.offsets]
-        )
-        valid = (
-            random_uniform(derive_key(data.seed, "valid"), np.arange(len(walks)))
-            < data.validation_fraction
-        )
-        build = skipgram_table if data.method == "skipgram" else cbow_table
-        with h5py.File(target, "w") as file:
-            for split, split_walks in (("train", walks[~valid]), ("valid", walks[valid])):
-                table = build(
-                    split_walks,
-                    data.window,
-                    sample=data.sample,
-                    dynamic=data.dynamic_window,
-                    seed=data.seed,
-                )
-                if not len(table.center):
-                    raise DataError(
-                        f"The {split} table is empty. Lower data.min_count, or change "
-                        "data.validation_fraction."
-                    )
-                file.create_group(split).update(table._asdict())
-            file["counts"] = counts[kept]
-            file["held_out"] = numbers[np.minimum(held_out, len(vocabulary))]  # -1: not in training
-            names = [name for name, keep in zip(vocabulary, kept, strict=True) if keep]
-            write_header(file, *FORMAT, {"vocabulary": names})
-            return f"{len(file['train/center']):,} training rows over {len(names):,} tokens"
+    def _training_triples(self, prepared: Prepared) -> Array:
+        triples = self._graph("triples", prepared.names).triples
+        return np.where(triples < len(prepared.names), triples, EMPTY)
+
+    def warnings(self, prepared: PreparedFiles) -> list[str]:
+        stored, found = Prepared(prepared.only, self.settings.data), []
+        if (once := (stored.counts == 1).mean()) > 0.3:
+            found.append(f"{once:.0%} of the tokens occur once. Raise data.min_count.")
+        if not self.settings.data.triples:
+            return found
+        training, held_out = self._training_triples(stored), stored.held_out
+        if not np.isin(training[:, 2], training[:, 0]).any():
+            found.append("No tail is a head, so every walk ends after one edge.")
+        if len(np.unique(training[:, 1])) > len(np.unique(training[:, [0, 2]])):
+            found.append("There are more relations than entities. Is the relation in column 2?")
+        if unknown := (held_out < 0).any(axis=1).sum():
+            found.append(f"{unknown:,} held-out triples have a name that training lacks.")
+        known = held_out[(held_out >= 0).all(axis=1)]
+        if both := set(map(tuple, known.tolist())).intersection(map(tuple, training.tolist())):
+            found.append(f"{len(both):,} held-out triples are also in training.")
+        return found
+
+    def _training(self, prepared: Prepared) -> TrainingSettings:
+        """Drawn pairs come in steps that grow with the corpus, at a falling rate."""
+        training, chosen = self.settings.training, Json(batch_size=TABLE_BATCH_SIZE)
+        if prepared.is_drawn:
+            words = prepared.training_words * training.epochs // _FEWEST_STEPS
+            rows = min(max(words, 256), _MOST_WORDS_PER_STEP) * self.settings.data.rows_per_word
+            chosen = {"batch_size": rows}
+            chosen |= {} if training.callbacks else {"schedule": {"name": "cosine"}}
+        unset = {key: value for key, value in chosen.items() if getattr(training, key) is None}
+        return training.model_copy(update=unset)
+
+    def jobs(self, prepared: PreparedFiles) -> Jobs:
+        training = self._training(Prepared(prepared.only, self.settings.data))
+        return Jobs(partial(self.job, prepared), Demands(training.memory_budget), training)
 
     def job(self, prepared: PreparedFiles, fold: int) -> Job:
         from tfpipe.embeddings.job import EmbeddingJob
 
-        return EmbeddingJob(
-            self.settings, prepared.only, read_header(prepared.only, *FORMAT)["vocabulary"]
-        )
+        stored = Prepared(prepared.only, self.settings.data)
+        batch_size = self._training(stored).batch_size
+        return EmbeddingJob(self.settings, stored, batch_size, partial(self._link_scores, stored))
+
+    def _link_scores(self, prepared: Prepared, vectors: Vectors) -> Json:
+        if not (figures := link_aucs(vectors, prepared.held_out)):
+            return {}
+        training = self._training_triples(prepared)
+        ranks = filtered_ranks(vectors, prepared.counts, training, prepared.held_out)
+        return {"held_out": figures | ranks}
+
+    def _evaluate(self, version: TrainedVersion, folder: Path) -> Json:
+        prepared = Prepared(version.prepared.only, self.settings.data)
+        vectors = Vectors.read(version.fold_folders[0])
+        without_targets = vectors.targets is vectors.vectors  # these are in the prepared order
+        if not without_targets:
+            vectors = vectors.in_order(np.argsort(prepared.by_frequency))
+        figures = self._link_scores(prepared, vectors)
+        if "mrr" in (links := figures.get("held_out", {})):
+            headline = {name: links[name] for name in ("mrr", "hits_at_10")}
+        elif pairs := pair_aucs(vectors, prepared.pairs):
+            figures["pairs"] = pairs | {"chose_the_epoch": not prepared.is_drawn}
+            headline = {"auc": pairs["auc"]}
+        else:
+            headline = {}
+        ranks = np.geomspace(1, len(prepared.names), _EXAMPLES + 1)[:-1].astype(int) - 1
+        names = [vectors.names[token] for token in prepared.by_frequency[np.unique(ranks)]]
+        nearest = vectors.describe(names, 8)["neighbours"].to_pylist()
+        return figures | {
+            "headline": headline,
+            "without_targets": without_targets,
+            "neighbours": dict(zip(names, nearest, strict=True)),
+        }
+
+    def results(self) -> dict[str, Result]:
+        return scored_results(self.settings, self._evaluate, "tfpipe.embeddings.report")
+
+    def is_in_memory(self, data: object) -> bool:
+        return not names_files(data)
+
+    def predictor(self, version: Recorded) -> NamePredictor:
+        return NamePredictor(Vectors.read(version.fold_folders[0]))
 
     def write_synthetic(self, folder: Path) -> None:
         """A graph of eight communities, whose members mostly link to each other."""
@@ -107,17 +162,6 @@ class EmbeddingRecipe(Recipe[EmbeddingSettings]):
         ]
         (folder / "train.tsv").write_text("".join(lines[200:]))
         (folder / "test.tsv").write_text("".join(lines[:200]))
-
-
-def _read_sentences(paths: Sequence[Location]) -> tuple[Jagged, list[str]]:
-    """One sentence per line, its tokens separated by white space."""
-    numbers, tokens, offsets = dict[str, int](), array("i"), array("q", [0])
-    for path in paths:
-        with reading(path), open_text(path) as file:
-            for line in file:
-                tokens.extend(numbers.setdefault(word, len(numbers)) for word in line.split())
-                offsets.append(len(tokens))
-    return Jagged(np.array(tokens, np.int32), np.array(offsets)), list(numbers)
 
 
 RECIPE = EmbeddingRecipe

@@ -14,6 +14,7 @@ import tensorflow as tf
 
 from tfpipe.base.arrays import Array
 from tfpipe.base.errors import ConfigError, listing
+from tfpipe.embeddings.models import TableModel
 from tfpipe.order import hashing, permutation
 from tfpipe.order.schedule import Schedule
 
@@ -80,7 +81,7 @@ class ResidentTable:
         return first + tf.range(size, dtype=tf.int64)
 
 
-class ResidentTrainer(keras.Model):
+class ResidentTrainer(TableModel):
     """Takes step numbers, and calls a model that adds its own loss on the batch of that step."""
 
     def __init__(self, table: ResidentTable, model: keras.Model) -> None:

@@ -4,7 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field, model_validator
 
+from tfpipe.base.json_types import Json
 from tfpipe.embeddings.builders import MAX_WINDOW
+from tfpipe.order.schedule import MAX_BATCH_SIZE
 from tfpipe.recipes.csv_settings import CsvSettings
 from tfpipe.recipes.settings import (
     Count,
@@ -15,6 +17,8 @@ from tfpipe.recipes.settings import (
     TrainingSettings,
     Whole,
 )
+
+TABLE_BATCH_SIZE = 1024
 
 
 class DataSettings(Settings):
@@ -31,6 +35,14 @@ class DataSettings(Settings):
     dynamic_window: bool = False
     validation_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.05
     seed: Whole = 0
+    pairs: Literal["drawn", "tables"] | None = None
+
+    @property
+    def rows_per_word(self) -> int:
+        """The rows of a table for a word amid a long sentence."""
+        if self.method == "cbow":
+            return 1
+        return self.window + 1 if self.dynamic_window else 2 * self.window
 
     @model_validator(mode="after")
     def _check_input(self) -> "DataSettings":
@@ -48,6 +60,7 @@ class EmbeddingModelSettings(Settings):
 
 
 class EmbeddingTrainingSettings(TrainingSettings):
+    batch_size: Annotated[Count, Field(le=MAX_BATCH_SIZE)] | None = None  # type: ignore[assignment]
     epochs: Count = 5
     learning_rate: Positive = 1e-2
 
@@ -56,3 +69,10 @@ class EmbeddingSettings(RunSettings):
     data: DataSettings
     model: EmbeddingModelSettings = EmbeddingModelSettings()
     training: EmbeddingTrainingSettings = EmbeddingTrainingSettings()
+
+    @classmethod
+    def completed(cls, values: Json, demo: Json | None, released: bool) -> Json:
+        values = super().completed(values, demo, released)
+        if released and isinstance(stated := values.get("training") or {}, dict):
+            return values | {"training": {"batch_size": TABLE_BATCH_SIZE} | stated}
+        return values

@@ -6,7 +6,7 @@ synthetic: true
 
 data:
   triples: train.tsv         # head, relation and tail per line; or sentences: text.txt
-  held_out_triples: test.tsv # optional: scored against random pairs
+  held_out_triples: test.tsv # optional: ranked among all entities
   walks_per_entity: 40
   depth: 4
   method: skipgram           # skipgram | cbow

@@ -60,7 +60,7 @@ class FieldJob(Job):
                 budget = self._settings.training.memory_budget // 2
                 self._anomalies[archive] = as_anomalies(archive, self._climatology, budget)
             archive, mean, std = self._anomalies[archive], 0 * mean, self._climatology.std
-        chosen = self._options | options
+        chosen: Json = self._options | options
         return FieldDataset(archive, **chosen, frames=frames.span, mean=mean, std=std)
 
     def _regression(self) -> dict[str, Array]:

@@ -1,5 +1,7 @@
 """Applying the trained models of a version to any input."""
 
+import glob
+import os
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -25,6 +27,8 @@ Prediction: TypeAlias = Union["pd.DataFrame", "xr.Dataset"]
 FORMAT_VERSION = 1
 TREE = "Predict"
 
+_FILE_SUFFIX = re.compile(r"\w\.(txt|[ct]sv|jsonl|parquet|fa|faa|fasta|h5|gz)$|\*\.\w+$")
+
 
 class Choices(NamedTuple):
     """What a user may say about the input, beside naming it. Each kind takes some."""
@@ -46,6 +50,21 @@ class PredictionInput(NamedTuple):
     files: Sequence[DataFile]
     settings: Json
     group: str | None = None
+
+
+def names_files(data: object) -> bool:
+    """Tell files from words, names or sequences: a path object, or text that names a file.
+
+    A bare word is never a file, even if one has its name, and neither is an IRI.
+    """
+    first = data[0] if isinstance(data, list | tuple) and data else data
+    if not isinstance(first, str):
+        return isinstance(first, os.PathLike)
+    if re.search(r"\s|^https?:", first) and not os.path.exists(first):
+        return False
+    return bool(
+        _FILE_SUFFIX.search(first) or (re.search(r"[/.]", first.strip("/.")) and glob.glob(first))
+    )
 
 
 class Predictor(ABC):

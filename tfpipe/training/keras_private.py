@@ -23,3 +23,32 @@ class FusedAdam(keras.optimizers.Adam):
             epsilon=self.epsilon,
             grad=tf.convert_to_tensor(gradient),
         )
+
+
+@keras.saving.register_keras_serializable(package="tfpipe")
+class LazyAdam(FusedAdam):
+    """Moves only the rows of a large table that a batch has used, and only their moments."""
+
+    MOST_DENSE_ROWS = 5000  # up to here, one pass over the table costs less
+
+    def update_step(
+        self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: tf.Tensor
+    ) -> None:
+        if not isinstance(gradient, tf.IndexedSlices) or variable.shape[0] <= self.MOST_DENSE_ROWS:
+            return super().update_step(gradient, variable, learning_rate)
+        index, step = self._get_variable_index(variable), tf.cast(self.iterations + 1, tf.float32)
+        rows, places = tf.unique(gradient.indices)
+        summed = tf.math.unsorted_segment_sum(gradient.values, places, tf.size(rows))
+
+        def averaged(moment: keras.Variable, new: tf.Tensor, beta: float) -> tf.Tensor:
+            handle = moment.value.handle
+            old = tf.raw_ops.ResourceGather(resource=handle, indices=rows, dtype=new.dtype)
+            mean = old + (new - old) * (1 - beta)
+            tf.raw_ops.ResourceScatterUpdate(resource=handle, indices=rows, updates=mean)
+            return mean
+
+        mean = averaged(self._momentums[index], summed, self.beta_1)
+        square = averaged(self._velocities[index], tf.square(summed), self.beta_2)
+        rate = learning_rate * tf.sqrt(1 - self.beta_2**step) / (1 - self.beta_1**step)
+        change = rate * mean / (tf.sqrt(square) + self.epsilon)
+        tf.raw_ops.ResourceScatterSub(resource=variable.handle, indices=rows, updates=change)

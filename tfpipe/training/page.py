@@ -44,6 +44,12 @@ class Page:
     def warning(self, text: str) -> None:
         self._sections[-1].warnings.append(text)
 
+    def compare(self, measure: str, model: float, baselines: dict[str, float]) -> None:
+        """Say how the model stands to the best baseline, in a measure where more is better."""
+        best = max(baselines, key=baselines.__getitem__)
+        line = f"{measure}: {model:.3f}, against {baselines[best]:.3f} for {best}."
+        (self.finding if model >= baselines[best] else self.warning)(line)
+
     def _add(self, html: str, *values: object) -> None:
         self._sections[-1].blocks.append(Markup(html).format(*values))
 

@@ -1,0 +1,119 @@
+"""Scores of vectors on held-out triples or pairs, beside counting."""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+from scipy import sparse
+
+from tfpipe.base.arrays import Array
+from tfpipe.base.json_types import Json
+from tfpipe.embeddings.builders import SkipGramTable
+from tfpipe.embeddings.vectors import Vectors, in_blocks
+from tfpipe.order.hashing import derive_key, random_below
+from tfpipe.training.metrics import auc
+
+_MOST_PAIRS = 100_000
+
+
+def link_aucs(vectors: Vectors, held_out: Array) -> Json:
+    """How well each tail fits two places after its head, against other pairs."""
+    heads, _, tails = held_out[(held_out[:, [0, 2]] >= 0).all(axis=1)].T
+    if not len(heads):
+        return {}
+    entities, draws = np.union1d(heads, tails), np.arange(10 * len(heads))
+
+    def drawn(pool: Array, name: str) -> Array:
+        return pool[random_below(derive_key(name), draws, len(pool))]
+
+    def against(other_heads: Array, other_tails: Array) -> float | None:
+        scores = vectors.fit(np.append(heads, other_heads), np.append(tails, other_tails), 2)
+        return _auc_of_first(len(heads), scores)
+
+    return {
+        "triples": len(heads),
+        "with_unknown_entity": len(held_out) - len(heads),
+        "auc_against_random_pairs": against(drawn(entities, "head"), drawn(entities, "tail")),
+        # Popular entities alone cannot win this one.
+        "auc_against_shuffled_tails": against(drawn(heads, "head"), drawn(tails, "tail")),
+    }
+
+
+def filtered_ranks(vectors: Vectors, counts: Array, training: Array, held_out: Array) -> Json:
+    """Rank the true tail, and the true head, among all entities that make no other known triple.
+
+    The baseline ranks an entity by how often it has that end of that relation in training.
+    """
+    training, held_out = (t[(t >= 0).all(axis=1)].astype(np.int64) for t in (training, held_out))
+    if not len(held_out):
+        return {}
+    known = np.concatenate([training, held_out])
+    entities = np.unique(known[:, [0, 2]])
+    # Negative sampling learns a token's fit relative to how often it is drawn.
+    prior, targets = 0.75 * np.log(counts[entities]), vectors.targets[entities].T
+    ranks: dict[str, list[Array]] = {"model": [], "relation_frequency": []}
+    for given, asked, sign in ((0, 2, 1), (2, 0, -1)):
+        answers = np.searchsorted(entities, known[:, asked])
+        _, queries = np.unique(known[:, given] * len(counts) + known[:, 1], return_inverse=True)
+        true = _counted(queries, answers, (len(known), len(entities)))
+        usual = _counted(training[:, 1], answers[: len(training)], (len(counts), len(entities)))
+        for rows in in_blocks(len(held_out), len(entities)):
+            triples, answer = held_out[rows], answers[len(training) :][rows]
+            rivals = true[queries[len(training) :][rows]].toarray() == 0
+            query = vectors.towards(triples[:, given], 2 * sign)
+            query += vectors.towards(triples[:, 1], sign)
+            ranks["model"].append(_ranks(query @ targets + prior, answer, rivals))
+            often = usual[triples[:, 1]].toarray()
+            ranks["relation_frequency"].append(_ranks(often, answer, rivals))
+    model, baseline = (_rank_figures(np.concatenate(found)) for found in ranks.values())
+    seen = set(map(tuple, training[np.isin(training[:, 0], held_out[:, 0])].tolist()))
+    return {
+        "ranked_triples": len(held_out),
+        "also_in_training": sum(tuple(triple) in seen for triple in held_out.tolist()),
+        **model,
+        "relation_frequency": baseline,
+    }
+
+
+def _counted(rows: Array, columns: Array, shape: tuple[int, int]) -> sparse.csr_array:
+    return sparse.csr_array((np.ones(len(rows), np.float32), (rows, columns)), shape)
+
+
+def _ranks(scores: Array, answers: Array, rivals: Array) -> Array:
+    """A tie counts half."""
+    right = np.take_along_axis(scores, answers[:, None], 1)
+    return (
+        1 + ((scores > right) & rivals).sum(axis=1) + ((scores == right) & rivals).sum(axis=1) / 2
+    )
+
+
+def _rank_figures(ranks: Array) -> dict[str, float]:
+    hits = {f"hits_at_{top}": float((ranks <= top).mean()) for top in (1, 10)}
+    return {"mrr": float((1 / ranks).mean()), **hits}
+
+
+def pair_aucs(vectors: Vectors, pairs: Callable[[str], Iterable[SkipGramTable]]) -> Json:
+    """Tell held-out pairs from the same tokens paired at random.
+
+    The baseline is how much more often than by chance a pair occurs in training.
+    """
+    center, context, distance = map(np.concatenate, zip(*pairs("test"), strict=True))
+    if not len(center):
+        return {}
+    draws, size = np.arange(min(len(center), _MOST_PAIRS)), len(vectors.names)
+    real, other = (random_below(derive_key(name), draws, len(center)) for name in ("pair", "other"))
+    left, right = center[np.tile(real, 2)], context[np.append(real, other)]
+    together, (as_left, as_right) = np.zeros(len(left)), np.zeros((2, size))
+    for table in pairs("train"):
+        together += _counted(table.center, table.context, (size, size))[left, right]
+        as_left += np.bincount(table.center, minlength=size)
+        as_right += np.bincount(table.context, minlength=size)
+    expected = as_left[left] * as_right[right] / as_left.sum()
+    return {
+        "pairs": len(draws),
+        "auc": _auc_of_first(len(draws), vectors.fit(left, right, distance[np.tile(real, 2)])),
+        "cooccurrence_auc": _auc_of_first(len(draws), (together + 1) / (expected + 1)),
+    }
+
+
+def _auc_of_first(count: int, scores: Array) -> float | None:
+    return auc(np.arange(len(scores)) < count, scores, np.ones(len(scores)))

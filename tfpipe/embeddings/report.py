@@ -1,0 +1,42 @@
+"""The report on vectors: held-out scores, and some neighbours."""
+
+from pathlib import Path
+
+from tfpipe.base.json_types import Json
+from tfpipe.base.summary import Summary
+from tfpipe.training.page import Page
+
+
+def describe(page: Page, metrics: Json, folder: Path) -> None:
+    if "mrr" in (links := metrics.get("held_out", {})):
+        page.section(
+            "Held-out triples",
+            f"The true head and tail of {links['ranked_triples']:,} triples, each ranked among all "
+            "entities that make no other known triple. The baseline counts how often an entity has "
+            "that end of the relation.",
+        )
+        baseline = links["relation_frequency"]
+        page.compare("Filtered MRR", links["mrr"], {"relation frequency": baseline["mrr"]})
+        if links["also_in_training"]:
+            page.warning(f"{links['also_in_training']:,} held-out triples are also in training.")
+        rows = [
+            {"method": name} | {key: figures[key] for key in baseline}
+            for name, figures in (("model", links), ("relation frequency", baseline))
+        ]
+        page.table(Summary("Filtered ranks", rows))
+    if pairs := metrics.get("pairs"):
+        page.section(
+            "Held-out pairs",
+            f"The AUC of {pairs['pairs']:,} pairs of neighbours against the same tokens paired at "
+            "random. The baseline is how much more often than by chance a pair is in training.",
+        )
+        page.compare("AUC", pairs["auc"], {"co-occurrence counts": pairs["cooccurrence_auc"]})
+        if pairs["chose_the_epoch"]:
+            page.warning("These pairs also chose the epoch. data.pairs: drawn keeps the two apart.")
+    page.section("Neighbours", "The nearest by cosine, for tokens from frequent to rare.")
+    if metrics["without_targets"]:
+        page.warning(
+            "This version kept no target vectors, so it scores worse than a new one would."
+        )
+    rows = [{"token": k, "nearest": ", ".join(v)} for k, v in metrics["neighbours"].items()]
+    page.table(Summary("Examples", rows))
