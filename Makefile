@@ -32,7 +32,7 @@ $(VENV)/.base: setup.cfg
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.base
-	$(BIN)/pip install --quiet --editable ".[dev,root,onnx,notebooks,xrootd,zarr]"
+	$(BIN)/pip install --quiet --editable ".[dev,docs,root,onnx,notebooks,text,xrootd,zarr]"
 	touch $@
 
 $(VENV)/.bench: $(VENV)/.base

@@ -1,7 +1,8 @@
-"""Training a small prefix transformer on a mixture of cloze tasks."""
+"""Training on a mixture of cloze tasks."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 
 import keras
@@ -9,23 +10,19 @@ import numpy as np
 import tensorflow as tf
 from keras import layers, ops
 
-from tfpipe.base.arrays import Array, Columns
+from tfpipe.base.arrays import Array
 from tfpipe.base.atomic import write_json
-from tfpipe.base.errors import DataError
 from tfpipe.base.json_types import Json
+from tfpipe.multitask import models
 from tfpipe.multitask.dataset import MultiTaskDataset
+from tfpipe.multitask.scoring import INPUTS, ChoiceScorer
 from tfpipe.multitask.settings import MultiTaskSettings
-from tfpipe.order.hashing import derive_key, random_uniform
+from tfpipe.multitask.stored import StoredTasks
 from tfpipe.pipeline.dataset import Batch, StreamDataset
 from tfpipe.recipes.job import Job
-from tfpipe.recipes.parts import PreparedFiles
-from tfpipe.sources.base import Source
-from tfpipe.sources.combined import FilteredSource
-from tfpipe.sources.opening import open_source
+from tfpipe.recipes.user_code import user_logits
 
 logger = logging.getLogger(__name__)
-
-_INPUTS = ("text", "position_id", "attention_mask")
 
 
 class MultiTaskJob(Job):
@@ -34,49 +31,25 @@ class MultiTaskJob(Job):
     def __init__(
         self,
         settings: MultiTaskSettings,
-        files: PreparedFiles,
-        headers: Sequence[Json],
+        stored: StoredTasks,
+        score: Callable[[ChoiceScorer], Json],
     ) -> None:
-        self._settings, self._files = settings, files
-        self._names = [task.name for task in settings.data.tasks]
-        self._answers = np.unique(
-            [token for header in headers for token in header["answers"]]
-        ).astype(np.int64)
-        if not len(self._answers):
-            raise DataError(
-                "No item has a logit_mask that is not 0, so there is nothing to predict."
-            )
-        self._largest = {
-            key: max(header["largest"][key] for header in headers) for key in headers[0]["largest"]
-        }
-        self._valid = self._dataset("valid")
+        self._settings, self._stored, self._score = settings, stored, score
+        self._names, self._answers = [task.name for task in settings.data.tasks], stored.answers
+        self._valid = self._dataset("stop")
 
-    def _source(self, name: str, split: str) -> Source:
-        if name in self._files.by_owner("valid"):
-            return open_source(self._files.by_owner(split)[name])
-
-        def keep(table: Columns) -> Array:
-            valid = (
-                random_uniform(derive_key("multitask"), np.asarray(table["id"]))
-                < self._settings.training.validation_fraction
-            )
-            return valid == (split == "valid")
-
-        paths = self._files.by_owner("train")[name]
-        return FilteredSource(open_source(paths), open_source(paths, "id"), keep)
-
-    def _dataset(self, kind: str, start_step: int = 0) -> MultiTaskDataset:
+    def _dataset(self, use: str, start_step: int = 0) -> MultiTaskDataset:
         data, training = self._settings.data, self._settings.training
         return MultiTaskDataset(
             self._names,
-            [self._source(name, kind) for name in self._names],
+            [self._stored.source(task, use) for task in data.tasks],
             training.batch_size,
             reweight=data.reweight,
             temperature=data.temperature,
             max_limit=data.max_limit,
             weights=[task.weight for task in data.tasks if task.weight] or None,
             unimax=(data.unimax.budget, data.unimax.max_epochs) if data.unimax else None,
-            kind=kind,
+            kind="train" if use == "train" else "valid",
             seed=training.seed,
             start_step=start_step,
             memory_budget=training.memory_budget // 2,
@@ -96,35 +69,50 @@ class MultiTaskJob(Job):
         answer = tf.searchsorted(self._answers, tf.reshape(target, [-1]))
         answer = tf.reshape(tf.minimum(answer, len(self._answers) - 1), tf.shape(target))
         weights = tf.math.divide_no_nan(mask, tf.reduce_mean(mask, axis=1, keepdims=True))
-        return {name: tf.cast(batch[name], tf.int32) for name in _INPUTS}, answer, weights
+        return {name: tf.cast(batch[name], tf.int32) for name in INPUTS}, answer, weights
 
     def build_model(self) -> keras.Model:
         settings, spec = self._settings.model, self._valid.element_spec
         inputs = {
             name: keras.Input(tuple(spec[name].shape[1:]), dtype="int32", name=name)
-            for name in _INPUTS
+            for name in INPUTS
         }
-        hidden = layers.Embedding(self._largest["text"] + 1, settings.size)(inputs["text"])
-        for axis in range(2):
-            table = layers.Embedding(self._largest["position_id"] + 1, settings.size)
-            hidden = hidden + table(inputs["position_id"][:, axis])
-        # Each token sees the prefix and what precedes it, and so never its own answer.
-        place = np.arange(spec["text"].shape[1], dtype=np.int32)
-        in_prefix = ops.greater(
-            ops.reshape(inputs["attention_mask"], (-1, 1, 1)), place[None, None]
+        stored, outputs = self._stored, len(self._answers)
+        if settings.function:
+            return keras.Model(inputs, self._user_model(settings.function, inputs))
+        if settings.type == "bag":
+            hidden = models.bag(inputs, settings, *self._token_features)
+        else:
+            hidden = models.transformer(inputs, settings, stored.tokens, stored.positions)
+        return keras.Model(inputs, layers.Dense(outputs, name="logits")(hidden))
+
+    def _user_model(self, name: str, inputs: models.Inputs) -> keras.KerasTensor:
+        """It sees the prompt and the start token, and its logits hold for the whole answer."""
+        text, tokenizer = inputs["text"], self._stored.tokenizer
+        pad, place = (
+            tokenizer.pad_token_id if tokenizer else 0,
+            np.arange(text.shape[1], dtype="i4"),
         )
-        visible = ops.logical_or(in_prefix, place[None, :, None] >= place[None, None])
-        for _ in range(settings.blocks):
-            normal = layers.LayerNormalization()(hidden)
-            attention = layers.MultiHeadAttention(
-                settings.heads, max(1, settings.size // settings.heads)
-            )
-            hidden = hidden + layers.Dropout(settings.dropout)(
-                attention(normal, normal, attention_mask=visible)
-            )
-            wide = layers.Dense(2 * settings.size, "gelu")(layers.LayerNormalization()(hidden))
-            hidden = hidden + layers.Dropout(settings.dropout)(layers.Dense(settings.size)(wide))
-        return keras.Model(inputs, layers.Dense(len(self._answers), name="logits")(hidden))
+        is_shown = ops.greater_equal(ops.expand_dims(inputs["attention_mask"], 1), place)
+        shown, described = (
+            ops.where(is_shown, text, pad),
+            {"tokens": self._stored.tokens, "pad": pad},
+        )
+        logits = user_logits(name, shown, (len(self._answers),), described)
+        return layers.RepeatVector(text.shape[1], name="logits")(logits)
+
+    @cached_property
+    def _token_features(self) -> tuple[Array, Array]:
+        stored, rows = self._stored, 0
+        rows_with = np.zeros(stored.tokens, np.int64)
+        for task in self._settings.data.tasks:
+            for _, table in stored.source(task, "train").scan():
+                tokens = np.sort(np.asarray(table["text"], np.int64), axis=1)
+                is_first = np.diff(tokens, axis=1, prepend=-1) > 0
+                rows_with += np.bincount(tokens[is_first], minlength=stored.tokens)
+                rows += len(tokens)
+        names = stored.tokenizer.tokens if stored.tokenizer else []
+        return models.token_features(names, rows_with, rows)
 
     def loss(self) -> keras.Loss:
         return keras.losses.SparseCategoricalCrossentropy(from_logits=True)
@@ -132,8 +120,12 @@ class MultiTaskJob(Job):
     def finish(self, trained: keras.Model, folder: Path) -> Json:
         """Each task's loss and accuracy on the answer's tokens, averaged over its rows."""
         write_json(folder / "answers.json", self._answers.tolist())
-        sums = np.zeros((2, len(self._names)))
-        for batch in self._valid:
+        limits = {"text": self._stored.tokens, "position_id": self._stored.positions}
+        write_json(folder / "limits.json", limits)
+        if self._stored.tokenizer:
+            self._stored.tokenizer.save(folder)
+        sums, held_out = np.zeros((2, len(self._names))), self._dataset("score")
+        for batch in held_out:
             inputs, answer, weights = self.keras_batch(batch)
             logits = trained.predict_on_batch(inputs)
             losses = tf.nn.sparse_softmax_cross_entropy_with_logits(answer, logits).numpy()
@@ -143,10 +135,11 @@ class MultiTaskJob(Job):
                 total += np.bincount(
                     batch["task"], (values * weights.numpy()).mean(axis=1), len(total)
                 )
-        figures = zip(self._names, self._valid.sizes, *sums.tolist(), strict=True)
+        figures = zip(self._names, held_out.sizes, *sums.tolist(), strict=True)
+        further = self._score(ChoiceScorer(trained, self._answers, limits))
         return {
             "tasks": {
-                name: {"rows": n, "loss": loss / n, "accuracy": hits / n}
+                name: {"rows": n, "loss": loss / n, "accuracy": hits / n, **further[name]}
                 for name, n, loss, hits in figures
             }
         }

@@ -1,72 +1,176 @@
 """`kind: multitask` for the tasks."""
 
-from functools import cached_property
+import json
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 
 import h5py
 import numpy as np
 
 from tfpipe.base.arrays import Array
-from tfpipe.base.errors import DataError, blaming
-from tfpipe.multitask.cloze import FIELDS, select_answer
-from tfpipe.multitask.settings import MultiTaskSettings
-from tfpipe.order.hashing import derive_key
+from tfpipe.base.errors import import_extra
+from tfpipe.base.json_types import Json
+from tfpipe.multitask.evaluation import TaskEvaluation
+from tfpipe.multitask.items import TaskReader
+from tfpipe.multitask.scoring import ChoicePredictor, ChoiceScorer, find_task
+from tfpipe.multitask.settings import COLUMN, MultiTaskSettings
+from tfpipe.multitask.stored import ENCODED, TEXT, StoredTasks, is_scored, write_rows
+from tfpipe.multitask.wordpieces import train_tokenizer
 from tfpipe.recipes.job import Job
 from tfpipe.recipes.parts import Part, PreparedFiles
+from tfpipe.recipes.prediction import Choices, PredictionInput, names_files
 from tfpipe.recipes.recipe import Recipe
-from tfpipe.recipes.stored import append_rows, read_header, write_header
-from tfpipe.sources.base import BLOCK_BYTES
-from tfpipe.sources.opening import open_files
+from tfpipe.recipes.results import Recorded, Result, TrainedVersion
+from tfpipe.recipes.stored import write_header
+from tfpipe.recipes.tokenizing import Tokenizer, load_tokenizer
+from tfpipe.recipes.user_code import load_model
+from tfpipe.sources.combined import common_schema
 from tfpipe.sources.paths import DataFile
+from tfpipe.training.results import scored_results
 
-FORMAT = ("cloze_rows", 1)
-MAX_TOKEN = 2**24
+_FEW_ROWS = 100
 
 
 class MultiTaskRecipe(Recipe[MultiTaskSettings]):
     settings_type = MultiTaskSettings
+    prediction_choices = ("task",)
 
     @cached_property
-    def _files(self) -> list[tuple[str, str, DataFile]]:
-        return [
-            (task.name, split, file)
+    def _files(self) -> dict[tuple[str, str], list[DataFile]]:
+        """By task and split."""
+        return {
+            (task.name, split): self.find(names, f"files of task {task.name!r}") if names else []
             for task in self.settings.data.tasks
-            for split, patterns in (("train", task.files), ("valid", task.valid_files))
-            for file in (self.find(patterns, f"files of task {task.name!r}") if patterns else [])
-        ]
+            for split, names in (("train", task.files), ("valid", task.valid_files))
+        }
 
     def parts(self) -> list[Part]:
-        return [
-            Part(f"{name}-{file.path.stem}", [file], {"format": FORMAT}, name, split)
-            for name, split, file in self._files
-        ]
+        """Each encoded file is a part. All text is one, because it shares a tokenizer."""
+        data, parts, texts = self.settings.data, [], self.tokenizer_files()
+        for (name, split), files in self._files.items():
+            if (task := find_task(data.tasks, name)).pattern:
+                texts += files
+                continue
+            for file in files:
+                part = Part(f"{name}-{file.path.stem}", [file], {"format": ENCODED}, name, split)
+                parts.append(self.reread(part, label=task.label))
+        if any(task.pattern for task in data.tasks):
+            import_extra("tokenizers", "text", "A task with a pattern")
+            settings = data.model_dump(include={"tasks", "tokenizer", "max_len"})
+            settings |= {"format": TEXT, "held_out": self.settings.training.validation_fraction}
+            parts.append(Part("text", texts, settings, role="text"))
+        return parts
+
+    def _readers(self, tokenizer: Tokenizer | None) -> list[TaskReader]:
+        data = self.settings.data
+        return [TaskReader(task, n, data.max_len, tokenizer) for n, task in enumerate(data.tasks)]
 
     def preprocess(self, part: Part, target: Path) -> str:
-        name, (data_file,) = part.owner, part.files
-        answers, largest = np.empty(0, np.int64), {"text": 0, "position_id": 0}
-        with blaming(f"Task {name!r}, {data_file.path}"), h5py.File(target, "w") as file:
-            source = open_files([data_file], FIELDS)
-            if not len(source):
-                raise DataError("it is empty.")
-            for start, items in source.scan():
-                rows = select_answer(items)
-                answers = np.union1d(answers, rows["target"][rows["loss_mask"] != 0])
-                for field in largest:
-                    if not 0 <= rows[field].min() <= rows[field].max() < MAX_TOKEN:
-                        raise DataError(f"{field} must lie between 0 and {MAX_TOKEN}.")
-                    largest[field] = max(largest[field], int(rows[field].max()))
-                rows["id"] = (
-                    np.arange(len(rows["text"])) + start + (derive_key(data_file.path.name) >> 12)
-                )
-                append_rows(file, rows, max(1, min(len(source), BLOCK_BYTES // source.row_bytes)))
-            write_header(file, *FORMAT, {"answers": answers.tolist(), "largest": largest})
-        return f"{data_file.path.name} of task {name}: {len(source):,} items"
+        with h5py.File(target, "w") as file:
+            if part.role == "text":
+                return self._write_text(file)
+            (reader,) = (one for one in self._readers(None) if one.task.name == part.owner)
+            write_header(file, *ENCODED, write_rows(file, reader.from_files(part.files)))
+            return f"{part.files[0].path.name} of task {part.owner}: {len(file['id']):,} items"
+
+    def _write_text(self, file: h5py.File) -> str:
+        tokenizer, groups = self._tokenizer(), {}
+        for number, reader in enumerate(self._readers(tokenizer)):
+            for split in ("train", "valid") if reader.task.pattern else ():
+                if files := self._files[reader.task.name, split]:
+                    name, blocks = f"{split}_{number}", reader.from_files(files)
+                    groups[name] = write_rows(file.create_group(name), blocks)
+        write_header(file, *TEXT, {"tokenizer": tokenizer.definition, "groups": groups})
+        rows = sum(len(file[name]["id"]) for name in groups)
+        line = f"{rows:,} texts, with a tokenizer of {len(tokenizer.tokens):,} tokens"
+        cut = sum(group["shortened"] for group in groups.values())
+        return line + f"; {cut:,} were cut to data.max_len" * bool(cut)
+
+    def _tokenizer(self) -> Tokenizer:
+        data, training = self.settings.data, self.settings.training
+        if data.tokenizer:
+            files = self.tokenizer_files()
+            return load_tokenizer(files[0].path if files else data.tokenizer)
+
+        def texts() -> Iterator[str]:
+            for reader in self._readers(None):
+                fraction = 0 if reader.task.valid_files else training.validation_fraction
+                for items in reader.from_files(self._files[reader.task.name, "train"]):
+                    columns = np.array([items.prompts, *(items.answers or ())], object)
+                    yield from columns[:, ~is_scored(items.ids, fraction)].flat
+
+        answers = (COLUMN.sub(" ", answer) for task in data.tasks for answer in task.choices)
+        return train_tokenizer(texts(), answers)
+
+    def _stored(self, prepared: PreparedFiles) -> StoredTasks:
+        return StoredTasks(self.settings, prepared, self.released_rules)
+
+    def warnings(self, prepared: PreparedFiles) -> list[str]:
+        stored, found, widths = self._stored(prepared), [], {}
+        for number, task in enumerate(self.settings.data.tasks):
+            train, _, scored = (stored.source(task, use) for use in ("train", "stop", "score"))
+            widths[f"task {task.name!r}"] = {"text": train.schema["text"]}
+            if len(scored) < _FEW_ROWS:
+                found.append(f"Task {task.name!r} is scored on only {len(scored)} rows.")
+            if cut := stored.groups.get(f"train_{number}", {}).get("shortened"):
+                found.append(f"Task {task.name!r}: {cut:,} texts are cut to data.max_len.")
+        common_schema(widths, widen=True)
+        return found
 
     def job(self, prepared: PreparedFiles, fold: int) -> Job:
         from tfpipe.multitask.job import MultiTaskJob
 
-        headers = [read_header(path, *FORMAT) for path in prepared.paths]
-        return MultiTaskJob(self.settings, prepared, headers)
+        stored = self._stored(prepared)
+        return MultiTaskJob(self.settings, stored, partial(self._scores, stored.tokenizer, False))
+
+    def _scores(self, tokenizer: Tokenizer | None, with_tf_idf: bool, scorer: ChoiceScorer) -> Json:
+        fraction, scores = self.settings.training.validation_fraction, {}
+        for reader in self._readers(tokenizer):
+            files, valid_files = (self._files[reader.task.name, s] for s in ("train", "valid"))
+            figures = TaskEvaluation(reader, files, valid_files, fraction).figures(
+                scorer, with_tf_idf
+            )
+            scores[reader.task.name] = {"among_choices": figures}
+        return scores
+
+    def _load(self, folder: Path) -> tuple[Tokenizer | None, ChoiceScorer]:
+        has_text = any(task.pattern for task in self.settings.data.tasks)
+        model = load_model(folder / "model.keras", self.settings)
+        answers = np.array(json.loads((folder / "answers.json").read_text()))
+        # Release 99a01e5 wrote none, and then TensorFlow refuses a token that it lacks.
+        limits = json.loads(path.read_text()) if (path := folder / "limits.json").exists() else {}
+        return Tokenizer.saved_in(folder) if has_text else None, ChoiceScorer(
+            model, answers, limits
+        )
+
+    def results(self) -> dict[str, Result]:
+        def score(version: TrainedVersion, folder: Path) -> Json:
+            tokenizer, scorer = self._load(version.fold_folders[0])
+            tasks = self._scores(tokenizer, True, scorer)
+            headline = {name: t["among_choices"]["model"]["accuracy"] for name, t in tasks.items()}
+            chose = not self.settings.training.stopping_fraction
+            return {"headline": headline, "chose_the_epoch": chose, "tasks": tasks}
+
+        return scored_results(self.settings, score, "tfpipe.multitask.report")
+
+    def prediction_inputs(
+        self, files: Sequence[DataFile] | None, choices: Choices
+    ) -> list[PredictionInput]:
+        tasks = self.settings.data.tasks
+        chosen = [find_task(tasks, choices.task)] if files or choices.task else tasks
+        return [
+            PredictionInput([file], {"task": task.name}, task.name)
+            for task in chosen
+            for file in files or self._files[task.name, "valid"] or self._files[task.name, "train"]
+        ]
+
+    def is_in_memory(self, data: object) -> bool:
+        return not names_files(data)
+
+    def predictor(self, version: Recorded) -> ChoicePredictor:
+        tokenizer, scorer = self._load(version.fold_folders[0])
+        return ChoicePredictor(scorer, self._readers(tokenizer))
 
     def write_synthetic(self, folder: Path) -> None:
         """Three tasks whose answer follows from a cue token in a random text."""

@@ -1,18 +1,31 @@
 """The config of `kind: multitask`."""
 
-from typing import Annotated
+import re
+from typing import Annotated, Literal
 
 from pydantic import Field, model_validator
 
+from tfpipe.base.json_types import Json
+from tfpipe.recipes.csv_settings import CsvSettings
 from tfpipe.recipes.settings import (
     Count,
     Files,
     Fraction,
+    Marker,
+    ModelSettings,
     Positive,
     RunSettings,
     Settings,
+    StoppingFraction,
     TrainingSettings,
+    with_new_model,
 )
+
+BLANK = "___"
+COLUMN = re.compile(r"\{([^{}]+)\}")
+MAX_CHOICES = 1000
+
+_FOR_THE_BAG = {"learning_rate": 1e-2, "epochs": 12, "early_stopping_patience": 3}
 
 
 class TaskSettings(Settings):
@@ -20,6 +33,31 @@ class TaskSettings(Settings):
     files: Files
     valid_files: Files | None = None
     weight: Positive | None = None
+    pattern: str | None = None
+    answers: list[str] | dict[str, str] | None = None
+    label: Annotated[str, Marker.ADDED] = "label"
+    csv: CsvSettings | None = None
+
+    @property
+    def choices(self) -> list[str]:
+        return list(self.answers.values()) if isinstance(self.answers, dict) else self.answers or []
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that the pattern and the answers name."""
+        return list(dict.fromkeys(COLUMN.findall("\n".join([self.pattern or "", *self.choices]))))
+
+    @model_validator(mode="after")
+    def _check_pattern(self) -> "TaskSettings":
+        if self.pattern is None and self.answers is None:
+            return self
+        if self.pattern is None or COLUMN.sub("", self.pattern).count(BLANK) != 1:
+            raise ValueError(f'a pattern needs one {BLANK}, as in "{{text}} I feel {BLANK}."')
+        if not 2 <= len(set(self.choices)) == len(self.choices) <= MAX_CHOICES:
+            raise ValueError(f"a pattern needs 2 to {MAX_CHOICES} different answers.")
+        if not self.columns or self.label in self.columns:
+            raise ValueError("a pattern must name a {column}, and not that of the label.")
+        return self
 
 
 class UniMaxSettings(Settings):
@@ -33,6 +71,8 @@ class DataSettings(Settings):
     temperature: Annotated[float, Field(ge=0)] = 0.8
     max_limit: Count = 200000
     unimax: UniMaxSettings | None = None
+    tokenizer: str | None = None
+    max_len: Annotated[Count, Field(ge=4, le=2**14), Marker.ADDED] = 128
 
     @model_validator(mode="after")
     def _check_tasks(self) -> "DataSettings":
@@ -40,10 +80,13 @@ class DataSettings(Settings):
             raise ValueError("each task needs its own name.")
         if len({task.weight is None for task in self.tasks}) > 1:
             raise ValueError("give every task a weight, or none.")
+        if len({task.pattern is None for task in self.tasks}) > 1 and not self.tokenizer:
+            raise ValueError("to mix text with encoded tasks, name their tokenizer in tokenizer.")
         return self
 
 
-class MultiTaskModelSettings(Settings):
+class MultiTaskModelSettings(ModelSettings):
+    type: Annotated[Literal["bag", "transformer"], Marker.ADDED] = "transformer"
     size: Annotated[Count, Field(le=4096)] = 32
     heads: Annotated[Count, Field(le=64)] = 2
     blocks: Annotated[Count, Field(le=64)] = 1
@@ -53,9 +96,15 @@ class MultiTaskModelSettings(Settings):
 class MultiTaskTrainingSettings(TrainingSettings):
     batch_size: Annotated[Count, Field(le=2**16)] = 64
     validation_fraction: Fraction = 0.2
+    stopping_fraction: StoppingFraction = 0.0
 
 
 class MultiTaskSettings(RunSettings):
     data: DataSettings
     model: MultiTaskModelSettings = MultiTaskModelSettings()
     training: MultiTaskTrainingSettings = MultiTaskTrainingSettings()
+
+    @classmethod
+    def completed(cls, values: Json, demo: Json | None, released: bool) -> Json:
+        values = super().completed(values, demo, released)
+        return values if released else with_new_model(values, "bag", **_FOR_THE_BAG)

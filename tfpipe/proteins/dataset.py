@@ -1,44 +1,45 @@
 """`ProteinDataset`."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal
 
-import numpy as np
 import tensorflow as tf
-from numpy.typing import ArrayLike
 
-from tfpipe.base.arrays import Array, Columns, Jagged
-from tfpipe.base.errors import ConfigError, DataError, check_choice, check_integer, listing
-from tfpipe.order.hashing import random_below
-from tfpipe.pipeline.dataset import Batch, SourceDataset
+from tfpipe.base.arrays import join_tables
+from tfpipe.base.errors import ConfigError, check_integer, listing
+from tfpipe.pipeline.dataset import Batch, StreamDataset
 from tfpipe.pipeline.options import StreamOptions, describe_shared_words
-from tfpipe.pipeline.streams import Picked
-from tfpipe.proteins import text
+from tfpipe.pipeline.streams import SourceStream, Stream
+from tfpipe.proteins import unlabelled
+from tfpipe.proteins.buckets import BucketedStream
+from tfpipe.proteins.encoder import Encoder
 from tfpipe.proteins.files import open_proteins
-from tfpipe.proteins.packed import Proteins, stored_vocabulary
-from tfpipe.proteins.settings import MAX_LABELS, MAX_LENGTH
-from tfpipe.proteins.tokens import UserTokenizer, tokenize
+from tfpipe.proteins.packed import stored_vocabulary
+from tfpipe.proteins.settings import MAX_BUCKETS, MAX_LABELS, DataSettings
 from tfpipe.sources.base import Source
 from tfpipe.sources.formats import detect_format
+from tfpipe.sources.memory import ArraySource
 from tfpipe.sources.paths import Paths, find_files
 
 
 @describe_shared_words
-class ProteinDataset(SourceDataset):
+class ProteinDataset(StreamDataset):
     """A `tf.data.Dataset` of `(tokens, labels)`: (batch, max_len + 2) ids and multi-hot float32.
 
     A longer sequence is cropped: in training at a random start, anew each pass, and in validation
-    from its start.
+    from its start. Proteins without labels give the tokens alone, as `predict` takes them.
 
     Args:
-        paths: HDF5 files in the flat, grouped or packed layout; or `{split: paths}`.
+        paths: HDF5 files in the flat, grouped or packed layout; or `{split: paths}`. Without
+            labels, also FASTA files or a list of sequences, which are held in memory.
         batch_size: the rows in a global batch.
         max_len: the residues to keep.
         num_annotations: the number of labels. Files that name their labels set it themselves.
         padding: `"pad"` for cls, residues, eos and then pads; `"dash"` for `-` before the eos.
-        tokenizer: `None` for ESM-C's ids, a callable on a list of strings, or `False` for strings.
+        tokenizer: `None` for ESM-C's ids, a `tokenizers.Tokenizer`, a callable on a list of
+            strings, or `False` for strings.
+        buckets: group proteins by length, into batches of at most this many widths.
         metadata: yield dicts that add `length`, `ind`, `row`, `prot_id` and the whole `sequence`.
         split: which entry of `paths` to read, if that is a mapping.
         vocabulary: for files that name their labels, those to use and their order. By default all,
@@ -57,7 +58,8 @@ class ProteinDataset(SourceDataset):
         max_len: int = 512,
         num_annotations: int = 7533,
         padding: str = "pad",
-        tokenizer: Callable[[list[str]], ArrayLike] | Literal[False] | None = None,
+        tokenizer: Callable[[list[str]], object] | Literal[False] | None = None,
+        buckets: int | None = None,
         metadata: bool = False,
         split: str | None = None,
         vocabulary: Sequence[str] | None = None,
@@ -70,22 +72,49 @@ class ProteinDataset(SourceDataset):
     ) -> None:
         options = StreamOptions.checked(kind, seed, start_step, shard, memory_budget, on_error)
         self.vocabulary = None if vocabulary is None else list(vocabulary)
-        source = paths
+        source, is_labelled = paths, True
         if not isinstance(source, Source):
-            files = [file.path for file in find_files(_split_paths(paths, split))]
+            chosen = _split_paths(paths, split)
+            source = _without_labels(chosen)
+            is_labelled = source is None
+        if source is None:
+            files = [file.path for file in find_files(chosen)]
             named = [stored_vocabulary(path) for path in files if detect_format(path) == "HDF5"]
             if self.vocabulary is None and any(named):
                 self.vocabulary = sorted({term for terms in named for term in terms or ()})
         if self.vocabulary is not None:
             num_annotations = len(self.vocabulary)
         self.num_annotations = check_integer("num_annotations", num_annotations, 1, MAX_LABELS)
-        if not isinstance(source, Source):
+        if source is None:
             source = open_proteins(files, self.num_annotations, self.vocabulary)
 
         crop_key = options.key("crop")
-        encode = _Encoder(max_len, self.num_annotations, padding, tokenizer, metadata, crop_key)
-        structure = partial(_expand, self.num_annotations, tokenizer is None, metadata)
-        super().__init__(source, options, batch_size, encode, structure)
+        encode = Encoder(max_len, self.num_annotations, padding, tokenizer, metadata, crop_key)
+        reading = source, options.key("rows"), encode, options.memory_budget
+        stream: Stream
+        if buckets is None:
+            stream = SourceStream(*reading)
+        elif tokenizer is not None or padding != "pad":
+            raise ConfigError("buckets go with the built-in tokens and padding='pad' only.")
+        else:
+            count = check_integer("buckets", buckets, 1, MAX_BUCKETS)
+            stream = BucketedStream(*reading, max_len, count)
+        width = self.num_annotations if is_labelled else None
+        structure = partial(_expand, width, tokenizer is None, metadata)
+        super().__init__(
+            stream, options, rows=len(source), batch_size=batch_size, structure=structure
+        )
+
+
+def _without_labels(paths: Any) -> Source | None:
+    if unlabelled.are_sequences(paths) and len(paths):
+        return ArraySource(unlabelled.from_sequences(paths), "The sequences")
+    files = [file.path for file in find_files(paths)]
+    if not all(map(unlabelled.has_no_labels, files)):
+        return None
+    settings = DataSettings(files=list(map(str, files)))
+    blocks = [block for path in files for block in unlabelled.read_sequences(path, settings)]
+    return ArraySource(join_tables(blocks), str(files[0]))
 
 
 def _split_paths(paths: Any, split: str | None) -> Paths:
@@ -96,11 +125,15 @@ def _split_paths(paths: Any, split: str | None) -> Paths:
 
 
 def _expand(
-    width: int, built_in_tokens: bool, metadata: bool, batch: dict[str, tf.Tensor]
+    width: int | None, built_in_tokens: bool, metadata: bool, batch: dict[str, tf.Tensor]
 ) -> Batch:
     """Batches get their full size only here, one at a time, so that blocks stay small."""
-    tokens = tf.cast(batch["tokens"], tf.int32) if built_in_tokens else batch["tokens"]
-    lists = batch["labels"]
+    tokens, lists = batch.pop("tokens"), batch.pop("labels")
+    if "width" in batch:
+        tokens = tokens[:, : tf.reduce_sum(batch.pop("width")[:1]) + 2]
+    tokens = tf.cast(tokens, tf.int32) if built_in_tokens else tokens
+    if width is None:
+        return batch | {"tokens": tokens} if metadata else tokens
     labels = tf.raw_ops.RaggedBincount(
         splits=lists.row_splits,
         values=lists.values,
@@ -110,69 +143,3 @@ def _expand(
     )
     labels.set_shape([lists.shape[0], width])
     return batch | {"tokens": tokens, "labels": labels} if metadata else (tokens, labels)
-
-
-class _Encoder:
-    """Turns stored proteins into model inputs. Holds no reference to its dataset."""
-
-    def __init__(
-        self,
-        max_len: int,
-        labels: int,
-        padding: str,
-        tokenizer: Any,
-        metadata: bool,
-        crop_key: int | None,
-    ) -> None:
-        self._max_len = check_integer("max_len", max_len, 1, MAX_LENGTH)
-        self._padding = check_choice("padding", padding, ("pad", "dash"))
-        if not (tokenizer is None or tokenizer is False or callable(tokenizer)):
-            raise ConfigError(f"tokenizer must be None, False or a callable, got {tokenizer!r}.")
-        self._tokenizer = UserTokenizer(tokenizer, max_len) if callable(tokenizer) else tokenizer
-        self._labels, self._metadata, self._crop_key = labels, metadata, crop_key
-        self._warned = False
-
-    def __call__(self, picked: Picked) -> Columns:
-        table: Proteins = picked.columns
-        residues = text.one_byte_per_character(table["sequence"])
-        starts = np.zeros(len(residues), np.int64)
-        if self._crop_key is not None:
-            choices = np.maximum(residues.lengths - self._max_len, 0) + 1
-            starts = random_below(self._crop_key, picked.positions, choices)
-        batch: Columns = {
-            "tokens": self._tokens(table["sequence"], residues, starts),
-            "labels": self._checked_labels(table["labels"], picked),
-        }
-        if self._metadata:
-            batch |= {"length": residues.lengths, "ind": table["ind"], "row": picked.row_numbers()}
-            batch |= {name: text.to_strings(table[name]) for name in ("prot_id", "sequence")}
-        return batch
-
-    def _checked_labels(self, lists: Jagged, picked: Picked) -> Jagged:
-        """A source may have been opened for more labels, and `_expand` would drop those."""
-        values = np.asarray(lists.values)
-        if values.max(initial=0) >= self._labels:
-            place = np.searchsorted(lists.offsets, values.argmax(), "right") - 1
-            raise DataError(
-                f"The protein in row {picked.row_numbers()[place]} has the label {values.max()}, "
-                f"but num_annotations is {self._labels}."
-            )
-        return lists
-
-    def _tokens(self, sequences: Jagged, residues: Jagged, starts: Array) -> Array:
-        if self._tokenizer is None:
-            self._warn_of_lower_case(np.asarray(residues.values))
-            return tokenize(residues, starts, self._max_len, self._padding)
-        strings = text.to_strings(sequences)
-        for row in np.flatnonzero(residues.lengths > self._max_len):
-            strings[row] = strings[row][starts[row] : starts[row] + self._max_len]
-        return self._tokenizer(strings.tolist()) if self._tokenizer else strings
-
-    def _warn_of_lower_case(self, letters: Array) -> None:
-        if self._warned or letters.max(initial=0) < ord("a"):
-            return
-        if ((letters >= ord("a")) & (letters <= ord("z"))).any():
-            self._warned = True
-            warnings.warn(
-                "Lower-case residues become <unk>. Convert them to upper case.", stacklevel=1
-            )

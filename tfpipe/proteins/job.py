@@ -1,6 +1,6 @@
 """Training a small multi-label model on proteins, and comparing it with term frequencies."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,78 +9,31 @@ import numpy as np
 import tensorflow as tf
 from keras import layers, ops
 
-from tfpipe.base.arrays import Array, Columns
+from tfpipe.base.arrays import Array
 from tfpipe.base.atomic import write_json
-from tfpipe.base.errors import DataError
 from tfpipe.base.json_types import Json
-from tfpipe.order.hashing import derive_key, random_uniform
 from tfpipe.pipeline.dataset import StreamDataset
 from tfpipe.proteins import tokens
 from tfpipe.proteins.dataset import ProteinDataset
-from tfpipe.proteins.files import open_proteins
-from tfpipe.proteins.packed import stored_vocabulary
+from tfpipe.proteins.evaluation import evaluate
+from tfpipe.proteins.prediction import Scorer
 from tfpipe.proteins.settings import ProteinSettings
+from tfpipe.proteins.splits import Splits
+from tfpipe.proteins.tokens import UserTokenizer
 from tfpipe.recipes.job import Job
+from tfpipe.recipes.tokenizing import Tokenizer
 from tfpipe.recipes.user_code import user_logits
 from tfpipe.sources.base import Source
-from tfpipe.sources.combined import FilteredSource
 
 _THRESHOLDS = np.linspace(0.01, 0.99, 50)
 
 
 class ProteinJob(Job):
-    def __init__(self, settings: ProteinSettings, splits: Mapping[str, Sequence[Path]]) -> None:
-        self._settings, self._splits = settings, splits
-        data = settings.data
-        named = [stored_vocabulary(path) for path in splits[data.train_split]]
-        self._terms = sorted({term for terms in named for term in terms or ()}) or None
-        counts = self._label_counts()
-        if self._terms:  # only the training proteins decide which terms are kept
-            self._terms = [
-                term for term, n in zip(self._terms, counts, strict=True) if n >= data.min_count
-            ]
-            counts = counts[counts >= data.min_count]
-            if not self._terms:
-                raise DataError(
-                    f"No term occurs in data.min_count = {data.min_count} training proteins."
-                )
-        self._train = self._open(data.train_split, "train")
-        self._frequencies = (counts + 0.5) / (len(self._train) + 1)
-
-    @property
-    def _width(self) -> int:
-        return len(self._terms) if self._terms else self._settings.data.num_annotations
-
-    def _label_counts(self) -> Array:
-        counts = np.zeros(self._width, np.int64)
-        for _, table in self._open(self._settings.data.train_split, "train").scan():
-            labels: Any = table["labels"]
-            counts += np.bincount(labels.values, minlength=self._width)
-        return counts
-
-    def _test_splits(self) -> list[str]:
-        data = self._settings.data
-        return [name for name in self._splits if name not in (data.train_split, data.valid_split)]
-
-    def _open(self, split: str, role: str | None = None) -> Source:
-        """A split; of the training split, the part that has this role."""
-        proteins = open_proteins(self._splits[split], self._width, self._terms)
-        training = self._settings.training
-        valid = 0 if self._settings.data.valid_split else training.validation_fraction
-        test = 0 if self._test_splits() else training.test_fraction
-        if role is None or valid + test == 0:
-            return proteins
-        low, high = {
-            "valid": (0, valid),
-            "test": (valid, valid + test),
-            "train": (valid + test, 1),
-        }[role]
-
-        def keep(table: Columns) -> Array:
-            chance = random_uniform(derive_key("proteins"), np.asarray(table["ind"]))
-            return (low <= chance) & (chance < high)
-
-        return FilteredSource(proteins, proteins, keep)
+    def __init__(
+        self, settings: ProteinSettings, splits: Splits, tokenizer: Tokenizer | None
+    ) -> None:
+        self._settings, self._splits, self._tokenizer = settings, splits, tokenizer
+        self._width = splits.width
 
     def _dataset(self, source: Source, **options: Any) -> StreamDataset:
         data, training = self._settings.data, self._settings.training
@@ -90,42 +43,50 @@ class ProteinJob(Job):
             max_len=data.max_len,
             num_annotations=self._width,
             padding=data.padding,
+            tokenizer=self._tokenizer,
+            buckets=data.buckets,
             seed=training.seed,
             memory_budget=training.memory_budget // 2,
             **options,
         )
 
     def training_data(self, start_step: int) -> StreamDataset:
-        return self._dataset(self._train, start_step=start_step)
+        return self._dataset(self._splits.train, start_step=start_step)
 
     def validation_data(self) -> StreamDataset:
-        data = self._settings.data
-        source = (
-            self._open(data.valid_split)
-            if data.valid_split
-            else self._open(data.train_split, "valid")
-        )
-        return self._dataset(source, kind="valid")
+        return self._dataset(self._splits.valid(), kind="valid")
 
     def build_model(self) -> keras.Model:
-        settings = self._settings.model
-        ids = keras.Input((self._settings.data.max_len + 2,), dtype="int32", name="tokens")
+        settings, data, tokenizer = self._settings.model, self._settings.data, self._tokenizer
+        slots = (
+            UserTokenizer(tokenizer, data.max_len)([]).shape[1] if tokenizer else data.max_len + 2
+        )
+        ids = keras.Input((None if data.buckets else slots,), dtype="int32", name="tokens")
+        pad = tokenizer.pad_token_id if tokenizer else tokens.PAD
+        size = len(tokenizer.tokens) if tokenizer else tokens.VOCABULARY_SIZE
         if settings.function:
-            return keras.Model(ids, user_logits(settings.function, ids, (self._width,)))
-        real = ops.expand_dims(ops.cast(ops.not_equal(ids, tokens.PAD), "float32"), 2)
-        letters = layers.Embedding(tokens.VOCABULARY_SIZE, settings.embedding_size, "normal")(ids)
+            described = {"tokens": size, "pad": pad}
+            return keras.Model(ids, user_logits(settings.function, ids, (self._width,), described))
+        real = ops.expand_dims(ops.cast(ops.not_equal(ids, pad), "float32"), 2)
+        letters = layers.Embedding(size, settings.embedding_size, "normal")(ids)
+        if data.buckets:  # a score must not depend on the width of the batch
+            letters = letters * real
         motifs = layers.Conv1D(
             settings.filters, settings.kernel_size, padding="same", activation="relu"
         )
         found = motifs(letters) * real
         length = ops.sum(real, axis=1)
         pooled = [ops.max(found, axis=1), ops.sum(found, axis=1) / length, ops.log(length)]
-        hidden = layers.BatchNormalization(momentum=0.9)(layers.Concatenate()(pooled))
+        # Proteins of one length are no fair sample to normalise by.
+        normalise = (
+            layers.LayerNormalization() if data.buckets else layers.BatchNormalization(momentum=0.9)
+        )
+        hidden = normalise(layers.Concatenate()(pooled))
         hidden = layers.Dropout(settings.dropout)(layers.Dense(2 * settings.filters, "elu")(hidden))
         # Starting from the term frequencies leaves only what the sequence adds to be learnt.
         head = layers.Dense(self._width, kernel_initializer="zeros")
         model = keras.Model(ids, head(hidden))
-        head.bias.assign(_log_odds(self._frequencies))
+        head.bias.assign(_log_odds(self._splits.frequencies))
         return model
 
     def loss(self) -> keras.Loss:
@@ -137,17 +98,16 @@ class ProteinJob(Job):
         )
 
     def finish(self, trained: keras.Model, folder: Path) -> Json:
-        write_json(folder / "vocabulary.json", self._terms or list(range(self._width)))
-        held_out = {name: self._open(name) for name in self._test_splits()}
-        held_out = held_out or {"test": self._open(self._settings.data.train_split, "test")}
-        prior = _log_odds(self._frequencies)
-        results = {}
-        for name, source in held_out.items():
+        write_json(folder / "vocabulary.json", self._splits.terms or list(range(self._width)))
+        if self._tokenizer:
+            self._tokenizer.save(folder)
+        scorer = Scorer(self.final_model(trained), self._settings.data, self._tokenizer)
+        prior = _log_odds(self._splits.frequencies)
+        results = evaluate(self._splits, scorer)
+        for name, source in self._splits.held_out().items():
             batches = self._dataset(source, kind="valid")
-            results[name] = {
-                "model": _score(batches, trained.predict_on_batch),
-                "frequencies": _score(batches, lambda ids: np.tile(prior, (len(ids), 1))),
-            }
+            results[name]["model"] |= _score(batches, trained.predict_on_batch)
+            results[name]["frequencies"] |= _score(batches, lambda x: np.tile(prior, (len(x), 1)))
         return {"held_out": results}
 
 

@@ -1,27 +1,44 @@
 """`kind: proteins` for the tasks."""
 
+import json
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
+import h5py
 import numpy as np
 
 from tfpipe.base.errors import ConfigError
+from tfpipe.base.json_types import Json
+from tfpipe.proteins.evaluation import evaluate
 from tfpipe.proteins.files import open_proteins
 from tfpipe.proteins.importing import Importer
 from tfpipe.proteins.packed import FORMAT, stored_vocabulary, write_packed
+from tfpipe.proteins.prediction import ProteinPredictor, Scorer
 from tfpipe.proteins.settings import ProteinSettings
+from tfpipe.proteins.splits import Splits, blocks
+from tfpipe.proteins.tokens import count_unknown
+from tfpipe.proteins.unlabelled import are_sequences
 from tfpipe.recipes.csv_settings import stated
 from tfpipe.recipes.job import Job
 from tfpipe.recipes.parts import Part, PreparedFiles
+from tfpipe.recipes.prediction import Choices, PredictionInput
 from tfpipe.recipes.recipe import Recipe
+from tfpipe.recipes.results import Recorded, Result, TrainedVersion
+from tfpipe.recipes.stored import read_header, write_header
+from tfpipe.recipes.tokenizing import Tokenizer, load_tokenizer
+from tfpipe.recipes.user_code import load_model
 from tfpipe.sources.formats import detect_format
 from tfpipe.sources.paths import DataFile
+from tfpipe.training.results import scored_results
 
+_TOKENIZER = ("tokenizer", 1)
 _STORED = {"id_column", "sequence_column", "label_columns", "num_annotations"}
 
 
 class ProteinRecipe(Recipe[ProteinSettings]):
     settings_type = ProteinSettings
+    prediction_formats = ("tsv", "parquet")
 
     @cached_property
     def _files(self) -> list[tuple[str, DataFile]]:
@@ -42,14 +59,23 @@ class ProteinRecipe(Recipe[ProteinSettings]):
     def parts(self) -> list[Part]:
         stored = {"format": FORMAT, **self.settings.data.model_dump(include=_STORED)}
         annotations, csv = self.data_files("annotations"), stated(self.settings.data.csv)
-        return [
+        parts = [
             self.reread(
                 Part(f"{name}-{file.path.stem}", [file, *annotations], stored, name), csv=csv
             )
             for name, file in self._files
         ]
+        if name := self.settings.data.tokenizer:
+            settings = {"format": _TOKENIZER, "name": name}
+            parts.append(Part("tokenizer", self.tokenizer_files(), settings, role="tokenizer"))
+        return parts
 
     def preprocess(self, part: Part, target: Path) -> str:
+        if part.role == "tokenizer":
+            tokenizer = load_tokenizer(part.files[0].path if part.files else part.settings["name"])
+            with h5py.File(target, "w") as file:
+                write_header(file, *_TOKENIZER, {"definition": tokenizer.definition})
+            return f"a tokenizer of {len(tokenizer.tokens):,} tokens"
         path, data = part.files[0].path, self.settings.data
         if detect_format(path) == "HDF5":
             terms = stored_vocabulary(path)
@@ -64,7 +90,51 @@ class ProteinRecipe(Recipe[ProteinSettings]):
     def job(self, prepared: PreparedFiles, fold: int) -> Job:
         from tfpipe.proteins.job import ProteinJob
 
-        return ProteinJob(self.settings, prepared.by_owner())
+        stored = [path for part, path in prepared if part.role == "tokenizer"]
+        tokenizer = Tokenizer(read_header(stored[0], *_TOKENIZER)["definition"]) if stored else None
+        return ProteinJob(self.settings, Splits(self.settings, prepared.by_owner()), tokenizer)
+
+    def warnings(self, prepared: PreparedFiles) -> list[str]:
+        splits, found = Splits(self.settings, prepared.by_owner()), []
+        odd = unlabelled = 0
+        for block in blocks(splits.train):
+            odd += count_unknown(block["sequence"])
+            unlabelled += int((block["labels"].lengths == 0).sum())
+        if odd and not self.settings.data.tokenizer:
+            found.append(f"{odd:,} training residues are no amino acid, and become <unk>.")
+        if unlabelled > len(splits.train) / 4:
+            found.append(f"{unlabelled:,} training proteins have none of the kept terms.")
+        for name, source in splits.held_out().items():
+            if same := sum(int(splits.is_in_training(block).sum()) for block in blocks(source)):
+                found.append(f"{same:,} sequences of {name!r} are identical to a training one.")
+        return found
+
+    def _scorer(self, folder: Path) -> Scorer:
+        tokenizer = Tokenizer.saved_in(folder) if self.settings.data.tokenizer else None
+        model = load_model(folder / "model.keras", self.settings)
+        return Scorer(model, self.settings.data, tokenizer)
+
+    def results(self) -> dict[str, Result]:
+        def score(version: TrainedVersion, folder: Path) -> Json:
+            splits = Splits(self.settings, version.prepared.by_owner())
+            scores = evaluate(splits, self._scorer(version.fold_folders[0]))
+            headline = {f"Fmax {name}": s["model"]["protein_f_max"] for name, s in scores.items()}
+            return {"headline": headline, "held_out": scores}
+
+        return scored_results(self.settings, score, "tfpipe.proteins.report")
+
+    def prediction_inputs(
+        self, files: Sequence[DataFile] | None, choices: Choices
+    ) -> list[PredictionInput]:
+        return super().prediction_inputs(files or [file for _, file in self._files], choices)
+
+    def is_in_memory(self, data: object) -> bool:
+        return hasattr(data, "items") or are_sequences([data] if isinstance(data, str) else data)
+
+    def predictor(self, version: Recorded) -> ProteinPredictor:
+        folder = version.fold_folders[0]
+        terms = json.loads((folder / "vocabulary.json").read_text("utf-8"))
+        return ProteinPredictor(self._scorer(folder), terms, self.settings.data)
 
     def write_synthetic(self, folder: Path) -> None:
         """Random sequences in which each term stands for a motif of four residues."""

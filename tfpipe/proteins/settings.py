@@ -18,6 +18,7 @@ from tfpipe.recipes.settings import (
 
 MAX_LENGTH = 2**20
 MAX_LABELS = 2**24
+MAX_BUCKETS = 64
 
 SmallFraction = Annotated[float, Field(gt=0, lt=0.5)]
 
@@ -36,6 +37,8 @@ class DataSettings(Settings):
     min_count: Count = 1
     max_len: Annotated[Count, Field(le=MAX_LENGTH)] = 512
     padding: Literal["pad", "dash"] = "pad"
+    tokenizer: str | None = None
+    buckets: Annotated[Count, Field(le=MAX_BUCKETS)] | None = None
 
     @property
     def all_splits(self) -> dict[str, list[str]]:
@@ -50,6 +53,8 @@ class DataSettings(Settings):
                 raise ValueError(
                     f"{setting} {name!r} is unknown. Known: {listing(self.all_splits)}."
                 )
+        if self.buckets and (self.tokenizer or self.padding != "pad"):
+            raise ValueError("buckets go with the built-in tokens and padding: pad only.")
         if self.valid_split == self.train_split:
             raise ValueError("valid_split and train_split must differ.")
         return self

@@ -9,6 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from tfpipe.base.arrays import Array, Jagged, allocate
 from tfpipe.base.errors import DataError
+from tfpipe.recipes.tokenizing import Tokenizer
 from tfpipe.sources.memory import as_column
 
 CLS, PAD, EOS, UNKNOWN, MASK = 0, 1, 2, 3, 32
@@ -29,6 +30,10 @@ def tokenize(residues: Jagged, starts: Array, max_len: int, padding: str) -> Arr
     return tokens
 
 
+def count_unknown(residues: Jagged) -> int:
+    return np.asarray(residues.values).tobytes().translate(_TRANSLATION).count(UNKNOWN)
+
+
 def _fill(tokens: Array, residues: Jagged, starts: Array, padding: str) -> None:
     max_len, filler = tokens.shape[1] - 2, PAD if padding == "pad" else _IDS[ord("-")]
     kept = np.minimum(residues.lengths - starts, max_len)
@@ -46,11 +51,17 @@ def _fill(tokens: Array, residues: Jagged, starts: Array, padding: str) -> None:
 
 
 class UserTokenizer:
-    """Gives a callable's results the one shape that it returns for a sequence of `max_len`."""
+    """Gives a callable's results one shape, which holds any sequence of `max_len`."""
 
     def __init__(self, function: Callable[[list[str]], Any], max_len: int) -> None:
         self._function, self._lock = function, threading.Lock()  # many are not thread-safe
-        self._blank = np.asarray(self._call(["A" * max_len]))[:0]
+        probes = (letters * max_len for letters in ("A", "MKWVTFISLLGHCYRQNDEPA"))
+        plain, mixed = (self._call([probe[:max_len]])[0] for probe in probes)
+        shape = np.shape(plain)
+        if shape != np.shape(mixed) or isinstance(function, Tokenizer):
+            # Subwords: at worst, each residue is a token.
+            shape = (max_len - 1 + len(self._call(["W"])[0]),)
+        self._blank = np.zeros((0, *shape), np.asarray(plain).dtype)
 
     def __call__(self, sequences: list[str]) -> Array:
         if not sequences:
@@ -68,8 +79,8 @@ class UserTokenizer:
             if lists.lengths.max() <= self._blank.shape[1]:
                 return lists.pad(self._blank.shape[1], pad)[0].astype(self._blank.dtype)
         raise DataError(
-            f"The tokenizer must give every sequence the shape {self._blank.shape[1:]}, as it does "
-            "at max_len. Let it pad to a fixed length, or give it a pad_token_id."
+            f"The tokenizer must give every sequence the shape {self._blank.shape[1:]}, which "
+            "holds max_len residues. Let it pad to a fixed length, or give it a pad_token_id."
         )
 
     def _call(self, sequences: list[str]) -> Any:

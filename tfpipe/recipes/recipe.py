@@ -158,6 +158,11 @@ class Recipe(ABC, Generic[KindSettings]):
         patterns = getattr(self.settings.data, key)
         return self.find(patterns, f"data.{key}") if patterns else []
 
+    def tokenizer_files(self) -> list[DataFile]:
+        """The file that `data.tokenizer` names, unless that is a name on the hub, or unset."""
+        name = getattr(self.settings.data, "tokenizer", None)
+        return self.find([name], "data.tokenizer") if name and name.endswith(".json") else []
+
     def data_paths(self, key: str) -> list[Location]:
         return [file.path for file in self.data_files(key)]
 

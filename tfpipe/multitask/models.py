@@ -1,0 +1,121 @@
+"""The models of a mixture. Each maps its inputs to a vector for every position."""
+
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import layers, ops
+
+from tfpipe.base.arrays import Array
+from tfpipe.base.json_types import Json
+from tfpipe.multitask.settings import MultiTaskModelSettings
+
+Inputs: TypeAlias = Mapping[str, keras.KerasTensor]
+
+_MOST_FEATURES = 2**17
+_PER_TOKEN = 32
+
+
+def transformer(
+    inputs: Inputs, settings: MultiTaskModelSettings, tokens: int, positions: int
+) -> keras.KerasTensor:
+    hidden = layers.Embedding(tokens, settings.size)(inputs["text"])
+    for axis in range(2):
+        table = layers.Embedding(positions, settings.size)
+        hidden = hidden + table(inputs["position_id"][:, axis])
+    # Each token sees the prefix and what precedes it, and so never its own answer.
+    place = np.arange(inputs["text"].shape[1], dtype=np.int32)
+    in_prefix = ops.greater(ops.reshape(inputs["attention_mask"], (-1, 1, 1)), place[None, None])
+    visible = ops.logical_or(in_prefix, place[None, :, None] >= place[None, None])
+    for _ in range(settings.blocks):
+        normal = layers.LayerNormalization()(hidden)
+        attention = layers.MultiHeadAttention(
+            settings.heads, max(1, settings.size // settings.heads)
+        )
+        hidden = hidden + layers.Dropout(settings.dropout)(
+            attention(normal, normal, attention_mask=visible)
+        )
+        wide = layers.Dense(2 * settings.size, "gelu")(layers.LayerNormalization()(hidden))
+        hidden = hidden + layers.Dropout(settings.dropout)(layers.Dense(settings.size)(wide))
+    return hidden
+
+
+def bag(
+    inputs: Inputs, settings: MultiTaskModelSettings, features: Array, weights: Array
+) -> keras.KerasTensor:
+    """The prompt's TF-IDF vector, projected, and read in the way that the token at hand asks for.
+
+    That token is the task's start token, or the part of the answer before.
+    """
+    text, tokens = inputs["text"], len(features)
+    summed = TokenBag(tokens, features.shape[1], int(features.max()) + 1, settings.size)
+    prompt = layers.Dropout(settings.dropout)(summed([text, inputs["attention_mask"]]))
+    summed.features.assign(features)
+    summed.feature_weights.assign(weights)
+    gate = layers.Embedding(tokens, settings.size, "ones")(text)
+    return ops.expand_dims(prompt, 1) * gate + layers.Embedding(tokens, settings.size, "zeros")(
+        text
+    )
+
+
+def token_features(names: Sequence[str], rows_with: Array, rows: int) -> tuple[Array, Array]:
+    """Each token's features and their IDF: itself, and its character n-grams if it has a name."""
+    numbers, features = (
+        dict[str, int](),
+        np.zeros((len(rows_with), _PER_TOKEN if names else 1), int),
+    )
+    for token in np.argsort(-rows_with, kind="stable").tolist():
+        grams = [f"\n{token}", *(_grams(names[token]) if token < len(names) else ())]
+        for slot, gram in enumerate(grams[: features.shape[1]]):
+            if rows_with[token] and len(numbers) < _MOST_FEATURES:
+                numbers.setdefault(gram, len(numbers) + 1)
+            features[token, slot] = numbers.get(gram, 0)
+    counts = np.bincount(features.ravel(), np.repeat(rows_with, features.shape[1])).clip(max=rows)
+    idf = np.log((1 + rows) / (1 + counts)) + 1
+    return features.astype(np.int32), (idf[features] * (features > 0)).astype(np.float32)
+
+
+def _grams(name: str) -> list[str]:
+    # The marks by which WordPiece, SentencePiece and byte-level BPE say where a word starts.
+    text = name[2:] if name.startswith("##") else " " + name.lstrip("▁Ġ")
+    text = text.lower() + " "
+    return [text[at : at + size] for size in (3, 4, 2, 5) for at in range(len(text) - size + 1)]
+
+
+@keras.saving.register_keras_serializable(package="tfpipe")
+class TokenBag(layers.Layer):
+    """Sums the vectors of the features of a prompt's tokens, by weights of length one."""
+
+    def __init__(
+        self, tokens: int, per_token: int, known: int, size: int, **options: object
+    ) -> None:
+        super().__init__(**options)
+        self._config = {"tokens": tokens, "per_token": per_token, "known": known, "size": size}
+        fixed = {"shape": (tokens, per_token), "initializer": "zeros", "trainable": False}
+        self.features = self.add_weight(dtype="int64", **fixed)
+        self.feature_weights = self.add_weight(**fixed)
+        self.table = self.add_weight(shape=(known, size), initializer="zeros")
+        self.built = True
+
+    def call(self, inputs: Sequence[tf.Tensor]) -> tf.Tensor:
+        text, prefix = inputs
+        in_prompt = tf.where(tf.range(tf.shape(text)[1]) < prefix[:, None])
+        tokens, places = tf.unique(tf.gather_nd(text, in_prompt))
+        weights = tf.gather(self.feature_weights.value, tokens)
+        vectors = tf.gather(self.table.value, tf.gather(self.features.value, tokens))
+
+        def by_row(values: tf.Tensor) -> tf.Tensor:
+            rows = tf.shape(text)[0]
+            return tf.math.unsorted_segment_sum(tf.gather(values, places), in_prompt[:, 0], rows)
+
+        squares = by_row(tf.reduce_sum(weights**2, axis=1, keepdims=True))
+        summed = by_row(tf.reduce_sum(vectors * weights[..., None], axis=1))
+        return tf.cast(summed * tf.math.rsqrt(squares + 1e-6), self.compute_dtype)
+
+    def compute_output_shape(self, shapes: Sequence[tuple[int, ...]]) -> tuple[int, int]:
+        return shapes[0][0], self._config["size"]
+
+    def get_config(self) -> Json:
+        return super().get_config() | self._config

@@ -1,0 +1,108 @@
+"""Scoring each item among its choices, for a table of predictions or beside baselines."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+from scipy.special import log_softmax, softmax
+
+from tfpipe.base.arrays import Array
+from tfpipe.base.errors import ConfigError, DataError, listing
+from tfpipe.multitask.items import Items, TaskReader
+from tfpipe.multitask.settings import COLUMN, TaskSettings
+from tfpipe.recipes.prediction import Choices, PredictionInput, TablePredictor
+
+if TYPE_CHECKING:
+    import keras
+
+INPUTS = ("text", "position_id", "attention_mask")
+
+_LOGITS_AT_ONCE = 2**23
+
+
+class ChoiceScorer:
+    """`answers` is the token of each of the model's outputs, and `limits` its ids and positions."""
+
+    def __init__(self, model: keras.Model, answers: Array, limits: Mapping[str, int]) -> None:
+        self._model, self._answers, self._limits = model, answers, limits
+
+    def __call__(self, items: Items) -> Array:
+        """The summed log-probability of each choice's tokens, as (items, choices)."""
+        scores, seen, known = [], None, np.empty(0)
+        for rows in map(items.rows, range(items.choices)):
+            asked = rows["loss_mask"] != 0
+            inputs = [*(rows[name] for name in INPUTS), asked]
+            if seen is None or not all(map(np.array_equal, inputs, seen)):
+                seen, known = inputs, self._log_probabilities(rows, asked)
+            tokens = rows["target"][asked]
+            outputs = np.searchsorted(self._answers[:-1], tokens)
+            # Of a token that was no answer in training, the model knows nothing.
+            chances = np.where(
+                self._answers[outputs] == tokens,
+                known[np.arange(len(tokens)), outputs],
+                -np.log(len(self._answers)),
+            )
+            scores.append(np.bincount(np.nonzero(asked)[0], chances, len(asked)))
+        return np.column_stack(scores)
+
+    def _log_probabilities(self, rows: dict[str, Array], asked: Array) -> Array:
+        length = self._model.input["text"].shape[1]
+        if asked.shape[1] != length:
+            raise DataError(
+                f"The items have {asked.shape[1]} tokens, but the model takes {length}."
+            )
+        for name, limit in self._limits.items():
+            if not 0 <= rows[name].min() <= rows[name].max() < limit:
+                raise DataError(f"{name} goes beyond 0 to {limit - 1}, which the model knows.")
+        size, found = int(np.clip(_LOGITS_AT_ONCE // (length * len(self._answers)), 1, 256)), []
+        for start in range(0, len(asked), size):
+            # The last batch is filled up, so that the model is traced once.
+            batch, real = np.minimum(start + np.arange(size), len(asked) - 1), asked[start:][:size]
+            logits = self._model.predict_on_batch({n: rows[n][batch].astype("i4") for n in INPUTS})
+            found.append(log_softmax(logits[: len(real)][real], axis=1))
+        return np.concatenate(found)
+
+
+def choice_names(task: TaskSettings, count: int) -> list[str]:
+    """The keys of `answers`, else the answers if they are the same for all rows, else numbers."""
+    if task.answers and not any(map(COLUMN.search, task.answers)):
+        return list(task.answers)
+    return list(map(str, range(count)))
+
+
+def find_task(tasks: Sequence[TaskSettings], name: str | None) -> TaskSettings:
+    found = [task for task in tasks if name in (None, task.name)]
+    if len(found) != 1:
+        names = listing(task.name for task in tasks)
+        raise ConfigError(f"Say which task the rows belong to, with --task or task=: {names}.")
+    return found[0]
+
+
+class ChoicePredictor(TablePredictor):
+    def __init__(self, scorer: ChoiceScorer, readers: Sequence[TaskReader]) -> None:
+        self._scorer, self._readers = scorer, readers
+
+    def _reader(self, name: str | None) -> TaskReader:
+        tasks = [reader.task for reader in self._readers]
+        return self._readers[tasks.index(find_task(tasks, name))]
+
+    def predict(self, source: PredictionInput) -> Iterator[pa.Table]:
+        reader = self._reader(source.settings["task"])
+        return self._tables(reader.task, reader.from_files(source.files, labelled=False))
+
+    def predict_arrays(self, data: Any, choices: Choices) -> Iterator[pa.Table]:
+        reader = self._reader(choices.task)
+        return self._tables(reader.task, reader.from_memory(data))
+
+    def _tables(self, task: TaskSettings, blocks: Iterable[Items]) -> Iterator[pa.Table]:
+        for items in blocks:
+            scores = softmax(self._scorer(items), axis=1).astype(np.float32)
+            best = scores.argmax(axis=1)
+            columns: dict[str, Array] = {"choice": best}
+            if items.answers:
+                columns["answer"] = np.array(items.answers, object)[best, np.arange(len(best))]
+            names = (f"score_{name}" for name in choice_names(task, items.choices))
+            yield pa.table(columns | dict(zip(names, scores.T, strict=True)))

@@ -1,0 +1,108 @@
+"""The preprocessed rows of the tasks, and which of them train, choose the epoch and score."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from tfpipe.base.arrays import Array, Columns
+from tfpipe.base.errors import DataError
+from tfpipe.base.json_types import Json
+from tfpipe.multitask.cloze import select_answer
+from tfpipe.multitask.items import Items
+from tfpipe.multitask.settings import MultiTaskSettings, TaskSettings
+from tfpipe.order.hashing import derive_key, random_uniform
+from tfpipe.recipes.parts import PreparedFiles
+from tfpipe.recipes.stored import append_rows, read_header
+from tfpipe.recipes.tokenizing import Tokenizer
+from tfpipe.sources.base import BLOCK_BYTES, Source
+from tfpipe.sources.combined import FilteredSource
+from tfpipe.sources.opening import open_source
+
+ENCODED, TEXT = ("cloze_rows", 1), ("text_rows", 1)
+
+
+def write_rows(group: h5py.Group, blocks: Iterable[Items]) -> Json:
+    """Return the tokens of the true `answers` and of all `choices`, and the largest numbers."""
+    answers, choices = set[int](), set[int]()
+    largest, shortened = {"text": 0, "position_id": 0}, 0
+    for items in blocks:
+        rows = select_answer(items.fields)
+        answers.update(np.unique(rows["target"][rows["loss_mask"] != 0]).tolist())
+        for one in map(items.rows, range(items.choices)):
+            choices.update(np.unique(one["target"][one["loss_mask"] != 0]).tolist())
+            largest = {field: max(most, int(one[field].max())) for field, most in largest.items()}
+        row_bytes = sum(values[0].nbytes for values in rows.values())
+        chunk = min(len(items.ids), max(1, BLOCK_BYTES // row_bytes))
+        append_rows(group, rows | {"id": items.ids}, chunk)
+        shortened += items.shortened
+    found = {"answers": sorted(answers), "choices": sorted(choices), "largest": largest}
+    return found | {"shortened": shortened}
+
+
+def is_scored(ids: Array, fraction: float) -> Array:
+    """Which rows are held out of a task that has no `valid_files`."""
+    return random_uniform(derive_key("multitask"), ids) < fraction
+
+
+class StoredTasks:
+    """With `true_answers_only`, as in release 99a01e5, the model lacks tokens of wrong choices."""
+
+    def __init__(
+        self, settings: MultiTaskSettings, files: PreparedFiles, true_answers_only: bool
+    ) -> None:
+        self._settings, self._files = settings, files
+        self._text = next((path for part, path in files if part.role == "text"), None)
+        headers = [read_header(path, *ENCODED) for part, path in files if part.role != "text"]
+        self.tokenizer, self.groups = None, Json()
+        if self._text:
+            header = read_header(self._text, *TEXT)
+            self.tokenizer, self.groups = Tokenizer(header["tokenizer"]), header["groups"]
+            headers += self.groups.values()
+        key = "answers" if true_answers_only else "choices"
+        self.answers = np.unique([token for one in headers for token in one[key]]).astype(np.int64)
+        if not len(self.answers):
+            raise DataError(
+                "No item has a logit_mask that is not 0, so there is nothing to predict."
+            )
+        self.tokens, self.positions = (
+            max(one["largest"][field] for one in headers) + 1 for field in ("text", "position_id")
+        )
+        if self.tokenizer:  # new text may hold any token
+            self.tokens = max(
+                self.tokens, len(self.tokenizer.tokens) + 1 + len(settings.data.tasks)
+            )
+            self.positions = max(self.positions, settings.data.max_len)
+
+    def _open(self, task: TaskSettings, role: str, columns: str | None = None) -> Source:
+        if task.pattern:
+            group = f"{role}_{self._settings.data.tasks.index(task)}"
+            return open_source(self._text, columns, group=group)
+        paths: list[Path] = self._files.by_owner(role)[task.name]
+        return open_source(paths, columns)
+
+    def source(self, task: TaskSettings, use: str) -> Source:
+        """The rows that "train", that choose the epoch ("stop"), or that "score"."""
+        training = self._settings.training
+        use = "score" if use == "stop" and not training.stopping_fraction else use
+        if task.valid_files and (use == "score" or not training.stopping_fraction):
+            return self._open(task, "valid" if use == "score" else "train")
+        fraction = 0 if task.valid_files else training.validation_fraction
+        keys, key, limit = self._open(task, "train", "id"), derive_key("stopping"), -1.0
+        if training.stopping_fraction:  # the smallest task still gives one row
+            ids = np.asarray(keys.read(0, len(keys))["id"])
+            first = random_uniform(key, ids[~is_scored(ids, fraction)]).min(initial=1)
+            limit = max(training.stopping_fraction, first)
+
+        def keep(table: Columns) -> Array:
+            ids = np.asarray(table["id"])
+            scored, stops = is_scored(ids, fraction), random_uniform(key, ids) <= limit
+            return scored if use == "score" else ~scored & (stops == (use == "stop"))
+
+        kept = FilteredSource(self._open(task, "train"), keys, keep)
+        if not len(kept):
+            raise DataError(
+                f"Task {task.name!r}: of its {len(keys)} rows, none is left to {use} on."
+            )
+        return kept

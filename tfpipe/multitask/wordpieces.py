@@ -1,0 +1,47 @@
+"""The default tokenizer: the words of the data, and pieces for words that are new."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+from tfpipe.base.json_types import Json
+from tfpipe.recipes.tokenizing import Tokenizer
+
+_WORD = re.compile(r"\w+|[^\w\s]")
+_MOST_WORDS, _MOST_ENDINGS, _LONGEST_WORD = 40_000, 5000, 100
+
+
+def train_tokenizer(texts: Iterable[str], answers: Iterable[str]) -> Tokenizer:
+    """Counted here, because the library's trainers break ties differently from run to run."""
+    words = Counter(word for text in texts for word in _WORD.findall(text.lower()))
+    letters = sorted({*"".join(words), *map(chr, range(33, 127))})
+    endings = Counter(word[-size:] for word in words for size in range(2, min(len(word), 8)))
+    tokens = [
+        *("[PAD]", "[UNK]"),
+        *(word for answer in answers for word in _WORD.findall(answer.lower())),
+        *(word for word, _ in words.most_common(_MOST_WORDS) if len(word) <= _LONGEST_WORD),
+        *letters,
+        *(f"##{letter}" for letter in letters),
+        *(f"##{ending}" for ending, count in endings.most_common(_MOST_ENDINGS) if count > 2),
+    ]
+    split = {"type": "Split", "pattern": {"Regex": r"[^\w\s]"}, "behavior": "Isolated"}
+    definition: Json = {
+        "version": "1.0",
+        "added_tokens": [],
+        "normalizer": {"type": "Lowercase"},
+        "pre_tokenizer": {
+            "type": "Sequence",
+            "pretokenizers": [{"type": "WhitespaceSplit"}, split | {"invert": False}],
+        },
+        "post_processor": None,
+        "decoder": None,
+        "model": {
+            "type": "WordPiece",
+            "unk_token": "[UNK]",
+            "continuing_subword_prefix": "##",
+            "max_input_chars_per_word": _LONGEST_WORD,
+            "vocab": {token: number for number, token in enumerate(dict.fromkeys(tokens))},
+        },
+    }
+    return Tokenizer(json.dumps(definition, ensure_ascii=False))
