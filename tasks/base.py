@@ -14,7 +14,7 @@ from tfpipe.tasks.console import exit_on_user_error, root_family, show_log
 from tfpipe.base.atomic import remove
 from tfpipe.base.errors import check_integer
 from tfpipe.base.runtime import configure_tensorflow
-from tfpipe.training.cluster import has_workers
+from tfpipe.training.cluster import may_have_workers
 from tfpipe.workflow.config import find_config, store_path
 from tfpipe.workflow.integrity import opens
 from tfpipe.workflow.overrides import parse_overrides
@@ -59,7 +59,7 @@ class Task(law.Task):
         with exit_on_user_error():
             command = CmdlineParser.get_instance() is not None
             configure_tensorflow(
-                check_integer("--replicas", self.replicas, 0, 256), has_workers(), command
+                check_integer("--replicas", self.replicas, 0, 256), may_have_workers(), command
             )
             config = find_config(self.config)
             key = (

@@ -10,6 +10,13 @@ eval "$(base64 --decode <<< "$1")"
 eval "parameters=( $(base64 --decode <<< "$4") )"
 branches="$(base64 --decode <<< "$5")"
 
+set_up() { source "$TFPIPE_SETUP"; }
+if [ -n "${TFPIPE_SETUP:-}" ]; then
+    set +euo pipefail  # which sites' scripts are not written for
+    set_up || { echo "error: $TFPIPE_SETUP ended with status $?" >&2; exit 1; }
+    set -euo pipefail
+fi
+
 workers=()
 if [ "$6" != 1 ]; then workers=(--workers "$6"); fi  # law's default, which would rule out ours
 

@@ -113,4 +113,5 @@ class Predict(Task, AllAtOnceWorkflow, BatchWorkflow):
         return count
 
     def on_success(self) -> None:
-        self.announce("The predictions are in", self.predictions.folder)
+        if not self.awaits_jobs():
+            self.announce("The predictions are in", self.predictions.folder)

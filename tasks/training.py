@@ -11,8 +11,8 @@ from tfpipe.training import cluster
 from tfpipe.workflow.branches import preprocess_parts, train_folds
 from tfpipe.workflow.version_folder import FOLD_FILES
 
-# `req` would hand the chosen folds on as the branches to preprocess.
-ALL_BRANCHES = {"branch", "branches", "acceptance", "tolerance", "pilot"}
+# `req` would hand the chosen folds on as the branches to preprocess, and not wait for those.
+ALL_BRANCHES = {"branch", "branches", "acceptance", "tolerance", "pilot", "no_poll"}
 _NEED_TENSORFLOW = (
     "TrainModel",
     "EvaluateModel",
@@ -66,7 +66,7 @@ class Preprocess(Task, AllAtOnceWorkflow, BatchWorkflow):
             self.this_run.remember()
 
     def on_success(self) -> None:
-        if self.is_workflow():
+        if self.is_workflow() and not self.awaits_jobs():
             self.announce("The preprocessed files are in", self.this_run.prepared_file(0).parent)
 
 
@@ -112,7 +112,7 @@ class TrainModel(Task, AllAtOnceWorkflow, BatchWorkflow):
         self.run_branches([self.branch])
 
     def run_branches(self, branches: Sequence[int]) -> None:
-        train_folds(self.this_run, branches, self.replicas, chosen_workers())
+        train_folds(self.this_run, branches, self.replicas, chosen_workers(), self.gpus)
 
     def count_complete(self, branches: Sequence[int]) -> int:
         return sum(map(self.this_run.folder.is_trained, branches))
@@ -126,5 +126,5 @@ class TrainModel(Task, AllAtOnceWorkflow, BatchWorkflow):
         return super().workflow_complete()
 
     def on_success(self) -> None:
-        if self.is_workflow() or self.is_root_task():
+        if (self.is_workflow() or self.is_root_task()) and not self.awaits_jobs():
             self.announce("The models are in", self.this_run.folder.fold(0).parent)

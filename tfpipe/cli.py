@@ -1,9 +1,10 @@
-"""`tfpipe init | inspect | check | compare`."""
+"""`tfpipe init | inspect | check | compare | doctor`."""
 
 import argparse
 import sys
 import warnings
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
 from tfpipe import __version__
@@ -14,6 +15,7 @@ from tfpipe.base.summary import Summary
 from tfpipe.sources.locations import Location, file_state
 from tfpipe.sources.opening import describe, open_source
 from tfpipe.sources.paths import find_files
+from tfpipe.workflow import doctor
 from tfpipe.workflow.comparing import compare
 from tfpipe.workflow.config import Config, find_config, store_path
 from tfpipe.workflow.kinds import DEFAULT_KIND, KINDS, template_path
@@ -45,6 +47,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     command = commands.add_parser("compare", help="show versions side by side")
     command.add_argument("versions", nargs="+", metavar="VERSION", help="a name, or a folder")
     command.set_defaults(run=lambda options: _compare(options.versions))
+
+    command = commands.add_parser("doctor", help="describe this installation and machine")
+    command.add_argument(
+        "--train", action="store_true", help="also train, resume and export a demo"
+    )
+    command.set_defaults(run=lambda options: _doctor(options.train))
 
     options = parser.parse_args(arguments)
     try:
@@ -121,4 +129,11 @@ def _check(config: str | None, data_dir: Path | None, overrides: str) -> int:
 def _compare(versions: Sequence[str]) -> int:
     configure_tensorflow(1, several_workers=False, is_command=True)
     print(*compare(versions), sep="\n\n")
+    return 0
+
+
+def _doctor(train: bool) -> int:
+    configure_tensorflow(1, several_workers=False, is_command=True)
+    for subject, finding in chain(doctor.findings(), doctor.trial() if train else ()):
+        print(f"{subject:<13}{finding}", flush=True)
     return 0

@@ -3,13 +3,17 @@
 import errno
 import fcntl
 import glob
+import hashlib
 import json
 import logging
 import os
 import secrets
 import shutil
+import socket
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 from tfpipe.base.errors import DataError, system_error
@@ -17,14 +21,17 @@ from tfpipe.base.errors import DataError, system_error
 logger = logging.getLogger(__name__)
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_NO_LOCKS_HERE = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
+_NO_LOCKS_HERE = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, 524)  # ENOTSUPP, of Cray DVS
+_ABANDONED_SECONDS = 7 * 24 * 3600
+
+_open_drafts: set[Path] = set()
 
 
 @contextmanager
 def publishing(target: Path) -> Iterator[Path]:
     """Yield a free name beside `target`; the file or folder made there then replaces `target`."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft = _draft_name(target)
+    _open_drafts.add(draft := _draft_name(target))
     try:
         yield draft
         for path in (draft, *draft.rglob("*")) if draft.is_dir() else (draft,):
@@ -33,9 +40,7 @@ def publishing(target: Path) -> Iterator[Path]:
                 os.fsync(descriptor)  # or a power cut could keep the name and lose the content
             finally:
                 os.close(descriptor)
-        if target.is_dir():
-            remove(target)
-        draft.replace(target)
+        _replace(target, draft)
     except Exception as error:
         code = system_error(error)
         if code not in _NO_ROOM or isinstance(error, DataError):
@@ -46,16 +51,64 @@ def publishing(target: Path) -> Iterator[Path]:
         ) from None
     finally:
         _delete(draft)
+        _open_drafts.discard(draft)
+
+
+def _replace(target: Path, draft: Path) -> None:
+    if target.is_dir():
+        remove(target)
+    try:
+        draft.replace(target)
+    except OSError as error:  # where locks fail, another writer's folder may have just landed
+        if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+            raise
 
 
 def remove(path: Path) -> None:
     """Delete a file or folder, so that no half of it is ever seen under its name."""
-    if path.exists():
+    with suppress(FileNotFoundError):
         _delete(path.rename(_draft_name(path)))
 
 
 def _draft_name(target: Path) -> Path:
-    return target.with_name(f".{target.name}.draft-{secrets.token_hex(4)}")
+    owner = f"{_machine()}-{os.getpid()}"
+    return target.with_name(f".{target.name}.draft-{owner}-{secrets.token_hex(2)}")
+
+
+@cache
+def _machine() -> str:
+    """Names the place where our process ids hold: a node, and a container on it."""
+    namespace = Path("/proc/self/ns/pid")
+    place = f"{socket.gethostname()} {namespace.stat().st_ino if namespace.exists() else ''}"
+    return hashlib.sha256(place.encode()).hexdigest()[:8]
+
+
+def clear_drafts(folder: Path, pattern: str) -> bool:
+    """Delete the drafts of these names whose writer is gone, and return whether that was all.
+
+    Locks do not tell: on some mounts they hold only within a node, or not at all.
+    """
+    drafts = list(folder.glob(f".{pattern}.draft-*"))
+    abandoned = list(filter(_is_abandoned, drafts))
+    for draft in abandoned:
+        _delete(draft)
+    return len(abandoned) == len(drafts)
+
+
+def _is_abandoned(draft: Path) -> bool:
+    machine, *process = draft.name.rpartition(".draft-")[2].split("-")
+    try:
+        if machine != _machine() or not process:
+            touched = max(path.lstat().st_mtime for path in (draft, *draft.rglob("*")))
+            return time.time() - touched > _ABANDONED_SECONDS
+        if int(process[0]) == os.getpid():
+            return draft not in _open_drafts
+        os.kill(int(process[0]), 0)  # only asks whether it exists
+    except ProcessLookupError:
+        return True
+    except (FileNotFoundError, PermissionError):
+        pass
+    return False
 
 
 def _delete(path: Path) -> None:
@@ -66,8 +119,12 @@ def _delete(path: Path) -> None:
 
 
 @contextmanager
-def locked(path: Path, wait: bool = True) -> Iterator[bool]:
-    """Hold a lock that ends with the process, however it dies. Yields whether it was obtained."""
+def locked(path: Path, wait: bool = True) -> Iterator[bool | None]:
+    """Hold a lock that ends with the process, however it dies.
+
+    Yields whether it was obtained, or `None` on a file system without locks.
+    """
+    obtained: bool | None
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a") as file:
         try:
@@ -80,7 +137,7 @@ def locked(path: Path, wait: bool = True) -> Iterator[bool]:
         except OSError as error:
             if error.errno not in _NO_LOCKS_HERE:
                 raise
-            obtained = False
+            obtained = None
         yield obtained
 
 
@@ -88,17 +145,12 @@ def locked(path: Path, wait: bool = True) -> Iterator[bool]:
 def sole_writer(target: Path) -> Iterator[None]:
     """Wait for other writers of `target`, and clear the drafts that killed ones left."""
     lock = target.with_name(f".{target.name}.lock")
-    with locked(lock) as obtained:
-        if not obtained:
-            yield
-            return
+    with locked(lock):
         # Listing a folder of 10,000 outputs for each of them is slow, so a writer leaves a mark.
-        if lock.stat().st_size:
-            for draft in target.parent.glob(f".{glob.escape(target.name)}.draft-*"):
-                _delete(draft)
+        is_clean = not lock.stat().st_size or clear_drafts(target.parent, glob.escape(target.name))
         os.truncate(lock, 1)
         yield
-        os.truncate(lock, 0)
+        os.truncate(lock, int(not is_clean))
 
 
 def write_json(path: Path, content: object) -> None:

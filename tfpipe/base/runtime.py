@@ -93,6 +93,18 @@ def start_tensorflow() -> ModuleType:
 
 
 @contextmanager
+def full_precision() -> Iterator[None]:
+    """From Ampere on, a GPU would multiply in TF32, whose scores differ by about 1e-3."""
+    settings = import_tensorflow().config.experimental
+    was_enabled = settings.tensor_float_32_execution_enabled()
+    settings.enable_tensor_float_32_execution(False)
+    try:
+        yield
+    finally:
+        settings.enable_tensor_float_32_execution(was_enabled)
+
+
+@contextmanager
 def _importing_quickly() -> Iterator[None]:
     """Skip what no task uses, and never search the many objects of the import for garbage."""
     if not _is_command:

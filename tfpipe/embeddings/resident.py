@@ -142,7 +142,8 @@ def shuffled_rows(positions: tf.Tensor, count: int, key: int) -> tf.Tensor:
     shape = permutation.FeistelShape.for_rows(count)
     first = tf.reduce_sum(positions[:1]) // count
     pass_numbers = positions // count - first
-    passes = first + tf.range(tf.reduce_sum(pass_numbers[-1:]) + 1)
+    # No shape may follow from a value, or XLA would compile again at every step.
+    passes = first + tf.range(tf.size(positions, tf.int64) // count + 2)
     rounds = tf.range(shape.rounds, dtype=tf.int64)[:, None]
     keys = _random_bits(_random_bits(_constant(key), passes), rounds) & _LOW_32
 
@@ -155,9 +156,8 @@ def shuffled_rows(positions: tf.Tensor, count: int, key: int) -> tf.Tensor:
         return tf.bitwise.left_shift(high, shape.low_bits) | low
 
     def walk_on(rows: tf.Tensor) -> tuple[tf.Tensor]:
-        outside = tf.where(rows >= count)
-        again = permute(tf.gather_nd(rows, outside), tf.gather_nd(pass_numbers, outside))
-        return (tf.ensure_shape(tf.tensor_scatter_nd_update(rows, outside, again), rows.shape),)
+        again = tf.where(rows >= count, permute(rows, pass_numbers), rows)
+        return (tf.ensure_shape(again, rows.shape),)
 
     rows = tf.ensure_shape(permute(positions % count, pass_numbers), positions.shape)
     return tf.while_loop(lambda rows: tf.reduce_any(rows >= count), walk_on, (rows,))[0]

@@ -172,7 +172,9 @@ class TaskReader:
         ):
             raise DataError("two of its answers become the same tokens.")
         if lengths.max() == 1:  # one pass of the model then scores every choice
-            fields = each[0] | {"target": np.stack([np.asarray(choice.values) for choice in choices], axis=1)}
+            fields = each[0] | {
+                "target": np.stack([np.asarray(choice.values) for choice in choices], axis=1)
+            }
         shortened = int((before.lengths + after.lengths > room).sum())
         return {name: values.astype(np.int32) for name, values in fields.items()}, shortened
 

@@ -49,7 +49,9 @@ def distribute(
         batches = dataset.restreamed(options)
         return without_tuning(batches if replicas == 1 else _split_batches(batches, replicas))
 
-    return strategy.distribute_datasets_from_function(for_worker)
+    # The next batches travel to each GPU while it works on this one.
+    ahead = tf.distribute.InputOptions(experimental_per_replica_buffer_size=2)
+    return strategy.distribute_datasets_from_function(for_worker, ahead)
 
 
 def _split_batches(batches: tf.data.Dataset, replicas: int) -> tf.data.Dataset:

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from tfpipe.base.arrays import Column, Columns, DType, Jagged
-from tfpipe.base.errors import ConfigError, DataError, check_integer, suggest
+from tfpipe.base.errors import ConfigError, DataError, check_choice, check_integer, suggest
 from tfpipe.pipeline.dataset import SourceDataset, StreamDataset
 from tfpipe.pipeline.loader import null_error
 from tfpipe.pipeline.options import StreamOptions, describe_shared_words
+from tfpipe.pipeline.parts import PartStream
 from tfpipe.pipeline.streams import Picked
 from tfpipe.sources.base import DEFAULT_MEMORY_BUDGET, Source
 from tfpipe.sources.opening import Tabular, open_source
@@ -24,6 +25,7 @@ def to_dataset(
     *,
     start_step: int = 0,
     shard: tuple[int, int] = (0, 1),
+    sharding: str = "batches",
     pad: Mapping[str, int] | None = None,
     fill: Mapping[str, object] | None = None,
     memory_budget: int = DEFAULT_MEMORY_BUDGET,
@@ -34,6 +36,8 @@ def to_dataset(
     Args:
         source: a source, or anything that `open_source` takes.
         batch_size: the rows in a global batch.
+        sharding: `"batches"` gives the same global batches for any number of workers, but each
+            decodes all blocks. With `"parts"` each decodes only its own part of the rows.
         pad: jagged columns to cut or pad with zeros to a length, each with a `{name}_mask`.
             Other jagged columns become `tf.RaggedTensor`s.
         fill: what each column's nulls stand for; a null list becomes empty. Without an entry, a
@@ -59,6 +63,11 @@ def to_dataset(
             table[name], table[f"{name}_mask"] = lists.pad(length, blank)
         return table
 
+    if check_choice("sharding", sharding, ("batches", "parts")) == "parts":
+        if not len(source):
+            raise DataError(f"{source.name} has no rows.")
+        stream = PartStream(source, options.key("rows"), finish, options.memory_budget)
+        return StreamDataset(stream, options, rows=len(source), batch_size=batch_size)
     return SourceDataset(source, options, batch_size, finish)
 
 

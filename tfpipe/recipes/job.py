@@ -19,9 +19,11 @@ if TYPE_CHECKING:
 class Job(ABC):
     """One fold's datasets and model.
 
-    `validation_metric` is one that the training model updates in validation only.
+    `validation_metric` is one that the training model updates in validation only. `suits_xla`
+    says that the step is small and of fixed shapes, so that a GPU gains from compiling it.
     """
 
+    suits_xla = False
     validation_metric: keras.Metric | None = None
 
     @abstractmethod

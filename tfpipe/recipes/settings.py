@@ -204,6 +204,8 @@ class TrainingSettings(Settings):
     metrics: Annotated[Components, Marker.ADDED] = Field(default_factory=list)
     tensorboard: Annotated[bool, Marker.ADDED, Marker.COSMETIC] = False
     average_weights: Annotated[float, Field(ge=0, le=1), Marker.ADDED] = 0.0
+    jit_compile: bool | None = None
+    mixed_precision: Annotated[bool, Marker.ADDED] = False
     from_version: str | None = None
 
     def components(self) -> dict[str, Json]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfpipe.base.arrays import Array
-from tfpipe.base.atomic import publishing
+from tfpipe.base.atomic import clear_drafts, publishing
 from tfpipe.base.json_types import Json
 from tfpipe.recipes.stored import check_version
 
@@ -47,8 +47,7 @@ class CheckpointFolder:
             np.savez(file, header=json.dumps(header), **content)
         for old in self._paths()[_KEPT:]:
             old.unlink(missing_ok=True)
-        for draft in self._folder.glob(f".{self._prefix}-*.draft-*"):
-            draft.unlink(missing_ok=True)
+        clear_drafts(self._folder, f"{self._prefix}-*")
 
     def load_latest(self) -> Snapshot | None:
         """Return the newest checkpoint that is whole."""
@@ -57,6 +56,8 @@ class CheckpointFolder:
                 with path.open("rb") as file, np.load(file) as archive:
                     header = json.loads(archive["header"].item())
                     content = dict(archive)
+            except FileNotFoundError:  # another run, which no lock held back, has moved on
+                continue
             except (zipfile.BadZipFile, ValueError, EOFError, KeyError) as error:
                 warnings.warn(f"Ignoring the damaged checkpoint {path}: {error}", stacklevel=3)
                 continue

@@ -10,9 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfpipe.base.errors import ConfigError
-from tfpipe.training import cluster
 from tfpipe.training.checkpoint_files import CheckpointFolder, Snapshot
-from tfpipe.training.strategy import collect
+from tfpipe.training.strategy import collect, writes_outputs
 from tfpipe.training.termination import TerminationTrap
 
 logger = logging.getLogger(__name__)
@@ -30,7 +29,7 @@ class Checkpointer:
         self, folder: Path, key: str, every: int, callbacks: Sequence[keras.callbacks.Callback]
     ) -> None:
         self.folder, self.every, self._callbacks = folder, every, list(callbacks)
-        self._files, self._is_chief = CheckpointFolder(folder, key), cluster.is_chief()
+        self._files = CheckpointFolder(folder, key)
         self._pending = self._files.load_latest()
         self.averages: list[tf.Variable] = []
         state = self._pending.state if self._pending else {}
@@ -53,7 +52,7 @@ class Checkpointer:
         stop = any(collect(model.distribute_strategy, trap.caught))
         if stop or self.step % self.every < steps:
             snapshot = self._snapshot(model)  # on every worker: reading metrics is collective
-            if self._is_chief:
+            if writes_outputs(model.distribute_strategy):
                 self._files.save(self.step, snapshot)
         if stop:
             collect(model.distribute_strategy, 0)  # no worker leaves while the chief writes

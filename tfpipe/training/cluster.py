@@ -1,27 +1,65 @@
-"""What the environment says about workers and GPUs. None of it needs TensorFlow."""
+"""What the environment says about workers. None of it needs TensorFlow."""
 
-import itertools
 import json
 import logging
 import os
 import re
-import shutil
-import socket
 import subprocess
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from pathlib import Path
 
-from tfpipe.base.atomic import locked
 from tfpipe.base.errors import ConfigError
 
 logger = logging.getLogger(__name__)
 
 
+_MEETING_SECONDS = 60
+
+_step_is_joint = False
+
+
+def _step_tasks() -> int:
+    """A shell from `srun --pty` inherits the count, but is alone."""
+    is_shell = "SLURM_PTY_PORT" in os.environ
+    return 1 if is_shell else int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
+
+
+def may_have_workers() -> bool:
+    return bool(os.environ.get("TF_CONFIG")) or _step_tasks() > 1
+
+
 def has_workers() -> bool:
-    """Whether this process is one of several that train together."""
-    return bool(os.environ.get("TF_CONFIG")) or int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1
+    """Whether this process is one of several that train together. Under Slurm, `meet` decides."""
+    return bool(os.environ.get("TF_CONFIG")) or _step_is_joint
+
+
+def meet(folder: Path, work: str) -> None:
+    """The tasks of a Slurm step train together if all of them come here for the same `work`.
+
+    Nothing in the environment tells that from independent tasks. The first to know writes the
+    verdict, which all then follow.
+    """
+    global _step_is_joint
+    if os.environ.get("TF_CONFIG") or (tasks := _step_tasks()) == 1:
+        return
+    names = ("SLURM_JOB_ID", "SLURM_RESTART_COUNT", "SLURM_STEP_ID")
+    step = folder / ".".join(os.environ.get(name, "0") for name in names)
+    mine, verdict = os.environ["SLURM_PROCID"], step / f"{work}.verdict"
+    (step / work).mkdir(parents=True, exist_ok=True)
+    (step / work / mine).touch()
+    deadline = time.monotonic() + _MEETING_SECONDS
+    while not verdict.is_symlink():
+        is_joint = len(os.listdir(step / work)) == tasks
+        elsewhere = any(not (other / mine).exists() for other in step.iterdir() if other.is_dir())
+        if is_joint or elsewhere or time.monotonic() > deadline:
+            with suppress(FileExistsError):
+                verdict.symlink_to("joint" if is_joint else "alone")
+        else:
+            time.sleep(0.2)
+    _step_is_joint = os.readlink(verdict) == "joint"
+    if not _step_is_joint:
+        logger.info("The other tasks of this Slurm step do other work, so this one trains alone.")
 
 
 def is_chief() -> bool:
@@ -57,30 +95,10 @@ def tf_config() -> str:
     return json.dumps({"cluster": {"worker": workers}, "task": {"type": "worker", "index": index}})
 
 
-@contextmanager
-def claim_gpu(lock_folder: Path) -> Iterator[None]:
-    """Wait for a GPU that no other task of this store uses, and hide the others from TensorFlow."""
-    gpus = visible_gpus()
-    if not gpus:
-        yield
-        return
-    for attempt, gpu in enumerate(itertools.cycle(gpus)):
-        name = re.sub(r"[^\w.-]", "_", f"{socket.gethostname()}-gpu-{gpu}")
-        with locked(lock_folder / name, wait=False) as obtained:
-            if obtained:
-                os.environ["CUDA_VISIBLE_DEVICES"] = gpu
-                logger.info("Using GPU %s alone", gpu)
-                yield
-                return
-        if attempt >= len(gpus):
-            time.sleep(0.5)
-
-
-def visible_gpus() -> list[str]:
-    if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        return [gpu for gpu in map(str.strip, chosen.split(",")) if gpu not in ("", "-1")]
-    if not shutil.which("nvidia-smi"):
-        return []
-    command = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
-    found = subprocess.run(command, capture_output=True, text=True, check=False)
-    return found.stdout.split() if found.returncode == 0 else []
+def local_rank() -> tuple[int, int]:
+    """This worker's place among those on its machine, and their number."""
+    config = json.loads(tf_config())
+    mine = config["cluster"][config["task"]["type"]][config["task"]["index"]]
+    everyone = [one for role in ("chief", "worker") for one in config["cluster"].get(role, [])]
+    here = [one for one in everyone if one.rpartition(":")[0] == mine.rpartition(":")[0]]
+    return here.index(mine), len(here)

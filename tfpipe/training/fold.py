@@ -16,7 +16,7 @@ from tfpipe.recipes.job import Job
 from tfpipe.recipes.results import Recorded
 from tfpipe.recipes.settings import RunSettings, TrainingSettings
 from tfpipe.recipes.user_code import load_model
-from tfpipe.training import cluster, components, loop
+from tfpipe.training import cluster, components, devices, loop
 from tfpipe.training.averaging import WeightAverage
 from tfpipe.training.checkpointer import Checkpointer
 from tfpipe.training.plots import learning_curves, plot_style
@@ -66,6 +66,8 @@ def train_fold(
     keras.utils.set_random_seed(derive_key(settings.seed, "model", fold) % 2**31)
     with strategy.scope():
         model = job.build_training_model()
+        if settings.mixed_precision:
+            devices.lower_precision(model)
         model.compile(
             components.make_optimizer(settings, steps * settings.epochs),
             components.make_loss(settings, job.loss()),
@@ -79,7 +81,10 @@ def train_fold(
     stopping = next(one for one in callbacks if isinstance(one, keras.callbacks.EarlyStopping))
     hooks = [*callbacks, progress]
     hooks += [ScalarLog(place.logs)] if settings.tensorboard and cluster.is_chief() else []
-    history = loop.fit(model, job, train, checkpointer, average, settings.epochs, steps, hooks)
+    plan = loop.Plan(
+        settings.epochs, steps, devices.compiles_step(settings, job.suits_xla, strategy)
+    )
+    history = loop.fit(model, job, train, checkpointer, average, plan, hooks)
     restored = stopping.restore_best_weights and stopping.best_weights is not None
     kept = stopping.best_epoch if restored else len(history["loss"]) - 1
     return Trained(model.get_weights(), history, kept)

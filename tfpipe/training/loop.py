@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from functools import partial
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import keras
 import tensorflow as tf
@@ -30,22 +30,32 @@ History: TypeAlias = dict[str, list[float | None]]
 _STEPS_PER_CALL = 25
 
 
+class Plan(NamedTuple):
+    epochs: int
+    steps: int
+    compiles_step: bool
+
+
 def fit(
     model: keras.Model,
     job: Job,
     train: StreamDataset,
     checkpointer: Checkpointer,
     average: WeightAverage,
-    epochs: int,
-    steps: int,
+    plan: Plan,
     callbacks: Sequence[keras.callbacks.Callback],
 ) -> History:
     """Train a compiled model from where `checkpointer` and `train` stand."""
     strategy, valid = model.distribute_strategy, job.validation_data()
+    epochs, steps, compiles_step = plan
     with strategy.scope():
         model.optimizer.build(model.trainable_variables)
     training = Stepper(
-        strategy, train, lambda batch: model.train_step(job.keras_batch(batch)), average.update
+        strategy,
+        train,
+        lambda batch: model.train_step(job.keras_batch(batch)),
+        average.update,
+        compiles_step,
     )
     validation = Stepper(strategy, valid, lambda batch: model.test_step(job.keras_batch(batch)))
     hooks = keras.callbacks.CallbackList(
@@ -109,6 +119,7 @@ class Stepper:
         dataset: StreamDataset,
         step: Callable[[Batch], object],
         after_step: Callable[[], object] = tuple,
+        compiles_step: bool = False,
     ) -> None:
         # One replica on the CPU takes the batches as they are, without a change of thread.
         on_cpu = "CPU" in strategy.extended.worker_devices[0]
@@ -119,7 +130,7 @@ class Stepper:
         self._strategy = strategy
         self._iterator: list[tf.data.Iterator] = []
 
-        @tf.function(autograph=False, reduce_retracing=True)
+        @tf.function(autograph=False, reduce_retracing=True, jit_compile=compiles_step or None)
         def one(batch: Batch) -> None:
             strategy.run(step, (batch,))
             after_step()

@@ -17,7 +17,10 @@ def make_strategy(replicas: int) -> tf.distribute.Strategy:
     with muted_stderr():
         if cluster.has_workers():
             os.environ["TF_CONFIG"] = cluster.tf_config()
-            return tf.distribute.MultiWorkerMirroredStrategy()
+            ways = tf.distribute.experimental.CommunicationImplementation
+            way = ways.NCCL if tf.config.list_physical_devices("GPU") else ways.AUTO
+            options = tf.distribute.experimental.CommunicationOptions(implementation=way)
+            return tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
         gpus = tf.config.list_logical_devices("GPU")
         devices = gpus or tf.config.list_logical_devices("CPU")
     if replicas > len(devices):
@@ -25,6 +28,21 @@ def make_strategy(replicas: int) -> tf.distribute.Strategy:
         raise ConfigError(f"replicas is {replicas}, but only {len(devices)} {cause}.")
     count = replicas or len(gpus) or 1
     return tf.distribute.MirroredStrategy([device.name for device in devices[:count]])
+
+
+def require_gpus(count: int) -> None:
+    """Or the job would hold its GPU and train on the CPU."""
+    with muted_stderr():
+        found = len(tf.config.list_physical_devices("GPU"))
+    if count and not found:
+        raise ConfigError(
+            f"--gpus is {count}, but TensorFlow finds no GPU. Install the CUDA libraries with the "
+            "gpu extra, and run `tfpipe doctor` on that machine; or leave out --gpus."
+        )
+
+
+def writes_outputs(strategy: tf.distribute.Strategy) -> bool:
+    return not _spans_workers(strategy) or strategy.extended.should_checkpoint
 
 
 def _spans_workers(strategy: tf.distribute.Strategy) -> bool:

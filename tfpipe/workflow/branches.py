@@ -10,9 +10,10 @@ from tfpipe.base import runtime
 from tfpipe.base.errors import ConfigError
 from tfpipe.base.forking import may_fork, run_forked, run_here
 from tfpipe.recipes.parts import Part
-from tfpipe.training import cluster
+from tfpipe.training import cluster, gpus
 from tfpipe.workflow.integrity import opens
 from tfpipe.workflow.lanes import Lanes, lanes_for_files, lanes_for_folds
+from tfpipe.workflow.provenance import fingerprint
 from tfpipe.workflow.run import Run
 from tfpipe.workflow.shared_files import write_synthetic
 from tfpipe.workflow.trainer import Trainer
@@ -26,7 +27,7 @@ def preprocess_parts(
     """Make the files that are missing, on `workers` processes or as many as fit."""
     pending = [part for part in parts if not opens(run.shared.path(part))]
     write_synthetic(run.recipe)
-    imports = training_follows and not cluster.visible_gpus()
+    imports = training_follows and not gpus.visible_gpus()
     # Even one file gets a process, or tensorflow-io would start TensorFlow before the folds fork.
     for_each_file(
         lambda index: run.shared.make(pending[index]),
@@ -47,16 +48,21 @@ def for_each_file(
         run_forked(work, groups, lanes, meanwhile=meanwhile)
 
 
-def train_folds(run: Run, folds: Sequence[int], replicas: int, workers: int | None) -> None:
+def train_folds(
+    run: Run, folds: Sequence[int], replicas: int, workers: int | None, asked_gpus: int
+) -> None:
     """Train the folds that are missing: `workers` at a time, each on one GPU, or as many as fit."""
     run.refuse_changes()
     pending = [fold for fold in folds if not run.folder.is_trained(fold)]
     if not pending:
         return
+    cluster.meet(run.store / "shared" / "steps", fingerprint([run.version, list(folds)]))
+    if cluster.has_workers():
+        gpus.divide_gpus()
     forks = _may_fork(workers)
     _import_training()
     try:
-        trainer = Trainer(run, pending, replicas, takes_one_gpu=(workers or 1) > 1)
+        trainer = Trainer(run, pending, replicas, asked_gpus, takes_one_gpu=(workers or 1) > 1)
         with closing(trainer.board):
             if forks:
                 _train_forked(trainer, pending, replicas, workers)
@@ -69,7 +75,7 @@ def train_folds(run: Run, folds: Sequence[int], replicas: int, workers: int | No
 
 
 def _train_forked(trainer: Trainer, folds: list[int], replicas: int, workers: int | None) -> None:
-    if workers or cluster.visible_gpus():
+    if workers or gpus.visible_gpus():
         lanes = Lanes(workers or 1)
     else:
         lanes = lanes_for_folds(trainer.jobs.demands, replicas, trainer.jobs.training.memory_budget)
@@ -90,4 +96,4 @@ def _may_fork(workers: int | None) -> bool:
     if cluster.has_workers() or runtime.tensorflow_has_started() or not may_fork():
         return False
     # A user's code may have listed the GPUs. That starts CUDA, which survives no fork either.
-    return (workers or 1) > 1 or "tensorflow" not in sys.modules or not cluster.visible_gpus()
+    return (workers or 1) > 1 or "tensorflow" not in sys.modules or not gpus.visible_gpus()

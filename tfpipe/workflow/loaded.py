@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from tfpipe.base.runtime import full_precision
 from tfpipe.recipes.parts import PreparedFiles
 from tfpipe.recipes.prediction import Choices, Prediction, Predictor
 from tfpipe.sources.paths import find_files
@@ -69,9 +70,10 @@ class Version:
         recipe, globs = self._run.recipe, [friends] if isinstance(friends, str) else friends
         choices = Choices(process, globs, at, steps, task, neighbours)
         recipe.check_choices(choices)
-        if recipe.is_in_memory(data):
-            return self._predictor.from_memory(data, choices)
-        return self._predictor.from_files(recipe.prediction_inputs(find_files(data), choices))
+        with full_precision():
+            if recipe.is_in_memory(data):
+                return self._predictor.from_memory(data, choices)
+            return self._predictor.from_files(recipe.prediction_inputs(find_files(data), choices))
 
     def events(self) -> pd.DataFrame:
         """Return the selected events, with their process, fold, physics weight and inputs.

@@ -132,7 +132,7 @@ class Predictions:
         with sole_writer(output):
             _note_path(output).unlink(missing_ok=True)
             states = self._states(index)
-            with publishing(output) as draft:
+            with publishing(output) as draft, runtime.full_precision():
                 line = self._predictor.write(source, draft, self._format)
                 if self._states(index) != states:
                     raise DataError(

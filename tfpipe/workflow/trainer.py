@@ -12,7 +12,7 @@ from tfpipe.base.json_types import Json
 from tfpipe.base.resources import scheduled_cores, usable_cores
 from tfpipe.base.summary import Summary
 from tfpipe.recipes.results import Recorded
-from tfpipe.training import cluster
+from tfpipe.training import cluster, gpus
 from tfpipe.training.board import Board
 from tfpipe.workflow import provenance
 from tfpipe.workflow.recorded import read_version
@@ -25,9 +25,11 @@ logger = logging.getLogger(__name__)
 class Trainer:
     """Does once what all folds share: reading the data, and noting what they are made from."""
 
-    def __init__(self, run: Run, folds: Sequence[int], replicas: int, takes_one_gpu: bool) -> None:
+    def __init__(
+        self, run: Run, folds: Sequence[int], replicas: int, asked_gpus: int, takes_one_gpu: bool
+    ) -> None:
         self._run, self._folds, self._replicas = run, folds, replicas
-        self._takes_one_gpu, recipe = takes_one_gpu, run.recipe
+        self._asked_gpus, self._takes_one_gpu, recipe = asked_gpus, takes_one_gpu, run.recipe
         prepared, files = run.prepared, provenance.input_files(recipe)
         self._inputs = provenance.describe_inputs(recipe)
         # The record must be of what was preprocessed, whatever has happened to the files since.
@@ -65,7 +67,7 @@ class Trainer:
         return chain[0] if chain else None
 
     def train_forked(self, fold: int, side_by_side: int) -> None:
-        if not cluster.visible_gpus():
+        if not gpus.visible_gpus():
             cores = usable_cores()
             all_granted = 0 if cores == scheduled_cores() else cores
             # Operations give the same bits in any order, so this pool may follow the neighbours.
@@ -80,16 +82,21 @@ class Trainer:
             if run.folder.is_trained(fold):  # by another command, meanwhile
                 remove(run.folder.checkpoints(fold))
                 return
-            locks = run.store / "shared" / "locks"
-            with cluster.claim_gpu(locks) if self._takes_one_gpu else nullcontext():
-                self._train(fold, draws_board)
+            try:
+                with gpus.claim_gpu(fold) if self._takes_one_gpu else nullcontext():
+                    self._train(fold, draws_board)
+            except FileNotFoundError:
+                # Where locks fail, another run may finish first and remove the checkpoints.
+                if not run.folder.is_trained(fold):
+                    raise
 
     def _train(self, fold: int, draws_board: bool) -> None:
         runtime.start_tensorflow()
         from tfpipe.training import fold as training
         from tfpipe.training.progress import Progress
-        from tfpipe.training.strategy import collect, describe, make_strategy
+        from tfpipe.training.strategy import collect, describe, make_strategy, require_gpus
 
+        require_gpus(self._asked_gpus)
         run, strategy = self._run, make_strategy(self._replicas)
         if fold == self._folds[0]:
             logger.info("Training under %s", describe(strategy))
@@ -105,7 +112,7 @@ class Trainer:
             self._earlier,
         )
         if cluster.is_chief():
-            with publishing(run.folder.fold(fold)) as draft:
+            with publishing(run.folder.fold(fold)) as draft, runtime.full_precision():
                 training.write_fold(job, trained, draft)
                 provenance.write_record(draft, run.recipe, self._inputs, self._code)
             remove(run.folder.checkpoints(fold))

@@ -44,6 +44,7 @@ class EventJob(Job):
     def __init__(self, survey: Survey, training: TrainingSettings, fold: int) -> None:
         self._analysis = analysis = survey.analysis
         self._training, self._fold = training, fold
+        self.suits_xla = "model" not in analysis.settings.training_code()
         self._classes, self._train, self._valid = len(analysis.classes), {}, {}
         train, valid = (analysis.fold_rule.split(fold, name) for name in ("train", "valid"))
         filled = {p.class_index for p in survey.processes if p.weight_sum(train) > 0}
@@ -113,7 +114,8 @@ class EventJob(Job):
 
     def build_training_model(self) -> keras.Model:
         settings, on_cpu = self._analysis.settings.model, not tf.config.list_logical_devices("GPU")
-        rows = self._training.batch_size if on_cpu else None
+        is_plain = self._training.jit_compile or self._training.mixed_precision or not on_cpu
+        rows = None if is_plain else self._training.batch_size
         model = classifier.build(settings, self._encoding, self._classes, rows)
         self.validation_metric = WeightedAuc(self._classes)
         return Trainee(model.input, model.output, self.validation_metric.update_state)

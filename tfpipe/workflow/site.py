@@ -1,0 +1,90 @@
+"""What a batch job needs of the site and of the submitting shell."""
+
+import base64
+import os
+import re
+import shlex
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from urllib.parse import quote
+
+from tfpipe.base.errors import ConfigError, suggest
+from tfpipe.workflow.provenance import fingerprint
+
+_KEYS = ("setup", "job_folder", "inherit", "slurm_lines", "htcondor_lines")
+_PROXY = "X509_USER_PROXY"
+# Never a token or password: anyone who can list the queue can read a job's arguments.
+_INHERITED = re.compile(
+    r"(PYTHON|LD_LIBRARY_)?PATH|VIRTUAL_ENV|CONDA_PREFIX|HOME|NVIDIA_TF32_OVERRIDE|HF_HOME"
+    r"|BEARER_TOKEN_FILE|(LAW_CONFIG|KERAS_|TF_(?!CONFIG)|HDF5_|XLA_|NCCL_|NUMBA_|XRD_|X509_)\w*"
+    r"|HF_HUB_\w+|(?i:https?_proxy|no_proxy)"
+)
+
+
+class Site:
+    """The section `[tfpipe]` of law.cfg. Nothing in its lines is expanded."""
+
+    def __init__(self, section: Mapping[str, str]) -> None:
+        if unknown := [key for key in section if key not in _KEYS]:
+            raise ConfigError(
+                f"law.cfg, [tfpipe]: unknown key {unknown[0]}. {suggest(unknown[0], _KEYS)}"
+            )
+        self._section = section
+
+    def _lines(self, key: str, form: str, example: str) -> list[str]:
+        lines = [line.strip() for line in self._section.get(key, "").splitlines() if line.strip()]
+        if wrong := [line for line in lines if not re.fullmatch(form, line)]:
+            raise ConfigError(f"law.cfg, {key}: {wrong[0]!r} is not of the form {example}")
+        return lines
+
+    def slurm_lines(self) -> list[str]:
+        return [f"#SBATCH {line}" for line in self._lines("slurm_lines", "-.+", "--account=name")]
+
+    def htcondor_lines(self) -> list[tuple[str, str]]:
+        lines = self._lines("htcondor_lines", r"\+?[\w.]+ *=.*(?<!\\)", "name = value")
+        return [(key.strip(), value.strip()) for key, value in (x.split("=", 1) for x in lines)]
+
+    def _path(self, key: str) -> Path | None:
+        text = self._section.get(key, "").strip()
+        return Path(os.path.expandvars(text)).expanduser().absolute() if text else None
+
+    def setup_script(self) -> Path | None:
+        if (script := self._path("setup")) and not script.is_file():
+            raise ConfigError(f"law.cfg, setup: there is no file {script}.")
+        return script
+
+    def job_folder(self, version: Path) -> Path:
+        """For law's state and the scheduler's files. law and HTCondor would expand a `$` in it."""
+        elsewhere = self._path("job_folder")
+        if not elsewhere and (
+            version.resolve().is_relative_to("/eos") or "$" in str(version.parent)
+        ):
+            elsewhere = Path.home() / ".law" / "tfpipe"  # CERN's schedulers refuse paths on EOS
+        if elsewhere:
+            return elsewhere / f"{quote(version.name)}-{fingerprint(str(version))[:8]}"
+        if "$" in version.name:
+            return version.parent / "shared" / "jobs" / quote(version.name)
+        return version / "jobs"
+
+    def entry(self, store: Path, log: Path, setup: Path | None) -> str:
+        """Shell code that opens the job's log and enters this environment, in base64."""
+        further = self._section.get("inherit", "").replace(",", " ").split()
+        variables = {
+            name: value
+            for name, value in os.environ.items()
+            if name.isidentifier()
+            and (name in further or (_INHERITED.fullmatch(name) and not re.search("//.*@", value)))
+        }
+        variables |= {"TFPIPE_STORE": str(store), "TFPIPE_PYTHON": sys.executable}
+        variables["TFPIPE_SETUP"] = str(setup or "")
+        exports = {name: f"export {name}={shlex.quote(value)}" for name, value in variables.items()}
+        if _PROXY in exports:  # HTCondor's x509userproxy brings a copy
+            exports[_PROXY] = f'[ -r "${{{_PROXY}:-}}" ] || {exports[_PROXY]}'
+        lines = [
+            f"mkdir -p {shlex.quote(str(log.parent))}",
+            f"exec >> {shlex.quote(str(log))} 2>&1",
+            f"cd {shlex.quote(os.getcwd())}",
+            *exports.values(),
+        ]
+        return base64.b64encode(os.fsencode("\n".join(lines))).decode()
