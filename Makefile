@@ -3,16 +3,22 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 VERSION ?= v1
 
-.PHONY: train test test-all lint bench
+.PHONY: train test test-all soak docs lint bench
 
 train: $(VENV)/.base
 	$(BIN)/law run TrainModel --version $(VERSION)
 
 test: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not slow"
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not slow and not soak"
 
 test-all: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not soak"
+
+soak: $(VENV)/.dev
+	$(BIN)/pytest -m soak
+
+docs: $(VENV)/.dev
+	$(BIN)/mkdocs build --strict
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -155,6 +155,28 @@ def parquet(folder: Path, scale: int) -> Iterator[Scenario]:
     )
 
 
+def root(folder: Path, scale: int) -> Iterator[Scenario]:
+    import uproot
+
+    path, rows, basket = folder / "x.root", 2**20 * scale, 2**15
+    names, values = [f"x{index}" for index in range(64)], synthetic_rows(basket).T.copy()
+    with uproot.recreate(path) as file:
+        tree = file.mktree("events", dict.fromkeys(names, "f4"))
+        for _ in range(rows // basket):
+            tree.extend(dict(zip(names, values, strict=True)))
+
+    def in_sequence() -> Iterator[Any]:
+        for block in uproot.iterate({path: "events"}, library="np", step_size=4 * basket):
+            for start in range(0, len(block["x0"]), BATCH):
+                yield {name: column[start : start + BATCH] for name, column in block.items()}
+
+    contenders = [
+        Contender("tfpipe", "shuffled within 128 MB", partial(_ours, path, memory_budget=2**27)),
+        Contender("usual", "uproot in sequence, unshuffled", in_sequence),
+    ]
+    yield Scenario("ROOT TTree, 256 MB", BATCH, contenders, _check, whole_pass=rows // BATCH)
+
+
 def preprocess(folder: Path, scale: int) -> Iterator[Scenario]:
     rows, features = 5 * 10**6 * scale, [f"x{index}" for index in range(10)]
     columns = dict(zip([*features, "weight"], synthetic_rows(rows, 11).T.copy(), strict=True))

@@ -15,6 +15,3 @@ data:
     - {name: copa, files: copa_train.h5}
     - {name: rte, files: rte_train.h5}
   temperature: 0.8
-
-model: {size: 32, heads: 2, blocks: 1, dropout: 0.2}
-training: {batch_size: 32, epochs: 6, learning_rate: 2e-3, early_stopping_patience: 2}

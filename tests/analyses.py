@@ -70,3 +70,10 @@ def wait_for(condition, process=None, timeout=240):
 
 def outputs(task="TrainModel", version="v1"):
     return Path(os.environ["TFPIPE_STORE"]) / version / task
+
+
+def command(*arguments, succeeds=True):
+    """`tfpipe ...`"""
+    line = [Path(sys.executable).with_name("tfpipe"), *map(str, arguments)]
+    process = subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    return finish(process, succeeds)

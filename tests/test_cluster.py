@@ -3,14 +3,16 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import threading
+import zipfile
 
 import pytest
-from analyses import law, outputs, write_analysis
+from analyses import ROOT, command, law, outputs, wait_for, write_analysis
 from slurm_cluster import running_slurm
 
 from tfpipe import ConfigError
-from tfpipe.training import cluster
+from tfpipe.training import cluster, gpus
 
 
 @pytest.fixture(scope="module")
@@ -19,6 +21,40 @@ def slurm():
         pytest.skip("needs root and Debian's slurmctld, slurmd, slurm-client and munge")
     with running_slurm() as environment:
         yield environment
+
+
+def site(project, section):
+    (project / "site.cfg").write_text(f"{(ROOT / 'law.cfg').read_text()}\n[tfpipe]\n{section}\n")
+    return {"LAW_CONFIG_FILE": str(project / "site.cfg")}
+
+
+@pytest.mark.slow
+def test_a_job_that_slurm_ends_leaves_the_cause(project, slurm):
+    write_analysis(project)
+    (project / "site.sh").write_text("echo waiting; sleep 100")
+    environment = slurm | site(project, "setup: site.sh") | {"x": "expanded"}
+    options = "--version", "v$x", "--workflow", "slurm", "--branches", 0, "--no-poll"
+    output = law("Preprocess", *options, "--transfer-logs", env=environment)
+    assert "submitted" in output
+    assert "files are in" not in output
+    (jobs,) = outputs("jobs", "shared").glob("*/Preprocess")
+    wait_for(
+        lambda: (
+            (jobs / "stdall_0To1.txt").exists()
+            and "waiting" in (jobs / "stdall_0To1.txt").read_text()
+        )
+    )
+    law("Preprocess", *options, "--cancel-jobs", env=environment)
+    wait_for(lambda: "CANCELLED" in (jobs / "branch_0.log").read_text(), timeout=60)
+    assert not list(project.rglob("*expanded*"))
+
+
+@pytest.mark.slow
+def test_independent_tasks_of_a_slurm_step_train_alone(project, slurm):
+    write_analysis(project, training={"folds": 1, "epochs": 1})
+    line = f"{sys.executable} -m law run tfpipe.tasks.TrainModel --version v$SLURM_PROCID"
+    subprocess.run(["srun", "--ntasks=2", "sh", "-c", line], env=os.environ | slurm, check=True)
+    assert all((outputs(version=name) / "fold_0/model.keras").exists() for name in ("v0", "v1"))
 
 
 @pytest.mark.slow
@@ -36,21 +72,26 @@ def test_the_demo_trains_through_slurm_with_spaces_in_its_paths(project, slurm):
         "2s",
     )
     options = "--workflow", "slurm", "--config", config, *resources
+    (project / "site.sh").write_text('echo "set up with $XLA_FLAGS$UNSET"')
+    slurm = slurm | site(project, "setup: site.sh\nslurm_lines:\n  #SBATCH --comment=100%$HOME")
+    slurm |= {"XLA_FLAGS": "--xla_cpu_enable_fast_math=false", "SBATCH_EXPORT": "NONE"}
     law("TrainModel", *options, "--set", "training.epochs=2, model.layers=[8, 8]", env=slurm)
     law("Predict", *options, "--files", "z*.h5", env=slurm)
     assert [path.name for path in outputs("Predict").glob("*.parquet")] == ["zh.parquet"]
-    assert "epoch 2/2" in (outputs("jobs") / "TrainModel/branch_1.log").read_text()
+    log = (outputs("jobs") / "TrainModel/branch_1.log").read_text()
+    assert "epoch 2/2" in log
+    assert "set up with --xla_cpu" in log
     assert (outputs() / "fold_1/model.keras").exists()
-    command = ["squeue", "--states=all", "--noheader", "--format=%j %T %P %m %l"]
-    jobs = subprocess.check_output(command, env=os.environ | slurm, text=True).splitlines()
-    assert "tfpipe-TrainModel-1 COMPLETED short 3G 20:00" in jobs
+    listing = ["squeue", "--states=all", "--noheader", "--format=%j %T %P %m %l %k"]
+    jobs = subprocess.check_output(listing, env=os.environ | slurm, text=True).splitlines()
+    assert "tfpipe-TrainModel-1 COMPLETED short 3G 20:00 100%$HOME" in jobs
     assert sum(job.startswith("tfpipe-Preprocess") for job in jobs) == 5
 
 
 @pytest.mark.slow
 def test_the_tasks_of_a_slurm_step_train_together(project, slurm):
     write_analysis(project)
-    command = [
+    line = [
         "srun",
         "--ntasks=2",
         sys.executable,
@@ -62,71 +103,98 @@ def test_the_tasks_of_a_slurm_step_train_together(project, slurm):
         "v1",
     ]
     result = subprocess.run(
-        command, env=os.environ | slurm, capture_output=True, text=True, timeout=300
+        line, env=os.environ | slurm, capture_output=True, text=True, timeout=300
     )
     assert result.returncode == 0, result.stdout + result.stderr
     assert result.stdout.count("MultiWorkerMirroredStrategy with 2 replicas") == 2
     assert (outputs() / "fold_1/model.keras").exists()
 
 
-# Keeps each job file, and runs its command as a pool with a shared file system would.
+# Has HTCondor's own condor_submit make the job's attributes, and runs the job as a pool would.
 CONDOR_SUBMIT = """#!/usr/bin/env bash
-file="${@: -1}"
-cat "$file" >> "$JOB_FILES"
-value() { sed -n "s/^$1 = //p" "$file"; }
-cd "$(dirname "$(value transfer_input_files)")"
-env -i bash "$(value executable)" $(value arguments) || exit 1
+CONDOR_CONFIG=ONLY_ENV "$REAL_SUBMIT" -dry-run "$JOB_AD" "${@: -1}" > /dev/null || exit 1
+value() { sed -n "s/^$1=\\"\\(.*\\)\\"/\\1/p" "$JOB_AD"; }
+cd "$(value Iwd)" && env -i "$(value Cmd)" $(value Args) $(value Arguments) > /dev/null
 echo "1 job(s) submitted to cluster $$."
 """
 
 
-def test_htcondor_job_files_hold_the_resources_and_run(project):
+def test_htcondor_takes_the_job_which_fails_without_its_gpu(project):
+    if not os.environ.get("CI") and not shutil.which("condor_submit"):
+        pytest.skip("needs condor_submit, from conda-forge's htcondor-utils")
     write_analysis(project, training={"folds": 1, "epochs": 1})
-    for name, script in (
-        ("condor_submit", CONDOR_SUBMIT),
-        ("condor_version", "#!/bin/sh\necho '$CondorVersion: 23.0.0 $'"),
-    ):
-        (project / name).write_text(script)
-        (project / name).chmod(0o755)
-    environment = {
+    (project / "condor_submit").write_text(CONDOR_SUBMIT)
+    (project / "condor_submit").chmod(0o755)
+    lines = 'htcondor_lines:\n  +Note = "50% of $HOME"\n  request_disk = 7'
+    environment = site(project, lines) | {
         "PATH": f"{project}:{os.environ['PATH']}",
-        "JOB_FILES": str(project / "jobs.txt"),
+        "REAL_SUBMIT": shutil.which("condor_submit"),
+        "CONDOR_CONFIG": "ONLY_ENV",
+        "JOB_AD": str(project / "ad.txt"),
     }
     law("Preprocess")
-    law(
-        "TrainModel",
-        "--workflow",
-        "htcondor",
-        "--no-poll",
-        "--gpus",
-        1,
-        "--cpus",
-        3,
-        "--memory",
-        "2GB",
-        "--max-runtime",
-        "30min",
-        env=environment,
-    )
-    lines = set((project / "jobs.txt").read_text().splitlines())
+    resources = "--gpus", 1, "--cpus", 3, "--memory", "2GB", "--max-runtime", "30min"
+    output = law("TrainModel", "--workflow", "htcondor", "--no-poll", *resources, env=environment)
+    jobs = outputs("jobs") / "TrainModel"
     assert {
-        "request_gpus = 1",
-        "request_cpus = 3",
-        "request_memory = 2048",
-        "allowed_execute_duration = 1800",
-    } < lines
-    assert (outputs() / "fold_0/model.keras").exists()
+        *("RequestGPUs=1", "RequestCpus=3", "RequestMemory=2048", "RequestDisk=7"),
+        *("AllowedExecuteDuration=1800", "MaxRuntime=1800", "RequestRuntime=1800"),
+        'Note="50% of $HOME"',
+        f'Iwd="{jobs}"',
+        f'UserLog="{jobs}/branch_0.events"',
+    } <= set((project / "ad.txt").read_text().splitlines())
+    assert "TensorFlow finds no GPU" in (jobs / "branch_0.log").read_text()
+    assert "models are in" not in output
+
+
+def test_gpus_are_divided_by_local_rank_and_locked_by_uuid(tmp_path, monkeypatch):
+    monkeypatch.setattr(gpus, "installed_gpus", lambda: ["GPU-a", "GPU-b", "GPU-c", "GPU-d"])
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(os, "environ", {})
+    workers = {"worker": ["one:1", "two:1", "two:2"]}
+    os.environ["TF_CONFIG"] = json.dumps(
+        {"cluster": workers, "task": {"type": "worker", "index": 2}}
+    )
+    gpus.divide_gpus()
+    assert gpus.visible_gpus() == ["GPU-c", "GPU-d"]
+    with gpus.claim_gpu(0):
+        os.environ["CUDA_VISIBLE_DEVICES"] = "2,0"
+        with gpus.claim_gpu(1):
+            assert gpus.visible_gpus() == ["0"]
+
+
+@pytest.mark.slow
+def test_doctor_trains_resumes_and_exports(project):
+    output = command("doctor", "--train")
+    assert all(
+        word in output for word in ("works within", "at step", "rows per second", "reproduces")
+    )
+    assert not list(project.iterdir())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("setting", ["jit_compile", "mixed_precision"])
+def test_xla_and_bfloat16_learn_the_same_and_save_float32(project, setting):
+    write_analysis(
+        project, model={"type": "ensemble", "layers": [16]}, training={"folds": 1, setting: True}
+    )
+    law("ExportModel")
+    metrics = json.loads((outputs("EvaluateModel") / "metrics.json").read_text())
+    assert metrics["auc"]["signal"] == pytest.approx(0.856, abs=0.08)  # Phi(1.5 / sqrt(2))
+    with zipfile.ZipFile(outputs() / "fold_0/model.keras") as saved:
+        assert b"bfloat16" not in saved.read("config.json")
 
 
 def test_folds_take_turns_on_the_gpus(tmp_path, monkeypatch):
     def claim():
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
-        return cluster.claim_gpu(tmp_path)
+        return gpus.claim_gpu(0)
 
     def third_fold():
         with claim():
             taken.append(os.environ["CUDA_VISIBLE_DEVICES"])
 
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     taken, waiting = [], threading.Thread(target=third_fold)
     with claim():
         taken.append(os.environ["CUDA_VISIBLE_DEVICES"])

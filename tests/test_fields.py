@@ -200,7 +200,9 @@ def test_errors_name_the_file(tmp_path, other, options, message):
 
 def test_training_and_validation_share_no_frame_and_no_statistics(project):
     frames = write_years(project, 20)
-    (project / "c.yaml").write_text("kind: fields\ndata: {files: 1999.h5, n_history: 1}")
+    (project / "c.yaml").write_text(
+        "kind: fields\ndata: {files: 1999.h5, n_history: 1}\nmodel: {filters: [2]}"
+    )
     run = Run(project / "c.yaml", None, "v1")
     run.preprocess(0)
     job = run.recipe.job(run.prepared, 0)

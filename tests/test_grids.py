@@ -55,7 +55,7 @@ def test_a_file_reads_as_xarray_reads_it(tmp_path, name, order):
     with xr.open_dataset(tmp_path / name, **options) as read:
         usual = read.transpose("time", "level", "lat", "lon")
         expected = np.concatenate([usual["tas"].values[:, None], usual["u"].values], axis=1)
-        for data, budget in ((tmp_path, 1), (tmp_path / name, 2**20), (read, 2**20)):
+        for data, budget in ((tmp_path, 1), (tmp_path / name, 2**20), (read[["tas", "u"]], 2**20)):
             dataset, found = frames_of(data, memory_budget=budget)
             assert dataset.channels == ["tas", "u_500", "u_850"]
             np.testing.assert_allclose(found, expected[1:], atol=1e-4)

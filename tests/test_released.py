@@ -11,6 +11,7 @@ import pytest
 from analyses import outputs
 from released import RECORDS, record, streams, versions
 
+import tfpipe
 from tfpipe.workflow.kinds import template_path
 from tfpipe.workflow.run import Run
 
@@ -106,3 +107,19 @@ def test_a_version_keeps_the_defaults_and_ids_of_the_release_that_began_it(proje
         old.remember()
     demo = Run(template_path("events"), None, "old").recipe.settings
     assert (demo.model.batch_norm, demo.training.epochs, demo.analysis) == (True, 12, None)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "arguments"),
+    [
+        ("proteins", {"data": "proteins.fasta"}),
+        ("fields", {"data": "fields.h5"}),
+        ("embeddings", {"data": ["e1"]}),
+        ("multitask", {"data": "b.h5", "task": "b"}),
+    ],
+)
+def test_a_finished_version_of_any_kind_reports_and_predicts(project, kind, arguments):
+    versions.unpack(kind)
+    assert "epoch 1" not in versions.run("Report", "finished")
+    assert len(tfpipe.load("finished").predict(**arguments))

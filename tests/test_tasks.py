@@ -247,31 +247,33 @@ def test_cms_tutorial(project, public_data):
 
 @pytest.mark.slow
 def test_yeast_beats_term_frequencies(project, public_data):
-    law("TrainModel", *example("yeast_go", public_data / "yeast"))
+    law("TrainModel", "--set", "training.epochs=6", *example("yeast_go", public_data / "yeast"))
     held_out = metrics_of()["held_out"]["test"]
     assert held_out["model"]["loss"] < held_out["frequencies"]["loss"]
-    assert held_out["model"]["f_max"] > held_out["frequencies"]["f_max"]
+    for measure in ("f_max", "protein_f_max"):
+        assert held_out["model"][measure] > held_out["frequencies"][measure]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["daily_temperature", "sea_temperature"])
-def test_climate_forecasts_are_as_good_as_persistence(project, public_data, name):
+@pytest.mark.parametrize(
+    ("name", "references"), [("daily_temperature", [3.63, 4.01]), ("sea_temperature", [0.52])]
+)
+def test_climate_forecasts_beat_ridge_and_climatology(project, public_data, name, references):
     law("TrainModel", *example(name, public_data / "climate"))
-    assert all(
-        0 < own["model"] < 1.05 * own["persistence"] for own in metrics_of()["rmse"].values()
-    )
+    errors = [channel["model"] for channel in metrics_of()["rmse"].values()]
+    assert all(0 < error < limit for error, limit in zip(errors, references, strict=True))
 
 
 @pytest.mark.slow
-def test_umls_triples_score_above_random_pairs(project, public_data):
+def test_umls_triples_rank_above_counting(project, public_data):
     law("TrainModel", *example("umls", public_data / "umls"))
-    assert metrics_of()["held_out"]["auc_against_random_pairs"] > 0.75
-    header, *lines = (outputs() / "fold_0/vectors.txt").read_text().splitlines()
-    assert header.split() == [str(len(lines)), str(len(lines[0].split()) - 1)]
+    held_out = metrics_of()["held_out"]
+    assert held_out["auc_against_random_pairs"] > 0.75
+    assert held_out["mrr"] > held_out["relation_frequency"]["mrr"]
 
 
 @pytest.mark.slow
-def test_the_text_mixture(project, public_data):
+def test_the_encoded_text_mixture(project, public_data):
     subprocess.run(
         [sys.executable, ROOT / "examples/encode_text_tasks.py", public_data / "text", "encoded"],
         check=True,
@@ -280,3 +282,12 @@ def test_the_text_mixture(project, public_data):
     tasks = metrics_of()["tasks"]
     assert list(tasks) == ["emotion", "irony", "stance_climate", "copa", "rte"]
     assert tasks["emotion"]["accuracy"] > 160 / 374  # the most common answer
+
+
+@pytest.mark.slow
+def test_raw_tweets_come_near_tf_idf(project, public_data):
+    script, source = ROOT / "examples/tweet_tables.py", public_data / "text/tweeteval"
+    subprocess.run([sys.executable, script, source, "tweets"], check=True)
+    law("TrainModel", *example("tweets", "tweets"))
+    tasks = metrics_of()["tasks"].values()
+    assert np.mean([task["among_choices"]["model"]["accuracy"] for task in tasks]) > 0.65

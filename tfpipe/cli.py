@@ -1,6 +1,7 @@
 """`tfpipe init | inspect | check | compare | doctor`."""
 
 import argparse
+import json
 import sys
 import warnings
 from collections.abc import Sequence
@@ -15,7 +16,7 @@ from tfpipe.base.summary import Summary
 from tfpipe.sources.locations import Location, file_state
 from tfpipe.sources.opening import describe, open_source
 from tfpipe.sources.paths import find_files
-from tfpipe.workflow import doctor
+from tfpipe.workflow import doctor, schema
 from tfpipe.workflow.comparing import compare
 from tfpipe.workflow.config import Config, find_config, store_path
 from tfpipe.workflow.kinds import DEFAULT_KIND, KINDS, template_path
@@ -30,7 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    command = commands.add_parser("init", help="write law.cfg, law.index and tfpipe.yaml here")
+    command = commands.add_parser("init", help="write tfpipe.yaml, its schema and law's files here")
     command.add_argument("--kind", choices=KINDS, default=DEFAULT_KIND, help="default: %(default)s")
     command.set_defaults(run=lambda options: _init(options.kind))
 
@@ -67,13 +68,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _init(kind: str) -> int:
-    sources = {name: _LAW_TEMPLATES / name for name in ("law.cfg", "law.index")}
-    for name, source in {**sources, "tfpipe.yaml": template_path(kind)}.items():
+    contents = {
+        name: (_LAW_TEMPLATES / name).read_text("utf-8") for name in ("law.cfg", "law.index")
+    }
+    contents["tfpipe.yaml"] = schema.LINK + template_path(kind).read_text("utf-8")
+    contents[schema.FILE] = json.dumps(schema.config_schema(), indent=1) + "\n"
+    for name, content in contents.items():
         if Path(name).exists() or Path(name).is_symlink():
             print(f"kept {name}, which exists")
             continue
         with publishing(Path(name)) as draft:
-            draft.write_bytes(source.read_bytes())
+            draft.write_text(content, "utf-8")
         print(f"wrote {name}")
     print("Next: law run TrainModel --version v1")
     return 0

@@ -10,8 +10,6 @@ import numpy as np
 
 from tfpipe.base.arrays import Array, allocate_bytes
 
-_SPARE_BUFFERS = 2
-
 
 class _Lease:
     """Every array and tensor that is made from this keeps it alive."""
@@ -21,16 +19,16 @@ class _Lease:
 
 
 class Recycler:
-    def __init__(self) -> None:
-        self._spare: deque[Array] = deque(maxlen=_SPARE_BUFFERS)
+    def __init__(self, spare: int = 2) -> None:
+        self._spare: deque[Array] = deque(maxlen=spare)
 
     def allocate_bytes(self, size: int) -> Array:
         try:
             buffer = self._spare.pop()
         except IndexError:  # asking first would race with the other loading threads
             buffer = allocate_bytes(size)
-        if len(buffer) != size:
+        if not size <= len(buffer) <= 2 * size:
             buffer = allocate_bytes(size)
-        lease = _Lease(buffer)
+        lease = _Lease(buffer[:size])
         weakref.finalize(lease, self._spare.append, buffer)
         return np.asarray(lease)

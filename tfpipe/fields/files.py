@@ -61,6 +61,8 @@ def find_variables(path: Location) -> list[Variable]:
         # Values stay as they are stored: they are unpacked on their way into a batch.
         content = xr.open_dataset(str(path), decode_cf=False, cache=False, **options)
         with content:
+            if found == "Zarr":  # whose variables are listed in no fixed order
+                content = content[sorted(content.data_vars, key=str)]
             return variables_of(content, str(path), path if found == "HDF5" else None)
 
 

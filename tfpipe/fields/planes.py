@@ -7,6 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from tfpipe.base.arrays import Array
 from tfpipe.fields.archive import Archive, Piece
+from tfpipe.fields.standardising import standardise
 from tfpipe.order.hashing import random_bits
 
 _TILE_BYTES = 2**21
@@ -63,6 +64,13 @@ def _read_piece(
         requests.channel, None, None
     ].astype(dtype)
     factor = (variable.packing.scale / std)[requests.channel, None, None].astype(np.float32)
+    is_plain = stored.dtype == np.float32 and stored.flags.c_contiguous and stored.flags.aligned
+    if is_plain and valid is None and len(variable.packing.fills) <= 1:
+        missing = np.array([*variable.packing.valid, *variable.packing.fills, np.nan], np.float32)
+        where = (index, requests.place, requests.top, requests.left)
+        numbers = (np.ascontiguousarray(column, np.int64) for column in where)
+        standardise(stored, *numbers, centre.ravel(), factor.ravel(), missing, out)
+        return
     step = max(1, _TILE_BYTES // out[0].nbytes)
     for start in range(0, len(index), step):
         tile = slice(start, start + step)

@@ -1,17 +1,19 @@
 """From anchors to batches of input and target windows."""
 
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from tfpipe.base.arrays import Array, Columns, allocate
+from tfpipe.base.recycling import Recycler
 from tfpipe.fields.archive import Archive
 from tfpipe.fields.planes import Requests, add_noise, crop_planes, read_planes
 from tfpipe.order.hashing import derive_key, random_below, random_bits
 from tfpipe.pipeline.streams import Picked
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Selection:
     """The frames, relative to the anchor, and the channels of the inputs or of the targets."""
 
@@ -40,6 +42,7 @@ class SampleReader:
     fold_time: bool
     channels_last: bool
     mask: bool
+    _recyclers: dict[Selection, Recycler] = field(default_factory=lambda: defaultdict(Recycler))
 
     def __call__(self, picked: Picked) -> Columns:
         anchors, corner = np.asarray(picked.columns["anchor"]), self._corners(picked.positions)
@@ -49,8 +52,8 @@ class SampleReader:
             by_sample = random_bits(derive_key(self.augmentation.seed, "noise"), picked.positions)
             keys = random_bits(by_sample[:, None], np.arange(len(places) // len(anchors))).ravel()
             add_noise(inputs.reshape(-1, *self.size), places, keys, self.augmentation.noise_std)
-        for index, field in enumerate(self.static, -len(self.static)):
-            planes = np.broadcast_to(field, (len(anchors), *field.shape))
+        for index, static in enumerate(self.static, -len(self.static)):
+            planes = np.broadcast_to(static, (len(anchors), *static.shape))
             inputs[:, :, index] = crop_planes(planes, *corner, self.size)[:, None]
         batch = {"inputs": inputs, "targets": targets} | ({} if valid is None else {"mask": valid})
         return {name: self._arranged(values) for name, values in batch.items()}
@@ -81,7 +84,9 @@ class SampleReader:
         requests = Requests(
             *map(np.ravel, np.broadcast_arrays(places, anchor + frames, channels, top, left))
         )
-        out = allocate((int(np.prod(shape)), *self.size), np.float32)
+        planes = (int(np.prod(shape)), *self.size)
+        buffer = self._recyclers[selection].allocate_bytes(4 * int(np.prod(planes)))
+        out = buffer.view(np.float32).reshape(planes)
         valid = allocate(out.shape, np.float32) if mask else None
         read_planes(self.archive, requests, self.mean, self.std, out, valid)
         shape += self.size

@@ -25,7 +25,7 @@ BLANK = "___"
 COLUMN = re.compile(r"\{([^{}]+)\}")
 MAX_CHOICES = 1000
 
-_FOR_THE_BAG = {"learning_rate": 1e-2, "epochs": 12, "early_stopping_patience": 3}
+_FOR_THE_BAG = {"learning_rate": 3e-3, "epochs": 4, "schedule": "cosine"}
 
 
 class TaskSettings(Settings):

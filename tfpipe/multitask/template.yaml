@@ -9,8 +9,10 @@ data:
     - {name: small, files: small.h5}
     - {name: large, files: large.h5}
     - {name: phrases, files: phrases.h5}
+    # Or raw text, in CSV, JSONL or Parquet with a column `label`:
+    # - {name: mood, files: tweets.csv, pattern: "{text} I feel ___.", answers: [sad, glad]}
   temperature: 0.5           # the exponent of a task's size: 0 is uniform, 1 proportional
 
-model: {size: 32, heads: 2, blocks: 1}
+model: {size: 32, heads: 2, blocks: 1}   # a transformer; for real text, remove this line and the next
 
 training: {batch_size: 64, epochs: 4, learning_rate: 5e-3}

@@ -8,6 +8,7 @@ import numpy as np
 from tfpipe.base import arrays
 from tfpipe.base.arrays import Array, Column, Columns, Jagged
 from tfpipe.base.errors import DataError
+from tfpipe.base.recycling import Recycler
 from tfpipe.order.windows import Window
 from tfpipe.sources.base import Source
 from tfpipe.sources.located import LazyColumns, locate_all
@@ -20,7 +21,7 @@ _MANY_COLUMNS = 4
 class DecodedBlocks:
     """Some blocks of a source, end to end. A damaged block fails only the reads that touch it."""
 
-    def __init__(self, source: Source, window: Window) -> None:
+    def __init__(self, source: Source, window: Window, recycler: Recycler) -> None:
         blocks = window.blocks
         firsts, self._edges = _firsts_and_edges(source, window)
         self._errors: dict[int, str] = {}
@@ -30,7 +31,7 @@ class DecodedBlocks:
             for name, column in source.blank().items()
             if not isinstance(column, Jagged)
         }
-        plain = arrays.allocate_table(window.size, flat)
+        plain = arrays.allocate_table(window.size, flat, recycler.allocate_bytes)
 
         def decode(index: int) -> Columns:
             start, stop = self._edges[index : index + 2].tolist()
@@ -106,7 +107,7 @@ class BlockCache:
     """Holds the window in use, and decodes the next one in the background."""
 
     def __init__(self, source: Source) -> None:
-        self._source = source
+        self._source, self._recycler = source, Recycler(spare=1)
         self._lock = threading.Lock()
         self._held: dict[Window, Future[DecodedBlocks]] = {}
 
@@ -130,6 +131,6 @@ class BlockCache:
 
     def _decode(self, window: Window, result: Future[DecodedBlocks]) -> None:
         try:
-            result.set_result(DecodedBlocks(self._source, window))
+            result.set_result(DecodedBlocks(self._source, window, self._recycler))
         except BaseException as error:
             result.set_exception(error)

@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple, Protocol, TypeAlias
 
 from tfpipe.base.arrays import Array, Columns
+from tfpipe.base.recycling import Recycler
 from tfpipe.order.schedule import Span
 from tfpipe.pipeline.gather import assemble
 from tfpipe.pipeline.readers import choose_reader
@@ -49,13 +50,14 @@ class SourceStream:
         memory_budget: int = DEFAULT_MEMORY_BUDGET,
     ) -> None:
         self._source, self._transform = source, transform
-        self._reader = choose_reader(source, key, memory_budget)
+        self._reader, self._recycler = choose_reader(source, key, memory_budget), Recycler()
         self.row_bytes, self.sequential = source.row_bytes, self._reader.sequential
 
     def read(self, span: Span) -> Columns:
         positions = span.positions()
         if len(positions):
-            table = assemble(self._source.schema, len(positions), self._reader.pieces(positions))
+            pieces, allocator = self._reader.pieces(positions), self._recycler.allocate_bytes
+            table = assemble(self._source.schema, len(positions), pieces, allocator)
             picked = Picked(table, positions, partial(self._reader.row_numbers, positions))
         else:
             picked = Picked(self._source.blank(), positions, lambda: positions)

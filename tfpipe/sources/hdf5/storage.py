@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import sys
 from pathlib import Path
 
 import deflate
@@ -130,7 +131,13 @@ class RangeReader:
         if len(raw) != chunk.nbytes:
             return False
         planes = chunk.itemsize if self._filters[0] == h5z.FILTER_SHUFFLE else 1
-        _interleave(np.frombuffer(raw, np.uint8).reshape(planes, -1), chunk)
+        parts = np.frombuffer(raw, np.uint8).reshape(planes, -1)
+        if planes == 4 and "tfpipe.base.compiled" in sys.modules:  # else its import costs more
+            from tfpipe.sources.hdf5.unshuffling import join_bytes
+
+            join_bytes(parts, chunk.reshape(-1).view(np.uint32))
+        else:
+            _interleave(parts, chunk)
         return True
 
 

@@ -1,0 +1,67 @@
+"""The JSON Schema of a config, with which editors complete and check it."""
+
+from typing import Any
+
+from pydantic.json_schema import models_json_schema
+
+from tfpipe.base.json_types import Json
+from tfpipe.workflow.kinds import DEFAULT_KIND, KINDS, recipe_type
+
+FILE = "tfpipe.schema.json"
+LINK = f"# yaml-language-server: $schema=./{FILE}\n"
+
+_BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
+# `required` goes too: a config may take a key from the one that it extends, or from a demo.
+_DROPPED = ("title", "required", "discriminator")
+_SHORT_FORMS = {"type": ["string", "number", "array"]}
+_WITH_SHORT_FORMS = ("FriendSettings", "OtherFiles", "Systematic")
+
+
+def config_schema() -> Json:
+    types = {kind: recipe_type(kind).settings_type for kind in KINDS}
+    references, found = models_json_schema([(type_, "validation") for type_ in types.values()])
+    sections = {name: _as_written(section) for name, section in found["$defs"].items()}
+    for name in _WITH_SHORT_FORMS:
+        sections[name] = {"anyOf": [sections[name], _SHORT_FORMS]}
+    cases = []
+    for kind, type_ in types.items():
+        sections[type_.__name__]["properties"] |= {"extends": {}, "kind": {"enum": list(KINDS)}}
+        stated = [] if kind == DEFAULT_KIND else ["kind"]
+        chosen: Json = {"properties": {"kind": {"const": kind}}, "required": stated}
+        if kind == DEFAULT_KIND:  # the other config may have another kind
+            chosen["anyOf"] = [{"required": ["kind"]}, {"not": {"required": ["extends"]}}]
+        cases.append({"if": chosen, "then": references[type_, "validation"]})
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "tfpipe.yaml",
+        "properties": {"kind": {"enum": list(KINDS)}},
+        "allOf": cases,
+        "$defs": sections,
+    }
+
+
+def _as_written(node: Any) -> Any:
+    """Allow what the settings convert: one item for a list, text for a number, and no value."""
+    if isinstance(node, list):
+        return list(map(_as_written, node))
+    if not isinstance(node, dict):
+        return node
+    schema = {_BOUNDS.get(key, key): value for key, value in node.items() if key not in _DROPPED}
+    if "oneOf" in schema:
+        schema["anyOf"] = schema.pop("oneOf")
+    for key in schema.keys() & {"anyOf", "items", "prefixItems", "additionalProperties"}:
+        schema[key] = _as_written(schema[key])
+    type_ = schema.get("type")
+    if keys := schema.get("properties"):
+        schema["properties"] = {key: _as_written(value) for key, value in keys.items()}
+        schema["additionalProperties"] = False
+        schema["type"] = ["object", "null", *["string"] * ("function" in keys)]
+    elif type_ == "array" and "items" in schema:
+        return {"anyOf": [schema, schema["items"]]}
+    elif type_ == "object":
+        schema["type"] = ["object", "null", *_SHORT_FORMS["type"]]
+    elif type_ in ("integer", "number"):  # as in 1e-3, 2GB or 0.5 * 3
+        schema |= {"type": [type_, "string", "null"], "pattern": "[0-9]"}
+    elif type_ in ("string", "boolean"):
+        schema["type"] = [type_, "null", *["number"] * (type_ == "string")]
+    return schema
