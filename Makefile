@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 VERSION ?= v1
 
-.PHONY: train test test-all soak docs lint bench
+.PHONY: train test test-all soak docs lint bench bench-all
 
 train: $(VENV)/.base
 	$(BIN)/law run TrainModel --version $(VERSION)
@@ -28,9 +28,14 @@ lint: $(VENV)/.dev
 # tensorflow-io needs an older TensorFlow, and so an environment of its own.
 bench: $(VENV)/.bench $(VENV)-tfio/.tfio
 	$(BIN)/python -m benchmarks --tfio-python $(VENV)-tfio/bin/python $(ARGS)
+
+bench-all: $(VENV)/.bench $(VENV)-tfio/.tfio
+	$(MAKE) bench ARGS="--all --rounds 3"
 	$(BIN)/python -m benchmarks.checkpoints
 	$(BIN)/python -m benchmarks.step
 	$(BIN)/python -m benchmarks.models
+	$(BIN)/python -m benchmarks.embeddings
+	$(BIN)/python -m benchmarks.workers
 
 $(VENV)/.base: setup.cfg
 	$(PYTHON) -m venv $(VENV)

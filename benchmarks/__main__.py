@@ -14,9 +14,12 @@ from benchmarks import command, harness, report
 MODULES = {
     **dict.fromkeys(("job", "higgs", "many_files", "nanoaod", "report"), "command"),
     **dict.fromkeys(("multidataset", "fit"), "arrays"),
-    **dict.fromkeys(("contiguous", "compressed", "parquet", "preprocess"), "files"),
+    **dict.fromkeys(("contiguous", "compressed", "parquet", "root", "preprocess"), "files"),
     **dict.fromkeys(("proteins", "fields", "embeddings", "mixture"), "kinds"),
 }
+# What does not fit into ten minutes with the rest.
+LONG = ("higgs", "many_files", "nanoaod", "report", "fit", "preprocess")
+DEFAULT = [name for name in MODULES if name not in LONG]
 WITH_TFIO = ("contiguous", "compressed")
 # oneDNN's allocator never frees, so each contender's copy of the data would stay for the next.
 ENVIRONMENTS = {"multidataset": {"TF_ENABLE_ONEDNN_OPTS": "0"}}
@@ -24,9 +27,12 @@ ENVIRONMENTS = {"multidataset": {"TF_ENABLE_ONEDNN_OPTS": "0"}}
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"default: all of {', '.join(MODULES)}")
-    parser.add_argument("--scales", type=int, nargs="+", default=[1, 10], help="default: 1 10")
-    parser.add_argument("--rounds", type=int, default=3, help="default: 3")
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(MODULES)}")
+    parser.add_argument("--all", action="store_true", help=f"also {', '.join(LONG)}")
+    parser.add_argument(
+        "--scales", type=int, nargs="+", default=[1], help="10 for the tenfold sizes"
+    )
+    parser.add_argument("--rounds", type=int, default=1, help="default: 1")
     parser.add_argument("--tfio-python", help="the Python of an environment with the tfio extra")
     parser.add_argument(
         "--results",
@@ -41,7 +47,7 @@ def main() -> None:
     options.results.mkdir(parents=True, exist_ok=True)
 
     for scale in options.scales:
-        for name in options.names or MODULES:
+        for name in options.names or (MODULES if options.all else DEFAULT):
             if options.in_process:
                 _run(name, scale, options.rounds, options.results)
                 return

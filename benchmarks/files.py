@@ -1,10 +1,13 @@
 """`to_dataset` on files of 64 float32 columns at batch 4096, and `Preprocess`."""
 
 import itertools
+import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from subprocess import PIPE, Popen
 from typing import Any
 
 import deflate
@@ -174,7 +177,24 @@ def root(folder: Path, scale: int) -> Iterator[Scenario]:
         Contender("tfpipe", "shuffled within 128 MB", partial(_ours, path, memory_budget=2**27)),
         Contender("usual", "uproot in sequence, unshuffled", in_sequence),
     ]
-    yield Scenario("ROOT TTree, 256 MB", BATCH, contenders, _check, whole_pass=rows // BATCH)
+    with ExitStack() as stack:
+        if python := os.environ.get("ROOT_PYTHON"):
+            script = Path(__file__).with_name("root_loader.py")
+            command = [python, *map(str, (script, path, BATCH, 2**18, basket))]
+            peer = stack.enter_context(Popen(command, stdin=PIPE, stdout=PIPE, bufsize=0))
+            contenders.append(
+                Contender("peer", "ROOT's batch loader", partial(_by_root, peer, path))
+            )
+            list(_by_root(peer, path))  # its start and its compiling are not timed
+        yield Scenario("ROOT TTree, 256 MB", BATCH, contenders, _check, whole_pass=rows // BATCH)
+
+
+def _by_root(peer: Popen[bytes], path: Path) -> Iterator[Any]:
+    """The whole pass comes before the first batch, so that no work of it spills into the next."""
+    assert peer.stdin and peer.stdout
+    peer.stdin.write(b"\n")
+    count = len(list(itertools.takewhile(b"end\n".__ne__, peer.stdout)))
+    yield from itertools.repeat(np.load(f"{path}.npy"), count)
 
 
 def preprocess(folder: Path, scale: int) -> Iterator[Scenario]:

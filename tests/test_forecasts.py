@@ -12,7 +12,7 @@ import tfpipe
 
 @pytest.mark.slow
 def test_from_netcdf_to_a_forecast_with_its_scores(project):
-    rng, latitude = np.random.default_rng(0), np.array([0.0, 30, 60, 80])
+    rng, latitude = np.random.default_rng(0), np.array([0.0, 25, 50, 75])
     values = np.zeros((300, 4, 8))
     for day in range(1, 300):  # weather that moves east
         values[day] = 0.9 * np.roll(values[day - 1], 1, 1) + rng.normal(size=(4, 8))

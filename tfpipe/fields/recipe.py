@@ -111,7 +111,10 @@ class FieldRecipe(Recipe[FieldSettings]):
         return FieldJob(self.settings, splits, moments, self._setting(splits.known.archive), fitted)
 
     def _forecaster(self, folder: Path) -> Forecaster:
-        setting = Setting.read(folder) or self._setting(self._splits().known.archive)
+        if (setting := Setting.read(folder)) is None:  # release 99a01e5, which read no levels
+            variables = (track[0] for track in self._splits().known.archive.tracks)
+            plain = [name for one in variables if not one.levels for name in one.channels]
+            setting = self._setting(self._splits(plain).known.archive)
         return Forecaster(self.settings, folder, setting)
 
     def results(self) -> dict[str, Result]:

@@ -97,6 +97,7 @@ def _maps(name: str, metrics: Json, maps: dict[str, Array]) -> Figure:
                 vmax=high,
                 rasterized=True,
             )
+            axes.xaxis.set_major_locator(MaxNLocator(4))
             axes.set_facecolor("0.8")
             axes.set_title(title, fontsize=12)
         figure.colorbar(mesh, ax=pair, label=units)

@@ -87,7 +87,7 @@ class MultiTaskJob(Job):
         return keras.Model(inputs, layers.Dense(outputs, name="logits")(hidden))
 
     def _user_model(self, name: str, inputs: models.Inputs) -> keras.KerasTensor:
-        """It sees the prompt and the start token, and its logits hold for the whole answer."""
+        """It sees the prompt and the start token. We add what follows from the answer so far."""
         text, tokenizer = inputs["text"], self._stored.tokenizer
         pad, place = (
             tokenizer.pad_token_id if tokenizer else 0,
@@ -99,7 +99,8 @@ class MultiTaskJob(Job):
             {"tokens": self._stored.tokens, "pad": pad},
         )
         logits = user_logits(name, shown, (len(self._answers),), described)
-        return layers.RepeatVector(text.shape[1], name="logits")(logits)
+        before = layers.Embedding(self._stored.tokens, self._settings.model.size, "normal")(text)
+        return ops.expand_dims(logits, 1) + layers.Dense(len(self._answers))(before)
 
     @cached_property
     def _token_features(self) -> tuple[Array, Array]:

@@ -1,0 +1,48 @@
+site_name: tfpipe
+site_dir: build/site
+use_directory_urls: false
+hooks: [docs/site.py]
+exclude_docs: |
+  site.py
+  __pycache__
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true}
+validation: {anchors: warn}
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_root_heading: true
+            show_source: false
+            show_bases: false
+            merge_init_into_class: true
+            docstring_options: {warnings: false}
+nav:
+  - index.md
+  - tutorial.md
+  - getting-started.md
+  - How to:
+      - how-to/nanoaod.md
+      - how-to/systematics.md
+      - how-to/own-model.md
+      - how-to/cluster.md
+      - migrating.md
+  - Physics: [events.md, expressions.md, models.md, results.md]
+  - Other data: [proteins.md, fields.md, embeddings.md, multitask.md]
+  - Reference:
+      - datasets.md
+      - config.md
+      - formats.md
+      - clusters.md
+      - api.md
+      - docstrings.md
+      - performance.md
+      - architecture.md
