@@ -1,24 +1,136 @@
-"""The notebooks and the README's snippets run as they stand."""
+"""The manual, its configs and the notebooks run as they stand."""
 
+import configparser
+import json
+import os
 import re
+import shlex
 import subprocess
 import sys
+from pathlib import Path
 
+import jsonschema
+import numpy as np
 import pytest
-from analyses import ROOT
+import tfpipe.tasks
+import yaml
+from analyses import ROOT, outputs
+from documented import PAGES, SETTINGS, blocks
+from luigi.cmdline_parser import CmdlineParser
+
+import tfpipe
+from tfpipe.cli import make_parser
+from tfpipe.workflow.config import Config
+from tfpipe.workflow.kinds import KINDS, template_path
+from tfpipe.workflow.schema import config_schema
+from tfpipe.workflow.site import Site
+
+TUTORIAL = ROOT / "docs/tutorial.md"
+SCHEMA = config_schema()
 
 
-def test_the_snippets_in_the_readme_run(project):
-    snippets = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S)
-    assert snippets
-    result = subprocess.run(
-        [sys.executable, "-c", "\n".join(snippets)], capture_output=True, text=True
-    )
-    assert result.returncode == 0, result.stderr
+def pages_with(language):
+    pages = [page for page in PAGES if blocks(page, language)]
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.stem)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if blocks(p, "python") and p != TUTORIAL], ids=lambda page: page.stem
+)
+def test_the_python_on_a_page_runs(project, page):
+    names = {"tfpipe": tfpipe, "np": np, "tf": pytest.importorskip("tensorflow")}
+    names |= SETTINGS.get(page.stem, dict)()
+    for block in blocks(page, "python"):
+        exec(block, names)
+    if "build" in names:
+        assert names["build"]((5,), (3,)).output_shape == (None, 3)
+
+
+@pages_with("yaml")
+def test_the_configs_on_a_page_are_valid(project, page):
+    """A block that shows one section is laid over a config with the processes that it names."""
+    processes = [{"name": name, "files": "x.root"} for name in ("tth", "higgs", "zz", "ww")]
+    for block in blocks(page, "yaml"):
+        values = yaml.safe_load(block)
+        jsonschema.validate(values, SCHEMA)
+        if "kind" not in values:
+            values["data"] = {"processes": processes, "features": ["x"]} | values.get("data", {})
+        (project / "my_module.py").touch()
+        (project / "tfpipe.yaml").write_text(json.dumps(values))
+        Config(project / "tfpipe.yaml").recipe(None)
+
+
+@pages_with("sh")
+def test_the_commands_on_a_page_have_known_options(page):
+    for block in blocks(page, "sh"):
+        for line in block.replace("\\\n", " ").splitlines():
+            words = shlex.split(line, comments=True)
+            if "law" in words:
+                CmdlineParser(words[words.index("run") + 1 :]).get_task_obj()
+            elif "tfpipe" in words:
+                make_parser().parse_args(words[words.index("tfpipe") + 1 :])
+            elif words[:1] == ["make"]:
+                assert f"\n{words[1]}:" in (ROOT / "Makefile").read_text()
+
+
+@pages_with("ini")
+def test_the_site_lines_on_a_page_reach_a_job(page):
+    for block in blocks(page, "ini"):
+        (parser := configparser.RawConfigParser()).read_string(block)
+        assert "#SBATCH --account=physics" in Site(parser["tfpipe"]).slurm_lines()
+
+
+@pytest.mark.slow
+def test_the_tutorial_word_for_word_and_what_follows_it(project, public_data, monkeypatch):
+    def run(page):
+        log = ""
+        for language, text in re.findall(r"```(sh|yaml|python)\n(.*?)```", page.read_text(), re.S):
+            if language == "yaml":
+                Path("tfpipe.yaml").write_text(text)
+            elif page.stem == "own-model" and language == "python":
+                Path("my_model.py").write_text(text)
+            else:
+                shell = [sys.executable, "-c"] if language == "python" else ["bash", "-ec"]
+                log += subprocess.check_output([*shell, text], text=True)
+        return log
+
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    (project / "data").symlink_to(public_data / "four_leptons")
+    log = run(TUTORIAL)
+    for shown in blocks(TUTORIAL, "text")[:2]:
+        assert all(line in log for line in shown.splitlines() if "..." not in line)
+    found = json.loads((outputs("Sensitivity") / "sensitivity.json").read_text())
+    assert found["significance"] == pytest.approx(2.33, abs=0.1)
+    assert "my_model:build" in run(ROOT / "docs/how-to/own-model.md")
+
+
+def keys_of(schema):
+    sections = (section.get("anyOf", [section])[0] for section in schema["$defs"].values())
+    return {key for section in sections for key in section["properties"]}
+
+
+def test_the_reference_the_published_schema_and_the_settings_have_the_same_keys():
+    published = json.loads((ROOT / "docs/tfpipe.schema.json").read_text())
+    assert keys_of(published) == keys_of(SCHEMA)
+    reference = (ROOT / "docs/config.md").read_text()
+    assert keys_of(SCHEMA) <= set(re.findall(r"\w+", " ".join(re.findall("`(.*?)`", reference))))
+    listed = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\|(.*?)\|", reference, re.M)))
+    assert set(listed) - keys_of(SCHEMA) == {"ensemble", "attention", "mlp"}
+
+
+def test_the_schema_takes_the_examples_and_no_misspelt_key():
+    for path in (*(ROOT / "examples").glob("*.yaml"), *map(template_path, KINDS)):
+        text = re.sub(r"\b(no|yes)\b", r"\1_", path.read_text())  # no booleans since YAML 1.2
+        jsonschema.validate(values := yaml.safe_load(text), SCHEMA)
+        if "extends" not in values:
+            with pytest.raises(jsonschema.ValidationError, match="epoch"):
+                jsonschema.validate(values | {"training": {"epoch": 3}}, SCHEMA)
 
 
 def test_links_between_the_documents_lead_somewhere():
-    for path in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+    for path in PAGES:
         for target in re.findall(r"\]\((?!http)([^)#]+)", path.read_text()):
             assert (path.parent / target).exists(), f"{path.name} links to {target}"
 
@@ -31,6 +143,8 @@ def test_a_notebook_runs_and_plots(project, path):
     import nbclient
     import nbformat
 
+    assert "image/png" in path.read_text()
+    assert path.stat().st_size < 200_000
     notebook = nbclient.execute(nbformat.read(path, 4), cwd=project, timeout=600)
     results = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     assert any("image/png" in output.get("data", ()) for output in results)

@@ -26,7 +26,7 @@ from tfpipe.workflow.shared_files import SharedFiles, write_synthetic
 _LAW_TEMPLATES = Path(__file__).parent / "workflow" / "templates"
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="tfpipe", description="Training runs through `law run`.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -54,8 +54,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "--train", action="store_true", help="also train, resume and export a demo"
     )
     command.set_defaults(run=lambda options: _doctor(options.train))
+    return parser
 
-    options = parser.parse_args(arguments)
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = make_parser().parse_args(arguments)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)

@@ -49,8 +49,6 @@ class BucketedStream:
     Without a `key` the order is the stored one. Every row gets the `width` of its global batch.
     """
 
-    span_bytes, sequential = SPAN_BYTES, False
-
     def __init__(
         self,
         source: Source,
@@ -68,6 +66,7 @@ class BucketedStream:
                 f"{len(source) * source.row_bytes} bytes."
             )
         self.sequential = self._reader.sequential
+        self.span_bytes = min(SPAN_BYTES, 8 * len(source) * source.row_bytes)  # passes cost each
         lengths = np.concatenate([_lengths(block) for _, block in source.scan()]).clip(max=max_len)
         self.edges = best_edges(lengths, buckets)
         self._buckets = np.searchsorted(self.edges, lengths).astype(np.uint8)
@@ -79,13 +78,14 @@ class BucketedStream:
             blank = Picked(self._source.blank(), nothing, lambda: nothing)
             return self._transform(blank) | {"width": nothing}
         size, count = span.batch_size, len(self._buckets)
-        whole = np.arange(span.steps.start * size, span.steps.stop * size)
+        start, stop = span.steps.start * size, span.steps.stop * size
         if self._key is None:
-            order = np.minimum(whole, count - 1)  # the last batch may be short
+            order = np.minimum(np.arange(start, stop), count - 1)  # the last batch may be short
         else:
-            passes = range(whole[0] // count, whole[-1] // count + 1)
-            pieces = [self._order(n, size)[whole[whole // count == n] % count] for n in passes]
-            order = np.concatenate(pieces)
+            firsts = range(start - start % count, stop, count)
+            order = np.concatenate(
+                [self._order(at // count, size)[max(start - at, 0) : stop - at] for at in firsts]
+            )
         batches = order.reshape(-1, size)
         widths = self.edges[self._buckets[batches].max(axis=1)]
         rows = batches[:, span.slots.start : span.slots.stop].ravel()
