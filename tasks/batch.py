@@ -173,9 +173,9 @@ class BatchWorkflow(SlurmWorkflow, HTCondorWorkflow):
 
 
 def _site() -> Site:
-    """Read anew, because law's own reader expands `$` and `%`."""
+    """Read anew, because law's own reader expands `$`."""
     parser, path = (
-        configparser.RawConfigParser(strict=False, allow_no_value=True),
+        configparser.ConfigParser(strict=False, allow_no_value=True),
         law.Config.instance().config_file,
     )
     text = Path(path).read_text("utf-8") if path else ""

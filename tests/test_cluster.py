@@ -73,7 +73,7 @@ def test_the_demo_trains_through_slurm_with_spaces_in_its_paths(project, slurm):
     )
     options = "--workflow", "slurm", "--config", config, *resources
     (project / "site.sh").write_text('echo "set up with $XLA_FLAGS$UNSET"')
-    slurm = slurm | site(project, "setup: site.sh\nslurm_lines:\n  #SBATCH --comment=100%$HOME")
+    slurm = slurm | site(project, "setup: site.sh\nslurm_lines:\n  #SBATCH --comment=100%%$HOME")
     slurm |= {"XLA_FLAGS": "--xla_cpu_enable_fast_math=false", "SBATCH_EXPORT": "NONE"}
     law("TrainModel", *options, "--set", "training.epochs=2, model.layers=[8, 8]", env=slurm)
     law("Predict", *options, "--files", "z*.h5", env=slurm)
@@ -125,7 +125,7 @@ def test_htcondor_takes_the_job_which_fails_without_its_gpu(project):
     write_analysis(project, training={"folds": 1, "epochs": 1})
     (project / "condor_submit").write_text(CONDOR_SUBMIT)
     (project / "condor_submit").chmod(0o755)
-    lines = 'htcondor_lines:\n  +Note = "50% of $HOME"\n  request_disk = 7'
+    lines = 'htcondor_lines:\n  +Note = "50%% of $HOME"\n  request_disk = 7'
     environment = site(project, lines) | {
         "PATH": f"{project}:{os.environ['PATH']}",
         "REAL_SUBMIT": shutil.which("condor_submit"),
