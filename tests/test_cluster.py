@@ -85,7 +85,7 @@ def test_the_demo_trains_through_slurm_with_spaces_in_its_paths(project, slurm):
     listing = ["squeue", "--states=all", "--noheader", "--format=%j %T %P %m %l %k"]
     jobs = subprocess.check_output(listing, env=os.environ | slurm, text=True).splitlines()
     assert "tfpipe-TrainModel-1 COMPLETED short 3G 20:00 100%$HOME" in jobs
-    assert sum(job.startswith("tfpipe-Preprocess") for job in jobs) == 5
+    assert sum(job.startswith("tfpipe-Preprocess") and "3G" in job for job in jobs) == 5
 
 
 @pytest.mark.slow

@@ -7,12 +7,13 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 from analyses import command, law, outputs
 from hypothesis import given
 from hypothesis import strategies as st
 
 import tfpipe
-from tfpipe.embeddings import CBOW, SkipGram
+from tfpipe.embeddings import CBOW, SkipGram, SkipGramDataset
 from tfpipe.embeddings.evaluation import filtered_ranks
 from tfpipe.embeddings.passage_model import PassageModel
 from tfpipe.embeddings.passages import PLACES, passage_dataset
@@ -171,3 +172,13 @@ def test_from_sentences_to_neighbours(project):
         assert table.known.tolist() == [True, False]
         assert [name[0] for name in table.neighbours[0]] == ["a"] * 5
         np.testing.assert_allclose(table.vector[0], stored.loc["a3"], rtol=1e-6)
+
+
+def test_a_resident_table_gives_the_same_batches_under_xla():
+    numbers = np.arange(1000)
+    pairs = SkipGramDataset(numbers, numbers, batch_size=300, device="CPU:0")
+    compiled = tf.function(pairs.batch_at, jit_compile=True)
+    for step, (center, _) in enumerate(SkipGramDataset(numbers, numbers, batch_size=300).take(5)):
+        np.testing.assert_array_equal(compiled(tf.constant(step, tf.int64))[0], center)
+    # This needs the value of each argument on which the compiled code would depend.
+    assert compiled.experimental_get_compiler_ir(tf.TensorSpec([], tf.int64))()

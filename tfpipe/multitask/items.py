@@ -53,7 +53,7 @@ class TaskReader:
                 source = open_files(
                     [file],
                     self._columns(labelled),
-                    text=self.task.columns,
+                    text=self._columns(labelled) if self.task.pattern else (),
                     csv=stated(self.task.csv),
                 )
                 yield from self._blocks(source, derive_key(file.path.name) >> 12)

@@ -98,7 +98,7 @@ def _terms(cell: str) -> Iterator[str]:
         if not _GO_TERM.search(part):
             yield part
         elif re.search(r"[\[(]", part):
-            yield from _IDENTIFIER.findall(part)
+            yield from _IDENTIFIER.findall(part) or _GO_TERM.findall(part)
         else:
             for piece in filter(None, map(str.strip, re.split("[,|]", part))):
                 yield from _IDENTIFIER.findall(piece) or [piece]

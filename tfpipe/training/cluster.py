@@ -21,7 +21,7 @@ _step_is_joint = False
 
 def _step_tasks() -> int:
     """A shell from `srun --pty` inherits the count, but is alone."""
-    is_shell = "SLURM_PTY_PORT" in os.environ
+    is_shell = "SLURM_PTY_PORT" in os.environ and os.isatty(0)  # a step within inherits the port
     return 1 if is_shell else int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
 
 

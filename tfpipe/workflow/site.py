@@ -7,12 +7,12 @@ import shlex
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from urllib.parse import quote
 
 from tfpipe.base.errors import ConfigError, suggest
 from tfpipe.workflow.provenance import fingerprint
 
 _KEYS = ("setup", "job_folder", "inherit", "slurm_lines", "htcondor_lines")
+_EXPANDED = re.compile(r"[$%\\]")  # in a path, by law, HTCondor or Slurm
 _PROXY = "X509_USER_PROXY"
 # Never a token or password: anyone who can list the queue can read a job's arguments.
 _INHERITED = re.compile(
@@ -55,17 +55,16 @@ class Site:
         return script
 
     def job_folder(self, version: Path) -> Path:
-        """For law's state and the scheduler's files. law and HTCondor would expand a `$` in it."""
-        elsewhere = self._path("job_folder")
+        """For law's state and the scheduler's files."""
+        elsewhere, store = self._path("job_folder"), version.parent
         if not elsewhere and (
-            version.resolve().is_relative_to("/eos") or "$" in str(version.parent)
+            store.resolve().is_relative_to("/eos") or _EXPANDED.search(str(store))
         ):
             elsewhere = Path.home() / ".law" / "tfpipe"  # CERN's schedulers refuse paths on EOS
-        if elsewhere:
-            return elsewhere / f"{quote(version.name)}-{fingerprint(str(version))[:8]}"
-        if "$" in version.name:
-            return version.parent / "shared" / "jobs" / quote(version.name)
-        return version / "jobs"
+        if not elsewhere and not _EXPANDED.search(version.name):
+            return version / "jobs"
+        name = f"{_EXPANDED.sub('_', version.name)}-{fingerprint(str(version))[:8]}"
+        return (elsewhere or store / "shared" / "jobs") / name
 
     def entry(self, store: Path, log: Path, setup: Path | None) -> str:
         """Shell code that opens the job's log and enters this environment, in base64."""

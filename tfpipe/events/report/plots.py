@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure, SubplotParams
+from matplotlib.figure import Figure
 
 from tfpipe.base.arrays import Array
 from tfpipe.events.processes import EventClass
@@ -57,14 +57,13 @@ def _shape(values: Array, weights: Array, edges: Array) -> tuple[Array, Array]:
 
 def fixed_figure(height: float, bottom: float) -> Figure:
     """With fixed margins: finding them takes as long as drawing, and there are many of these."""
-    margins = SubplotParams(left=0.175, bottom=bottom, right=0.97, top=0.97, hspace=0.07)
-    figure = Figure(figsize=(6, height), subplotpars=margins)
-    figure.set_layout_engine("none")
+    figure = Figure(figsize=(6, height), layout="none")
+    figure.subplots_adjust(left=0.155, bottom=bottom, right=0.97, top=0.97, hspace=0.07)
     return figure
 
 
 def _small_figure() -> tuple[Figure, Axes]:
-    figure = fixed_figure(4.2, bottom=0.17)
+    figure = fixed_figure(4.2, bottom=0.15)
     return figure, figure.subplots()
 
 

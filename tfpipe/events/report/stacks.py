@@ -144,7 +144,7 @@ def result_plot(analysis: Analysis, result: Json) -> Figure:
     )
     class_ = next(class_ for class_ in analysis.classes if class_.name == result["class"])
     at = "".join(f", {literal(name)} = {value:g}" for name, value in result["parameters"].items())
-    figure = stack_plot(analysis, stack, f"Score for {drawable(class_.label)}{at}", bottom=0.21)
+    figure = stack_plot(analysis, stack, f"Score for {drawable(class_.label)}{at}", bottom=0.17)
     digits = next((n for n in range(2, 8) if len({round(e, n) for e in edges}) == len(edges)), 8)
     ticks = range(0, len(edges), -(-len(edges) // 13))
     figure.axes[1].set_xticks(

@@ -1,6 +1,9 @@
 """What each task makes of a trained classifier. Its libraries are imported only when it runs."""
 
+import logging
 from collections.abc import Callable
+from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,6 +18,16 @@ from tfpipe.recipes.results import Result, TrainedVersion
 
 if TYPE_CHECKING:
     from tfpipe.events.results.scoring import FoldModels
+
+
+@cache
+def _note_missing(module: str, extra: str, output: str) -> None:
+    """Before the training, and not only after it."""
+    if not find_spec(module):
+        logging.getLogger(__name__).warning(
+            'There will be no %s: it needs the %s extra, pip install ".[%s]" in a checkout.',
+            *(output, extra, extra),
+        )
 
 
 def event_results(
@@ -50,6 +63,7 @@ def event_results(
         has_data = any(process.role == "data" for process in settings.data.process_list())
         if not analysis_of(settings).blind and not has_data:
             raise ConfigError("analysis.blind is false, but no process has role: data.")
+        _note_missing("uproot", "root", "datacard")
 
     varied = catalogue.varied_parts if settings.analysis else list
     corrections = catalogue.corrections()
@@ -57,7 +71,9 @@ def event_results(
     return {
         "EvaluateModel": of_scores._replace(files=("scores.parquet", "metrics.json")),
         "ExportModel": of_scores._replace(
-            files=("model.json", "model.keras", "saved_model"), write=write_export
+            files=("model.json", "model.keras", "saved_model"),
+            write=write_export,
+            check=lambda: _note_missing("tf2onnx", "onnx", "ONNX file"),
         ),
         "Sensitivity": Result(("sensitivity.json",), write_sensitivity, check_analysis, varied),
         "Report": Result(
