@@ -70,7 +70,9 @@ def main() -> None:
     paths = (path for name in MODULES for path in sorted(options.results.glob(f"{name}-*.json")))
     rows = [row for path in paths for row in json.loads(path.read_text())]
     loaders = [row for row in rows if "rate" in row]
-    print(report.command_table([row for row in rows if "seconds" in row]), report.table(loaders))
+    commands = [row for row in rows if "seconds" in row]
+    tables = report.overview(commands, loaders), report.command_table(commands)
+    print(*tables, report.table(loaders), sep="\n")
     if loaders:
         report.chart(loaders, options.results / "performance.png")
 

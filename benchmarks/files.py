@@ -150,7 +150,9 @@ def parquet(folder: Path, scale: int) -> Iterator[Scenario]:
     contenders = [
         *_within_budget(folder),
         Contender("usual", "pyarrow in sequence, unshuffled", in_sequence),
-        Contender("peer", "the same with pre_buffer=False", partial(in_sequence, pre_buffer=False)),
+        Contender(
+            "peer", "pyarrow in sequence, pre_buffer=False", partial(in_sequence, pre_buffer=False)
+        ),
         Contender("limit", "pyarrow, whole row groups", row_groups),
     ]
     yield Scenario(

@@ -140,9 +140,7 @@ def fields(folder: Path, scale: int) -> Iterator[Scenario]:
             partial(FieldDataset, folder, 2, crop=(120, 240), mean=mean, std=std),
         ),
         Contender("usual", "h5py per sample", partial(_loader, count, sample, 2, 0)),
-        Contender(
-            "peer", "the same in a two-worker DataLoader", partial(_loader, count, sample, 2)
-        ),
+        Contender("peer", "a two-worker DataLoader", partial(_loader, count, sample, 2)),
         Contender("limit", "copying from a memory map", copies),
     ]
     yield Scenario("Fields (69, 121, 240), batch 2", 2, contenders, check)
@@ -230,9 +228,7 @@ def mixture(folder: Path, scale: int) -> Iterator[Scenario]:
             "tfpipe", "MultiTaskDataset", partial(MultiTaskDataset, list("abcde"), tasks, 256)
         ),
         Contender("usual", "a RandomState per item", partial(_loader, sizes.sum(), item, 256, 0)),
-        Contender(
-            "peer", "the same in a two-worker DataLoader", partial(_loader, sizes.sum(), item, 256)
-        ),
+        Contender("peer", "a two-worker DataLoader", partial(_loader, sizes.sum(), item, 256)),
         Contender(
             "limit",
             "np.take from one task",

@@ -38,6 +38,33 @@ def command_table(rows: list[dict[str, Any]]) -> str:
     return "\n".join(lines) + "\n" if rows else ""
 
 
+def overview(commands: list[dict[str, Any]], loaders: list[dict[str, Any]]) -> str:
+    """tfpipe against the fastest other way and the fastest limit, at the smallest size."""
+    lines = [
+        "| Case | tfpipe | Fastest other way | Ratio | Of the limit |",
+        "|---|--:|---|--:|--:|",
+    ]
+    smallest = min(row["scale"] for row in commands + loaders)
+    usual_size = (row for row in commands + loaders if row["scale"] == smallest)
+    for title, group in groupby(usual_size, itemgetter("scenario")):
+        ours, *others = group
+        if "seconds" in ours:
+            ratio = f"{others[0]['seconds'] / ours['seconds']:.2f}"
+            cells = [f"{ours['seconds']:.0f} s", others[0]["name"], ratio, ""]
+        else:
+            best = max(
+                (r for r in others if r["role"] in ("usual", "peer")), key=itemgetter("rate")
+            )
+            limit = max((row["rate"] for row in others if row["role"] == "limit"), default=0)
+            cells = [f"{_short(ours['rate'])} rows/s", best["name"]]
+            cells += [
+                _short(ours["rate"] / best["rate"]),
+                f"{ours['rate'] / limit:.2f}" if limit else "",
+            ]
+        lines.append(f"| {title} | {' | '.join(cells)} |")
+    return "\n".join(lines) + "\n"
+
+
 def table(rows: list[dict[str, Any]]) -> str:
     """One table per size. The ratio is the first tfpipe row's rate over the row's own."""
     lines = []

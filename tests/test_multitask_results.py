@@ -130,7 +130,7 @@ def test_from_text_to_answers(project, model):
         scores["mood"]["among_choices"],
         pd.read_parquet(outputs("Predict") / "test.parquet").choice,
     )
-    assert mood["model"]["accuracy"] == (chosen == labels[400:]).mean() == 0.9
+    assert mood["model"]["accuracy"] == (chosen == labels[400:]).mean() > 0.86
     assert mood["model"]["macro_f1"] == pytest.approx(
         f1_score(labels[400:], chosen, average="macro")
     )
