@@ -19,6 +19,7 @@ from tfpipe.embeddings.passage_model import PassageModel
 from tfpipe.embeddings.passages import PLACES, passage_dataset
 from tfpipe.embeddings.vectors import Vectors, text_keys
 from tfpipe.pipeline.options import StreamOptions
+from tfpipe.training.keras_private import FusedAdam
 
 
 def pairs_of(batches, window):
@@ -101,7 +102,7 @@ def test_a_step_moves_only_its_rows_of_a_large_table_and_as_adam_does():
         model = SkipGram(np.eye(1, tokens, 7)[0], 2)
         for table in model.tables:
             table.set_weights([np.resize(np.linspace(-1, 1, 16), (tokens, 2))])
-        model.compile(keras.optimizers.Adam(0.1))
+        model.compile(keras.optimizers.Adam(0.1) if tokens > 8 else FusedAdam(0.1))
         for batch in batches:
             model.train_step(tuple(map(np.array, batch)))
         return model.vectors[:8]

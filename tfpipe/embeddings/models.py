@@ -28,6 +28,7 @@ class TableModel(keras.Model):
             and not self.optimizer.amsgrad
         ):
             # In place, because the caller may hold it to set its rate or to save it.
+            self.optimizer.is_fused = isinstance(self.optimizer, FusedAdam)
             self.optimizer.__class__ = LazyAdam
 
 

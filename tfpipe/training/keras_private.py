@@ -30,12 +30,14 @@ class LazyAdam(FusedAdam):
     """Moves only the rows of a large table that a batch has used, and only their moments."""
 
     MOST_DENSE_ROWS = 5000  # up to here, one pass over the table costs less
+    is_fused = False
 
     def update_step(
         self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: tf.Tensor
     ) -> None:
         if not isinstance(gradient, tf.IndexedSlices) or variable.shape[0] <= self.MOST_DENSE_ROWS:
-            return super().update_step(gradient, variable, learning_rate)
+            dense = FusedAdam if self.is_fused else keras.optimizers.Adam
+            return dense.update_step(self, gradient, variable, learning_rate)
         index, step = self._get_variable_index(variable), tf.cast(self.iterations + 1, tf.float32)
         rows, places = tf.unique(gradient.indices)
         summed = tf.math.unsorted_segment_sum(gradient.values, places, tf.size(rows))
