@@ -18,7 +18,7 @@ MODULES = {
     **dict.fromkeys(("proteins", "fields", "embeddings", "mixture"), "kinds"),
 }
 # What does not fit into ten minutes with the rest.
-LONG = ("higgs", "many_files", "nanoaod", "report", "fit", "preprocess")
+LONG = ("job", "higgs", "many_files", "nanoaod", "report", "fit", "preprocess")
 DEFAULT = [name for name in MODULES if name not in LONG]
 WITH_TFIO = ("contiguous", "compressed")
 # oneDNN's allocator never frees, so each contender's copy of the data would stay for the next.

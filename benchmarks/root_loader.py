@@ -7,7 +7,7 @@ import ROOT
 
 path, batch_size, chunk_rows, block_rows = sys.argv[1], *map(int, sys.argv[2:])
 for _ in sys.stdin:
-    batches = ROOT.TMVA.Experimental.CreateNumPyGenerators(
+    batches, _ = ROOT.TMVA.Experimental.CreateNumPyGenerators(
         ROOT.RDataFrame("events", path), batch_size, chunk_rows, block_rows, shuffle=True
     )
     for number, batch in enumerate(batches):

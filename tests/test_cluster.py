@@ -164,6 +164,7 @@ def test_gpus_are_divided_by_local_rank_and_locked_by_uuid(tmp_path, monkeypatch
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_doctor_trains_resumes_and_exports(project):
     output = command("doctor", "--train")
     assert all(
@@ -217,3 +218,9 @@ def test_tf_config(monkeypatch):
     monkeypatch.setenv("TF_CONFIG", "{}")
     with pytest.raises(ConfigError, match="TF_CONFIG"):
         cluster.is_chief()
+
+
+def test_doctor_describes_the_store(project):
+    output = command("doctor")
+    assert f"{project / 'the store'}, " in output
+    assert "works within this machine" in output
