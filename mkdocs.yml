@@ -24,6 +24,7 @@ plugins:
             show_source: false
             show_bases: false
             merge_init_into_class: true
+            filters: ["!^_", "!^(blank|block_edges|gather.*|locate|read|row_bytes|scan|stored_edges|ndim)$"]
             docstring_options: {warnings: false}
 nav:
   - index.md
