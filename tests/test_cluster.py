@@ -119,6 +119,7 @@ echo "1 job(s) submitted to cluster $$."
 """
 
 
+@pytest.mark.slow
 def test_htcondor_takes_the_job_which_fails_without_its_gpu(project):
     if not os.environ.get("CI") and not shutil.which("condor_submit"):
         pytest.skip("needs condor_submit, from conda-forge's htcondor-utils")

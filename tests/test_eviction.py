@@ -54,6 +54,7 @@ def assert_same(one, other):
     np.testing.assert_array_equal(one[1], other[1])
 
 
+@pytest.mark.slow
 def test_training_that_is_killed_twice_ends_like_an_undisturbed_one(project):
     model = {"type": "ensemble", "layers": [16], "members": 2}
     write_analysis(project, model=model, training=LONG)

@@ -35,6 +35,7 @@ def test_streams_on_one_device(project):
     assert found["noise"] == pytest.approx(RELEASED["noise"], abs=1e-5)
 
 
+@pytest.mark.slow
 def test_streams_on_two_devices_differ_only_by_interleaving_by_default(project):
     digests = RELEASED["digests"]
     expected = {name: digests[name.replace(", default", ", interleaved")] for name in digests}

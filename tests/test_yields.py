@@ -348,7 +348,7 @@ def test_an_input_that_changes_after_it_was_read_is_noticed(project):
         run.preprocess(index)
     (project / "signal.h5").write_bytes((project / "background.h5").read_bytes())
     with pytest.raises(DataError, match="signal.h5 has changed while this command was running"):
-        Trainer(run, [0], 1, False)
+        Trainer(run, [0], 1, 0, False)
 
 
 @pytest.mark.parametrize(
