@@ -37,7 +37,8 @@ class LazyAdam(FusedAdam):
     ) -> None:
         if not isinstance(gradient, tf.IndexedSlices) or variable.shape[0] <= self.MOST_DENSE_ROWS:
             dense = FusedAdam if self.is_fused else keras.optimizers.Adam
-            return dense.update_step(self, gradient, variable, learning_rate)
+            dense.update_step(self, gradient, variable, learning_rate)
+            return
         index, step = self._get_variable_index(variable), tf.cast(self.iterations + 1, tf.float32)
         rows, places = tf.unique(gradient.indices)
         summed = tf.math.unsorted_segment_sum(gradient.values, places, tf.size(rows))

@@ -57,7 +57,7 @@ def _shape(values: Array, weights: Array, edges: Array) -> tuple[Array, Array]:
 
 def fixed_figure(height: float, bottom: float) -> Figure:
     """With fixed margins: finding them takes as long as drawing, and there are many of these."""
-    figure = Figure(figsize=(6, height), layout="none")
+    figure = Figure(figsize=(6, height), layout="none")  # type: ignore[arg-type]
     figure.subplots_adjust(left=0.155, bottom=bottom, right=0.97, top=0.97, hspace=0.07)
     return figure
 
