@@ -10,12 +10,10 @@ from numba import types
 from tfpipe.base.arrays import Array, Columns
 from tfpipe.base.compiled import KEY, NUMBER, NUMBERS, inlined, kernel
 from tfpipe.order.hashing import (
-    FINAL_SHIFT,
-    INCREMENT,
-    MIXING_STEPS,
     derive_key,
     random_bits,
 )
+from tfpipe.order.permutation import compiled_random_bits
 from tfpipe.pipeline.dataset import SourceDataset, StreamDataset
 from tfpipe.pipeline.options import StreamOptions
 from tfpipe.pipeline.streams import Picked
@@ -23,8 +21,6 @@ from tfpipe.sources.opening import open_source
 
 PLACES = 32  # of the corpus in one passage
 
-_FACTORS = tuple(np.uint64(factor) for _, factor in MIXING_STEPS)
-_SHIFTS = tuple(np.uint64(shift) for shift, _ in MIXING_STEPS)
 _ROWS = types.Array(types.int32, 2, "C")
 
 
@@ -52,17 +48,9 @@ def passage_dataset(
 
 
 @inlined
-def _bits(key: np.uint64, place: int) -> np.uint64:
-    """`random_bits`. The low half decides whether a word stays, and the high half its window."""
-    state = np.uint64(place + 1) * np.uint64(INCREMENT) + key
-    state = (state ^ (state >> _SHIFTS[0])) * _FACTORS[0]
-    state = (state ^ (state >> _SHIFTS[1])) * _FACTORS[1]
-    return state ^ (state >> np.uint64(FINAL_SHIFT))
-
-
-@inlined
 def _stays(limit: int, key: np.uint64, place: int) -> bool:
-    return bool(np.int64(_bits(key, place) & np.uint64(0xFFFFFFFF)) < limit)
+    """By the low half of the place's bits. The high half draws its window."""
+    return bool(np.int64(compiled_random_bits(key, place) & np.uint64(0xFFFFFFFF)) < limit)
 
 
 @kernel(
@@ -103,7 +91,9 @@ def _draw(
                     after[row, centre] = min(filled - centre, reach[centre])
                 if is_inside:
                     if dynamic:
-                        reach[filled] = np.int64(_bits(key, place) >> np.uint64(32)) % window + 1
+                        reach[filled] = (
+                            np.int64(compiled_random_bits(key, place) >> np.uint64(32)) % window + 1
+                        )
                     before[row, filled] = min(run, reach[filled])
                     centres += 1
                 filled, run = filled + 1, run + 1

@@ -50,7 +50,7 @@ def shuffled_rows(positions: Array, count: int, key: int) -> Array:
 
 
 @inlined
-def _random_bits(key: np.uint64, counter: int) -> np.uint64:
+def compiled_random_bits(key: np.uint64, counter: int) -> np.uint64:
     """`hashing.random_bits` for one counter."""
     state = np.uint64(counter + 1) * np.uint64(INCREMENT) + key
     state = (state ^ (state >> _FIRST_SHIFT)) * _FIRST_FACTOR
@@ -91,7 +91,7 @@ def _shuffle(
     while done < len(positions):
         # A tile ends where its pass does, so that one set of keys serves it.
         pass_number, filled = positions[done] // count, 0
-        pass_key = _random_bits(key, pass_number)
+        pass_key = compiled_random_bits(key, pass_number)
         for place in range(done, min(done + _TILE, len(positions))):
             offset = positions[place] - pass_number * count
             if not 0 <= offset < count:
@@ -102,8 +102,8 @@ def _shuffle(
         done += filled
         while filled:
             for round_ in range(0, rounds, 2):
-                high_key = np.uint32(_random_bits(pass_key, round_))
-                low_key = np.uint32(_random_bits(pass_key, round_ + 1))
+                high_key = np.uint32(compiled_random_bits(pass_key, round_))
+                low_key = np.uint32(compiled_random_bits(pass_key, round_ + 1))
                 for at in range(filled):
                     shift = _round_hash(low[at], high_key, 31)
                     high[at] = _add_modulo(high[at], shift, size, inverse)
