@@ -1,4 +1,4 @@
-"""Record what the importable tfpipe produces: PYTHONPATH=tests python -m released.record"""
+"""Record what the importable tfpipe produces: PYTHONPATH=tests python -m released.record COMMIT"""
 
 import json
 import os
@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from analyses import finish, outputs, start_law, wait_for
 
-from released import RECORDS, versions
+from released import FIRST, RECORDS, versions
 from tfpipe.events.folds import FoldRule, first_id
 
 IDS = [*range(60), -1, -(2**63), 2**63 - 1, 2**31 - 1, 2**31, 10**15 + 37]
@@ -29,38 +29,58 @@ def splits():
 
 
 def streams_on_one_device(folder):
-    environment = os.environ | {"PYTHONPATH": str(RECORDS.parent.parent)}
+    folders = [str(RECORDS.parent), os.environ.get("PYTHONPATH")]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
     command = [sys.executable, "-m", "released.streams", folder]
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout)
 
 
-def record_versions(kind, folder):
-    versions.write_project(kind, folder)
-    versions.run("ExportModel" if kind == "events" else "TrainModel", "finished")
-    arguments = (*versions.CONFIG, "--version", "begun", "--branch", 0)
+def begin_and_kill(version, *arguments):
+    """Leave the first checkpoint of fold 0."""
+    arguments = (*versions.CONFIG, "--version", version, "--branch", 0, *arguments)
     process = start_law("TrainModel", *arguments, start_new_session=True)
     try:
-        wait_for(lambda: list(outputs(version="begun").glob("*.checkpoints/[!.]*.npz")), process)
+        wait_for(lambda: list(outputs(version=version).glob("*.checkpoints/[!.]*.npz")), process)
     finally:
         os.killpg(process.pid, signal.SIGKILL)
     finish(process, succeeds=False)
-    versions.pack(kind, folder)
 
 
-def main():
-    RECORDS.mkdir()
+def record_versions(name, folder):
+    versions.write_project(name, folder)
+    overrides = ("--set", "training.seed=3") if name == "study" else ()
+    versions.run("ExportModel" if name == "events" else "TrainModel", "finished", *overrides)
+    begin_and_kill("begun", *overrides)
+    if name == "study":
+        versions.run("Sensitivity", "finished", "--set", "data.lumi=2")
+        versions.run("Predict", "finished")
+        versions.run("Preprocess", "planned", "--set", "training.epochs=1")
+    elif name != "events":
+        versions.run("EvaluateModel", "finished")
+
+
+def record_continued(_, folder):
+    """A version that the first release began, and of which this one has finished fold 0."""
+    versions.unpack(FIRST, "events")
+    versions.run("TrainModel", "begun", "--branch", 0)
+
+
+def main(release):
+    (RECORDS / release).mkdir()
     os.environ["TFPIPE_STORE"] = "the store"
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         record = streams_on_one_device(folder) | {"splits": splits()}
-    (RECORDS / "streams.json").write_text(json.dumps(record, indent=1) + "\n")
-    for kind in versions.WRITERS:
+    (RECORDS / release / "streams.json").write_text(json.dumps(record, indent=1) + "\n")
+    recorders = dict.fromkeys(versions.KINDS | versions.NEWER, record_versions)
+    for name, recorder in (recorders | {"continued": record_continued}).items():
         with tempfile.TemporaryDirectory() as folder:
             os.chdir(folder)
-            record_versions(kind, Path(folder))
+            recorder(name, Path(folder))
+            versions.pack(release, name, Path(folder))
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1])

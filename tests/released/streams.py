@@ -222,6 +222,25 @@ def fold_cases(folder):
             yield f"fold, {name}, {kind}", partial(fold_dataset, folder, kind, *config)
 
 
+def cases_of_the_second_release(folder):
+    for name in ("mapped_0.h5", "chunked_0.h5"):
+        options = WINDOWED | {"seed": 3, "shard": (1, 3), "sharding": "parts", "start_step": 9}
+        yield f"table, {name}, own part", partial(to_dataset, folder / name, 6000, **options)
+    proteins = partial(ProteinDataset, folder / "proteins.h5", 8, max_len=40, num_annotations=6)
+    yield "proteins, buckets", partial(proteins, seed=4, buckets=3)
+    signals = [
+        {"name": f"m{mass}", "class": "s", "files": "events_2.h5", "define": {"mass": mass}}
+        for mass in (300, 500)
+    ]
+    processes = [*signals, {"name": "b", "files": "events_1.h5"}]
+    configs = {
+        "parameters": ({"processes": processes, "parameters": "mass"}, {}),
+        "modulo": ({"event_id": "event"}, {"fold_rule": "modulo"}),
+    }
+    for name, config in configs.items():
+        yield f"fold, {name}, train", partial(fold_dataset, folder, "train", *config)
+
+
 def digest(dataset):
     found = hashlib.sha256()
     for batch in dataset.take(BATCHES):
@@ -235,7 +254,8 @@ def digest(dataset):
 def measure(folder):
     """The digest of each stream, and some noise, whose last bits depend on the processor."""
     write_inputs(folder)
-    groups = (process_cases, table_cases, task_cases, other_cases, fold_cases)
+    groups = [process_cases, table_cases, task_cases, other_cases, fold_cases]
+    groups.append(cases_of_the_second_release)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*too large to mix")
         digests = {name: digest(make()) for cases in groups for name, make in cases(folder)}

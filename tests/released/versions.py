@@ -11,7 +11,7 @@ import numpy as np
 import yaml
 from analyses import law, write_analysis
 
-from released import RECORDS
+from released import FIRST, RECORDS, SECOND
 from released.streams import cloze, numbers
 
 # Stored names depend on the inputs' paths and times. This path is the same in any folder.
@@ -58,33 +58,107 @@ def write_multitask(folder):
     return {"data": {"tasks": tasks}, "model": {"size": 4}}
 
 
-WRITERS = {
+def write_ensemble(folder):
+    """The default model of the second release, for a config that names none."""
+    config = write_events(folder)
+    del config["model"]
+    config["training"] = {"folds": 2, "checkpoint_every": 100}
+    return config
+
+
+def write_anomaly(folder):
+    return {"kind": "fields", "data": write_fields(folder)["data"]}
+
+
+def write_corpus(folder):
+    lines = (" ".join(f"w{word}" for word in row) for row in numbers(300, 9, below=40))
+    (folder / "text.txt").write_text("\n".join(lines))
+    return {"kind": "embeddings", "data": {"sentences": "text.txt"}, "model": {"size": 4}}
+
+
+def write_bag(folder):
+    return {"kind": "multitask", "data": write_multitask(folder)["data"]}
+
+
+OWN_MODEL = """import keras
+import helper
+
+class Scale(keras.layers.Layer):
+    def call(self, x):
+        return x * helper.SCALE
+
+def build(inputs, outputs):
+    layers = [Scale(), keras.layers.Dense(4, "tanh"), keras.layers.Dense(outputs[0])]
+    return keras.Sequential([keras.Input(inputs), *layers])
+"""
+
+
+def write_study(folder):
+    """No ids, files of one name, the user's model, collision data and each form of systematic."""
+    names = ("sig.csv", "2017/tt.csv", "2018/tt.csv", "other/tt.csv", "data.csv")
+    for index, name in enumerate(names):
+        x, y, w = numbers(3, 200, first=1000 * index, below=100) / 100
+        columns = np.column_stack([x + 0.4 * (index == 0), y, 0.5 + w])
+        (folder / name).parent.mkdir(exist_ok=True)
+        np.savetxt(folder / name, columns, "%.2f", ",", header="x,y,w", comments="")
+    (folder / "my_model.py").write_text(OWN_MODEL)
+    (folder / "helper.py").write_text("SCALE = 0.5\n")
+    processes = [
+        {"name": "sig", "files": "sig.csv", "xsec": 20, "selection": "y > 0.1"},
+        {"name": "tt", "files": ["2017/tt.csv", "2018/tt.csv"], "xsec": 200},
+        {"name": "data", "files": "data.csv", "role": "data"},
+    ]
+    systematics = {
+        "lumi": 1.02,
+        "scale": {"up": "nominal_weight * (1 + y / 10)"},
+        "shift": {"up": {"x": "x * 1.05"}, "down": {"x": "x * 0.95"}},
+    }
+    return {
+        "kind": "events",
+        "data": {"processes": processes, "features": ["x", "y"], "weight": "w"},
+        "model": "my_model:build",
+        "training": TRAINING | {"folds": 2, "learning_rate": 0.02},
+        "analysis": {"signal": "sig", "bins": 3, "systematics": systematics},
+    }
+
+
+KINDS = {
     "events": write_events,
     "proteins": write_proteins,
     "fields": write_fields,
     "embeddings": write_embeddings,
     "multitask": write_multitask,
 }
+NEWER = {
+    "ensemble": write_ensemble,
+    "anomaly": write_anomaly,
+    "corpus": write_corpus,
+    "bag": write_bag,
+    "study": write_study,
+}
+PROJECTS = {FIRST: KINDS, SECOND: KINDS | NEWER}
 
 
-def write_project(kind, folder):
-    config = {"kind": kind, "training": TRAINING} | WRITERS[kind](folder)
+def write_project(name, folder):
+    config = {"kind": name, "training": TRAINING} | (KINDS | NEWER)[name](folder)
     (folder / "tfpipe.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
 
 
-def run(task, version):
-    return law(task, *CONFIG, "--version", version)
+def run(task, version, *arguments):
+    return law(task, *CONFIG, "--version", version, *arguments)
 
 
-def pack(kind, folder):
+def pack(release, name, folder):
+    shutil.rmtree(folder / "__pycache__", ignore_errors=True)
     files = [path for path in folder.rglob("*") if path.is_file()]
     times = {str(path.relative_to(folder)): path.stat().st_mtime_ns for path in files}
+    times.pop("times.json", None)
     (folder / "times.json").write_text(json.dumps(times))  # an archive rounds them
-    with tarfile.open(RECORDS / f"{kind}.tar.xz", "w:xz") as archive:
+    with tarfile.open(RECORDS / release / f"{name}.tar.xz", "w:xz") as archive:
         archive.add(folder, ".")
 
 
-def unpack(kind):
-    shutil.unpack_archive(RECORDS / f"{kind}.tar.xz", filter="data")
-    for name, time in json.loads(Path("times.json").read_text()).items():
-        os.utime(name, ns=(time, time))
+def unpack(release, name):
+    shutil.unpack_archive(RECORDS / release / f"{name}.tar.xz", filter="data")
+    for path, time in json.loads(Path("times.json").read_text()).items():
+        os.utime(path, ns=(time, time))
