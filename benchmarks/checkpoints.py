@@ -13,7 +13,7 @@ import tensorflow as tf
 from tfpipe.training.checkpointer import Checkpointer
 from tfpipe.workflow.branches import train_folds
 from tfpipe.workflow.config import store_path
-from tfpipe.workflow.run import Run
+from tfpipe.workflow.opening import open_configured
 
 STEPS = 3000
 
@@ -32,11 +32,11 @@ def main() -> None:
         os.environ["TFPIPE_STORE"] = folder
         config = store_path() / "tfpipe.yaml"
         config.write_text(f"training: {{epochs: 1, steps_per_epoch: {STEPS}}}")
-        run = Run(config, None, "v1")
-        for index in range(len(run.parts)):
-            run.preprocess(index)
+        version = open_configured("v1", config)
+        for part in version.parts:
+            version.shared.make(part)
         tf.constant(0)  # once TensorFlow has started, the fold trains in this process
-        train_folds(run, [0], replicas=1, workers=None)
+        train_folds(version, [0], replicas=1, workers=None, asked_gpus=0)
     inside, total = sum(end - start for start, end in spent), spent[-1][1] - spent[0][0]
     print(f"Checkpoints: {inside:.3f} s of {total:.1f} s ({inside / total:.2%}) in {STEPS} steps")
 

@@ -8,7 +8,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from tfpipe.training.plots import PALETTE, plot_style
+from tfpipe.reporting.plots import PALETTE, plot_style
 
 COLORS = {"tfpipe": PALETTE[0], "usual": PALETTE[1], "peer": PALETTE[3], "limit": PALETTE[8]}
 

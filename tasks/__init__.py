@@ -1,6 +1,6 @@
 """The law tasks. They hold parameters, targets and requirements; `workflow` does the work."""
 
-from tfpipe.tasks.console import set_luigi_defaults
+from tfpipe.tasks.luigi_private import watch_builds
 from tfpipe.tasks.prediction import Predict
 from tfpipe.tasks.results import EvaluateModel, ExportModel, Report, Sensitivity
 from tfpipe.tasks.training import Preprocess, TrainModel
@@ -15,4 +15,4 @@ __all__ = [
     "TrainModel",
 ]
 
-set_luigi_defaults()
+watch_builds()

@@ -3,13 +3,12 @@
 import json
 import logging
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 
 import law
 import luigi
-from luigi.cmdline_parser import CmdlineParser
-from tfpipe.tasks.console import exit_on_user_error, root_family, show_log
+from tfpipe.tasks.console import exit_on_user_error, root_family
+from tfpipe.tasks.invocation import VersionRequest, within_invocation
 
 from tfpipe.base.atomic import remove
 from tfpipe.base.errors import check_integer
@@ -17,12 +16,12 @@ from tfpipe.base.runtime import configure_tensorflow
 from tfpipe.training.cluster import may_have_workers
 from tfpipe.workflow.config import find_config, store_path
 from tfpipe.workflow.integrity import opens
+from tfpipe.workflow.open_version import OpenVersion
+from tfpipe.workflow.opening import open_configured
 from tfpipe.workflow.overrides import parse_overrides
-from tfpipe.workflow.run import Run
+from tfpipe.workflow.predicting import open_for_new_files
 
 logger = logging.getLogger("tfpipe.tasks")
-
-_runs: dict[tuple[object, ...], Run] = {}
 
 
 class Task(law.Task):
@@ -53,69 +52,62 @@ class Task(law.Task):
     exclude_index = True
 
     @property
-    def this_run(self) -> Run:
-        """The run that this task is a step of."""
-        show_log()
-        with exit_on_user_error():
-            command = CmdlineParser.get_instance() is not None
-            configure_tensorflow(
-                check_integer("--replicas", self.replicas, 0, 256), may_have_workers(), command
-            )
-            config = find_config(self.config)
-            key = (
-                self._cache_key(),
-                config,
-                self.data_folder,
+    def opened(self) -> OpenVersion:
+        """The version that this task is a step of."""
+        with within_invocation() as invocation, exit_on_user_error():
+            invocation.show_log()
+            replicas = check_integer("--replicas", self.replicas, 0, 256)
+            configure_tensorflow(replicas, may_have_workers())
+            request = VersionRequest(
                 self.version,
+                find_config(self.config),
+                Path(self.data_dir).expanduser().absolute() if self.data_dir else None,
                 store_path(),
-                str(self.overrides),
+                tuple(self.overrides.items()),
+                self.is_for_new_files(),
             )
-            # One command sees one state of the files. A Python session may edit them in between.
-            if key in _runs and command:
-                return _runs[key]
-            if key in _runs and self.is_one_of_many() and _runs[key].config.is_unchanged():
-                return _runs[key].afresh()
-            _runs[key] = run = self._open(config)
-            if run.recalled:
-                recalled = ",".join(f"{key}={text}" for key, text in run.recalled.items())
-                _announce_once("As before in this version: --set", recalled)
-            return run
-
-    def _cache_key(self) -> object:
-        """What else decides the run that `_open` gives."""
-        return False
-
-    def _open(self, config: Path) -> Run:
-        return Run(config, self.data_folder, self.version, self.overrides)
-
-    @property
-    def data_folder(self) -> Path | None:
-        return Path(self.data_dir).expanduser().absolute() if self.data_dir else None
+            if request not in invocation.versions:
+                invocation.versions[request] = _open(request)
+            return invocation.versions[request]
 
     @property
     def overrides(self) -> dict[str, str]:
-        start = (
-            {"training.from_version": json.dumps(self.from_version)} if self.from_version else {}
-        )
-        return parse_overrides(self.set) | start
+        overrides = parse_overrides(self.set)
+        if self.from_version:
+            overrides["training.from_version"] = json.dumps(self.from_version)
+        return overrides
 
-    def is_one_of_many(self) -> bool:
-        """Whether there may be thousands like this task, which cannot each list all the files."""
+    def is_for_new_files(self) -> bool:
+        """Whether the version's folder is enough, should its config have moved on."""
         return False
 
     def complete(self) -> bool:
-        with exit_on_user_error():
+        with within_invocation(), exit_on_user_error():
             return super().complete()
 
     def announce(self, text: str, path: Path) -> None:
         """Say where the outputs are, if this is the task that the user asked for."""
         if root_family() == self.task_family:
-            _announce_once(text, path)
+            _say_once(f"{text} {path}")
 
 
-@cache
-def _announce_once(text: str, subject: Path | str) -> None:
-    logger.info("%s %s", text, subject)
+def _open(request: VersionRequest) -> OpenVersion:
+    given = dict(request.overrides)
+    if request.for_new_files and not given:
+        version = open_for_new_files(request.name, request.config, request.data_dir)
+    else:
+        version = open_configured(request.name, request.config, request.data_dir, given)
+    overrides = version.record.overrides.items()
+    if remembered := [f"{key}={text}" for key, text in overrides if key not in given]:
+        _say_once(f"As before in this version: --set {','.join(remembered)}")
+    return version
+
+
+def _say_once(line: str) -> None:
+    with within_invocation() as invocation:
+        if line not in invocation.announced:
+            invocation.announced.add(line)
+            logger.info("%s", line)
 
 
 class PlainPathTarget(law.LocalFileTarget):

@@ -16,7 +16,7 @@ from tfpipe.tasks.console import exit_on_user_error
 
 from tfpipe.base.atomic import publishing
 from tfpipe.base.errors import ConfigError
-from tfpipe.workflow.run import Run
+from tfpipe.workflow.open_version import OpenVersion
 from tfpipe.workflow.site import Site
 
 logger = logging.getLogger("tfpipe.tasks")
@@ -47,16 +47,16 @@ class BatchWorkflow(SlurmWorkflow, HTCondorWorkflow):
 
     exclude_index = True
     trains = False
-    this_run: Run
+    opened: OpenVersion
 
     @property
     def _job_folder(self) -> Path:
         with exit_on_user_error():
-            return _site().job_folder(self.this_run.folder.path) / self.task_family
+            return _site().job_folder(self.opened.folder.path) / self.task_family
 
     @property
     def _log_folder(self) -> Path:
-        return self.this_run.folder.path / "jobs" / self.task_family
+        return self.opened.folder.path / "jobs" / self.task_family
 
     @property
     def _submits(self) -> bool:
@@ -169,7 +169,7 @@ class BatchWorkflow(SlurmWorkflow, HTCondorWorkflow):
             link.symlink_to(log)
         bootstrap = config.input_files.get("bootstrap_file")  # a subclass's
         setup = Path(law.JobInputFile(bootstrap).path) if bootstrap else site.setup_script()
-        return site.entry(self.this_run.store, log, setup)
+        return site.entry(self.opened.store, log, setup)
 
 
 def _site() -> Site:

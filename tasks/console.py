@@ -4,56 +4,82 @@ import logging
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import law
 import luigi
 from luigi.cmdline_parser import CmdlineParser
 
 from tfpipe.base.errors import USER_ERRORS
+from tfpipe.base.session import restoring_logger
+
+_SERVER_OPTIONS = ("scheduler_host", "scheduler_port", "scheduler_url")
 
 
-def set_luigi_defaults() -> None:
-    """Without a law.cfg, luigi would look for a scheduler server and log every step."""
+def is_law_run() -> bool:
+    """Whether this process is the command `law run`, and not a program that calls `law_run()`."""
+    return bool(sys.argv) and sys.argv[0].endswith(" run")  # which law appends
+
+
+def local_defaults(given: dict[str, Any]) -> dict[str, Any]:
+    """Add to the options of a build. Without a law.cfg, luigi would look for a server."""
     config = luigi.configuration.get_config()
-    server = ("scheduler_host", "scheduler_url", "default-scheduler-host", "default-scheduler-url")
-    named = any(config.has_option("core", option) for option in (*server, "local_scheduler"))
-    if not named and not any(argument.startswith("--scheduler-") for argument in sys.argv):
-        config.set("core", "local_scheduler", "True")
-        config.set("core", "no_lock", "True")
-    if not law.config.has_option("logging", "luigi-interface") and "--log-level" not in str(
-        sys.argv
+    parser = CmdlineParser.get_instance()
+    configured = ["scheduler_host", "scheduler_url", "local_scheduler"]
+    configured += ["default-scheduler-host", "default-scheduler-url"]
+    if (
+        any(config.has_option("core", option) for option in configured)
+        or any(option in given for option in _SERVER_OPTIONS)
+        or (parser and any(getattr(parser.known_args, f"core_{o}") for o in _SERVER_OPTIONS))
     ):
+        return given
+    return {"local_scheduler": True, "no_lock": True} | given
+
+
+def quieten_luigi() -> None:
+    """It would log every step, unless the user has chosen a level."""
+    parser = CmdlineParser.get_instance()
+    is_chosen = parser is not None and parser.known_args.core_log_level is not None
+    if not is_chosen and not law.config.has_option("logging", "luigi-interface"):
         logging.getLogger("luigi-interface").setLevel(logging.WARNING)
 
 
-@cache
-def show_log() -> None:
-    """Print our log, unless the user has set up its handlers."""
-    logger = logging.getLogger("tfpipe")
-    if not logger.hasHandlers():
-        logger.addHandler(logging.StreamHandler(sys.stdout))
-        logger.setLevel(logging.INFO)
-        logger.propagate = False
-        # Its table counts epochs by the smallest process; the task logs one for its own epochs.
-        logging.getLogger("tfpipe.multidataset").setLevel(logging.WARNING)
-    if CmdlineParser.get_instance():
-        for name in ("luigi-interface", "tfpipe.base.forking"):
-            logging.getLogger(name).addFilter(_without_traceback)
-        warnings.showwarning = lambda message, *_: logger.warning("warning: %s", message)
+@contextmanager
+def showing_log() -> Iterator[None]:
+    """Meanwhile, print our log, unless the user has set up its handlers."""
+    with ExitStack() as stack:
+        logger = stack.enter_context(restoring_logger("tfpipe"))
+        if not logger.hasHandlers():
+            logger.addHandler(logging.StreamHandler(sys.stdout))
+            logger.setLevel(logging.INFO)
+            logger.propagate = False
+            # Its table counts epochs by the smallest process; the task logs one for its own epochs.
+            stack.enter_context(restoring_logger("tfpipe.multidataset")).setLevel(logging.WARNING)
+        if CmdlineParser.get_instance():
+            plain_errors = _PlainErrors()
+            for name in ("luigi-interface", "tfpipe.base.forking"):
+                logging.getLogger(name).addFilter(plain_errors)
+                stack.callback(logging.getLogger(name).removeFilter, plain_errors)
+        if is_law_run():
+            warnings.showwarning = lambda message, *_: logger.warning("warning: %s", message)
+        yield
 
 
-def _without_traceback(record: logging.LogRecord) -> bool:
-    if record.exc_info and isinstance(error := record.exc_info[1], USER_ERRORS):
-        _print_once(f"error: {error}")
+class _PlainErrors(logging.Filter):
+    """Prints each error that a user can mend once, in place of its traceback."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._printed: set[str] = set()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if not record.exc_info or not isinstance(error := record.exc_info[1], USER_ERRORS):
+            return True
+        if str(error) not in self._printed:
+            self._printed.add(str(error))
+            print(f"error: {error}", file=sys.stderr)
         return False
-    return True
-
-
-@cache
-def _print_once(message: str) -> None:
-    print(message, file=sys.stderr)
 
 
 @contextmanager
@@ -62,7 +88,7 @@ def exit_on_user_error() -> Iterator[None]:
     try:
         yield
     except USER_ERRORS as error:
-        if CmdlineParser.get_instance():
+        if is_law_run():
             raise SystemExit(f"error: {error}") from None
         raise
 

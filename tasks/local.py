@@ -4,9 +4,21 @@ from collections.abc import Sequence
 
 import law
 from law.workflow.local import LocalWorkflowProxy
+from tfpipe.tasks.invocation import Invocation, within_invocation
+from tfpipe.tasks.law_private import forget_branches
 
 
 class _AllAtOnceProxy(LocalWorkflowProxy):
+    @within_invocation()
+    def complete(self) -> bool:
+        return super().complete()
+
+    @within_invocation()
+    def output(self) -> object:
+        self.task.get_branch_map()  # which notices an edited config
+        return super().output()
+
+    @within_invocation()
     def run(self) -> None:
         if not self.task.local_workflow_require_branches:
             self.task.run_branches(list(self.task.branch_map))
@@ -20,6 +32,15 @@ class AllAtOnceWorkflow(law.LocalWorkflow):
 
     workflow_proxy_cls = _AllAtOnceProxy
     exclude_index = True
+    _mapped_in: Invocation | None = None
+
+    def get_branch_map(self, *arguments: bool, **options: bool) -> dict[int, object]:
+        with within_invocation() as invocation:
+            if self.is_workflow() and self._mapped_in is not invocation:
+                if self._mapped_in is not None:
+                    forget_branches(self)
+                self._mapped_in = invocation
+            return super().get_branch_map(*arguments, **options)
 
     @property
     def local_workflow_require_branches(self) -> bool:
@@ -33,6 +54,7 @@ class AllAtOnceWorkflow(law.LocalWorkflow):
         raise NotImplementedError
 
     def workflow_complete(self) -> object:
+        branches = list(self.branch_map)
         if self.local_workflow_require_branches:
             return NotImplemented
-        return self.count_complete(list(self.branch_map)) >= self.workflow_proxy.threshold()
+        return self.count_complete(branches) >= self.workflow_proxy.threshold()

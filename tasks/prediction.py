@@ -1,23 +1,17 @@
 """`Predict`."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import luigi
 from tfpipe.tasks.base import PlainPathTarget, Task
 from tfpipe.tasks.batch import BatchWorkflow
 from tfpipe.tasks.console import chosen_workers, exit_on_user_error
+from tfpipe.tasks.invocation import within_invocation
 from tfpipe.tasks.local import AllAtOnceWorkflow
 from tfpipe.tasks.training import ALL_BRANCHES, TrainModel
 
 from tfpipe.recipes.prediction import Choices
-from tfpipe.workflow.predicting import (
-    Predictions,
-    predictions_of,
-    run_for_new_files,
-    split_patterns,
-)
-from tfpipe.workflow.run import RecordedRun, Run
+from tfpipe.workflow.predicting import Predictions, plan_predictions, split_patterns
 
 
 class PredictionTarget(PlainPathTarget):
@@ -61,12 +55,7 @@ class Predict(Task, AllAtOnceWorkflow, BatchWorkflow):
 
     exclude_index = False
 
-    def _open(self, config: Path) -> Run:
-        if not self.files or self.overrides:
-            return super()._open(config)
-        return run_for_new_files(config, self.data_folder, self.version)
-
-    def _cache_key(self) -> object:
+    def is_for_new_files(self) -> bool:
         return bool(self.files)
 
     @property
@@ -78,14 +67,17 @@ class Predict(Task, AllAtOnceWorkflow, BatchWorkflow):
             task=self.task or None,
             neighbours=self.neighbours,
         )
-        with exit_on_user_error():
-            return predictions_of(self.this_run, self.files, self.format, choices)
+        with within_invocation() as invocation, exit_on_user_error():
+            wanted = (self.opened, self.files, self.format, choices)
+            if wanted not in invocation.predictions:
+                invocation.predictions[wanted] = plan_predictions(*wanted)
+            return invocation.predictions[wanted]
 
     def create_branch_map(self) -> dict[int, str]:
         return {index: path.name for index, path in enumerate(self.predictions.outputs)}
 
     def _models(self) -> dict[str, Task]:
-        if isinstance(self.this_run, RecordedRun):
+        if not self.opened.is_from_config:
             return {}
         return {"models": TrainModel.req(self, _exclude=ALL_BRANCHES)}
 
@@ -108,6 +100,8 @@ class Predict(Task, AllAtOnceWorkflow, BatchWorkflow):
         predictions = self.predictions
         with exit_on_user_error():
             count = sum(map(predictions.is_done, branches))
+        if self.effective_workflow == "local" and predictions.left_over():
+            return 0  # running removes them, and makes nothing twice
         if count == len(predictions.outputs):
             self.announce("The predictions are in", predictions.folder)
         return count

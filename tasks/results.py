@@ -5,9 +5,10 @@ from typing import ClassVar
 
 from tfpipe.tasks.base import FolderTarget, Task
 from tfpipe.tasks.console import chosen_workers, exit_on_user_error
+from tfpipe.tasks.invocation import within_invocation
 from tfpipe.tasks.training import Preprocess, TrainModel
 
-from tfpipe.workflow.deriving import derive
+from tfpipe.workflow.deriving import derive, is_derived, result_of
 
 
 class ResultTask(Task):
@@ -19,12 +20,12 @@ class ResultTask(Task):
 
     @property
     def folder(self) -> Path:
-        return self.this_run.folder.path / self.task_family
+        return self.opened.folder.path / self.task_family
 
     @property
     def files(self) -> tuple[str, ...]:
         with exit_on_user_error():
-            return tuple(self.this_run.result(self.result_name).files)
+            return tuple(result_of(self.opened, self.result_name).files)
 
     def requires(self) -> dict[str, Task]:
         return {"models": TrainModel.req(self), "events": Preprocess.req(self)}
@@ -32,17 +33,21 @@ class ResultTask(Task):
     def output(self) -> FolderTarget:
         return FolderTarget(self.folder, self.files)
 
+    @within_invocation()
     def complete(self) -> bool:
-        run = self.this_run
+        version = self.opened
         with exit_on_user_error():
-            run.refuse_changes()
-            done = super().complete() and run.is_derived(self.result_name, self.task_family)
+            version.refuse_changes()
+            done = super().complete() and is_derived(version, self.result_name, self.task_family)
         if done:
             self.announce("Up to date:", self.folder / self.files[0])
         return done
 
     def run(self) -> None:
-        derive(self.this_run, self.result_name, self.task_family, chosen_workers())
+        with within_invocation() as invocation:
+            derive(self.opened, self.result_name, self.task_family, chosen_workers())
+            if not invocation.is_ours:  # a task of the user's may load the version next
+                self.opened.keep()
         self.announce("Wrote", self.folder / self.files[0])
 
 
@@ -63,7 +68,7 @@ class _AfterEvaluation(ResultTask):
     def requires(self) -> dict[str, Task]:
         needed = {"scores": EvaluateModel.req(self), "events": Preprocess.req(self)}
         with exit_on_user_error():
-            follows = self.this_run.result(self.result_name).follows
+            follows = result_of(self.opened, self.result_name).follows
         return needed | ({"sensitivity": Sensitivity.req(self)} if "Sensitivity" in follows else {})
 
 

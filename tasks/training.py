@@ -7,8 +7,9 @@ from tfpipe.tasks.batch import BatchWorkflow
 from tfpipe.tasks.console import chosen_workers, exit_on_user_error, root_family
 from tfpipe.tasks.local import AllAtOnceWorkflow
 
-from tfpipe.training import cluster
+from tfpipe.base.session import as_guest
 from tfpipe.workflow.branches import preprocess_parts, train_folds
+from tfpipe.workflow.integrity import opens
 from tfpipe.workflow.version_folder import FOLD_FILES
 
 # `req` would hand the chosen folds on as the branches to preprocess, and not wait for those.
@@ -34,40 +35,33 @@ class Preprocess(Task, AllAtOnceWorkflow, BatchWorkflow):
 
     def create_branch_map(self) -> dict[int, str]:
         with exit_on_user_error():
-            return {index: part.name for index, part in enumerate(self.this_run.parts)}
+            return {index: part.name for index, part in enumerate(self.opened.parts)}
 
     def output(self) -> PlainPathTarget:
-        return PlainPathTarget(self.this_run.prepared_file(self.branch))
+        version = self.opened
+        return PlainPathTarget(version.shared.path(version.parts[self.branch]))
 
     def run(self) -> None:
-        self.this_run.preprocess(self.branch)
-
-    def is_one_of_many(self) -> bool:
-        return self.is_branch()
+        version = self.opened
+        with as_guest():
+            version.shared.make(version.parts[self.branch])
 
     def run_branches(self, branches: Sequence[int]) -> None:
         workers = chosen_workers()
         # With several workers, luigi gives each task a process of its own.
         training_follows = (workers or 1) == 1 and root_family() in _NEED_TENSORFLOW
-        run = self.this_run
-        preprocess_parts(run, [run.parts[index] for index in branches], workers, training_follows)
-        self._remember_overrides()
+        version = self.opened
+        parts = [version.parts[index] for index in branches]
+        preprocess_parts(version, parts, workers, training_follows)
 
     def count_complete(self, branches: Sequence[int]) -> int:
+        version = self.opened
         with exit_on_user_error():
-            count = sum(map(self.this_run.is_preprocessed, branches))
-            if count == len(branches):
-                self._remember_overrides()
-            return count
-
-    def _remember_overrides(self) -> None:
-        # Any later task notes them itself, once it has accepted them.
-        if self.overrides and root_family() in (None, self.task_family) and cluster.is_chief():
-            self.this_run.remember()
+            return sum(opens(version.shared.path(version.parts[index])) for index in branches)
 
     def on_success(self) -> None:
         if self.is_workflow() and not self.awaits_jobs():
-            self.announce("The preprocessed files are in", self.this_run.prepared_file(0).parent)
+            self.announce("The preprocessed files are in", self.opened.shared.folder)
 
 
 class TrainModel(Task, AllAtOnceWorkflow, BatchWorkflow):
@@ -83,10 +77,10 @@ class TrainModel(Task, AllAtOnceWorkflow, BatchWorkflow):
     @property
     def priority(self) -> int:
         # Several workers must take the folds in the same order.
-        return 0 if self.is_workflow() else self.this_run.recipe.folds - self.branch
+        return 0 if self.is_workflow() else self.opened.recipe.folds - self.branch
 
     def create_branch_map(self) -> dict[int, int]:
-        return {fold: fold for fold in range(self.this_run.recipe.folds)}
+        return {fold: fold for fold in range(self.opened.recipe.folds)}
 
     def requires(self) -> Preprocess:
         return Preprocess.req(self, _exclude=ALL_BRANCHES)
@@ -98,33 +92,34 @@ class TrainModel(Task, AllAtOnceWorkflow, BatchWorkflow):
         }
 
     def output(self) -> FolderTarget:
-        folder, fold = self.this_run.folder, self.branch
+        folder = self.opened.folder
+        fold = self.branch
         return FolderTarget(
             folder.fold(fold), FOLD_FILES, [folder.checkpoints(fold), folder.logs(fold)]
         )
 
     def complete(self) -> bool:
         with exit_on_user_error():
-            self.this_run.refuse_changes()
+            self.opened.refuse_changes()
         return super().complete()
 
     def run(self) -> None:
         self.run_branches([self.branch])
 
     def run_branches(self, branches: Sequence[int]) -> None:
-        train_folds(self.this_run, branches, self.replicas, chosen_workers(), self.gpus)
+        train_folds(self.opened, branches, self.replicas, chosen_workers(), self.gpus)
 
     def count_complete(self, branches: Sequence[int]) -> int:
-        return sum(map(self.this_run.folder.is_trained, branches))
+        return sum(map(self.opened.folder.is_trained, branches))
 
     def workflow_complete(self) -> object:
-        run = self.this_run
+        version = self.opened
         with exit_on_user_error():
-            run.refuse_changes()
-        if all(map(run.folder.is_trained, self.branch_map)):
-            self.announce("Nothing to do: the models are in", run.folder.fold(0).parent)
+            version.refuse_changes()
+        if all(map(version.folder.is_trained, self.branch_map)):
+            self.announce("Nothing to do: the models are in", version.folder.fold(0).parent)
         return super().workflow_complete()
 
     def on_success(self) -> None:
         if (self.is_workflow() or self.is_root_task()) and not self.awaits_jobs():
-            self.announce("The models are in", self.this_run.folder.fold(0).parent)
+            self.announce("The models are in", self.opened.folder.fold(0).parent)

@@ -10,6 +10,8 @@ import h5py
 import numpy as np
 import yaml
 
+from tfpipe.workflow.opening import open_configured
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -33,6 +35,14 @@ def write_analysis(folder, data=None, model=None, training=None, separation=1.5,
     }
     (folder / "tfpipe.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
     return folder / "tfpipe.yaml"
+
+
+def preprocessed(config="tfpipe.yaml", version="v1", data_dir=None, overrides=None):
+    """The version of a config, with all its files preprocessed in this process."""
+    opened = open_configured(version, Path(config).absolute(), data_dir, overrides)
+    for part in opened.parts:
+        opened.shared.make(part)
+    return opened
 
 
 def start_law(task, *arguments, env=None, **options):

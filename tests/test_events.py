@@ -5,7 +5,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from analyses import write_analysis
+from analyses import preprocessed, write_analysis
 from batches import joined
 from hypothesis import given
 from hypothesis import strategies as st
@@ -13,27 +13,30 @@ from hypothesis import strategies as st
 from tfpipe import ConfigError, DataError, order_processes
 from tfpipe.base.summary import Summary
 from tfpipe.cli import main
-from tfpipe.events import synthetic
-from tfpipe.events.folds import FoldRule
+from tfpipe.events.reading import synthetic
+from tfpipe.events.reading.folds import FoldRule
 from tfpipe.events.results.export import verify
 from tfpipe.events.results.scoring import stored_events
-from tfpipe.training import metrics
-from tfpipe.training.page import Page
-from tfpipe.training.plots import drawable
-from tfpipe.workflow import provenance
-from tfpipe.workflow.run import Run
+from tfpipe.reporting import metrics
+from tfpipe.reporting.page import Page
+from tfpipe.reporting.plots import drawable
+from tfpipe.workflow.opening import open_configured
 
 
 def prepared(config):
-    run = Run(config, None, "v1")
-    for index in range(len(run.parts)):
-        run.preprocess(index)
-    return run.recipe, run.prepared
+    version = preprocessed(config)
+    return version.recipe, version.prepared()
 
 
 def analysis_of(config):
     recipe, paths = prepared(config)
     return recipe.analysis(paths)
+
+
+def built_model(config):
+    version = preprocessed(config)
+    with version.with_training().training.code.imported():
+        return version.recipe.job(version.prepared(), 0).build_model()
 
 
 def with_table(project, columns, **data):
@@ -170,20 +173,13 @@ def test_a_file_of_a_later_format_is_refused(project):
 def test_reordered_objects_are_a_change_but_labels_are_not(project):
     slots = {"fields": ["y"], "max": 1}
 
-    def recipe(*names, **data):
-        return Run(
-            write_analysis(project, {"objects": dict.fromkeys(names, slots), **data}), None, "v1"
-        ).recipe
+    def version(*names, **data):
+        config = write_analysis(project, {"objects": dict.fromkeys(names, slots), **data})
+        return open_configured("v1", config)
 
-    provenance.write_record(
-        project, recipe("a", "b"), provenance.describe_inputs(recipe("a", "b")), {}
-    )
-    assert not list(
-        provenance.changes(project, recipe("a", "b", classes={"signal": {"label": "S"}}), {})
-    )
-    assert list(provenance.changes(project, recipe("b", "a"), {})) == [
-        "data.objects: ['a', 'b'] -> ['b', 'a']"
-    ]
+    trained = version("a", "b").with_training()
+    assert version("a", "b", classes={"signal": {"label": "S"}}).changes_since(trained) == []
+    assert version("b", "a").changes_since(trained) == ["data.objects: ['a', 'b'] -> ['b', 'a']"]
 
 
 def test_an_order_process_tree_stands_in_for_the_list(project):
@@ -224,8 +220,7 @@ def test_normalisation_sees_only_present_values_of_training_events(project):
         objects={"j": {"fields": "pt", "max": 1}},
     )
     config.write_text(config.read_text().replace("layers:\n  - 8", "function: my_model:first_two"))
-    recipe, paths = prepared(config)
-    model = recipe.job(paths, 0).build_model()
+    model = built_model(config)
     seen, pt = x[train & (ids % 5 > 0)], abs(x)[train & (ids % 2 == 1)]
     found = model(np.array([[60, 70, 1], [-99999, 0, 0], [np.nan, 5, 0]], np.float32))
     np.testing.assert_allclose(
@@ -364,9 +359,7 @@ def test_a_config_offers_its_processes_as_order_trees_that_read_back(project):
     "ending", ["Dense(2, 'softmax')", "Dense(2), keras.layers.Softmax()", "Dense(2, 'sigmoid')"]
 )
 def test_a_users_model_that_gives_probabilities_is_refused(project, ending):
-    name = f"squashing_{len(ending)}_{'sigmoid' in ending}"
     code = f"import keras\ndef build(*_):\n    return keras.Sequential([keras.layers.{ending}])"
-    (project / f"{name}.py").write_text(code)
-    recipe, paths = prepared(write_analysis(project, model=f"{name}:build"))
+    (project / "squashing.py").write_text(code)
     with pytest.raises(ConfigError, match="must give logits"):
-        recipe.job(paths, 0).build_model()
+        built_model(write_analysis(project, model="squashing:build"))

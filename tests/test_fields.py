@@ -1,13 +1,13 @@
 import h5py
 import numpy as np
 import pytest
+from analyses import preprocessed
 from batches import joined
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tfpipe import ConfigError, DataError
 from tfpipe.fields import FieldDataset
-from tfpipe.workflow.run import Run
 
 
 def write_years(folder, *lengths, shape=(3, 4, 6), **storage):
@@ -203,9 +203,8 @@ def test_training_and_validation_share_no_frame_and_no_statistics(project):
     (project / "c.yaml").write_text(
         "kind: fields\ndata: {files: 1999.h5, n_history: 1}\nmodel: {filters: [2]}"
     )
-    run = Run(project / "c.yaml", None, "v1")
-    run.preprocess(0)
-    job = run.recipe.job(run.prepared, 0)
+    version = preprocessed(project / "c.yaml")
+    job = version.recipe.job(version.prepared(), 0)
     assert (job.training_data(0).anchors.tolist(), job.validation_data().anchors.tolist()) == (
         list(range(1, 15)),
         [17, 18],
@@ -213,4 +212,4 @@ def test_training_and_validation_share_no_frame_and_no_statistics(project):
     np.testing.assert_allclose(job.validation_data().mean, frames[:16].mean((0, 2, 3), float))
     (project / "c.yaml").write_text("kind: fields\ndata: {files: '*.h5', valid_files: 1999.h5}")
     with pytest.raises(ConfigError, match="1999.h5 is in both"):
-        Run(project / "c.yaml", None, "v1").preprocess(0)
+        preprocessed(project / "c.yaml")

@@ -1,7 +1,6 @@
 """Overrides, bases, Keras's components, starting from a version, and comparing versions."""
 
 import json
-from contextlib import nullcontext
 
 import keras
 import numpy as np
@@ -11,8 +10,6 @@ from analyses import law, outputs, write_analysis
 
 from tfpipe import ConfigError
 from tfpipe.cli import main
-from tfpipe.events.models.warm_start import check_start
-from tfpipe.recipes.results import Recorded
 from tfpipe.recipes.settings import TrainingSettings
 from tfpipe.training import components
 from tfpipe.workflow.config import Config, load_recipe
@@ -117,34 +114,6 @@ def test_mistakes_in_components(training, message):
     with pytest.raises(ConfigError, match=message):
         components.make_optimizer(settings := TrainingSettings(**training), 10)
         components.make_callbacks(settings, 0)
-
-
-def state(digest):
-    return {"digest": digest, "size": 1, "modified_ns": 1}
-
-
-@pytest.mark.parametrize(
-    ("event_id", "changes", "files", "cause"),
-    [
-        ("event", "data.selection=x > 0,training.seed=4", {"new.h5": "b"}, None),
-        ("event", "training.folds=4", {"new.h5": "b"}, "training.folds differs"),
-        ("event", "data.define.event=event + 1", {"a.h5": "a"}, "its definition differs"),
-        ("event", "data.event_id=", {"a.h5": "a"}, "data.event_id differs"),
-        (None, "", {"a.h5": "a", "new.h5": "b"}, None),
-        (None, "training.folds=4", {"new.h5": "b"}, None),
-        (None, "", {"renamed.h5": "a"}, "renamed.h5 has other rows or another name"),
-        (None, "", {"a.h5": "edited"}, "a.h5 has other rows"),
-        (None, "", {"a.h5": "a", "x/a.h5": "b"}, None),
-    ],
-)
-def test_a_start_is_refused_if_held_out_events_were_trained_on(
-    project, event_id, changes, files, cause
-):
-    config = write_analysis(project, {"event_id": event_id})
-    earlier = Recorded("v0", Config(config).settings, [], {"a.h5": state("a")}, False)
-    settings = Config(config, parse_overrides(changes)).settings
-    with pytest.raises(ConfigError, match=cause) if cause else nullcontext():
-        check_start(earlier, settings, {name: state(d) for name, d in files.items()}, False)
 
 
 HOOKS = """

@@ -17,6 +17,7 @@ LAYERS = [
     {"cli"},
     {"workflow"},
     set(KINDS),
+    {"reporting"},
     {"training"},
     {"recipes"},
     {"losses"},

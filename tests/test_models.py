@@ -1,7 +1,6 @@
 """The ensemble, the network for sets, parametrised networks, and users' own."""
 
 import sys
-from contextlib import nullcontext
 
 import keras
 import numpy as np
@@ -15,10 +14,12 @@ from sklearn.metrics import roc_auc_score
 from test_events import prepared
 
 from tfpipe import ConfigError
-from tfpipe.events.folds import FoldRule
 from tfpipe.events.models.budget import resolved_training
 from tfpipe.events.models.validation import MemberCrossentropy, WeightedAuc
+from tfpipe.events.reading.folds import FoldRule
+from tfpipe.recipes.code_search import snapshot_of
 from tfpipe.recipes.settings import Activation
+from tfpipe.recipes.user_code import load_model
 from tfpipe.training.averaging import WeightAverage
 from tfpipe.training.fold import check_saving
 from tfpipe.training.keras_private import FusedAdam
@@ -81,7 +82,7 @@ def test_the_ensemble_trains_as_the_model_that_is_saved(project, model, data):
 
 @pytest.mark.parametrize("activation", ["relu", "tanh"])
 def test_its_dropout_has_the_mean_and_spread_of_keras(project, activation):
-    model = {"type": "ensemble", "layers": [64], "dropout": 0.3, "activation": activation}
+    model = {"type": "ensemble", "layers": [64, 48], "dropout": 0.3, "activation": activation}
     job, rows, _ = job_with_everything(project, model)
     fast, saved = perturbed(job.build_training_model()), job.build_model()
     saved.set_weights(fast.get_weights())
@@ -267,23 +268,37 @@ def described(inputs, outputs, description):
 """
 
 
-@pytest.mark.parametrize(
-    "name", ["unregistered", "named_lambda", "local_class", "lambda_with_globals"]
-)
-def test_a_users_layers_load_again_or_are_refused_before_training(project, name):
+def users_job(project, name):
     (project / "layers_of_mine.py").write_text(USERS_MODULE)
     job, _, settings = job_with_everything(project, f"layers_of_mine:{name}")
-    refused = name in ("local_class", "lambda_with_globals")
-    with (
-        pytest.raises(ConfigError, match="cannot be saved and loaded") if refused else nullcontext()
-    ):
-        assert check_saving(job, settings) is None
+    return job, settings, snapshot_of(settings.training_code(), [project])
+
+
+@pytest.mark.parametrize("name", ["unregistered", "named_lambda"])
+def test_a_users_layers_load_again_with_their_values(project, name):
+    job, settings, code = users_job(project, name)
+    rows = next(iter(job.training_data(0)))[0]
+    with code.imported():
+        check_saving(job, settings)
+        model = job.final_model(job.build_model())
+        model.save(project / "model.keras")
+    with code.unimported().imported():
+        loaded = load_model(project / "model.keras", settings)
+    np.testing.assert_array_equal(loaded(rows), model(rows))
+
+
+@pytest.mark.parametrize("name", ["local_class", "lambda_with_globals"])
+def test_layers_that_would_not_load_again_are_refused_before_training(project, name):
+    job, settings, code = users_job(project, name)
+    with code.imported(), pytest.raises(ConfigError, match="cannot be saved and loaded"):
+        check_saving(job, settings)
 
 
 def test_a_third_argument_describes_the_inputs(project):
-    (project / "layers_of_mine.py").write_text(USERS_MODULE)
-    job_with_everything(project, "layers_of_mine:described")[0].build_model()
-    shape, description = sys.modules["layers_of_mine"].seen
+    job, _, code = users_job(project, "described")
+    with code.imported():
+        job.build_model()
+        shape, description = sys.modules["layers_of_mine"].seen
     names, slots = np.array(description.names), description.objects["j"]
     assert shape == (len(names),)
     assert names[slots.columns[1]].tolist() == ["j[1].pt", "j[1].eta"]

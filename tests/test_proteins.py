@@ -1,3 +1,4 @@
+import analyses
 import h5py
 import numpy as np
 import pytest
@@ -8,7 +9,6 @@ from hypothesis import strategies as st
 from tfpipe import ConfigError, DataError
 from tfpipe.proteins import ProteinDataset, round_file, write_relabelled
 from tfpipe.proteins.files import open_proteins
-from tfpipe.workflow.run import Run
 
 IDS = {letter: 4 + index for index, letter in enumerate("LAGVSERTIDPKQNFYMHWCXBUZO.-|")} | {"_": 32}
 
@@ -35,10 +35,7 @@ def write_groups(path, sequences, labels, width=5):
 
 def preprocessed(project, data):
     (project / "c.yaml").write_text(f"kind: proteins\ndata: {data}")
-    run = Run(project / "c.yaml", None, "v1")
-    for index in range(len(run.parts)):
-        run.preprocess(index)
-    return run.prepared.paths
+    return analyses.preprocessed(project / "c.yaml").prepared().paths
 
 
 def read(paths, **options):

@@ -6,45 +6,65 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import pandas as pd
 import pyarrow.parquet as pq
 import pytest
-from analyses import outputs
-from released import RECORDS, record, streams, versions
+import yaml
+from analyses import ROOT, outputs
+from released import FIRST, RECORDS, SECOND, record, streams, versions
 
 import tfpipe
-from tfpipe.workflow.kinds import template_path
-from tfpipe.workflow.run import Run
+from tfpipe.events.reading.folds import first_id
+from tfpipe.workflow.deriving import is_derived
+from tfpipe.workflow.opening import open_configured
 
-RELEASED_MODEL = {
-    "layers": [64, 64],
-    "activation": "elu",
-    "dropout": 0,
-    "batch_norm": False,
-    "embedding_size": 4,
+STREAMS = {
+    release: json.loads((RECORDS / release / "streams.json").read_text())
+    for release in (FIRST, SECOND)
 }
-RELEASED = json.loads((RECORDS / "streams.json").read_text())
-KINDS = [
-    pytest.param(kind, marks=[] if kind == "events" else pytest.mark.slow)
-    for kind in versions.WRITERS
-]
+PROJECTS = [(release, name) for release in STREAMS for name in versions.PROJECTS[release]]
+CONFIG = Path(versions.CONFIG[1])
 
 
 def test_streams_on_one_device(project):
     found = record.streams_on_one_device(project)
-    assert found["digests"] == RELEASED["digests"]
-    assert found["noise"] == pytest.approx(RELEASED["noise"], abs=1e-5)
+    assert found["digests"] == STREAMS[SECOND]["digests"]
+    assert found["digests"].items() >= STREAMS[FIRST]["digests"].items()
+    assert found["noise"] == pytest.approx(STREAMS[FIRST]["noise"], abs=1e-5)
 
 
 @pytest.mark.slow
 def test_streams_on_two_devices_differ_only_by_interleaving_by_default(project):
-    digests = RELEASED["digests"]
+    digests = STREAMS[SECOND]["digests"]
     expected = {name: digests[name.replace(", default", ", interleaved")] for name in digests}
     assert expected != digests
     assert streams.measure(project)["digests"] == expected
 
 
 def test_known_ids_keep_their_fold_and_split():
-    assert record.splits() == RELEASED["splits"]
+    assert record.splits() == STREAMS[FIRST]["splits"] == STREAMS[SECOND]["splits"]
+
+
+def test_no_source_file_but_the_migrations_names_a_release():
+    sources = [*(ROOT / "tfpipe").rglob("*.py"), *(ROOT / "tasks").glob("*.py")]
+    naming = [path for path in sources if any(commit in path.read_text() for commit in STREAMS)]
+    assert {path.parent.name for path in naming} == {"migrations"}
+
+
+@pytest.mark.parametrize(("release", "name"), [*PROJECTS, (SECOND, "continued")])
+def test_a_version_opens_with_its_settings_files_checkpoints_and_results(project, release, name):
+    versions.unpack(release, name)
+    for _ in range(2):  # before and after today's record has been stored
+        finished, begun = (open_configured(version, CONFIG) for version in ("finished", "begun"))
+        finished.refuse_changes()
+        assert begun.record.training.begun_by == (FIRST if name == "continued" else release)
+        assert begun.record.settings.significant() == finished.record.settings.significant()
+        assert all(path.exists() for path in begun.prepared().paths)
+        results = [path.parent.name for path in outputs("", "finished").glob("*/.made-from")]
+        assert [task for task in results if not is_derived(finished, task, task)] == []
+        finished.keep()
+        stored = json.loads(outputs("version.json", "finished").read_text())
+        assert stored["tfpipe"] == tfpipe.__version__
 
 
 def assert_like_the_finished_version(version):
@@ -53,14 +73,23 @@ def assert_like_the_finished_version(version):
         folders = (outputs(version=version) / released.name, released)
         found, expected = (json.loads((path / "history.json").read_text()) for path in folders)
         for name, values in expected.items():
-            assert found[name] == pytest.approx(values, rel=2e-4)
-        models = [keras.models.load_model(path / "model.keras") for path in folders]
-        assert [w.shape for w in models[0].weights] == [w.shape for w in models[1].weights]
+            # An ensemble's thousands of steps amplify those bits.
+            count = 3 if len(values) > 10 else None
+            assert found[name][:count] == pytest.approx(values[:count], rel=2e-4)
+        if not (released / "code").exists():
+            models = [keras.models.load_model(path / "model.keras") for path in folders]
+            assert [w.shape for w in models[0].weights] == [w.shape for w in models[1].weights]
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_finished_version_is_complete_and_a_begun_one_resumes(project, kind):
-    versions.unpack(kind)
+def quick_if(is_quick, *values):
+    return pytest.param(*values, marks=[] if is_quick else pytest.mark.slow)
+
+
+@pytest.mark.parametrize(
+    ("release", "name"), [quick_if(pair == (FIRST, "events"), *pair) for pair in PROJECTS]
+)
+def test_a_finished_version_is_complete_and_a_begun_one_resumes(project, release, name):
+    versions.unpack(release, name)
     assert "Nothing to do" in versions.run("TrainModel", "finished")
     output = versions.run("TrainModel", "begun")
     assert "Resuming at step 100" in output
@@ -69,17 +98,29 @@ def test_a_finished_version_is_complete_and_a_begun_one_resumes(project, kind):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", versions.WRITERS)
-def test_a_config_trains_as_it_did(project, kind):
-    versions.unpack(kind)
+def test_a_version_that_passes_through_three_releases(project):
+    versions.unpack(SECOND, "continued")
+    assert "fold 1 epoch 1" in versions.run("EvaluateModel", "begun")
+    assert_like_the_finished_version("begun")
+    found, expected = (tfpipe.load(name).predict("signal.h5") for name in ("begun", "finished"))
+    pd.testing.assert_frame_equal(found, expected, atol=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("release", "name"),
+    [*((FIRST, name) for name in versions.KINDS), *((SECOND, name) for name in versions.NEWER)],
+)
+def test_a_config_trains_as_it_did(project, release, name):
+    versions.unpack(release, name)
     shutil.rmtree(project / "the store/shared")
-    assert "Preprocessed" in versions.run("TrainModel", "again")
+    overrides = ("--set", "training.seed=3") if name == "study" else ()
+    assert "Preprocessed" in versions.run("TrainModel", "again", *overrides)
     assert_like_the_finished_version("again")
 
 
-def test_results_are_up_to_date_and_come_again_from_the_stored_models(project):
-    versions.unpack("events")
-    assert "Up to date" in versions.run("ExportModel", "finished")
+def test_results_come_again_from_the_stored_models(project):
+    versions.unpack(FIRST, "events")
     folder = outputs("EvaluateModel", "finished")
     expected = pq.read_table(folder.rename(Path("released")) / "scores.parquet")
     versions.run("EvaluateModel", "finished")
@@ -89,25 +130,65 @@ def test_results_are_up_to_date_and_come_again_from_the_stored_models(project):
     np.testing.assert_allclose(found[scores[0]], expected[scores[0]], atol=1e-6)
 
 
-def test_a_version_keeps_the_defaults_and_ids_of_the_release_that_began_it(project):
-    for year in ("2017", "2018"):
-        (project / year).mkdir()
-        (project / year / "tt.csv").write_text("x\n1\n")
-    processes = "[{name: a, files: 2017/tt.csv}, {name: b, files: 2018/tt.csv}]"
-    (config := project / "tfpipe.yaml").write_text(f"data: {{features: x, processes: {processes}}}")
-    (outputs(version="old") / "fold_0.checkpoints").mkdir(parents=True)
-    (outputs(version="old") / "fold_0.checkpoints/any.npz").touch()
-    for _ in range(2):  # before and after today's code has noted its own record
-        old, new = Run(config, None, "old"), Run(config, None, "new")
-        assert old.recipe.settings.model.brief() == RELEASED_MODEL
-        assert (old.recipe.settings.training.batch_size, new.recipe.settings.model.type) == (
-            1024,
-            "ensemble",
+def test_a_study_keeps_its_overrides_its_ids_and_its_code(project):
+    versions.unpack(SECOND, "study")
+    assert open_configured("planned", CONFIG).record.settings.training.epochs == 1
+    open_configured("finished", CONFIG).keep()
+    (project / "helper.py").write_text("SCALE = -1.0")
+    version = tfpipe.load("finished")
+    scores = pd.read_parquet(outputs("EvaluateModel", "finished") / "scores.parquet")
+    pd.testing.assert_frame_equal(version.events()[scores.columns[:7]], scores[scores.columns[:7]])
+    for name in ("sig.csv", "2018/tt.csv", "data.csv"):
+        found = version.predict(name).query("selected")
+        np.testing.assert_allclose(
+            found.score_sig, scores[scores.file == name].score_sig, atol=1e-6
         )
-        assert [len(set(run.recipe.catalogue.first_ids.values())) for run in (old, new)] == [1, 2]
-        old.remember()
-    demo = Run(template_path("events"), None, "old").recipe.settings
-    assert (demo.model.batch_norm, demo.training.epochs, demo.analysis) == (True, 12, None)
+    with pytest.raises(tfpipe.ConfigError, match="helper: the code of this module has changed"):
+        open_configured("finished", CONFIG).refuse_changes()
+
+
+def as_the_first_release_would_have_written(folder):
+    """Its default model for a config that names none, on two files of one name."""
+    for path in folder.glob("the store/finished/TrainModel/fold_*/config.yaml"):
+        text = path.read_text().replace("  event_id: event\n", "")
+        text = text.replace("signal.h5", "a/tt.h5").replace("background.h5", "b/tt.h5")
+        model = "model:\n  layers: [64, 64]\n  activation: elu\ntraining:"
+        path.write_text(text[: text.index("model:")] + model + text.partition("training:")[2])
+        run = path.with_name("run.json")
+        run.write_text(
+            run.read_text().replace("signal.h5", "a/tt.h5").replace("background.h5", "b/tt.h5")
+        )
+    for name, new in (("signal.h5", "a/tt.h5"), ("background.h5", "b/tt.h5")):
+        (folder / new).parent.mkdir()
+        (folder / name).rename(folder / new)
+    config = yaml.safe_load((folder / "tfpipe.yaml").read_text())
+    del config["model"], config["data"]["event_id"]
+    for process, name in zip(config["data"]["processes"], "ab", strict=True):
+        process["files"] = f"{name}/tt.h5"
+    (folder / "tfpipe.yaml").write_text(yaml.safe_dump(config))
+
+
+def test_a_version_keeps_the_defaults_and_ids_of_the_release_that_began_it(project):
+    versions.unpack(FIRST, "events")
+    as_the_first_release_would_have_written(project)
+    for _ in range(2):  # before and after today's record has been stored
+        old, new = (open_configured(name, CONFIG) for name in ("finished", "new"))
+        old.refuse_changes()
+        assert [each.record.settings.model.type for each in (old, new)] == ["mlp", "ensemble"]
+        assert old.record.settings.training.schedule is None
+        ids = [[file.first_id for file in each.recipe.catalogue.files] for each in (old, new)]
+        assert ids == [[first_id("tt.h5")] * 2, [first_id("a/tt.h5"), first_id("b/tt.h5")]]
+        old.keep()
+    with pytest.raises(tfpipe.ConfigError, match="model.type: mlp -> ensemble"):
+        open_configured("finished", CONFIG, given={"model.type": "ensemble"}).refuse_changes()
+
+
+def test_a_released_result_is_made_again_for_other_settings(project):
+    versions.unpack(SECOND, "study")
+    version = open_configured("finished", CONFIG)
+    assert is_derived(version, "Sensitivity", "Sensitivity")
+    changed = open_configured("finished", CONFIG, given={"data.lumi": "3"})
+    assert not is_derived(changed, "Sensitivity", "Sensitivity")
 
 
 @pytest.mark.slow
@@ -121,6 +202,6 @@ def test_a_version_keeps_the_defaults_and_ids_of_the_release_that_began_it(proje
     ],
 )
 def test_a_finished_version_of_any_kind_reports_and_predicts(project, kind, arguments):
-    versions.unpack(kind)
+    versions.unpack(FIRST, kind)
     assert "epoch 1" not in versions.run("Report", "finished")
     assert len(tfpipe.load("finished").predict(**arguments))

@@ -11,15 +11,14 @@ import pandas as pd
 import pytest
 import uproot
 import yaml
-from analyses import law, outputs
+from analyses import law, outputs, preprocessed
 
 import tfpipe
 from tfpipe.events.report import checks
 from tfpipe.events.report.plots import Scored
 from tfpipe.events.report.sample import Sample
 from tfpipe.events.results import prediction
-from tfpipe.workflow.deriving import derive
-from tfpipe.workflow.run import Run
+from tfpipe.workflow.deriving import derive, is_derived
 
 # All tests share one training, and so one process.
 pytestmark = pytest.mark.xdist_group("results")
@@ -83,10 +82,9 @@ def version(trained, monkeypatch):
 
 
 def derived(task):
-    run = Run(Path("tfpipe.yaml").absolute(), None, "v1")
-    for index in range(len(run.parts)):
-        run.preprocess(index)
-    derive(run, task, task, 1)
+    version = preprocessed()
+    derive(version, task, task, 1)
+    version.keep()
     return outputs(task)
 
 
@@ -146,7 +144,7 @@ def test_events_have_the_users_names_and_physics_weights(version):
 
 def test_what_the_model_does_not_depend_on_makes_only_the_results_again(version):
     os.truncate(outputs("EvaluateModel") / "scores.parquet", 1000)
-    assert not Run(Path("tfpipe.yaml").absolute(), None, "v1").is_derived(*["EvaluateModel"] * 2)
+    assert not is_derived(preprocessed(), "EvaluateModel", "EvaluateModel")
     write_config(data={"lumi": 3, "spectators": ["truth", "w"]})
     assert "Training" not in law("EvaluateModel")
     again = pd.read_parquet(outputs("EvaluateModel") / "scores.parquet")

@@ -84,7 +84,6 @@ def test_a_bad_file_is_named_and_the_others_are_done(project):
 
 SESSION = """
 import luigi, pathlib, tfpipe.tasks as tasks
-from tfpipe.workflow import run
 
 class Mine(tasks.Preprocess):
     def run(self):
@@ -99,10 +98,9 @@ assert luigi.build([tasks.TrainModel(version="started")], local_scheduler=True)
 
 branch = tasks.Preprocess(version="v1", branch=0)
 assert branch.complete()
-load, run.Config = run.Config, None
 pathlib.Path("signal.h5").touch()
 assert not branch.complete() and tasks.Preprocess(version="v1", branch=1).complete()
-run.Config, config = load, pathlib.Path("tfpipe.yaml")
+config = pathlib.Path("tfpipe.yaml")
 config.write_text(config.read_text().replace("weight: w", "weight: 2 * w"))
 assert not tasks.Preprocess(version="v1", branch=1).complete()
 """

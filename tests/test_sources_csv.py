@@ -3,12 +3,12 @@ import gzip
 import h5py
 import numpy as np
 import pytest
+from analyses import preprocessed
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tfpipe import ConfigError, DataError, open_source
 from tfpipe.sources.csv import source as csv
-from tfpipe.workflow.run import Run
 
 
 @pytest.fixture
@@ -210,8 +210,7 @@ def test_a_config_states_the_layout_for_all_files_or_for_a_process(project):
         "data: {features: x, csv: {columns: [x, y]}, processes: [{name: a, files: a.csv}, "
         "{name: b, files: b.csv, csv: {skip: 1, columns: [y, x]}}]}"
     )
-    run = Run(project / "tfpipe.yaml", None, "v1")
-    for index, expected in enumerate([[[1], [3]], [[5]]]):
-        run.preprocess(index)
-        with h5py.File(run.prepared_file(index)) as file:
+    paths = preprocessed().prepared().paths
+    for path, expected in zip(paths, [[[1], [3]], [[5]]], strict=True):
+        with h5py.File(path) as file:
             assert file["features"][()].tolist() == expected

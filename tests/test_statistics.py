@@ -5,13 +5,13 @@ import pyhf
 import pytest
 from scipy import optimize, stats
 
+from tfpipe.events.histograms.binning import Weighted, choose_edges, histogram, visible_bins
+from tfpipe.events.histograms.templates import Shape, Template, Templates
 from tfpipe.events.report import checks
-from tfpipe.events.statistics.binning import Weighted, choose_edges, histogram, visible_bins
-from tfpipe.events.statistics.hypotheses import Hypothesis
+from tfpipe.events.settings.hypotheses import Hypothesis
 from tfpipe.events.statistics.likelihood import BANDS, Likelihood, asimov_significance
-from tfpipe.events.statistics.templates import Shape, Template, Templates
 from tfpipe.events.statistics.workspace import pyhf_workspace
-from tfpipe.training import metrics
+from tfpipe.reporting import metrics
 
 
 def filled(values, errors=0.0):

@@ -14,7 +14,7 @@ from analyses import ROOT, law, outputs, write_analysis
 from sklearn.metrics import roc_auc_score
 
 import tfpipe
-from tfpipe.events.folds import FoldRule
+from tfpipe.events.reading.folds import FoldRule
 
 
 def metrics_of(task="TrainModel/fold_0"):

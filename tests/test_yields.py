@@ -7,17 +7,16 @@ import pyarrow.parquet as pq
 import pytest
 import uproot
 import yaml
-from analyses import ROOT, write_analysis
+from analyses import ROOT, preprocessed, write_analysis
 from nanoaod import BRANCHES, calculate, write_nanoaod
 from test_events import analysis_of, with_table
 
 from tfpipe import ConfigError, DataError
 from tfpipe.cli import main
-from tfpipe.events.folds import FoldRule, first_id
-from tfpipe.events.preparing import extraction
+from tfpipe.events.reading import extraction
+from tfpipe.events.reading.folds import FoldRule, first_id
 from tfpipe.events.results.scoring import stored_events
 from tfpipe.workflow.config import load_recipe
-from tfpipe.workflow.run import Run
 from tfpipe.workflow.trainer import Trainer
 
 GENERATED = np.array([2.0, 2, -1, 3, 4, 5])
@@ -118,7 +117,8 @@ def test_files_of_one_name_get_their_own_ids_and_others_keep_theirs(project):
     ]
     data = {"processes": processes, "features": ["x"], "weight": None, "event_id": None}
     found = {
-        e.file: e.event_id[0] for e in stored_events(analysis_of(write_analysis(project, data)))
+        e.file.label: e.event_id[0]
+        for e in stored_events(analysis_of(write_analysis(project, data)))
     }
     labels = ["2017/tt.parquet", "2018/tt.parquet", "dy.parquet", "other/dy.parquet"]
     assert found == {label: first_id(label) for label in labels}
@@ -162,7 +162,7 @@ def test_friends(project):
     ("second", "message"),
     [
         ({"y": [1.0]}, "events_2.parquet has 2 rows, but its friend .*columns_2.parquet has 1"),
-        ({"y": [1.0, 2], "event": [9, 2]}, "hold 'event' twice, and that of .*columns_2"),
+        ({"y": [1.0, 2], "event": [9, 2]}, "columns_2.parquet both hold 'event'.*another order"),
         (None, "has 2 files, but its friend .* has 1"),
     ],
 )
@@ -206,10 +206,8 @@ def test_the_nanoaod_example_agrees_with_awkward_and_vector(project, request, so
         folder = request.getfixturevalue("public_data") / "nanoaod"
     else:
         write_nanoaod((folder := project) / "nanoAOD_synthetic.root", 5000, basket=2000)
-    run = Run(ROOT / "examples/nanoaod.yaml", folder, "v1")
-    for index in range(len(run.parts)):
-        run.preprocess(index)
-    analysis = run.recipe.analysis(run.prepared)
+    version = preprocessed(ROOT / "examples/nanoaod.yaml", data_dir=folder)
+    analysis = version.recipe.analysis(version.prepared())
     with uproot.open(next(folder.glob("nanoAOD_*.root"))) as file:
         stored = file["Events"].arrays(BRANCHES)
     expected, scale = (
@@ -343,12 +341,10 @@ def test_which_settings_shape_the_model(project, change, matters):
 
 
 def test_an_input_that_changes_after_it_was_read_is_noticed(project):
-    run = Run(write_analysis(project), None, "v1")
-    for index in range(2):
-        run.preprocess(index)
+    version = preprocessed(write_analysis(project))
     (project / "signal.h5").write_bytes((project / "background.h5").read_bytes())
     with pytest.raises(DataError, match="signal.h5 has changed while this command was running"):
-        Trainer(run, [0], 1, 0, False)
+        Trainer(version, [0], 1, 0, False)
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from tfpipe.workflow.loaded import Version, load
     from tfpipe.workflow.processes import order_processes
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Checkpoint",

@@ -11,7 +11,7 @@ from pathlib import Path
 from tfpipe import __version__
 from tfpipe.base.atomic import publishing
 from tfpipe.base.errors import USER_ERRORS, DataError
-from tfpipe.base.runtime import configure_tensorflow
+from tfpipe.base.runtime import claim_process, configure_tensorflow
 from tfpipe.base.summary import Summary
 from tfpipe.sources.locations import Location, file_state
 from tfpipe.sources.opening import describe, open_source
@@ -58,6 +58,8 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if arguments is None:  # a call with arguments comes from a program, whose process it is
+        claim_process()
     options = make_parser().parse_args(arguments)
     try:
         with warnings.catch_warnings():
@@ -88,7 +90,7 @@ def _init(kind: str) -> int:
 
 
 def _inspect(patterns: Sequence[str]) -> int:
-    configure_tensorflow(1, several_workers=False, is_command=True)
+    configure_tensorflow(1, several_workers=False)
     status = 0
     for path in (file.path for pattern in patterns for file in find_files(pattern)):
         try:
@@ -135,13 +137,13 @@ def _check(config: str | None, data_dir: Path | None, overrides: str) -> int:
 
 
 def _compare(versions: Sequence[str]) -> int:
-    configure_tensorflow(1, several_workers=False, is_command=True)
+    configure_tensorflow(1, several_workers=False)
     print(*compare(versions), sep="\n\n")
     return 0
 
 
 def _doctor(train: bool) -> int:
-    configure_tensorflow(1, several_workers=False, is_command=True)
+    configure_tensorflow(1, several_workers=False)
     for subject, finding in chain(doctor.findings(), doctor.trial() if train else ()):
         print(f"{subject:<13}{finding}", flush=True)
     return 0

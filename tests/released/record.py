@@ -12,7 +12,7 @@ import numpy as np
 from analyses import finish, outputs, start_law, wait_for
 
 from released import FIRST, RECORDS, versions
-from tfpipe.events.folds import FoldRule, first_id
+from tfpipe.events.reading.folds import FoldRule, first_id
 
 IDS = [*range(60), -1, -(2**63), 2**63 - 1, 2**31 - 1, 2**31, 10**15 + 37]
 

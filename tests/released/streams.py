@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import tensorflow as tf
 import yaml
+from analyses import preprocessed
 
 from tfpipe import Jagged, MultiDataset, open_source, to_dataset
 from tfpipe.embeddings import (
@@ -27,7 +28,6 @@ from tfpipe.embeddings import (
 from tfpipe.fields import FieldDataset
 from tfpipe.multitask import MultiTaskDataset
 from tfpipe.proteins import ProteinDataset
-from tfpipe.workflow.run import Run
 
 BATCHES = 40
 WINDOWED = {"memory_budget": 2**22}
@@ -204,10 +204,8 @@ def fold_dataset(folder, kind, data, training):
     training = {"batch_size": 1000, "seed": 11, **training}
     config = {"data": data, "model": {"layers": [64, 64]}, "training": training}  # its default
     (folder / "config.yaml").write_text(yaml.safe_dump(config))
-    run = Run(folder / "config.yaml", None, "v1")
-    for index in range(len(run.parts)):
-        run.preprocess(index)
-    job = run.recipe.job(run.prepared, min(1, run.recipe.folds - 1))
+    version = preprocessed(folder / "config.yaml")
+    job = version.recipe.job(version.prepared(), min(1, version.recipe.folds - 1))
     return job.training_data(30) if kind == "train" else job.validation_data()
 
 

@@ -46,12 +46,10 @@ class LineRecipe(Recipe):
         (folder / "points.csv").write_text("x,y\n" + "".join(lines))
 
 
-def write_line(version, folder):
+def write_line(record, prepared, folder):
     import keras
 
-    slope, intercept = keras.models.load_model(
-        version.fold_folders[0] / "model.keras"
-    ).get_weights()
+    slope, intercept = keras.models.load_model(record.fold_folders[0] / "model.keras").get_weights()
     write_json(folder / "line.json", {"slope": slope.item(), "intercept": intercept.item()})
 
 

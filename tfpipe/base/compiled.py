@@ -1,5 +1,6 @@
 """Compiling the few loops that run per row. Importing this takes half a second: do it late."""
 
+import pickle
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -31,11 +32,22 @@ def kernel(*arguments: types.Type) -> Callable[[Function], Function]:
 
     def compile_(function: Function) -> Function:
         try:
-            return numba.njit(arguments, nogil=True, error_model="numpy", cache=True)(function)
+            return _cached_kernel(function, arguments)
         except (RuntimeError, OSError):  # neither the install nor the home folder can be written
             return numba.njit(arguments, nogil=True, error_model="numpy")(function)
 
     return compile_
+
+
+def _cached_kernel(function: Function, arguments: tuple[types.Type, ...]) -> Function:
+    compiled = numba.njit(nogil=True, error_model="numpy", cache=True)(function)
+    try:
+        compiled.compile(arguments)
+    except (EOFError, pickle.UnpicklingError):  # a full disk or a failed copy has cut the cache
+        compiled.recompile()  # which empties it
+        compiled.compile(arguments)
+    compiled.disable_compile()
+    return compiled
 
 
 @intrinsic

@@ -14,7 +14,7 @@ from multiprocessing.process import BaseProcess
 from typing import TypeAlias
 
 from tfpipe.base.errors import USER_ERRORS
-from tfpipe.base.resources import scheduled_cores
+from tfpipe.base.resources import scheduled_cores, virtual_memory_advice
 
 logger = logging.getLogger(__name__)
 
@@ -45,8 +45,8 @@ def run_forked(
     lanes: int,
     *,
     overlap: bool = False,
-    meanwhile: Callable[[], object] = lambda: None,
-    tick: Callable[[], object] = lambda: None,
+    meanwhile: Callable[[], object] | None = None,
+    tick: Callable[[], object] | None = None,
 ) -> None:
     """`run_here` with a process for each group of branches, `lanes` of them at a time.
 
@@ -64,9 +64,11 @@ def run_forked(
 
     with _passing_on_termination(running):
         fill_lanes()
-        meanwhile()
+        if meanwhile:
+            meanwhile()
         while running:
-            tick()
+            if tick:
+                tick()
             for ready in wait(list(running), _TICK_SECONDS):
                 assert isinstance(ready, Connection)
                 errors += map(_logged, _receive(ready, running))
@@ -115,7 +117,8 @@ def _receive(receiver: Connection, running: dict[Connection, BaseProcess]) -> li
         return []
     cause = f"was ended by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
     remedy = " If memory ran out, pass --workers 1." if code == -signal.SIGKILL else ""
-    return [ChildProcessError(f"The process of {process.name} {cause}.{remedy}")]
+    message = f"The process of {process.name} {cause}.{remedy}{virtual_memory_advice()}"
+    return [ChildProcessError(message)]
 
 
 def _serve(work: Work, branches: Sequence[int], errors: Connection) -> None:
@@ -124,7 +127,8 @@ def _serve(work: Work, branches: Sequence[int], errors: Connection) -> None:
     threading.Thread(target=_die_with_parent, daemon=True).start()
     for error in _attempts(work, branches):
         text = "".join(traceback.format_exception(error))  # pickling would lose the traceback
-        errors.send(error if isinstance(error, USER_ERRORS) else RuntimeError(text))
+        unexpected = RuntimeError(text + virtual_memory_advice())
+        errors.send(error if isinstance(error, USER_ERRORS) else unexpected)
 
 
 def _die_with_parent() -> None:

@@ -1,6 +1,7 @@
 """The cores and memory that this process was given, by the system or a batch system."""
 
 import os
+import resource
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -37,6 +38,18 @@ def usable_memory() -> int:
     for name in ("memory.max", "memory.limit_in_bytes"):
         limits += [int(words[0]) for words in _cgroup_settings(name)]
     return min(limits)
+
+
+def virtual_memory_advice() -> str:
+    """What to add to the message of a crash if virtual memory is capped, and else nothing."""
+    cap = resource.getrlimit(resource.RLIMIT_AS)[0]
+    if cap == resource.RLIM_INFINITY:
+        return ""
+    return (
+        f" The likely cause is that virtual memory is capped at {cap / 2**30:.1f} GB (ulimit -v): "
+        "TensorFlow reserves several times the memory that it uses. Raise the cap, or limit the "
+        "resident memory instead."
+    )
 
 
 def _numbers_in(variable: str) -> list[int]:

@@ -18,17 +18,31 @@ _hold_back = False
 _is_command = False
 
 
-def configure_tensorflow(cpu_devices: int, several_workers: bool, is_command: bool) -> None:
+def claim_process() -> None:
+    """Say that this process is a command of ours, and so may be tuned for good."""
+    global _is_command
+    _is_command = True
+    quieten_tensorflow()
+
+
+def is_command() -> bool:
+    return _is_command
+
+
+def quieten_tensorflow() -> None:
+    """Hold back its start-up messages, unless the user has asked for them."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+
+def configure_tensorflow(cpu_devices: int, several_workers: bool) -> None:
     """Say how TensorFlow should start, without importing it yet.
 
     Reading through tensorflow-io starts it long before training does, and by then its devices can
     no longer change. Several workers must even connect first, so there reading may not start it.
-    `is_command` says that the process is ours, and not a user's Python session.
     """
-    global _cpu_devices, _hold_back, _is_command
-    _hold_back, _is_command = several_workers, is_command
+    global _cpu_devices, _hold_back
+    _hold_back = several_workers
     _cpu_devices = max(_cpu_devices or 1, cpu_devices)
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 
 def reading_may_start_tensorflow() -> bool:
@@ -80,7 +94,8 @@ def start_tensorflow() -> ModuleType:
         return import_module("tensorflow")
     _started = True
     tf = import_tensorflow()
-    tf.get_logger().setLevel("ERROR")
+    if _is_command:
+        tf.get_logger().setLevel("ERROR")
     with muted_stderr():
         cpu = tf.config.list_physical_devices("CPU")[0]
         devices = [tf.config.LogicalDeviceConfiguration()] * _cpu_devices

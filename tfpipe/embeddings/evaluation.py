@@ -10,7 +10,7 @@ from tfpipe.base.json_types import Json
 from tfpipe.embeddings.builders import SkipGramTable
 from tfpipe.embeddings.vectors import Vectors, in_blocks
 from tfpipe.order.hashing import derive_key, random_below
-from tfpipe.training.metrics import auc
+from tfpipe.reporting.metrics import auc
 
 _MOST_PAIRS = 100_000
 

@@ -13,7 +13,7 @@ from tfpipe.base.errors import DataError, check_integer
 from tfpipe.base.json_types import Json
 from tfpipe.embeddings.builders import MAX_WINDOW
 from tfpipe.pipeline.dataset import Batch
-from tfpipe.training.keras_private import FusedAdam, LazyAdam
+from tfpipe.training.keras_private import updating_used_rows
 
 
 class TableModel(keras.Model):
@@ -23,13 +23,10 @@ class TableModel(keras.Model):
         if len(arguments) < 8:  # XLA would compile again for every number of distinct rows
             options = {"jit_compile": False} | options
         super().compile(*arguments, **options)
-        if (
-            type(self.optimizer) in (keras.optimizers.Adam, FusedAdam)
-            and not self.optimizer.amsgrad
-        ):
-            # In place, because the caller may hold it to set its rate or to save it.
-            self.optimizer.is_fused = isinstance(self.optimizer, FusedAdam)
-            self.optimizer.__class__ = LazyAdam
+
+    def train_step(self, batch: Batch) -> Batch:
+        with updating_used_rows(self.optimizer):
+            return super().train_step(batch)
 
 
 def rows_of(table: layers.Embedding, tokens: tf.Tensor) -> tf.Tensor:

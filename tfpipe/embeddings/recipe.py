@@ -20,9 +20,10 @@ from tfpipe.recipes.job import Demands, Job, Jobs
 from tfpipe.recipes.parts import Part, PreparedFiles
 from tfpipe.recipes.prediction import names_files
 from tfpipe.recipes.recipe import Recipe
-from tfpipe.recipes.results import Recorded, Result, TrainedVersion
+from tfpipe.recipes.record import Record
+from tfpipe.recipes.results import Result
 from tfpipe.recipes.settings import TrainingSettings
-from tfpipe.training.results import scored_results
+from tfpipe.reporting.results import scored_results
 
 _FEWEST_STEPS = 1000
 _MOST_WORDS_PER_STEP = 2**14
@@ -37,16 +38,16 @@ class EmbeddingRecipe(Recipe[EmbeddingSettings]):
     def _is_drawn(self) -> bool:
         data = self.settings.data
         gains = bool(data.sentences or data.sample or data.dynamic_window)
-        return data.pairs == "drawn" if data.pairs else gains and not self.released_rules
+        return data.pairs == "drawn" if data.pairs else gains
 
     def parts(self) -> list[Part]:
         names = ("triples", "sentences", "held_out_triples")
         files, data = [f for name in names for f in self.data_files(name)], self.settings.data
         if self._is_drawn:
             drawn_later = ("method", "window", "sample", "dynamic_window", "pairs")
-            settings = {key: v for key, v in data.brief().items() if key not in drawn_later}
+            settings = {key: v for key, v in data.as_dict().items() if key not in drawn_later}
             return [Part("corpus", files, {"format": CORPUS, **settings})]
-        return [self.reread(Part("tables", files, {"format": TABLES, **data.brief()}))]
+        return [Part("tables", files, {"format": TABLES, **data.as_dict(), "reader": 2})]
 
     def _graph(self, key: str, vocabulary: list[str]) -> Graph:
         return read_triples(self.data_paths(key), vocabulary, csv=stated(self.settings.data.csv))
@@ -115,9 +116,9 @@ class EmbeddingRecipe(Recipe[EmbeddingSettings]):
         ranks = filtered_ranks(vectors, prepared.counts, training, prepared.held_out)
         return {"held_out": figures | ranks}
 
-    def _evaluate(self, version: TrainedVersion, folder: Path) -> Json:
-        prepared = Prepared(version.prepared.only, self.settings.data)
-        vectors = Vectors.read(version.fold_folders[0])
+    def _evaluate(self, record: Record, files: PreparedFiles, folder: Path) -> Json:
+        prepared = Prepared(files.only, self.settings.data)
+        vectors = Vectors.read(record.fold_folders[0])
         without_targets = vectors.targets is vectors.vectors  # these are in the prepared order
         if not without_targets:
             vectors = vectors.in_order(np.argsort(prepared.by_frequency))
@@ -144,8 +145,8 @@ class EmbeddingRecipe(Recipe[EmbeddingSettings]):
     def is_in_memory(self, data: object) -> bool:
         return not names_files(data)
 
-    def predictor(self, version: Recorded) -> NamePredictor:
-        return NamePredictor(Vectors.read(version.fold_folders[0]))
+    def predictor(self, record: Record) -> NamePredictor:
+        return NamePredictor(Vectors.read(record.fold_folders[0]))
 
     def write_synthetic(self, folder: Path) -> None:
         """A graph of eight communities, whose members mostly link to each other."""

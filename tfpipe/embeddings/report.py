@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tfpipe.base.json_types import Json
 from tfpipe.base.summary import Summary
-from tfpipe.training.page import Page
+from tfpipe.reporting.page import Page
 
 
 def describe(page: Page, metrics: Json, folder: Path) -> None:

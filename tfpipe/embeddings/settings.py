@@ -4,7 +4,6 @@ from typing import Annotated, Literal
 
 from pydantic import Field, model_validator
 
-from tfpipe.base.json_types import Json
 from tfpipe.embeddings.builders import MAX_WINDOW
 from tfpipe.order.schedule import MAX_BATCH_SIZE
 from tfpipe.recipes.csv_settings import CsvSettings
@@ -69,10 +68,3 @@ class EmbeddingSettings(RunSettings):
     data: DataSettings
     model: EmbeddingModelSettings = EmbeddingModelSettings()
     training: EmbeddingTrainingSettings = EmbeddingTrainingSettings()
-
-    @classmethod
-    def completed(cls, values: Json, demo: Json | None, released: bool) -> Json:
-        values = super().completed(values, demo, released)
-        if released and isinstance(stated := values.get("training") or {}, dict):
-            return values | {"training": {"batch_size": TABLE_BATCH_SIZE} | stated}
-        return values

@@ -60,7 +60,7 @@ class Vectors:
 
     @classmethod
     def read(cls, folder: Path) -> "Vectors":
-        if not (path := folder / "vectors.h5").exists():  # release 99a01e5 kept only the text
+        if not (path := folder / "vectors.h5").exists():  # an older fold has only the text
             rows = [line.split(" ") for line in _lines(folder / "vectors.txt")]
             vectors = np.array([row[1:] for row in rows], np.float32)
             return cls([row[0] for row in rows], vectors, vectors, np.ones((1, 1), np.float32))

@@ -1,37 +1,39 @@
 """`kind: events` for the tasks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
-from tfpipe.base.errors import blaming
 from tfpipe.base.json_types import Json
 from tfpipe.base.summary import Summary
-from tfpipe.events import synthetic
-from tfpipe.events.analysis import Analysis
-from tfpipe.events.check import Findings
-from tfpipe.events.data_settings import ProcessSettings
 from tfpipe.events.models.budget import resolved_training
 from tfpipe.events.models.warm_start import check_start
-from tfpipe.events.preparing.catalogue import Catalogue, gather_processes
-from tfpipe.events.preparing.extraction import Extraction, extract_file
-from tfpipe.events.preparing.prepared import PreparedFile, among, write_events
-from tfpipe.events.preparing.request import Request
-from tfpipe.events.processes import check_processes
+from tfpipe.events.reading import synthetic
+from tfpipe.events.reading.catalogue import Catalogue, EventPart, first_of_each
+from tfpipe.events.reading.check import Findings
+from tfpipe.events.reading.overview import Analysis
+from tfpipe.events.reading.prepared import PreparedFile, write_events
+from tfpipe.events.reading.reader import Reading, read_as_process, read_preprocessed, request_of
+from tfpipe.events.reading.recognition import Recogniser
+from tfpipe.events.reading.samples import gather_processes
 from tfpipe.events.results.figures import held_out_figures
 from tfpipe.events.results.offered import event_results
-from tfpipe.events.results.prediction_inputs import prediction_inputs
-from tfpipe.events.results.tables import EventTables
-from tfpipe.events.settings import EventSettings
-from tfpipe.events.statistics.hypotheses import hypotheses
+from tfpipe.events.results.prediction_inputs import configured_inputs, named_inputs
+from tfpipe.events.results.tables import all_events
+from tfpipe.events.settings.hypotheses import hypotheses
+from tfpipe.events.settings.processes import check_processes
+from tfpipe.events.settings.whole import EventSettings
 from tfpipe.recipes.job import Job, Jobs
 from tfpipe.recipes.parts import Part, PreparedFiles, Relatives
 from tfpipe.recipes.prediction import Choices, PredictionInput, Predictor
 from tfpipe.recipes.recipe import Recipe
-from tfpipe.recipes.results import Recorded, Result
+from tfpipe.recipes.record import Record
+from tfpipe.recipes.results import Result
 from tfpipe.recipes.user_code import load_object
+from tfpipe.sources.locations import is_url
 from tfpipe.sources.paths import DataFile
 
 
@@ -40,14 +42,15 @@ class EventRecipe(Recipe[EventSettings]):
     prediction_formats = ("parquet", "root")
     prediction_choices = ("process", "friends", "at")
 
-    def __init__(self, settings: EventSettings, data_dir: Path) -> None:
+    def __init__(self, settings: EventSettings, data_dir: Path, rules: Json) -> None:
         data = settings.data
         if isinstance(data.processes, str):
-            from tfpipe.events.order_trees import from_trees
+            from tfpipe.events.settings.order_trees import from_trees
 
             data = from_trees(data, load_object("data.processes", data.processes))
         check_processes(data)
-        super().__init__(settings.model_copy(update={"data": data}), data_dir)
+        super().__init__(settings.model_copy(update={"data": data}), data_dir, rules)
+        self._analyses: dict[tuple[Path, ...], Analysis] = {}
         if settings.analysis:
             hypotheses(self.settings)  # which checks the names in it
 
@@ -57,30 +60,51 @@ class EventRecipe(Recipe[EventSettings]):
 
     @cached_property
     def catalogue(self) -> Catalogue:
-        return Catalogue(self.settings, self.find, self.data_dir, self.released_rules)
+        return Catalogue(self.settings, self.find, self.data_dir, self.rules.get("first_ids", {}))
 
-    def parts(self) -> list[Part]:
+    def rules_to_record(self) -> Json:
+        return {} if self.settings.data.event_id else {"first_ids": self.catalogue.ids_to_record()}
+
+    def parts(self) -> list[EventPart]:
         return self.catalogue.parts
 
+    def _read(self, part: Part, relatives: Sequence[Path] = (), engine: str = "h5py") -> Reading:
+        assert isinstance(part, EventPart)
+        return read_as_process(
+            self.settings, part.file, part.variation, preprocessed=relatives, engine=engine
+        )
+
     def preprocess(self, part: Part, target: Path) -> str:
-        request = Request.model_validate(part.settings)
-        line = write_events(self._extraction(part, "auto"), request, target)
-        return f"{part.files[0].path.name}{_use(part)}, {line}"
+        return self.preprocess_with(part, [], target)
 
-    def _extraction(self, part: Part, engine: str) -> Extraction:
-        with blaming(f"Process {part.owner!r}{_use(part)}"):
-            return extract_file(Request.model_validate(part.settings), part.files, engine)
-
-    def copy_from_relative(self, part: Part, relatives: list[Path], target: Path) -> str | None:
-        request = Request.model_validate(part.settings)
-        if (relative := among(relatives, request)) is None:
-            return None
-        line = write_events(relative, request, target)
-        return f"{part.files[0].path.name} need not be read again; {line}"
+    def preprocess_with(self, part: Part, relatives: Sequence[Path], target: Path) -> str:
+        assert isinstance(part, EventPart)
+        origin = self._read(part, relatives, engine="auto").origin
+        line = write_events(origin, request_of(self.settings, part.file, part.variation), target)
+        use = f" for {part.variation.name}" if part.variation.name else ""
+        if isinstance(origin, PreparedFile):
+            return f"{part.file.path.name}{use} need not be read again; {line}"
+        return f"Preprocessed {part.file.path.name}{use}, {line}"
 
     def analysis(self, prepared: PreparedFiles) -> Analysis:
-        processes = gather_processes(self.settings.data, self.catalogue.labels, prepared)
-        return Analysis(self.settings, processes)
+        """The events of these files. Their headers are read once."""
+        paths = tuple(prepared.paths)
+        if paths not in self._analyses:
+            files = zip(self.catalogue.files, paths, strict=True)
+            readings = (read_preprocessed(self.settings, file, path) for file, path in files)
+            processes = gather_processes(self.settings.data, readings)
+            self._analyses = {paths: Analysis(self.settings, processes)}
+        return self._analyses[paths]
+
+    def validate(self, changed: Collection[str], prepared: PreparedFiles) -> None:
+        pairs = zip(self.parts(), prepared.paths, strict=True)
+        unread = [part for part, path in pairs if not path.exists()]
+        if not unread:
+            self.analysis(prepared).yields()
+        if any(place.startswith("analysis") for place in changed):
+            unread += self.catalogue.varied_parts
+        for part in first_of_each(unread):
+            self._read(part)  # which finds a wrong name
 
     def job(self, prepared: PreparedFiles, fold: int) -> Job:
         return self.jobs(prepared).for_fold(fold)
@@ -88,68 +112,54 @@ class EventRecipe(Recipe[EventSettings]):
     def jobs(self, prepared: PreparedFiles) -> Jobs:
         from tfpipe.events.models.demands import fold_demands
         from tfpipe.events.models.job import EventJob, batch_summary
-        from tfpipe.events.preparing.survey import Survey
+        from tfpipe.events.models.survey import Survey
 
         analysis = self.analysis(prepared)
-        if not self.released_rules:  # whose training goes on as it began
-            analysis.yields()
         survey = Survey(analysis)
         training = resolved_training(self.settings, sum(p.events for p in analysis.trained))
+        held_out = np.sum([p.held_out(analysis.fold_rule) for p in survey.processes], axis=0)
+        warnings = analysis.emptied() + analysis.fold_rule.unused_folds(held_out)
         notes = [
-            *(f"warning: {line}" for line in analysis.emptied()),
+            *(f"warning: {line}" for line in warnings),
             batch_summary(survey, training),
         ]
         return Jobs(
             partial(EventJob, survey, training), fold_demands(survey, training), training, notes
         )
 
-    def check_start(self, earlier: Recorded, inputs: dict[str, Json]) -> None:
-        check_start(earlier, self.settings, inputs, self.released_rules)
+    def check_start(self, earlier: Record, record: Record, prepared: PreparedFiles) -> None:
+        check_start(earlier, record, self.analysis(prepared))
 
     def check(self, relatives: Relatives) -> tuple[list[Summary], list[str]]:
-        findings = Findings(self.settings, self._origins(relatives))
-        if self.settings.analysis:
-            for part in self.catalogue.varied_parts(first_files=True):
-                self._extraction(part, "h5py")  # which finds a wrong name
+        findings = Findings(self.settings, (self._read(p, relatives(p)) for p in self.parts()))
+        for part in first_of_each(self.catalogue.varied_parts):
+            self._read(part)  # which finds a wrong name
         return findings.tables(), findings.warnings()
 
-    def _origins(
-        self, relatives: Relatives
-    ) -> Iterator[tuple[ProcessSettings, str, Extraction | PreparedFile]]:
-        for file, part in zip(self.catalogue.files, self.parts(), strict=True):
-            stored = among(relatives(part), Request.model_validate(part.settings))
-            yield (
-                file.process,
-                self.catalogue.labels[file.path],
-                stored or self._extraction(part, "h5py"),
-            )
-
     def results(self) -> dict[str, Result]:
-        return event_results(self.settings, self.catalogue, self.analysis)
+        return event_results(self.settings, lambda: self.catalogue.varied_parts, self.analysis)
 
     def prediction_inputs(
-        self, files: Sequence[DataFile] | None, choices: Choices
-    ) -> list[PredictionInput]:
-        return prediction_inputs(self.settings.data, lambda: self.catalogue, files, choices)
+        self, record: Record, files: Sequence[DataFile] | None, choices: Choices
+    ) -> Sequence[PredictionInput]:
+        if files is None:
+            return configured_inputs(self.settings, self.catalogue, choices)
+        recogniser = Recogniser(record, self.find, any(is_url(file.path) for file in files))
+        return named_inputs(self.settings, recogniser, files, choices)
 
-    def predictor(self, version: Recorded) -> Predictor:
+    def predictor(self, record: Record) -> Predictor:
         from tfpipe.events.results.prediction import EventPredictor
 
-        return EventPredictor(self.settings, self.data_dir, version)
+        return EventPredictor(self.settings, record.fold_folders)
 
     def table(self, prepared: PreparedFiles) -> pa.Table:
-        return EventTables(self.analysis(prepared), self.catalogue.first_ids).everything()
+        return all_events(self.analysis(prepared))
 
     def held_out_figures(self, folder: Path) -> dict[str, tuple[float | None, float | None]]:
         return held_out_figures(folder)
 
     def write_synthetic(self, folder: Path) -> None:
         synthetic.write_collisions(folder)
-
-
-def _use(part: Part) -> str:
-    """The systematic that a part is for, if any."""
-    return "" if part.role in ("train", "evaluate", "data") else f" for {part.role}"
 
 
 RECIPE = EventRecipe

@@ -36,7 +36,7 @@ class Setting(NamedTuple):
 
     @classmethod
     def read(cls, folder: Path) -> "Setting | None":
-        """`None` for a fold of release 99a01e5."""
+        """`None` for a fold that has not stored it."""
         if not (path := folder / "layout.json").exists():
             return None
         content = json.loads(path.read_text())

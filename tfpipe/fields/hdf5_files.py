@@ -10,6 +10,7 @@ from tfpipe.base.errors import DataError
 from tfpipe.fields.packing import Packing
 from tfpipe.fields.times import Times
 from tfpipe.fields.variables import DESCRIPTIVE, Axis, Storage, Variable
+from tfpipe.sources.hdf5.layout import stored_type
 from tfpipe.sources.hdf5.source import Hdf5Source
 from tfpipe.sources.locations import Location
 
@@ -36,7 +37,7 @@ def plain_variables(path: Location, file: h5py.File) -> list[Variable]:
     datasets = {key: node for key, node in file.items() if isinstance(node, h5py.Dataset)}
     if "fields" in datasets and datasets["fields"].ndim == 4:  # as FourCastNet keeps ERA5
         return [_variable(path, datasets["fields"])]
-    gridded = [d for d in datasets.values() if d.ndim >= 3 and d.dtype.kind in "iuf"]
+    gridded = [d for d in datasets.values() if d.ndim >= 3 and stored_type(d).kind in "iuf"]
     if all(len(axis) for dataset in gridded for axis in dataset.dims):
         return []
     bounds = {as_text(dataset.attrs.get("bounds")) for dataset in datasets.values()}

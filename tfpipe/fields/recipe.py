@@ -21,11 +21,12 @@ from tfpipe.recipes.job import Job
 from tfpipe.recipes.parts import Part, PreparedFiles
 from tfpipe.recipes.prediction import Choices, PredictionInput
 from tfpipe.recipes.recipe import Recipe
-from tfpipe.recipes.results import Recorded, Result, TrainedVersion
+from tfpipe.recipes.record import Record
+from tfpipe.recipes.results import Result
 from tfpipe.recipes.stored import read_header, write_header
+from tfpipe.reporting.results import scored_results
 from tfpipe.sources.hdf5.source import open_hdf5
 from tfpipe.sources.paths import DataFile
-from tfpipe.training.results import scored_results
 
 FORMAT = ("field_statistics", 1)
 
@@ -55,7 +56,7 @@ class FieldRecipe(Recipe[FieldSettings]):
         ]
         settings = {"format": FORMAT, "split": [by_file, split]}
         return [
-            self.reread(Part("statistics", files, settings)),
+            Part("statistics", files, settings | {"reader": 2}),
             Part("climatology", files, settings | {"format": climatology.FORMAT}),
         ]
 
@@ -103,7 +104,7 @@ class FieldRecipe(Recipe[FieldSettings]):
         from tfpipe.fields.job import FieldJob
 
         statistics, *others = prepared.paths
-        # Release 99a01e5 passed over variables with levels, and its versions go on without them.
+        # A version goes on with the channels that its statistics were made for.
         splits = self._splits(read_header(statistics, *FORMAT)["channels"])
         with open_hdf5(statistics) as file:
             moments = file["mean"][()], file["std"][()]
@@ -111,17 +112,17 @@ class FieldRecipe(Recipe[FieldSettings]):
         return FieldJob(self.settings, splits, moments, self._setting(splits.known.archive), fitted)
 
     def _forecaster(self, folder: Path) -> Forecaster:
-        if (setting := Setting.read(folder)) is None:  # release 99a01e5, which read no levels
+        if (setting := Setting.read(folder)) is None:  # such a fold has read no levels
             variables = (track[0] for track in self._splits().known.archive.tracks)
             plain = [name for one in variables if not one.levels for name in one.channels]
             setting = self._setting(self._splits(plain).known.archive)
         return Forecaster(self.settings, folder, setting)
 
     def results(self) -> dict[str, Result]:
-        def score(version: TrainedVersion, folder: Path) -> Json:
+        def score(record: Record, prepared: PreparedFiles, folder: Path) -> Json:
             (archive, span), data = self._splits().held_out, self.settings.data
-            forecaster = self._forecaster(version.fold_folders[0])
-            fitted = Climatology.read(version.further.only)
+            forecaster = self._forecaster(record.fold_folders[0])
+            fitted = Climatology.read(prepared.further[0][1])
             figures = evaluate(forecaster, archive, range(*span), fitted, data, folder)
             return figures | {"chose_the_epoch": not self.settings.training.stopping_fraction}
 
@@ -130,7 +131,7 @@ class FieldRecipe(Recipe[FieldSettings]):
         )
 
     def prediction_inputs(
-        self, files: Sequence[DataFile] | None, choices: Choices
+        self, record: Record, files: Sequence[DataFile] | None, choices: Choices
     ) -> list[PredictionInput]:
         """All files are one series."""
         chosen = files or self.data_files("valid_files") or self.data_files("files")
@@ -139,8 +140,8 @@ class FieldRecipe(Recipe[FieldSettings]):
     def is_in_memory(self, data: object) -> bool:
         return hasattr(data, "dims")
 
-    def predictor(self, version: Recorded) -> Forecaster:
-        return self._forecaster(version.fold_folders[0])
+    def predictor(self, record: Record) -> Forecaster:
+        return self._forecaster(record.fold_folders[0])
 
     def write_synthetic(self, folder: Path) -> None:
         """Waves that travel around a globe, in three channels, with a patch of land in the last."""

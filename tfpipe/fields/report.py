@@ -9,9 +9,9 @@ from matplotlib.ticker import MaxNLocator
 from tfpipe.base.arrays import Array
 from tfpipe.base.json_types import Json
 from tfpipe.base.summary import Summary
-from tfpipe.training.page import Page
-from tfpipe.training.plots import PALETTE, literal
-from tfpipe.training.results import CHOSE_THE_EPOCH
+from tfpipe.reporting.page import Page
+from tfpipe.reporting.plots import PALETTE, literal
+from tfpipe.reporting.results import CHOSE_THE_EPOCH
 
 _MOST_PLOTTED = 6
 _LABELS = {

@@ -40,11 +40,11 @@ class DataSettings(Settings):
     roll: bool = False
     random_crop: bool = False
     grid: bool = False
-    scored_steps: Annotated[Count, Field(le=1000), Marker.ADDED, Marker.COSMETIC] = 5
+    scored_steps: Annotated[Count, Field(le=1000), Marker.COSMETIC] = 5
 
 
 class FieldModelSettings(ModelSettings):
-    type: Annotated[Literal["anomaly", "convolution"], Marker.ADDED] = "convolution"
+    type: Literal["anomaly", "convolution"] = "convolution"
     filters: Annotated[list[Annotated[Count, Field(le=4096)]], Field(max_length=200)] = Field(
         default=[32, 32]
     )
@@ -63,9 +63,5 @@ class FieldSettings(RunSettings):
     training: FieldTrainingSettings = FieldTrainingSettings()
 
     @classmethod
-    def completed(cls, values: Json, demo: Json | None, released: bool) -> Json:
-        values = super().completed(values, demo, released)
-        if released and demo:  # that release's demo had these
-            model = {"filters": [16, 16], "kernel_size": 3}
-            values = values | {"model": model | (values.get("model") or {})}
-        return values if released else with_new_model(values, "anomaly")
+    def completed(cls, values: Json, demo: Json | None) -> Json:
+        return with_new_model(super().completed(values, demo), "anomaly")

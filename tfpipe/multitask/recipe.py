@@ -21,13 +21,14 @@ from tfpipe.recipes.job import Job
 from tfpipe.recipes.parts import Part, PreparedFiles
 from tfpipe.recipes.prediction import Choices, PredictionInput, names_files
 from tfpipe.recipes.recipe import Recipe
-from tfpipe.recipes.results import Recorded, Result, TrainedVersion
+from tfpipe.recipes.record import Record
+from tfpipe.recipes.results import Result
 from tfpipe.recipes.stored import write_header
 from tfpipe.recipes.tokenizing import Tokenizer, load_tokenizer
 from tfpipe.recipes.user_code import load_model
+from tfpipe.reporting.results import scored_results
 from tfpipe.sources.combined import common_schema
 from tfpipe.sources.paths import DataFile
-from tfpipe.training.results import scored_results
 
 _FEW_ROWS = 100
 
@@ -53,8 +54,8 @@ class MultiTaskRecipe(Recipe[MultiTaskSettings]):
                 texts += files
                 continue
             for file in files:
-                part = Part(f"{name}-{file.path.stem}", [file], {"format": ENCODED}, name, split)
-                parts.append(self.reread(part, label=task.label))
+                encoded = {"format": ENCODED, "reader": 2, "label": task.label}
+                parts.append(Part(f"{name}-{file.path.stem}", [file], encoded, name, split))
         if any(task.pattern for task in data.tasks):
             import_extra("tokenizers", "text", "A task with a pattern")
             settings = data.model_dump(include={"tasks", "tokenizer", "max_len"})
@@ -104,7 +105,11 @@ class MultiTaskRecipe(Recipe[MultiTaskSettings]):
         return train_tokenizer(texts(), answers)
 
     def _stored(self, prepared: PreparedFiles) -> StoredTasks:
-        return StoredTasks(self.settings, prepared, self.released_rules)
+        true_answers_only = self.rules.get("vocabulary") == "true answers"
+        return StoredTasks(self.settings, prepared, true_answers_only)
+
+    def rules_to_record(self) -> Json:
+        return {"vocabulary": "all choices"}
 
     def warnings(self, prepared: PreparedFiles) -> list[str]:
         stored, found, widths = self._stored(prepared), [], {}
@@ -138,15 +143,15 @@ class MultiTaskRecipe(Recipe[MultiTaskSettings]):
         has_text = any(task.pattern for task in self.settings.data.tasks)
         model = load_model(folder / "model.keras", self.settings)
         answers = np.array(json.loads((folder / "answers.json").read_text()))
-        # Release 99a01e5 wrote none, and then TensorFlow refuses a token that it lacks.
+        # An older fold has none, and then TensorFlow refuses a token that it lacks.
         limits = json.loads(path.read_text()) if (path := folder / "limits.json").exists() else {}
         return Tokenizer.saved_in(folder) if has_text else None, ChoiceScorer(
             model, answers, limits
         )
 
     def results(self) -> dict[str, Result]:
-        def score(version: TrainedVersion, folder: Path) -> Json:
-            tokenizer, scorer = self._load(version.fold_folders[0])
+        def score(record: Record, prepared: PreparedFiles, folder: Path) -> Json:
+            tokenizer, scorer = self._load(record.fold_folders[0])
             tasks = self._scores(tokenizer, True, scorer)
             headline = {name: t["among_choices"]["model"]["accuracy"] for name, t in tasks.items()}
             chose = not self.settings.training.stopping_fraction
@@ -155,7 +160,7 @@ class MultiTaskRecipe(Recipe[MultiTaskSettings]):
         return scored_results(self.settings, score, "tfpipe.multitask.report")
 
     def prediction_inputs(
-        self, files: Sequence[DataFile] | None, choices: Choices
+        self, record: Record, files: Sequence[DataFile] | None, choices: Choices
     ) -> list[PredictionInput]:
         tasks = self.settings.data.tasks
         chosen = [find_task(tasks, choices.task)] if files or choices.task else tasks
@@ -168,8 +173,8 @@ class MultiTaskRecipe(Recipe[MultiTaskSettings]):
     def is_in_memory(self, data: object) -> bool:
         return not names_files(data)
 
-    def predictor(self, version: Recorded) -> ChoicePredictor:
-        tokenizer, scorer = self._load(version.fold_folders[0])
+    def predictor(self, record: Record) -> ChoicePredictor:
+        tokenizer, scorer = self._load(record.fold_folders[0])
         return ChoicePredictor(scorer, self._readers(tokenizer))
 
     def write_synthetic(self, folder: Path) -> None:

@@ -11,7 +11,6 @@ from tfpipe.recipes.settings import (
     Count,
     Files,
     Fraction,
-    Marker,
     ModelSettings,
     Positive,
     RunSettings,
@@ -35,7 +34,7 @@ class TaskSettings(Settings):
     weight: Positive | None = None
     pattern: str | None = None
     answers: list[str] | dict[str, str] | None = None
-    label: Annotated[str, Marker.ADDED] = "label"
+    label: str = "label"
     csv: CsvSettings | None = None
 
     @property
@@ -72,7 +71,7 @@ class DataSettings(Settings):
     max_limit: Count = 200000
     unimax: UniMaxSettings | None = None
     tokenizer: str | None = None
-    max_len: Annotated[Count, Field(ge=4, le=2**14), Marker.ADDED] = 128
+    max_len: Annotated[Count, Field(ge=4, le=2**14)] = 128
 
     @model_validator(mode="after")
     def _check_tasks(self) -> "DataSettings":
@@ -86,7 +85,7 @@ class DataSettings(Settings):
 
 
 class MultiTaskModelSettings(ModelSettings):
-    type: Annotated[Literal["bag", "transformer"], Marker.ADDED] = "transformer"
+    type: Literal["bag", "transformer"] = "transformer"
     size: Annotated[Count, Field(le=4096)] = 32
     heads: Annotated[Count, Field(le=64)] = 2
     blocks: Annotated[Count, Field(le=64)] = 1
@@ -105,6 +104,5 @@ class MultiTaskSettings(RunSettings):
     training: MultiTaskTrainingSettings = MultiTaskTrainingSettings()
 
     @classmethod
-    def completed(cls, values: Json, demo: Json | None, released: bool) -> Json:
-        values = super().completed(values, demo, released)
-        return values if released else with_new_model(values, "bag", **_FOR_THE_BAG)
+    def completed(cls, values: Json, demo: Json | None) -> Json:
+        return with_new_model(super().completed(values, demo), "bag", **_FOR_THE_BAG)

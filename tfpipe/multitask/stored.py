@@ -47,7 +47,7 @@ def is_scored(ids: Array, fraction: float) -> Array:
 
 
 class StoredTasks:
-    """With `true_answers_only`, as in release 99a01e5, the model lacks tokens of wrong choices."""
+    """The preprocessed rows. With `true_answers_only`, the model lacks tokens of wrong choices."""
 
     def __init__(
         self, settings: MultiTaskSettings, files: PreparedFiles, true_answers_only: bool

@@ -4,12 +4,14 @@ There is no public way to subclass a dataset or an iterator, and Keras takes not
 """
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from operator import itemgetter
 from typing import Any, TypeAlias
 
 import tensorflow as tf
 from tensorflow.python.data.ops.iterator_ops import OwnedIterator
+from tensorflow.python.eager import context
 
 # Tensors, or tuples and dicts of them; or their specs, in the same places.
 Batch: TypeAlias = Any
@@ -74,3 +76,16 @@ def _packer(indices: Batch) -> Callable[[list[tf.Tensor]], Batch]:
         in_order = [_packer(inner) for inner in indices]
         return lambda flat: tuple([pack(flat) for pack in in_order])
     return itemgetter(indices)
+
+
+@contextmanager
+def keeping_tensorflow_seed() -> Iterator[None]:
+    """Undo any `tf.random.set_seed`, so that the caller's draws go on where they were."""
+    eager = context.context()
+    seed = eager._seed
+    generator = getattr(eager, "_rng", None)
+    try:
+        yield
+    finally:
+        eager._seed = seed
+        eager._rng = generator

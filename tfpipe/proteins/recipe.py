@@ -24,13 +24,14 @@ from tfpipe.recipes.job import Job
 from tfpipe.recipes.parts import Part, PreparedFiles
 from tfpipe.recipes.prediction import Choices, PredictionInput
 from tfpipe.recipes.recipe import Recipe
-from tfpipe.recipes.results import Recorded, Result, TrainedVersion
+from tfpipe.recipes.record import Record
+from tfpipe.recipes.results import Result
 from tfpipe.recipes.stored import read_header, write_header
 from tfpipe.recipes.tokenizing import Tokenizer, load_tokenizer
 from tfpipe.recipes.user_code import load_model
+from tfpipe.reporting.results import scored_results
 from tfpipe.sources.formats import detect_format
 from tfpipe.sources.paths import DataFile
-from tfpipe.training.results import scored_results
 
 _TOKENIZER = ("tokenizer", 1)
 _STORED = {"id_column", "sequence_column", "label_columns", "num_annotations"}
@@ -59,10 +60,9 @@ class ProteinRecipe(Recipe[ProteinSettings]):
     def parts(self) -> list[Part]:
         stored = {"format": FORMAT, **self.settings.data.model_dump(include=_STORED)}
         annotations, csv = self.data_files("annotations"), stated(self.settings.data.csv)
+        stored |= {"reader": 2, "csv": csv}
         parts = [
-            self.reread(
-                Part(f"{name}-{file.path.stem}", [file, *annotations], stored, name), csv=csv
-            )
+            Part(f"{name}-{file.path.stem}", [file, *annotations], stored, name)
             for name, file in self._files
         ]
         if name := self.settings.data.tokenizer:
@@ -115,24 +115,24 @@ class ProteinRecipe(Recipe[ProteinSettings]):
         return Scorer(model, self.settings.data, tokenizer)
 
     def results(self) -> dict[str, Result]:
-        def score(version: TrainedVersion, folder: Path) -> Json:
-            splits = Splits(self.settings, version.prepared.by_owner())
-            scores = evaluate(splits, self._scorer(version.fold_folders[0]))
+        def score(record: Record, prepared: PreparedFiles, folder: Path) -> Json:
+            splits = Splits(self.settings, prepared.by_owner())
+            scores = evaluate(splits, self._scorer(record.fold_folders[0]))
             headline = {f"Fmax {name}": s["model"]["protein_f_max"] for name, s in scores.items()}
             return {"headline": headline, "held_out": scores}
 
         return scored_results(self.settings, score, "tfpipe.proteins.report")
 
     def prediction_inputs(
-        self, files: Sequence[DataFile] | None, choices: Choices
-    ) -> list[PredictionInput]:
-        return super().prediction_inputs(files or [file for _, file in self._files], choices)
+        self, record: Record, files: Sequence[DataFile] | None, choices: Choices
+    ) -> Sequence[PredictionInput]:
+        return super().prediction_inputs(record, files or [f for _, f in self._files], choices)
 
     def is_in_memory(self, data: object) -> bool:
         return hasattr(data, "items") or are_sequences([data] if isinstance(data, str) else data)
 
-    def predictor(self, version: Recorded) -> ProteinPredictor:
-        folder = version.fold_folders[0]
+    def predictor(self, record: Record) -> ProteinPredictor:
+        folder = record.fold_folders[0]
         terms = json.loads((folder / "vocabulary.json").read_text("utf-8"))
         return ProteinPredictor(self._scorer(folder), terms, self.settings.data)
 

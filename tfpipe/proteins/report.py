@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 
 from tfpipe.base.json_types import Json
 from tfpipe.base.summary import Summary
-from tfpipe.training.page import Page
-from tfpipe.training.plots import PALETTE, literal
+from tfpipe.reporting.page import Page
+from tfpipe.reporting.plots import PALETTE, literal
 
 _LABELS = {"model": "model", "frequencies": "naive (term frequencies)"}
 

@@ -1,19 +1,20 @@
 """The pieces that a kind's input is preprocessed in, and the files that they become."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from tfpipe.base.json_types import Json
 from tfpipe.sources.paths import DataFile
 
 
-class Part(NamedTuple):
+@dataclass(frozen=True)
+class Part:
     """One branch of `Preprocess`. `settings` and `files` are all that its output depends on.
 
     `owner` is the process, split or task that it belongs to, and `role` its use there. Parts with
-    the same files and `family` may be copied from each other. `released` are the settings that
-    named it in release 99a01e5, where they differ; `reuses_released` says that its file is right.
+    the same files and `family` may be copied from each other.
     """
 
     name: str
@@ -23,15 +24,16 @@ class Part(NamedTuple):
     role: str = "train"
     shapes_model: bool = True
     family: Json | None = None
-    released: Json | None = None
-    reuses_released: bool = False
 
 
 class PreparedFiles:
-    """The preprocessed file of every part."""
+    """The preprocessed file of every part, and of the `further` ones that a result asks for."""
 
-    def __init__(self, files: Iterable[tuple[Part, Path]]) -> None:
+    def __init__(
+        self, files: Iterable[tuple[Part, Path]], further: Iterable[tuple[Part, Path]] = ()
+    ) -> None:
         self._files = list(files)
+        self.further = list(further)
 
     def __iter__(self) -> Iterator[tuple[Part, Path]]:
         return iter(self._files)

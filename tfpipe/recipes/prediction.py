@@ -1,11 +1,13 @@
 """Applying the trained models of a version to any input."""
 
 import glob
+import json
 import os
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Union
@@ -16,6 +18,7 @@ import pyarrow.parquet as pq
 
 from tfpipe.base.errors import import_extra
 from tfpipe.base.json_types import Json
+from tfpipe.base.names import name_key, plain_names
 from tfpipe.sources.paths import DataFile
 
 if TYPE_CHECKING:
@@ -44,7 +47,8 @@ class Choices(NamedTuple):
         return {k: v for k, v in self._asdict().items() if v not in (None, (), [], {})}
 
 
-class PredictionInput(NamedTuple):
+@dataclass(frozen=True)
+class PredictionInput:
     """What becomes one output. `settings`, `files` and the models are all that it depends on."""
 
     files: Sequence[DataFile]
@@ -121,14 +125,15 @@ def _write_parquet(tables: Iterator[pa.Table], path: Path) -> None:
 
 
 def _write_root(tables: Iterator[pa.Table], path: Path) -> None:
-    uproot, tree = import_extra("uproot", "root", "--format root"), None
+    """ROOT's formulas need plain names, so the text `names` leads back from any that differ."""
+    uproot = import_extra("uproot", "root", "--format root")
+    first = next(tables)
+    branches = plain_names(first.column_names)
+    types = {branch: first[name].to_numpy().dtype for name, branch in branches.items()}
     # Given a name, uproot would read a colon in it as the start of an object's.
     with path.open("w+b") as opened, uproot.recreate(opened) as file:
-        for table in tables:
-            # ROOT's formulas cannot name a branch with other characters.
-            columns = {re.sub(r"\W", "_", n): table[n].to_numpy() for n in table.column_names}
-            if tree is None:
-                types = {name: column.dtype for name, column in columns.items()}
-                tree = file.mktree(TREE, types, f"tfpipe.predictions {FORMAT_VERSION}")
-            if len(table):
-                tree.extend(columns)
+        tree = file.mktree(TREE, types, f"tfpipe.predictions {FORMAT_VERSION}")
+        for table in filter(len, chain([first], tables)):
+            tree.extend({branch: table[name].to_numpy() for name, branch in branches.items()})
+        if key := name_key(branches):
+            file["names"] = json.dumps(key)

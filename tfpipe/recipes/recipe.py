@@ -3,7 +3,7 @@
 import json
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
@@ -16,7 +16,8 @@ from tfpipe.base.summary import Summary
 from tfpipe.recipes.job import Demands, Job, Jobs
 from tfpipe.recipes.parts import Part, PreparedFiles, Relatives
 from tfpipe.recipes.prediction import Choices, PredictionInput, Predictor
-from tfpipe.recipes.results import Recorded, Result
+from tfpipe.recipes.record import Record, shared_inputs
+from tfpipe.recipes.results import Result
 from tfpipe.recipes.settings import RunSettings
 from tfpipe.sources.locations import Location, is_url
 from tfpipe.sources.opening import is_in_memory
@@ -26,31 +27,39 @@ KindSettings = TypeVar("KindSettings", bound=RunSettings)
 
 
 class Recipe(ABC, Generic[KindSettings]):
-    """Listing parts, preprocessing and checking must do without TensorFlow."""
+    """What a kind of data does with a version's settings.
+
+    Listing parts, preprocessing and checking must do without TensorFlow. `rules` are those that
+    the version has recorded, and are empty for a new one.
+    """
 
     settings_type: ClassVar[type[RunSettings]]
     prediction_formats: ClassVar[Sequence[str]] = ("parquet",)
     prediction_choices: ClassVar[Sequence[str]] = ()
 
-    def __init__(self, settings: KindSettings, data_dir: Path) -> None:
+    def __init__(self, settings: KindSettings, data_dir: Path, rules: Json) -> None:
         self.settings = settings
         self.data_dir = data_dir
-        self.released_rules = False  # whether release 99a01e5 began this version
+        self.rules = rules
+
+    def rules_to_record(self) -> Json:
+        """The choices that shape a new training, and that no setting states."""
+        return {}
 
     @property
     def folds(self) -> int:
         return 1
 
     @abstractmethod
-    def parts(self) -> list[Part]: ...
+    def parts(self) -> Sequence[Part]: ...
 
     @abstractmethod
     def preprocess(self, part: Part, target: Path) -> str:
         """Write a part's HDF5 file, and return a line for the log."""
 
-    def copy_from_relative(self, part: Part, relatives: list[Path], target: Path) -> str | None:
-        """`preprocess` from a file of the part's family, or return `None` if none holds enough."""
-        return None
+    def preprocess_with(self, part: Part, relatives: Sequence[Path], target: Path) -> str:
+        """`preprocess`, or copy from a file of the part's family. Returns a whole line."""
+        return f"Preprocessed {self.preprocess(part, target)}"
 
     @abstractmethod
     def job(self, prepared: PreparedFiles, fold: int) -> Job:
@@ -61,8 +70,15 @@ class Recipe(ABC, Generic[KindSettings]):
         training = self.settings.training
         return Jobs(partial(self.job, prepared), Demands(training.memory_budget), training)
 
-    def check_start(self, earlier: Recorded, inputs: dict[str, Json]) -> None:
-        """Raise if `earlier` has trained on what is held out here. `inputs` describes our files."""
+    def validate(self, changed: Collection[str], prepared: PreparedFiles) -> None:
+        """Raise if results cannot be made with the settings at the `changed` places.
+
+        It must be quick. Any of the `prepared` files may be missing.
+        """
+        return None
+
+    def check_start(self, earlier: Record, record: Record, prepared: PreparedFiles) -> None:
+        """Raise if `earlier` has trained on what `record` holds out."""
 
         def splitting(settings: RunSettings) -> Json:
             keys = (
@@ -73,8 +89,9 @@ class Recipe(ABC, Generic[KindSettings]):
             )
             return {k: v for k, v in settings.significant().items() if k.startswith(keys)}
 
-        shared = shared_inputs(earlier.inputs, inputs)
-        same_files = shared == {name: name for name in inputs | earlier.inputs}
+        inputs = record.training.inputs
+        shared = shared_inputs(earlier.training.inputs, inputs)
+        same_files = shared == {name: name for name in inputs | earlier.training.inputs}
         if shared and not (same_files and splitting(earlier.settings) == splitting(self.settings)):
             raise ConfigError(
                 f"--from-version: {earlier.name} has split {next(iter(shared))} in another way, so "
@@ -103,8 +120,8 @@ class Recipe(ABC, Generic[KindSettings]):
         return {}
 
     def prediction_inputs(
-        self, files: Sequence[DataFile] | None, choices: Choices
-    ) -> list[PredictionInput]:
+        self, record: Record, files: Sequence[DataFile] | None, choices: Choices
+    ) -> Sequence[PredictionInput]:
         """What `Predict` makes an output of. Without `files`, the configured ones."""
         if files is None:
             raise ConfigError(f"For kind: {self.settings.kind}, Predict needs --files.")
@@ -118,7 +135,7 @@ class Recipe(ABC, Generic[KindSettings]):
         """Whether what `Version.predict` was given is the input itself, and not its files."""
         return is_in_memory(data)
 
-    def predictor(self, version: Recorded) -> Predictor:
+    def predictor(self, record: Record) -> Predictor:
         raise self._offers_no("Predict")
 
     def table(self, prepared: PreparedFiles) -> pa.Table:
@@ -129,14 +146,6 @@ class Recipe(ABC, Generic[KindSettings]):
         """The figures of a version's folder that `tfpipe compare` shows, each with its error."""
         metrics = json.loads((folder / "EvaluateModel" / "metrics.json").read_text())
         return {name: (value, None) for name, value in metrics["headline"].items()}
-
-    def reread(self, part: Part, **further: object) -> Part:
-        """A part that release 99a01e5 may have misread. Only a version that it began keeps that."""
-        return part._replace(
-            settings={**part.settings, "reader": 2, **further},
-            released=part.settings,
-            reuses_released=self.released_rules,
-        )
 
     def _offers_no(self, what: str) -> ConfigError:
         return ConfigError(f"For kind: {self.settings.kind} there is no {what}.")
@@ -165,22 +174,6 @@ class Recipe(ABC, Generic[KindSettings]):
 
     def data_paths(self, key: str) -> list[Location]:
         return [file.path for file in self.data_files(key)]
-
-
-def shared_inputs(earlier: dict[str, Json], now: dict[str, Json]) -> dict[str, str | None]:
-    """For each file that both have read, its earlier name, or `None` if its content has changed."""
-
-    def content(state: Json) -> object:
-        return state["digest"] or (state["size"], state["modified_ns"])
-
-    names = {content(state): name for name, state in earlier.items()}
-    found: dict[str, str | None] = {}
-    for name, state in now.items():
-        if name in earlier and content(earlier[name]) == content(state):
-            found[name] = name
-        elif name in earlier or content(state) in names:
-            found[name] = names.get(content(state))
-    return found
 
 
 AnyRecipe: TypeAlias = Recipe[Any]

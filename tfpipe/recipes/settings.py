@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from enum import Enum
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -11,10 +11,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
-    SerializationInfo,
-    SerializerFunctionWrapHandler,
     field_validator,
-    model_serializer,
     model_validator,
 )
 from pydantic_core import PydanticCustomError
@@ -25,8 +22,10 @@ from tfpipe.order.schedule import MAX_BATCH_SIZE
 from tfpipe.sources.base import DEFAULT_MEMORY_BUDGET
 
 _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
-_BRIEF = {"brief": True}
 IMPORT_PATH = re.compile(r"[^\W\d][\w.]*:[^\W\d]\w*")
+
+
+Section = TypeVar("Section", bound="Settings")
 
 
 def as_list(value: object) -> object:
@@ -55,14 +54,13 @@ class Marker(Enum):
 
     COSMETIC = "changing it leaves the model as it is"
     ORDERED = "the order of its keys counts"
-    ADDED = "release 99a01e5 lacks it, so at its default it enters no stored name or key"
 
 
 Count = Annotated[int, BeforeValidator(_no_boolean), Field(ge=1)]
 Whole = Annotated[int, BeforeValidator(_no_boolean), Field(ge=0)]
 Positive = Annotated[float, BeforeValidator(_no_boolean), Field(gt=0)]
 Fraction = Annotated[float, Field(gt=0, lt=1)]
-StoppingFraction = Annotated[float, Field(ge=0, le=0.5), Marker.ADDED]
+StoppingFraction = Annotated[float, Field(ge=0, le=0.5)]
 Names = Annotated[list[str], BeforeValidator(as_list), AfterValidator(_each_once)]
 Files = Annotated[list[str], BeforeValidator(as_list), Field(min_length=1)]
 Texts = Annotated[list[str], BeforeValidator(as_list)]
@@ -91,47 +89,53 @@ class Settings(BaseModel):
                 raise PydanticCustomError("unknown_key", "unknown key. {hint}", details)
         return {key: value for key, value in values.items() if value is not None}
 
-    @model_serializer(mode="wrap")
-    def _serialise(self, default: SerializerFunctionWrapHandler, info: SerializationInfo) -> Json:
-        plain = default(self)
-        for name, field in type(self).model_fields.items() if info.context == _BRIEF else ():
-            unset = getattr(self, name) == field.get_default(call_default_factory=True)
-            if Marker.ADDED in field.metadata and unset:
-                plain.pop(field.alias or name, None)
-        return plain
-
     def as_dict(self) -> Json:
         """The section as plain values, with its defaults filled in."""
         return self.model_dump(mode="json", by_alias=True, exclude_none=True)
 
-    def brief(self) -> Json:
-        """`as_dict` without the `ADDED` settings that are at their default."""
-        return self.model_dump(mode="json", by_alias=True, exclude_none=True, context=_BRIEF)
+    def as_record(self) -> Json:
+        """`as_dict` with `None` for what is unset, so that no later default can take its place."""
+        return self.model_dump(mode="json", by_alias=True)
 
-    def flattened(self, place: str = "", brief: bool = False) -> Json:
-        """All but the cosmetic settings, as `{place: value}`."""
-        found, plain = Json(), self.brief() if brief else self.as_dict()
+    @classmethod
+    def from_record(cls: type[Section], values: Json) -> Section:
+        return cls.model_validate(values)._with_unset(values)
+
+    def _with_unset(self: Section, values: Json) -> Section:
+        changes: Json = {}
         for name, field in type(self).model_fields.items():
-            key, value = field.alias or name, getattr(self, name)
+            recorded = values.get(field.alias or name, {})
+            if recorded is None:
+                changes[name] = None
+            elif isinstance(section := getattr(self, name), Settings):
+                changes[name] = section._with_unset(recorded)
+        return self.model_copy(update=changes)
+
+    def flattened(self, place: str = "") -> Json:
+        """All but the cosmetic settings, as `{place: value}`."""
+        found = Json()
+        plain = self.as_dict()
+        for name, field in type(self).model_fields.items():
+            key = field.alias or name
             if key in plain and Marker.COSMETIC not in field.metadata:
                 inner = f"{place}.{key}".lstrip(".")
-                found |= _flattened(value, plain[key], inner, brief)
+                found |= _flattened(getattr(self, name), plain[key], inner)
                 if Marker.ORDERED in field.metadata:
-                    found[inner] = list(value)
+                    found[inner] = list(getattr(self, name))
         return found
 
 
-def _flattened(value: object, plain: Any, place: str, brief: bool) -> Json:
+def _flattened(value: object, plain: Any, place: str) -> Json:
     """`plain` is the value as `as_dict` gives it."""
     if isinstance(value, Settings):
-        return value.flattened(place, brief)
+        return value.flattened(place)
     if isinstance(value, dict):
         children = {f"{place}.{key}": key for key in value}
     elif isinstance(value, list) and any(isinstance(item, Settings) for item in value):
         children = {f"{place}[{index}]": index for index in range(len(value))}
     else:
         return {place: plain}
-    parts = (_flattened(value[key], plain[key], inner, brief) for inner, key in children.items())
+    parts = (_flattened(value[key], plain[key], inner) for inner, key in children.items())
     return {inner: leaf for part in parts for inner, leaf in part.items()}
 
 
@@ -200,12 +204,12 @@ class TrainingSettings(Settings):
     optimizer: Component | None = None
     loss: Component | None = None
     schedule: Component | None = None
-    callbacks: Annotated[Components, Marker.ADDED] = Field(default_factory=list)
-    metrics: Annotated[Components, Marker.ADDED] = Field(default_factory=list)
-    tensorboard: Annotated[bool, Marker.ADDED, Marker.COSMETIC] = False
-    average_weights: Annotated[float, Field(ge=0, le=1), Marker.ADDED] = 0.0
+    callbacks: Components = Field(default_factory=list)
+    metrics: Components = Field(default_factory=list)
+    tensorboard: Annotated[bool, Marker.COSMETIC] = False
+    average_weights: Annotated[float, Field(ge=0, le=1)] = 0.0
     jit_compile: bool | None = None
-    mixed_precision: Annotated[bool, Marker.ADDED] = False
+    mixed_precision: bool = False
     from_version: str | None = None
 
     def components(self) -> dict[str, Json]:
@@ -227,11 +231,8 @@ class RunSettings(Settings):
     training: TrainingSettings = TrainingSettings()
 
     @classmethod
-    def completed(cls, values: Json, demo: Json | None, released: bool) -> Json:
-        """The written values with those of the `demo`, and with the defaults that depend on others.
-
-        `released` asks for the defaults of release 99a01e5, which began this version.
-        """
+    def completed(cls, values: Json, demo: Json | None) -> Json:
+        """Add the values of the `demo`, and the defaults that depend on other settings."""
         if demo is None:
             return values
         sections = [name for name in ("model", "training") if isinstance(values.get(name), dict)]
@@ -248,15 +249,15 @@ class RunSettings(Settings):
         code = {place: name for place, name in names.items() if IMPORT_PATH.fullmatch(name)}
         return ({"model": function} if function else {}) | code
 
-    def user_code(self) -> dict[str, str]:
-        """`training_code`, and any other."""
-        return self.training_code()
+    def config_code(self) -> dict[str, str]:
+        """The same for code that only gives settings. A version records those, and not the code."""
+        return {}
 
 
 def with_new_model(values: Json, type_: str, **training: object) -> Json:
     """Choose this model, and the training that suits it, unless the config describes another.
 
-    A config that shapes the model of release 99a01e5, or names its own, trains as it did then.
+    A `model` section without a `type` describes the plain model, which has the plain defaults.
     """
     model, stated = values.get("model") or {}, values.get("training") or {}
     if not isinstance(model, dict) or not isinstance(stated, dict):

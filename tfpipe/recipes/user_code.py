@@ -1,47 +1,22 @@
-"""Loading what a config names as `module:name`."""
+"""Using what a config names as `module:name`. Its `CodeSnapshot` must be imported meanwhile."""
 
 from __future__ import annotations
 
 import inspect
+import re
 import sys
-from collections.abc import Sequence
+import zipfile
 from importlib import import_module
-from importlib.machinery import PathFinder
-from importlib.util import find_spec
-from itertools import accumulate
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from tfpipe.base.errors import ConfigError, suggest
+from tfpipe.recipes.code_snapshot import CodeSnapshot
 from tfpipe.recipes.settings import RunSettings
 
 if TYPE_CHECKING:
     import keras
-
-CODE_FOLDER = "code"
-
-
-def make_importable(setting: str, name: str, folders: Sequence[Path]) -> None:
-    """Put the folders on the import path, and check that the module exists without running it."""
-    sys.path += [str(folder) for folder in folders if str(folder) not in sys.path]
-    package = name.partition(":")[0].partition(".")[0]
-    if package not in sys.modules and find_spec(package) is None:
-        raise ConfigError(
-            f"{setting}: there is no module {package!r} beside the config, in the current folder "
-            "or among the installed packages."
-        )
-
-
-def module_file(module: str) -> Path | None:
-    """The source of a module, found without running it or its packages."""
-    folders: Sequence[str] | None = None
-    for name in accumulate(module.split("."), "{}.{}".format):
-        spec = find_spec(name) if folders is None else PathFinder.find_spec(name, folders)
-        if spec is None:
-            return None
-        folders = list(spec.submodule_search_locations or ())
-    is_ours = module.partition(".")[0] in ("keras", "tensorflow", "tfpipe")
-    return Path(spec.origin) if spec and spec.origin and spec.has_location and not is_ours else None
 
 
 def load_object(setting: str, name: str) -> Any:
@@ -105,30 +80,31 @@ def user_logits(
     return outputs
 
 
-def stored_module(fold_folder: Path, module: str) -> Path:
-    """Where a fold keeps its copy of a module of the user's."""
-    return fold_folder / CODE_FOLDER / f"{module.replace('.', '/')}.py"
-
-
 def load_model(path: Path, settings: RunSettings) -> keras.Model:
-    """Load a saved model. One of the user's may hold any layer or function of its module."""
+    """Load a saved model. One of the user's may hold any layer or function of its modules."""
     import keras
 
     if (name := settings.training_code().get("model")) is None:
         return keras.models.load_model(path, compile=False)
-    module = name.partition(":")[0]
-    copy, present = stored_module(path.parent, module), module_file(module)
-    if copy.exists() and (present is None or present.read_bytes() != copy.read_bytes()):
-        # An edited layer would give the stored weights another meaning.
-        members = {
-            "__name__": module,
-            "__package__": module.rpartition(".")[0],
-            "__file__": str(copy),
-        }
-        exec(compile(copy.read_bytes(), copy, "exec"), members)
-    else:
-        load_object("model", name)
-        members = vars(sys.modules[module])
-    objects = {key: value for key, value in members.items() if callable(value)}
+    load_object("model", name)
+    objects = {}
+    for module in (*_recorded_modules(path), sys.modules[name.partition(":")[0]]):
+        for key, member in vars(module).items():
+            if inspect.isclass(member) or inspect.isfunction(member):
+                objects[keras.saving.get_registered_name(member)] = member
+            if callable(member):
+                objects[key] = member
     # A Lambda layer is stored as code, but the module that it came from has just run anyway.
-    return keras.models.load_model(path, objects, compile=False, safe_mode=False)
+    with keras.saving.custom_object_scope(objects):
+        return keras.models.load_model(path, objects, compile=False, safe_mode=False)
+
+
+def _recorded_modules(model: Path) -> list[ModuleType]:
+    """The modules of the snapshot that are imported, or that a saved model needs."""
+    snapshot = next((finder for finder in sys.meta_path if isinstance(finder, CodeSnapshot)), None)
+    if snapshot is None:
+        return []
+    with zipfile.ZipFile(model) as archive:
+        named = re.findall(r'"module": "([\w.]+)"', archive.read("config.json").decode())
+    names = dict.fromkeys([*sys.modules, *named])
+    return [import_module(name) for name in names if snapshot.holds(name)]

@@ -65,6 +65,11 @@ def name_within(path: Location, folder: Path) -> str:
     return str(path)
 
 
+def identity_of(name: str, folder: Path) -> Location:
+    """The file behind a name from `name_within`. It is the same however the name is spelt."""
+    return Url(name) if is_url(name) else (folder / name).resolve()
+
+
 def natural_key(path: object) -> tuple[list[int | str], str]:
     """Sort `part2` before `part10`."""
     pieces = re.split(r"([0-9]+)", str(path))

@@ -1,8 +1,10 @@
 """The adapter between a user's Keras `fit` and our checkpoints."""
 
+import inspect
 import os
 import traceback
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from types import FrameType
 
@@ -57,7 +59,7 @@ class Checkpoint(keras.callbacks.Callback):
         return self._checkpointer.epoch
 
     def on_train_begin(self, logs: Logs = None) -> None:
-        self._trap = TerminationTrap(_is_inside_fit)
+        self._trap = TerminationTrap(partial(_is_within, _running_fit()))
         if self._checkpointer.must_restore:
             self._skip_done_steps()
 
@@ -103,6 +105,14 @@ def _create_variables(model: keras.Model, iterator: tf.data.Iterator) -> None:
     step.get_concrete_function()
 
 
-def _is_inside_fit(frame: FrameType | None) -> bool:
-    """Keras tells no callback of an exception, which must not leave SIGTERM ignored."""
-    return any(caller.f_code.co_name == "fit" for caller, _ in traceback.walk_stack(frame))
+def _running_fit() -> FrameType | None:
+    callers = (caller for caller, _ in traceback.walk_stack(inspect.currentframe()))
+    return next((caller for caller in callers if caller.f_code.co_name == "fit"), None)
+
+
+def _is_within(fit: FrameType | None, frame: FrameType | None) -> bool:
+    """Whether this very call of `fit` is still running.
+
+    Keras tells no callback of an exception, which must not leave SIGTERM ignored.
+    """
+    return any(caller is fit for caller, _ in traceback.walk_stack(frame))

@@ -70,5 +70,8 @@ class CheckpointFolder:
             return Snapshot(header["state"], arrays)
         return None
 
+    def has_any(self) -> bool:
+        return bool(self._paths())
+
     def _paths(self) -> list[Path]:
         return sorted(self._folder.glob(f"{self._prefix}-step-*.npz"), reverse=True)

@@ -12,14 +12,15 @@ from tfpipe.base.arrays import Array
 from tfpipe.base.atomic import write_json
 from tfpipe.base.errors import ConfigError
 from tfpipe.order.hashing import derive_key
+from tfpipe.pipeline.tensorflow_private import keeping_tensorflow_seed
 from tfpipe.recipes.job import Job
-from tfpipe.recipes.results import Recorded
+from tfpipe.recipes.record import Record
 from tfpipe.recipes.settings import RunSettings, TrainingSettings
 from tfpipe.recipes.user_code import load_model
 from tfpipe.training import cluster, components, devices, loop
 from tfpipe.training.averaging import WeightAverage
 from tfpipe.training.checkpointer import Checkpointer
-from tfpipe.training.plots import learning_curves, plot_style
+from tfpipe.training.keras_private import keeping_keras_seed
 from tfpipe.training.strategy import collect
 from tfpipe.training.tensorboard import ScalarLog
 
@@ -41,13 +42,15 @@ class Trained(NamedTuple):
     kept: int
 
 
+@keeping_tensorflow_seed()
+@keeping_keras_seed()
 def train_fold(
     job: Job,
     settings: TrainingSettings,
     strategy: tf.distribute.Strategy,
     place: Place,
     progress: keras.callbacks.Callback,
-    earlier: Recorded | None,
+    earlier: Record | None,
 ) -> Trained:
     """Train from the newest checkpoint, else from the `earlier` version, else from the start."""
     fold, callbacks = place.fold, components.make_callbacks(settings, place.fold)
@@ -81,18 +84,18 @@ def train_fold(
     stopping = next(one for one in callbacks if isinstance(one, keras.callbacks.EarlyStopping))
     hooks = [*callbacks, progress]
     hooks += [ScalarLog(place.logs)] if settings.tensorboard and cluster.is_chief() else []
-    plan = loop.Plan(
-        settings.epochs, steps, devices.compiles_step(settings, job.suits_xla, strategy)
-    )
+    compiles_step = devices.compiles_step(settings, job.suits_xla, strategy)
+    plan = loop.Plan(settings.epochs, steps, compiles_step, loop.watches_batches(callbacks))
     history = loop.fit(model, job, train, checkpointer, average, plan, hooks)
     restored = stopping.restore_best_weights and stopping.best_weights is not None
     kept = stopping.best_epoch if restored else len(history["loss"]) - 1
     return Trained(model.get_weights(), history, kept)
 
 
-def _start_from(model: keras.Model, earlier: Recorded, fold: int) -> None:
+def _start_from(model: keras.Model, earlier: Record, fold: int) -> None:
     folder = earlier.fold_folders[fold % len(earlier.fold_folders)]
-    weights = load_model(folder / "model.keras", earlier.settings).get_weights()
+    with earlier.training.code.imported():
+        weights = load_model(folder / "model.keras", earlier.settings).get_weights()
     shapes = [array.shape for array in weights], [tuple(w.shape) for w in model.weights]
     if shapes[0] != shapes[1]:
         raise ConfigError(
@@ -121,14 +124,12 @@ def check_saving(job: Job, settings: RunSettings) -> None:
 
 
 def write_fold(job: Job, trained: Trained, folder: Path) -> None:
-    """Write the model, its history, plot and metrics into a new folder."""
+    """Write the model, its history and its metrics into a new folder."""
     folder.mkdir()
     model = job.build_model()
     model.set_weights(trained.weights)
     job.final_model(model).save(folder / "model.keras")
     write_json(folder / "history.json", trained.history)
-    with plot_style():
-        learning_curves({"": (trained.history, trained.kept)}).savefig(folder / "loss.png")
     validated = {k: v[trained.kept] for k, v in trained.history.items() if k.startswith("val_")}
     metrics = {"best_epoch": trained.kept + 1, **validated}
     write_json(folder / "metrics.json", metrics | job.finish(model, folder))

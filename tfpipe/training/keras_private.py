@@ -1,7 +1,27 @@
 """What needs Keras's private names."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
 import keras
 import tensorflow as tf
+from keras.src.backend.common import global_state
+
+# Up to this size, one pass over a table costs less than picking its rows.
+_MOST_DENSE_ROWS = 5000
+
+
+@contextmanager
+def keeping_keras_seed() -> Iterator[None]:
+    """Undo what `keras.utils.set_random_seed` does to Keras's own generator."""
+    names = ("global_seed_generator", "global_random_seed")
+    before = {name: global_state.get_global_attribute(name) for name in names}
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            global_state.set_global_attribute(name, value)
 
 
 class FusedAdam(keras.optimizers.Adam):
@@ -26,32 +46,49 @@ class FusedAdam(keras.optimizers.Adam):
 
 
 @keras.saving.register_keras_serializable(package="tfpipe")
-class LazyAdam(FusedAdam):
-    """Moves only the rows of a large table that a batch has used, and only their moments."""
+class LazyAdam(keras.optimizers.Adam):
+    """The name under which some saved embedding models hold their optimizer."""
 
-    MOST_DENSE_ROWS = 5000  # up to here, one pass over the table costs less
-    is_fused = False
 
-    def update_step(
-        self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: tf.Tensor
-    ) -> None:
-        if not isinstance(gradient, tf.IndexedSlices) or variable.shape[0] <= self.MOST_DENSE_ROWS:
-            dense = FusedAdam if self.is_fused else keras.optimizers.Adam
-            dense.update_step(self, gradient, variable, learning_rate)
-            return
-        index, step = self._get_variable_index(variable), tf.cast(self.iterations + 1, tf.float32)
-        rows, places = tf.unique(gradient.indices)
-        summed = tf.math.unsorted_segment_sum(gradient.values, places, tf.size(rows))
+@contextmanager
+def updating_used_rows(optimizer: keras.Optimizer) -> Iterator[None]:
+    """Meanwhile, Adam moves only the rows of a large table that a batch has used.
 
-        def averaged(moment: keras.Variable, new: tf.Tensor, beta: float) -> tf.Tensor:
-            handle = moment.value.handle
-            old = tf.raw_ops.ResourceGather(resource=handle, indices=rows, dtype=new.dtype)
-            mean = old + (new - old) * (1 - beta)
-            tf.raw_ops.ResourceScatterUpdate(resource=handle, indices=rows, updates=mean)
-            return mean
+    The optimizer may be the user's, who holds it to set its rate or to use it for another model.
+    """
+    if type(optimizer) not in (keras.optimizers.Adam, FusedAdam, LazyAdam) or optimizer.amsgrad:
+        yield
+        return
+    vars(optimizer)["update_step"] = partial(_update_used_rows, optimizer)
+    try:
+        yield
+    finally:
+        vars(optimizer).pop("update_step", None)  # another replica may have been first
 
-        mean = averaged(self._momentums[index], summed, self.beta_1)
-        square = averaged(self._velocities[index], tf.square(summed), self.beta_2)
-        rate = learning_rate * tf.sqrt(1 - self.beta_2**step) / (1 - self.beta_1**step)
-        change = rate * mean / (tf.sqrt(square) + self.epsilon)
-        tf.raw_ops.ResourceScatterSub(resource=variable.handle, indices=rows, updates=change)
+
+def _update_used_rows(
+    adam: keras.optimizers.Adam,
+    gradient: tf.Tensor,
+    variable: tf.Variable,
+    learning_rate: tf.Tensor,
+) -> None:
+    if not isinstance(gradient, tf.IndexedSlices) or variable.shape[0] <= _MOST_DENSE_ROWS:
+        type(adam).update_step(adam, gradient, variable, learning_rate)
+        return
+    index = adam._get_variable_index(variable)
+    step = tf.cast(adam.iterations + 1, tf.float32)
+    rows, places = tf.unique(gradient.indices)
+    summed = tf.math.unsorted_segment_sum(gradient.values, places, tf.size(rows))
+
+    def averaged(moment: keras.Variable, new: tf.Tensor, beta: float) -> tf.Tensor:
+        handle = moment.value.handle
+        old = tf.raw_ops.ResourceGather(resource=handle, indices=rows, dtype=new.dtype)
+        mean = old + (new - old) * (1 - beta)
+        tf.raw_ops.ResourceScatterUpdate(resource=handle, indices=rows, updates=mean)
+        return mean
+
+    mean = averaged(adam._momentums[index], summed, adam.beta_1)
+    square = averaged(adam._velocities[index], tf.square(summed), adam.beta_2)
+    rate = learning_rate * tf.sqrt(1 - adam.beta_2**step) / (1 - adam.beta_1**step)
+    change = rate * mean / (tf.sqrt(square) + adam.epsilon)
+    tf.raw_ops.ResourceScatterSub(resource=variable.handle, indices=rows, updates=change)

@@ -9,7 +9,6 @@ import multiprocessing
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
-from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import keras
@@ -29,11 +28,28 @@ History: TypeAlias = dict[str, list[float | None]]
 # Enough to hide the cost of a call, and few enough to answer SIGTERM soon.
 _STEPS_PER_CALL = 25
 
+_BATCH_HOOKS = tuple(
+    f"on_{use}batch_{moment}" for use in ("", "train_", "test_") for moment in ("begin", "end")
+)
+
 
 class Plan(NamedTuple):
+    """How long a training is, and how its steps run: with XLA, or each in a call of its own."""
+
     epochs: int
     steps: int
     compiles_step: bool
+    runs_single_steps: bool
+
+
+def watches_batches(callbacks: Sequence[keras.callbacks.Callback]) -> bool:
+    """Whether any has a hook for batches, which must then be called for each of them."""
+    return any(
+        getattr(getattr(callback, name), "__func__", None)
+        is not getattr(keras.callbacks.Callback, name)
+        for callback in callbacks
+        for name in _BATCH_HOOKS
+    )
 
 
 def fit(
@@ -47,7 +63,8 @@ def fit(
 ) -> History:
     """Train a compiled model from where `checkpointer` and `train` stand."""
     strategy, valid = model.distribute_strategy, job.validation_data()
-    epochs, steps, compiles_step = plan
+    epochs, steps, compiles_step, runs_single_steps = plan
+    steps_per_call = 1 if runs_single_steps else _STEPS_PER_CALL
     with strategy.scope():
         model.optimizer.build(model.trainable_variables)
     training = Stepper(
@@ -72,9 +89,10 @@ def fit(
                 checkpointer.restore(model)
             else:
                 checkpointer.begin_epoch(epoch)
-            while left := steps - checkpointer.done_in_epoch:
+            while (left := steps - checkpointer.done_in_epoch) and not model.stop_training:
                 until_saving = checkpointer.every - checkpointer.step % checkpointer.every
-                count = min(_STEPS_PER_CALL, left, until_saving)
+                count = min(steps_per_call, left, until_saving)
+                hooks.on_train_batch_begin(checkpointer.done_in_epoch)
                 training.run(count)
                 logs = _finite_logs(model, checkpointer.step + count)
                 hooks.on_train_batch_end(checkpointer.done_in_epoch + count - 1, logs)
@@ -83,12 +101,9 @@ def fit(
             logs["learning_rate"] = float(keras.ops.convert_to_numpy(model.optimizer.learning_rate))
             with average.applied():
                 with closing(validation):
-                    logs |= _validate(
-                        model,
-                        job,
-                        partial(validation.run, valid.steps_per_epoch),
-                        checkpointer.step,
-                    )
+                    batches = valid.steps_per_epoch
+                    calls = [1] * batches if runs_single_steps else [batches]
+                    logs |= _validate(model, job, validation, calls, hooks, checkpointer.step)
                 hooks.on_epoch_end(epoch, logs)
             if model.stop_training:
                 break
@@ -100,13 +115,28 @@ def fit(
     return {k: [float(v) if math.isfinite(v) else None for v in padded[k]] for k in padded}
 
 
-def _validate(model: keras.Model, job: Job, run: Callable[[], None], step: int) -> dict[str, float]:
+def _validate(
+    model: keras.Model,
+    job: Job,
+    validation: "Stepper",
+    calls: Sequence[int],
+    hooks: keras.callbacks.CallbackList,
+    step: int,
+) -> dict[str, float]:
+    """Run the validation batches, as many in each call as `calls` says."""
     model.reset_metrics()
-    run()
-    logs = _finite_logs(model, step)
+    hooks.on_test_begin()
+    done = 0
+    for count in calls:
+        hooks.on_test_batch_begin(done)
+        validation.run(count)
+        done += count
+        logs = _finite_logs(model, step)
+        hooks.on_test_batch_end(done - 1, logs)
     if metric := job.validation_metric:
         logs[metric.name] = float(metric.result())
         metric.reset_state()
+    hooks.on_test_end(logs)
     return {f"val_{name}": value for name, value in logs.items()}
 
 
@@ -118,7 +148,7 @@ class Stepper:
         strategy: tf.distribute.Strategy,
         dataset: StreamDataset,
         step: Callable[[Batch], object],
-        after_step: Callable[[], object] = tuple,
+        after_step: Callable[[], object] | None = None,
         compiles_step: bool = False,
     ) -> None:
         # One replica on the CPU takes the batches as they are, without a change of thread.
@@ -133,7 +163,8 @@ class Stepper:
         @tf.function(autograph=False, reduce_retracing=True, jit_compile=compiles_step or None)
         def one(batch: Batch) -> None:
             strategy.run(step, (batch,))
-            after_step()
+            if after_step:
+                after_step()
 
         @tf.function(autograph=False)
         def many(iterator: tf.data.Iterator, count: tf.Tensor) -> None:

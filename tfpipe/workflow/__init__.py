@@ -1,1 +1,1 @@
-"""A config and a version's folder: what it holds, what it was made from, and making it."""
+"""A config, the record and folder of a version, and the steps that fill that folder."""

@@ -1,4 +1,4 @@
-"""Doing the files or folds of a run, side by side where the machine allows it."""
+"""Doing the files or folds of a version, side by side where the machine allows it."""
 
 import logging
 import sys
@@ -7,38 +7,42 @@ from contextlib import closing
 from functools import partial
 
 from tfpipe.base import runtime
-from tfpipe.base.errors import ConfigError
 from tfpipe.base.forking import may_fork, run_forked, run_here
+from tfpipe.base.session import as_guest
 from tfpipe.recipes.parts import Part
 from tfpipe.training import cluster, gpus
+from tfpipe.workflow.inputs import fingerprint
 from tfpipe.workflow.integrity import opens
 from tfpipe.workflow.lanes import Lanes, lanes_for_files, lanes_for_folds
-from tfpipe.workflow.provenance import fingerprint
-from tfpipe.workflow.run import Run
+from tfpipe.workflow.open_version import OpenVersion
 from tfpipe.workflow.shared_files import write_synthetic
 from tfpipe.workflow.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
 
+@as_guest()
 def preprocess_parts(
-    run: Run, parts: Sequence[Part], workers: int | None, training_follows: bool
+    version: OpenVersion, parts: Sequence[Part], workers: int | None, training_follows: bool
 ) -> None:
     """Make the files that are missing, on `workers` processes or as many as fit."""
-    pending = [part for part in parts if not opens(run.shared.path(part))]
-    write_synthetic(run.recipe)
+    pending = [part for part in parts if not opens(version.shared.path(part))]
+    write_synthetic(version.recipe)
     imports = training_follows and not gpus.visible_gpus()
     # Even one file gets a process, or tensorflow-io would start TensorFlow before the folds fork.
     for_each_file(
-        lambda index: run.shared.make(pending[index]),
+        lambda index: version.shared.make(pending[index]),
         len(pending),
         workers,
-        _import_training if imports else tuple,
+        _import_training if imports else None,
     )
 
 
 def for_each_file(
-    work: Callable[[int], None], count: int, workers: int | None, meanwhile: Callable[[], object]
+    work: Callable[[int], None],
+    count: int,
+    workers: int | None,
+    meanwhile: Callable[[], object] | None = None,
 ) -> None:
     if not _may_fork(workers):
         run_here(work, range(count))
@@ -48,29 +52,28 @@ def for_each_file(
         run_forked(work, groups, lanes, meanwhile=meanwhile)
 
 
+@as_guest()
 def train_folds(
-    run: Run, folds: Sequence[int], replicas: int, workers: int | None, asked_gpus: int
+    version: OpenVersion, folds: Sequence[int], replicas: int, workers: int | None, asked_gpus: int
 ) -> None:
     """Train the folds that are missing: `workers` at a time, each on one GPU, or as many as fit."""
-    run.refuse_changes()
-    pending = [fold for fold in folds if not run.folder.is_trained(fold)]
+    version.refuse_changes()
+    pending = [fold for fold in folds if not version.folder.is_trained(fold)]
     if not pending:
         return
-    cluster.meet(run.store / "shared" / "steps", fingerprint([run.version, list(folds)]))
+    cluster.meet(
+        version.store / "shared" / "steps", fingerprint([version.record.name, list(folds)])
+    )
     if cluster.has_workers():
         gpus.divide_gpus()
     forks = _may_fork(workers)
     _import_training()
-    try:
-        trainer = Trainer(run, pending, replicas, asked_gpus, takes_one_gpu=(workers or 1) > 1)
-        with closing(trainer.board):
-            if forks:
-                _train_forked(trainer, pending, replicas, workers)
-            else:
-                run_here(partial(trainer.train, draws_board=True), pending)
-    except ConfigError:
-        run.folder.forget_if_untrained()
-        raise
+    trainer = Trainer(version, pending, replicas, asked_gpus, takes_one_gpu=(workers or 1) > 1)
+    with closing(trainer.board), trainer.recording():
+        if forks:
+            _train_forked(trainer, pending, replicas, workers)
+        else:
+            run_here(partial(trainer.train, draws_board=True), pending)
     trainer.log_summary()
 
 

@@ -4,25 +4,27 @@ import json
 import statistics
 import warnings
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from tfpipe.base.errors import USER_ERRORS
 from tfpipe.base.summary import Summary, with_error
-from tfpipe.workflow import provenance
+from tfpipe.recipes.record import Record
 from tfpipe.workflow.branches import preprocess_parts
-from tfpipe.workflow.deriving import derive
-from tfpipe.workflow.recorded import find_version, read_version
-from tfpipe.workflow.run import STAMP, RecordedRun
+from tfpipe.workflow.changes import every_setting
+from tfpipe.workflow.deriving import derive, is_derived
+from tfpipe.workflow.inputs import fingerprint
+from tfpipe.workflow.open_version import OpenVersion
+from tfpipe.workflow.opening import open_finished
 from tfpipe.workflow.trainer import figures
+from tfpipe.workflow.version_folder import find_version
 
 _SCORES = "EvaluateModel"
 
 
-def compare(versions: Sequence[str]) -> list[Summary | str]:
-    folders = {name: find_version(name) for name in versions}
-    settings = _side_by_side("setting", {name: _settings(path) for name, path in folders.items()})
+def compare(names: Sequence[str]) -> list[Summary | str]:
+    versions = {name: open_finished(find_version(name)) for name in names}
+    settings = _side_by_side("setting", {n: _settings(v.record) for n, v in versions.items()})
     differing = [row for row in settings if len(set(list(row.values())[1:])) > 1]
-    results = _side_by_side("figure", {name: _figures(path) for name, path in folders.items()})
+    results = _side_by_side("figure", {n: _figures(v) for n, v in versions.items()})
     return [
         Summary("Settings that differ", differing) if differing else "The settings are the same.",
         Summary("Held-out figures; for val_ figures, the mean over the folds", results),
@@ -37,25 +39,25 @@ def _side_by_side(heading: str, columns: Mapping[str, Mapping[str, str]]) -> lis
     ]
 
 
-def _settings(folder: Path) -> dict[str, str]:
-    version, record = read_version(folder), provenance.read_record(folder / "TrainModel/fold_0")
-    found = {place: str(value) for place, value in version.settings.flattened().items()}
-    found |= {f"code of {module}": digest[:8] for module, digest in record["code"].items()}
-    contents = {name: state["digest"] or state for name, state in version.inputs.items()}
-    if not version.settings.synthetic:
-        found["input files"] = f"{len(contents)} ({provenance.fingerprint(contents)[:8]})"
+def _settings(record: Record) -> dict[str, str]:
+    training = record.training
+    found = {place: str(value) for place, value in every_setting(record.settings.as_dict()).items()}
+    if objects := getattr(record.settings.data, "objects", None):  # whose order counts
+        found["data.objects"] = str(list(objects))
+    found |= {f"code of {path}": digest[:8] for path, digest in training.code.digests().items()}
+    if not record.settings.synthetic:
+        contents = sorted(state.content for state in training.inputs.values())
+        found["input files"] = f"{len(contents)} ({fingerprint(contents)[:8]})"
     return found
 
 
-def _figures(folder: Path) -> dict[str, str]:
-    run, found = RecordedRun(folder), {}
-    if _has_scores(run):
-        found = {
-            name: with_error(*pair) for name, pair in run.recipe.held_out_figures(folder).items()
-        }
-    by_fold = [
-        dict(figures(json.loads((f / "metrics.json").read_text()))) for f in run.fold_folders
-    ]
+def _figures(version: OpenVersion) -> dict[str, str]:
+    found = {}
+    if _has_scores(version):
+        held_out = version.recipe.held_out_figures(version.folder.path)
+        found = {name: with_error(*pair) for name, pair in held_out.items()}
+    files = [folder / "metrics.json" for folder in version.record.fold_folders]
+    by_fold = [dict(figures(json.loads(file.read_text()))) for file in files]
     for name in by_fold[0]:
         if values := [value for fold in by_fold if (value := fold.get(name)) is not None]:
             error = statistics.stdev(values) / len(values) ** 0.5 if len(values) > 1 else None
@@ -63,19 +65,20 @@ def _figures(folder: Path) -> dict[str, str]:
     return found
 
 
-def _has_scores(run: RecordedRun) -> bool:
-    """Evaluate the version if its kind can be, and that has not been done since its training."""
-    stamp = run.folder.path / _SCORES / STAMP
-    trained = max((fold / "model.keras").stat().st_mtime for fold in run.fold_folders)
-    if stamp.exists() and stamp.stat().st_mtime >= trained:
-        return True
-    if _SCORES not in run.recipe.results():
+def _has_scores(version: OpenVersion) -> bool:
+    """Evaluate the version if its kind can be, and its scores are missing or outdated."""
+    if _SCORES not in version.recipe.results():
         return False
     try:
-        run.refuse_changes()
-        preprocess_parts(run, run.parts, None, training_follows=True)
+        if is_derived(version, _SCORES, _SCORES):
+            return True
+        version.refuse_changes()
+        preprocess_parts(version, version.parts, None, training_follows=True)
     except USER_ERRORS as error:
-        warnings.warn(f"{run.version} cannot be evaluated now: {error}", stacklevel=1)
-        return False
-    derive(run, _SCORES, _SCORES, None)
+        has_earlier = (version.folder.path / _SCORES / "metrics.json").is_file()
+        shown = ", so its figures are those of its latest evaluation" if has_earlier else ""
+        message = f"{version.record.name} cannot be evaluated now{shown}: {error}"
+        warnings.warn(message, stacklevel=1)
+        return has_earlier
+    derive(version, _SCORES, _SCORES, None)
     return True

@@ -8,10 +8,10 @@ from pydantic_core import ErrorDetails
 
 from tfpipe.base.errors import ConfigError, suggest
 from tfpipe.base.json_types import Json
+from tfpipe.recipes.code_search import require_modules, snapshot_of
 from tfpipe.recipes.recipe import AnyRecipe
 from tfpipe.recipes.settings import RunSettings
-from tfpipe.recipes.user_code import make_importable
-from tfpipe.workflow.config_file import Document, read_yaml
+from tfpipe.workflow.config_file import read_yaml
 from tfpipe.workflow.kinds import DEFAULT_KIND, KINDS, recipe_type, template_path
 from tfpipe.workflow.overrides import (
     Layer,
@@ -30,6 +30,10 @@ def store_path() -> Path:
     return Path(os.environ.get("TFPIPE_STORE") or "store").expanduser().absolute()
 
 
+def synthetic_folder(kind: str) -> Path:
+    return store_path() / "synthetic" / kind
+
+
 def find_config(name: str | os.PathLike[str] | None) -> Path:
     """The named config, else `./tfpipe.yaml`, else the demo."""
     if name:
@@ -37,63 +41,68 @@ def find_config(name: str | os.PathLike[str] | None) -> Path:
     return DEFAULT_CONFIG.absolute() if DEFAULT_CONFIG.exists() else template_path(DEFAULT_KIND)
 
 
-class Config:
-    """A config file with those that it extends, or the `recorded` values that it once had.
+def settings_of(written: Json, overrides: dict[str, str]) -> RunSettings:
+    """Fill in today's defaults. A config without `data` takes its kind's synthetic demo."""
+    kind = written["kind"]
+    demo = None if "data" in written else read_yaml(template_path(kind)).values
+    settings_type = recipe_type(kind).settings_type
+    values = settings_type.completed(written, demo)
+    return settings_type.model_validate(with_overrides(values, overrides))
 
-    `released` asks for the defaults and rules of release 99a01e5.
+
+class Config:
+    """A config file with those that it extends and with `--set`, checked.
+
+    Attributes:
+        written: what the files say, without any default.
+        settings: the same with the overrides, and with today's defaults filled in.
     """
 
-    def __init__(
-        self,
-        path: Path,
-        overrides: dict[str, str] | None = None,
-        released: bool = False,
-        recorded: Json | None = None,
-    ) -> None:
-        self.path, self._overrides, self._released = path, overrides or {}, released
-        self._layers = [Layer(path, Document(recorded, {(): 1}))] if recorded else read_layers(path)
-        self._contents = {} if recorded else {file: file.read_bytes() for file, _ in self._layers}
-        self.settings = self._validated()
-
-    def is_unchanged(self) -> bool:
-        return all(file.read_bytes() == content for file, content in self._contents.items())
+    def __init__(self, path: Path, overrides: dict[str, str] | None = None) -> None:
+        self.path = path
+        self.overrides = overrides or {}
+        self._layers = read_layers(path)
+        self.written = self._written_values()
+        try:
+            self.settings = settings_of(self.written, self.overrides)
+        except ValidationError as error:
+            raise ConfigError("\n".join(map(self._explain, error.errors()[:10]))) from None
 
     def recipe(self, data_dir: Path | None = None) -> AnyRecipe:
         """Its files are relative to `data_dir`, else to the config that names them."""
-        settings, folders = self.settings, [layer.path.parent for layer in self._layers]
-        for setting, name in settings.user_code().items():
-            make_importable(f"{self.path}: {setting}", name, [*folders, Path.cwd()])
-        if settings.synthetic:
-            if data_dir is not None:
-                raise ConfigError(
-                    f"{self.path} uses synthetic data, so --data-dir needs your own --config."
-                )
-            data_dir = store_path() / "synthetic" / settings.kind
-        recipe = recipe_type(settings.kind)(settings, data_dir or data_folder(self._layers))
-        recipe.released_rules = self._released
-        return recipe
+        settings = self.settings
+        code = settings.training_code() | settings.config_code()
+        places = {f"{self.path}: {setting}": name for setting, name in code.items()}
+        require_modules(places, self.code_folders)
+        if not settings.synthetic:
+            data_dir = data_dir or data_folder(self._layers)
+        elif data_dir is None:
+            data_dir = synthetic_folder(settings.kind)
+        else:
+            raise ConfigError(
+                f"{self.path} uses synthetic data, so --data-dir needs your own --config."
+            )
+        with snapshot_of(settings.config_code(), self.code_folders).imported():
+            return recipe_type(settings.kind)(settings, data_dir, {})
 
-    def _validated(self) -> RunSettings:
-        """A config without `data` takes its kind's synthetic demo."""
+    @property
+    def code_folders(self) -> list[Path]:
+        """Where the user's modules are looked for."""
+        return [*(layer.path.parent for layer in self._layers), Path.cwd()]
+
+    def _written_values(self) -> Json:
         values = merged_values(self._layers)
         kind = values.get("kind", DEFAULT_KIND)
         if kind not in KINDS:
             place = self._origin(("kind",))
             raise ConfigError(f"{place}: kind: {kind!r} is unknown. {suggest(kind, KINDS)}")
-        is_demo = template_path(kind) in self._contents
-        values = {"kind": kind} if is_demo else {**values, "kind": kind}
-        demo = None if "data" in values else read_yaml(template_path(kind)).values
-        settings_type = recipe_type(kind).settings_type
-        values = settings_type.completed(values, demo, self._released)
-        try:
-            return settings_type.model_validate(with_overrides(values, self._overrides))
-        except ValidationError as error:
-            raise ConfigError("\n".join(map(self._explain, error.errors()[:10]))) from None
+        is_demo = any(layer.path == template_path(kind) for layer in self._layers)
+        return {"kind": kind} if is_demo else {**values, "kind": kind}
 
     def _origin(self, place: tuple[str | int, ...]) -> str:
         """Where a setting was written, or else the section around it."""
         parts = list(map(str, place))
-        for key in self._overrides:
+        for key in self.overrides:
             if parts and all(a == b for a, b in zip(override_place(key), parts, strict=False)):
                 return f"--set {key}"
 

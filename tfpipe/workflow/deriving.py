@@ -1,21 +1,87 @@
-"""Making a result from the trained folds of a run."""
+"""Making a result from the trained folds of a version, and knowing whether it is up to date."""
+
+from collections.abc import Sequence
 
 from tfpipe.base.atomic import publishing, sole_writer
+from tfpipe.base.errors import ConfigError
 from tfpipe.base.runtime import full_precision, start_tensorflow
+from tfpipe.base.session import as_guest
+from tfpipe.recipes.parts import Part
+from tfpipe.recipes.record import Record
+from tfpipe.recipes.results import Result
+from tfpipe.workflow import migrations
 from tfpipe.workflow.branches import preprocess_parts
-from tfpipe.workflow.integrity import note_sizes
-from tfpipe.workflow.run import STAMP, Run
+from tfpipe.workflow.inputs import fingerprint, plain_state
+from tfpipe.workflow.integrity import is_whole, note_sizes
+from tfpipe.workflow.open_version import OpenVersion
+
+_STAMP = ".made-from"
 
 
-def derive(run: Run, task: str, name: str, workers: int | None) -> None:
+def result_of(version: OpenVersion, task: str) -> Result:
+    """What the version's kind makes for a task. Raises if it cannot make that."""
+    results = version.recipe.results()
+    if task not in results:
+        raise ConfigError(
+            f"{version.record.config} has kind: {version.record.settings.kind}, for which there "
+            f"is no {task}. TrainModel writes its metrics.json."
+        )
+    if check := results[task].check:
+        check()
+    return results[task]
+
+
+@as_guest()
+def derive(version: OpenVersion, task: str, name: str, workers: int | None) -> None:
     """Make the folder `name` with a task's result, replacing an outdated one."""
-    run.remember()
-    result, folder = run.result(task), run.folder.path / name
-    further, stamp = result.further_parts(), run.stamp(task)
-    preprocess_parts(run, further, workers, training_follows=False)
+    version.refuse_changes()
+    result = result_of(version, task)
+    further = _further_parts(result)
+    stamp = _stamp(version, result, further)
+    preprocess_parts(version, further, workers, training_follows=False)
     start_tensorflow()
-    with sole_writer(folder), publishing(folder) as draft, full_precision():
+    folder = version.folder.path / name
+    with sole_writer(folder), publishing(folder) as draft:
         draft.mkdir()
-        result.write(run.trained_version(further), draft)
-        (draft / STAMP).write_text(stamp)
+        with full_precision(), version.record.training.code.imported():
+            result.write(version.record, version.prepared(further), draft)
+        (draft / _STAMP).write_text(stamp)
         note_sizes(draft)
+
+
+def is_derived(version: OpenVersion, task: str, name: str) -> bool:
+    """Whether the folder `name` is whole, and made from the present settings, files and models."""
+    folder = version.folder.path / name
+    if not (folder / _STAMP).is_file() or not is_whole(folder):
+        return False
+    stamp = (folder / _STAMP).read_text()
+    result = result_of(version, task)
+    further = _further_parts(result)
+    if stamp == _stamp(version, result, further):
+        return True
+    record = version.record
+    parts = _unfrozen_parts(version, further)
+    return migrations.is_valid_stamp(
+        stamp, task, record, version.recipe, model_states(record), parts, version.shared.state
+    )
+
+
+def model_states(record: Record) -> list[object]:
+    models = [folder / "model.keras" for folder in record.fold_folders]
+    return [path.is_file() and plain_state(path) for path in models]
+
+
+def _further_parts(result: Result) -> Sequence[Part]:
+    return result.further_parts() if result.further_parts else []
+
+
+def _unfrozen_parts(version: OpenVersion, further: Sequence[Part]) -> list[Part]:
+    """Those that may change while the models stay."""
+    return [*(part for part in version.parts if not part.shapes_model), *further]
+
+
+def _stamp(version: OpenVersion, result: Result, further: Sequence[Part]) -> str:
+    settings = version.record.settings.as_dict()
+    used = {key: value for key, value in settings.items() if key not in result.ignores}
+    names = [version.shared.name(part) for part in _unfrozen_parts(version, further)]
+    return fingerprint({"settings": used, "models": model_states(version.record), "parts": names})

@@ -37,7 +37,7 @@ def note_sizes(folder: Path) -> None:
 
 
 def is_whole(folder: Path) -> bool:
-    """Release 99a01e5 noted no sizes."""
+    """By the sizes that were noted, or for a folder without them, by opening each file."""
     try:
         sizes = json.loads((folder / _SIZES).read_text())
     except FileNotFoundError:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tfpipe.recipes.recipe import AnyRecipe
+    from tfpipe.recipes.record import Record
 
 DEFAULT_KIND = "events"
 
@@ -21,6 +22,11 @@ def template_path(kind: str) -> Path:
 
 def recipe_type(kind: str) -> "type[AnyRecipe]":
     return import_module(f"tfpipe.{kind}.recipe").RECIPE
+
+
+def recipe_of(record: "Record") -> "AnyRecipe":
+    make = recipe_type(record.settings.kind)
+    return make(record.settings, record.data_dir, record.training.rules)
 
 
 def register_with_keras() -> None:

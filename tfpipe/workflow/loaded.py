@@ -10,13 +10,16 @@ from typing import Any
 import pandas as pd
 
 from tfpipe.base.runtime import full_precision
+from tfpipe.base.session import as_guest
 from tfpipe.recipes.parts import PreparedFiles
 from tfpipe.recipes.prediction import Choices, Prediction, Predictor
 from tfpipe.sources.paths import find_files
 from tfpipe.workflow.integrity import opens
-from tfpipe.workflow.recorded import find_version, read_version
-from tfpipe.workflow.run import RecordedRun
+from tfpipe.workflow.kinds import recipe_of
+from tfpipe.workflow.open_version import OpenVersion
+from tfpipe.workflow.opening import open_finished
 from tfpipe.workflow.shared_files import write_synthetic
+from tfpipe.workflow.version_folder import find_version
 
 
 class Version:
@@ -31,14 +34,15 @@ class Version:
     """
 
     def __init__(self, folder: Path, data_dir: Path | None) -> None:
-        self.folder, self._run = folder, RecordedRun(folder, data_dir)
+        self.folder = folder
+        self._record = open_finished(folder, data_dir).record
 
     def __repr__(self) -> str:
-        return f"<Version {self.folder}: {self._run.recipe.settings.kind}>"
+        return f"<Version {self.folder}: {self._record.settings.kind}>"
 
     @cached_property
     def _predictor(self) -> Predictor:
-        return self._run.recipe.predictor(read_version(self.folder))
+        return recipe_of(self._record).predictor(self._record)
 
     def predict(
         self,
@@ -67,29 +71,31 @@ class Version:
             task: multitask: the task that the rows belong to.
             neighbours: embeddings: the nearest names to list, 10 by default.
         """
-        recipe, globs = self._run.recipe, [friends] if isinstance(friends, str) else friends
+        recipe = recipe_of(self._record)
+        globs = [friends] if isinstance(friends, str) else friends
         choices = Choices(process, globs, at, steps, task, neighbours)
         recipe.check_choices(choices)
-        with full_precision():
+        with as_guest(), full_precision(), self._record.training.code.imported():
             if recipe.is_in_memory(data):
                 return self._predictor.from_memory(data, choices)
-            return self._predictor.from_files(recipe.prediction_inputs(find_files(data), choices))
+            inputs = recipe.prediction_inputs(self._record, find_files(data), choices)
+            return self._predictor.from_files(inputs)
 
     def events(self) -> pd.DataFrame:
         """Return the selected events, with their process, fold, physics weight and inputs.
 
         This needs the version's input files, unchanged.
         """
-        run = self._run.afresh()
-        write_synthetic(run.recipe)
-        run.refuse_changes()
+        version = OpenVersion(self._record)
+        write_synthetic(version.recipe)
+        version.refuse_changes()
         with tempfile.TemporaryDirectory() as folder:
             files = []
-            for index, (part, path) in enumerate(run.prepared):
+            for index, (part, path) in enumerate(version.prepared()):
                 if not opens(path):
-                    run.recipe.preprocess(part, path := Path(folder, f"{index}.h5"))
+                    version.recipe.preprocess(part, path := Path(folder, f"{index}.h5"))
                 files.append((part, path))
-            return run.recipe.table(PreparedFiles(files)).to_pandas()
+            return version.recipe.table(PreparedFiles(files)).to_pandas()
 
 
 def load(

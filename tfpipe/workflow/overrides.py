@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +12,8 @@ from tfpipe.workflow.config_file import Document, parse_yaml, read_yaml
 
 MAX_BASES = 16
 
-_ASSIGNMENT = re.compile(r"\s*([^\W\d][\w.\[\]+-]*)\s*=(?!=)")
+# A key starts with a section. The names after that are the user's, and may hold almost any sign.
+_ASSIGNMENT = re.compile(r"\s*([^\W\d]\w*(?:[.\[][^=,]*?)?)\s*=(?!=)")
 
 
 class Layer(NamedTuple):
@@ -76,26 +77,29 @@ def data_folder(layers: list[Layer]) -> Path:
 def parse_overrides(text: str) -> dict[str, str]:
     """From `a.b=1,c=[2, 3]` to the text of each value."""
     overrides = {}
-    for assignment in _assignments(text) if text.strip() else ():
-        if not (match := _ASSIGNMENT.match(assignment)):
+    start = 0
+    while text[start:].strip():
+        if not (key := _ASSIGNMENT.match(text, start)):
             raise ConfigError(
                 f"--set needs key=value, as in training.epochs=5,model.dropout=0; got {text!r}."
             )
-        overrides[match[1]] = assignment[match.end() :].strip()
+        end = _end_of_value(text, key.end())
+        overrides[key[1]] = text[key.end() : end].strip()
+        start = end + 1
     return overrides
 
 
-def _assignments(text: str) -> Iterator[str]:
-    start = depth = 0
-    for token in re.finditer(r"""'[^']*'|"[^"]*"|[][(){},]""", text):
+def _end_of_value(text: str, start: int) -> int:
+    """The first comma outside brackets and quotes that another key follows."""
+    depth = 0
+    for token in re.compile(r"""'[^']*'|"[^"]*"|[][(){},]""").finditer(text, start):
         if token[0] in "([{":
             depth += 1
         elif token[0] in ")]}":
             depth -= 1
         elif token[0] == "," and not depth and _ASSIGNMENT.match(text, token.end()):
-            yield text[start : token.start()]
-            start = token.end()
-    yield text[start:]
+            return token.start()
+    return len(text)
 
 
 def override_place(key: str) -> list[str]:
@@ -104,35 +108,52 @@ def override_place(key: str) -> list[str]:
 
 def with_overrides(values: Json, overrides: dict[str, str]) -> Json:
     """An entry of a list is chosen by its number or its `name`. An empty value is the default."""
-    values = copy.deepcopy(values) if overrides else values
+    values = dict(values)
     for key, text in overrides.items():
-        *sections, last = override_place(key)
-        section: Any = values
-        for name in sections:
-            slot = _slot(section, name, key)
-            if isinstance(section, dict) and section.get(slot) is None:
-                section[slot] = {}
-            # A copy, since an anchor may share it with others.
-            section[slot] = copy.copy(section[slot])
-            section = section[slot]
-        slot, value = _slot(section, last, key), parse_yaml(text, f"--set {key}").values
-        if value is None and isinstance(section, dict) and slot in section:
-            del section[slot]
-        else:
-            section[slot] = value
+        _assign(values, key, parse_yaml(text, f"--set {key}").values, key)
     return values
 
 
-def _slot(section: object, name: str, key: str) -> Any:
+def _assign(section: Any, rest: str, value: object, key: str) -> None:
+    """Set what is left of a key, below a section that may be changed in place."""
+    if not isinstance(section, dict | list):
+        raise ConfigError(f"--set {key}: {section!r} is a value, and has no {rest!r}.")
+    known = _slots(section)
+    name, rest = _first_name(rest, known)
+    if name not in known and value is None:
+        return
+    if name not in known and isinstance(section, list):
+        names = [name for name in known if not name.isdigit()]
+        raise ConfigError(f"--set {key}: there is no entry {name!r}. {suggest(name, names)}")
+    slot = known.get(name, name)
+    if rest:
+        inner = section[slot] if name in known else None
+        # A copy, since an anchor or the caller may share it.
+        section[slot] = {} if inner is None else copy.copy(inner)
+        _assign(section[slot], rest, value, key)
+    elif value is None and isinstance(section, dict):
+        del section[slot]
+    else:
+        section[slot] = value
+
+
+def _slots(section: Json | list[object]) -> dict[str, Any]:
+    """The key or index that each name in a section stands for."""
     if isinstance(section, dict):
-        return name
-    if not isinstance(section, list):
-        raise ConfigError(f"--set {key}: {section!r} is a value, and has no {name!r}.")
-    names = [str(entry.get("name")) if isinstance(entry, dict) else None for entry in section]
-    if name in names:
-        return names.index(name)
-    if name.isdigit() and int(name) < len(section):
-        return int(name)
-    raise ConfigError(
-        f"--set {key}: there is no entry {name!r}. {suggest(name, filter(None, names))}"
-    )
+        return {name: name for name in section}
+    slots = {str(index): index for index in range(len(section))}
+    for index, entry in reversed(list(enumerate(section))):
+        if isinstance(entry, dict) and "name" in entry:
+            slots[str(entry["name"])] = index
+    return slots
+
+
+def _first_name(rest: str, known: Iterable[str]) -> tuple[str, str]:
+    """Split a key after its first name. One that is known may itself hold dots and brackets."""
+    fitting = [
+        name
+        for name in known
+        if rest.startswith(name) and rest[len(name) : len(name) + 1] in ("", ".", "[", "]")
+    ]
+    name = max(fitting, key=len, default=re.split(r"[.\[\]]", rest)[0])
+    return name, rest[len(name) :].removeprefix("]")[1:]

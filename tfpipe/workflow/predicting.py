@@ -4,25 +4,27 @@ import glob
 import json
 import logging
 import os
-import re
 from collections import Counter
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 
 from tfpipe.base import runtime
-from tfpipe.base.atomic import publishing, sole_writer, write_json
+from tfpipe.base.atomic import publishing, remove, sole_writer, write_json
 from tfpipe.base.errors import USER_ERRORS, ConfigError, DataError, import_extra, listing
 from tfpipe.base.json_types import Json
+from tfpipe.base.names import plain_names
+from tfpipe.base.session import as_guest
 from tfpipe.recipes.prediction import Choices, PredictionInput, Predictor
 from tfpipe.sources.paths import find_files
 from tfpipe.sources.text import COMPRESSIONS
 from tfpipe.workflow.branches import for_each_file
 from tfpipe.workflow.config import store_path
+from tfpipe.workflow.deriving import model_states
+from tfpipe.workflow.inputs import fingerprint, plain_state
 from tfpipe.workflow.integrity import opens
-from tfpipe.workflow.provenance import FileState, file_state, fingerprint
-from tfpipe.workflow.recorded import read_version
-from tfpipe.workflow.run import RecordedRun, Run
+from tfpipe.workflow.open_version import OpenVersion
+from tfpipe.workflow.opening import open_configured, open_finished
 from tfpipe.workflow.shared_files import write_synthetic
 from tfpipe.workflow.version_folder import check_name
 
@@ -31,20 +33,20 @@ logger = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 
 
-def run_for_new_files(config: Path, data_dir: Path | None, version: str) -> Run:
+def open_for_new_files(name: str, config: Path, data_dir: Path | None) -> OpenVersion:
     """New files need only the version's folder, even if its config or inputs have moved on."""
     try:
-        run = Run(config, data_dir, version)
-        run.refuse_changes()
-        return run
+        version = open_configured(name, config, data_dir)
+        version.refuse_changes()
+        return version
     except USER_ERRORS as error:
         try:
-            recorded = RecordedRun(store_path() / check_name(version), data_dir)
+            finished = open_finished(store_path() / check_name(name), data_dir)
         except USER_ERRORS:
             raise error from None
         cause = str(error).splitlines()[0].rstrip(":")
-        logger.info("Using the settings that %s recorded. (%s)", version, cause)
-        return recorded
+        logger.info("Using the settings that %s recorded. (%s)", name, cause)
+        return finished
 
 
 def split_patterns(text: str) -> list[str]:
@@ -53,33 +55,60 @@ def split_patterns(text: str) -> list[str]:
     return [pattern.strip() for pattern in text.split(",") if pattern.strip()]
 
 
-@lru_cache(maxsize=8)
-def predictions_of(run: Run, files: str, format_: str, choices: Choices) -> "Predictions":
+def plan_predictions(
+    version: OpenVersion, files: str, format_: str, choices: Choices
+) -> "Predictions":
     """`files` are relative to the current folder, or else to that of the config's files."""
-    write_synthetic(run.recipe)
-    if not isinstance(run, RecordedRun):
-        run.refuse_changes()
-    run.recipe.check_choices(choices)
-    formats = run.recipe.prediction_formats
+    recipe = version.recipe
+    write_synthetic(recipe)
+    if version.is_from_config:
+        version.refuse_changes()
+    recipe.check_choices(choices)
+    formats = recipe.prediction_formats
     if format_ and format_ not in formats:
-        raise ConfigError(f"--format: kind: {run.recipe.settings.kind} writes {listing(formats)}.")
+        raise ConfigError(f"--format: kind: {recipe.settings.kind} writes {listing(formats)}.")
     if format_ == "root":
         import_extra("uproot", "root", "--format root")
-    found = None
     if patterns := split_patterns(files):
         is_here = any(
             glob.glob(os.path.expanduser(p), recursive=True) or Path(p).exists() for p in patterns
         )
-        found = find_files(patterns, Path.cwd() if is_here else run.recipe.data_dir)
-    return Predictions(run, run.recipe.prediction_inputs(found, choices), format_ or formats[0])
+        found = find_files(patterns, Path.cwd() if is_here else recipe.data_dir)
+        inputs = recipe.prediction_inputs(version.with_training(), found, choices)
+    else:
+        inputs = recipe.prediction_inputs(version.record, None, choices)
+    is_whole_config = not patterns and not choices.process and not choices.task
+    return Predictions(version, inputs, format_ or formats[0], not patterns, is_whole_config)
 
 
 class Predictions:
-    """An output is named after its input, with a hash added where that name is another's."""
+    """The outputs of one command, each with a note of what it was made from.
 
-    def __init__(self, run: Run, inputs: Sequence[PredictionInput], format_: str) -> None:
-        self._run, self._inputs, self._format = run, inputs, format_
-        self.folder = run.folder.path / "Predict"
+    An output is named after its input, with a hash added where that name is another's.
+
+    Args:
+        version: what scores them.
+        inputs: one for each output.
+        format_: their suffix.
+        are_configured: whether the inputs come from the config, and not from `--files`.
+        is_whole_config: whether they are all of its files. Any other that was once configured has
+            then been removed, and so is its output.
+    """
+
+    def __init__(
+        self,
+        version: OpenVersion,
+        inputs: Sequence[PredictionInput],
+        format_: str,
+        are_configured: bool,
+        is_whole_config: bool,
+    ) -> None:
+        self._version = version
+        self._inputs = inputs
+        self._format = format_
+        self._are_configured = are_configured
+        self._is_whole_config = is_whole_config
+        self.folder = version.folder.path / "Predict"
         tables = Counter(source.files[0].path for source in inputs)
         stems = [_stem(source, tables[source.files[0].path] > 1) for source in inputs]
         counts = Counter(stems)
@@ -93,39 +122,56 @@ class Predictions:
         is_free = not plain.exists() or _read_note(plain).get("input") in (None, _origin(source))
         return plain if is_unique and is_free and not hashed.exists() else hashed
 
-    @cached_property
-    def _settings(self) -> str:
-        return fingerprint(
-            {k: v for k, v in self._run.recipe.settings.brief().items() if k != "analysis"}
-        )
-
-    def _states(self, index: int) -> list[tuple[str, FileState]]:
-        return [(str(file.path), file_state(file.path)) for file in self._inputs[index].files]
+    def _states(self, index: int) -> list[tuple[str, Json]]:
+        paths = [file.path for file in self._inputs[index].files]
+        return [(str(path.resolve()), plain_state(path)) for path in paths]
 
     def _note(self, index: int, size: int) -> Json:
-        source, models = self._inputs[index], self._run.model_states()
-        made_from = fingerprint([self._settings, models, self._states(index), source.settings])
+        source = self._inputs[index]
+        models = model_states(self._version.record)
         return {
             "format_version": FORMAT_VERSION,
             "input": _origin(source),
-            "made_from": made_from,
+            "made_from": fingerprint([models, self._states(index), source.settings]),
             "size": size,
         }
 
     def is_done(self, index: int) -> bool:
         output = self.outputs[index]
-        return output.is_file() and _read_note(output) == self._note(index, output.stat().st_size)
+        if not output.is_file():
+            return False
+        return self._note(index, output.stat().st_size).items() <= _read_note(output).items()
 
+    def left_over(self) -> list[Path]:
+        """The outputs of files that the config no longer names."""
+        if not self._is_whole_config:
+            return []
+        wanted = {tuple(_origin(source)) for source in self._inputs}
+        notes = {output: _read_note(output) for output in self.folder.glob("[!.]*")}
+        return [
+            output
+            for output, note in notes.items()
+            if note.get("is_configured") and tuple(note["input"]) not in wanted
+        ]
+
+    @as_guest()
     def write(self, branches: Sequence[int], workers: int | None) -> None:
+        if self._version.is_from_config:
+            self._version.refuse_changes()  # which also takes over a training that has just ended
+        for output in self.left_over():
+            remove(output)
+            _note_path(output).unlink(missing_ok=True)
+            logger.info("Removed %s, whose input the config no longer names.", output.name)
         pending = [index for index in branches if not self.is_done(index)]
         if pending:
             runtime.import_tensorflow()  # once for all forks
-        for_each_file(lambda place: self._write(pending[place]), len(pending), workers, tuple)
+        with self._version.record.training.code.imported():
+            for_each_file(lambda place: self._write(pending[place]), len(pending), workers)
 
     @cached_property
     def _predictor(self) -> Predictor:
         runtime.start_tensorflow()
-        return self._run.recipe.predictor(read_version(self._run.folder.path))
+        return self._version.recipe.predictor(self._version.record)
 
     def _write(self, index: int) -> None:
         source, output = self._inputs[index], self.outputs[index]
@@ -138,15 +184,17 @@ class Predictions:
                     raise DataError(
                         f"{source.files[0].path} has changed while it was being scored."
                     )
+            note = self._note(index, output.stat().st_size)
             with publishing(_note_path(output)) as draft:
-                write_json(draft, self._note(index, output.stat().st_size))
+                write_json(draft, note | {"is_configured": self._are_configured})
         logger.info("%s: %s, in %s", source.files[0].path.name, line, output.name)
 
 
 def _stem(source: PredictionInput, with_group: bool) -> str:
     path = source.files[0].path
     stem = Path(path.stem if path.suffix in COMPRESSIONS else path.name).stem[:150]
-    return stem + "-" + re.sub(r"\W", "_", source.group or "") if with_group else stem
+    name = f"_{source.group or ''}"
+    return f"{stem}-{plain_names([name])[name][1:]}" if with_group else stem
 
 
 def _origin(source: PredictionInput) -> list[str | None]:

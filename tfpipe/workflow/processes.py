@@ -5,8 +5,8 @@ import os
 import order
 
 from tfpipe.base.errors import ConfigError
-from tfpipe.events.order_trees import as_trees
 from tfpipe.events.recipe import EventRecipe
+from tfpipe.events.settings.order_trees import as_trees
 from tfpipe.workflow.config import find_config, load_recipe
 
 

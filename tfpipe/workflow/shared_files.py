@@ -1,8 +1,8 @@
 """The preprocessed files. They are named by what they depend on, and so shared between versions."""
 
 import logging
-import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tfpipe.base.atomic import publishing, sole_writer
@@ -11,70 +11,76 @@ from tfpipe.base.json_types import Json
 from tfpipe.recipes.parts import Part
 from tfpipe.recipes.recipe import AnyRecipe
 from tfpipe.sources.locations import Location
+from tfpipe.workflow import migrations
+from tfpipe.workflow.inputs import input_files, plain_state, prepared_name
 from tfpipe.workflow.integrity import opens
-from tfpipe.workflow.provenance import FileState, file_state, fingerprint, input_files
 
 logger = logging.getLogger(__name__)
 
 
 class SharedFiles:
-    """Each input keeps the state in which it was first seen: the one that names its outputs."""
+    """Finds and makes the preprocessed files of a recipe.
 
-    def __init__(self, recipe: AnyRecipe, store: Path) -> None:
-        self._recipe, self._folder = recipe, store / "shared" / "Preprocess"
-        self._states: dict[Location, FileState] = {}
+    Each input keeps the state in which it was first seen, because that names its outputs.
+    `begun_by` is the release that began the version, whose files may serve it too.
+    """
 
-    def state(self, path: Location) -> FileState | bool:
-        if self._recipe.settings.synthetic:  # they may not be written yet, and never change
-            return False
-        if path not in self._states:
-            self._states[path] = file_state(path)
-        return self._states[path]
+    def __init__(self, recipe: AnyRecipe, store: Path, begun_by: str = "") -> None:
+        self._recipe = recipe
+        self.folder = store / "shared" / "Preprocess"
+        self._begun_by = begun_by
+        self._seen: dict[Location, tuple[str, Json | bool]] = {}
+
+    def _first_seen(self, path: Location) -> tuple[str, Json | bool]:
+        """The real path of a file, and its state."""
+        if path not in self._seen:
+            # Synthetic files may not be written yet, and never change.
+            state = not self._recipe.settings.synthetic and plain_state(path)
+            self._seen[path] = str(path.resolve()), state
+        return self._seen[path]
+
+    def state(self, path: Location) -> Json | bool:
+        return self._first_seen(path)[1]
 
     def refuse_changed_inputs(self, paths: Sequence[Location]) -> None:
-        if changed := [p for p in paths if (known := self.state(p)) and known != file_state(p)]:
+        if changed := [p for p in paths if (known := self.state(p)) and known != plain_state(p)]:
             raise DataError(
                 f"{changed[0]} has changed while this command was running. Run it again, once "
                 "the file is complete."
             )
 
+    def name(self, part: Part) -> str:
+        files = [self._first_seen(file.path) for file in part.files]
+        return prepared_name(self._recipe.settings.kind, part.name, part.settings, files)
+
     def path(self, part: Part) -> Path:
-        path = self._named(part, part.settings)
-        if part.reuses_released and not path.exists() and self.released_path(part).exists():
-            return self.released_path(part)
-        return path
-
-    def released_path(self, part: Part) -> Path:
-        return self._named(part, part.released or part.settings)
-
-    def _named(self, part: Part, settings: Json) -> Path:
-        files = [(str(file.path), self.state(file.path)) for file in part.files]
-        key = fingerprint([self._recipe.settings.kind, repr(settings), files])
-        name = re.sub(r"[^\w+-]", "_", part.name, flags=re.ASCII)[:80]
-        return self._folder / f"{name}-{key}.h5"
+        path = self.folder / self.name(part)
+        if path.exists():
+            return path
+        earlier = migrations.prepared_names(self._recipe, part, self.state, self._begun_by)
+        return next(filter(opens, (self.folder / name for name in earlier)), path)
 
     def _family_list(self, part: Part) -> Path:
         """Names the files that differ from a part's only in their columns."""
-        name = self._named(part._replace(name="family"), part.family or {}).stem
-        return self._folder / f".{name}"
+        name = self.name(replace(part, name="family", settings=part.family or {}))
+        return self.folder / f".{name.removesuffix('.h5')}"
 
     def relatives(self, part: Part) -> list[Path]:
         listed = self._family_list(part)
         names = listed.read_text().split() if listed.exists() else []
-        return list(filter(opens, (self._folder / name for name in dict.fromkeys(names[::-1]))))
+        return list(filter(opens, (self.folder / name for name in dict.fromkeys(names[::-1]))))
 
     def make(self, part: Part) -> None:
         """Write a part's file, unless it is there."""
         write_synthetic(self._recipe)
-        target, inputs = self.path(part), [file.path for file in part.files]
+        target = self.path(part)
+        inputs = [file.path for file in part.files]
         with sole_writer(target):
             if opens(target):
                 return
             with publishing(target) as draft:
-                line = self._recipe.copy_from_relative(part, self.relatives(part), draft)
-                if line is None:
-                    line = f"Preprocessed {self._recipe.preprocess(part, draft)}"
-                    self.refuse_changed_inputs(inputs)
+                line = self._recipe.preprocess_with(part, self.relatives(part), draft)
+                self.refuse_changed_inputs(inputs)
                 logger.info("%s", line)
             if part.family:
                 with self._family_list(part).open("a") as listed:

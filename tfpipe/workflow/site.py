@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from tfpipe.base.errors import ConfigError, suggest
-from tfpipe.workflow.provenance import fingerprint
+from tfpipe.workflow.inputs import fingerprint
 
 _KEYS = ("setup", "job_folder", "inherit", "slurm_lines", "htcondor_lines")
 _EXPANDED = re.compile(r"[$%\\]")  # in a path, by law, HTCondor or Slurm

@@ -1,70 +1,95 @@
-"""Training the folds of a run, and publishing each with its record."""
+"""Training the folds of a version, and publishing each with its record."""
 
 import json
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 
 from tfpipe.base import runtime
 from tfpipe.base.atomic import publishing, remove, sole_writer
-from tfpipe.base.errors import ConfigError
+from tfpipe.base.errors import USER_ERRORS, ConfigError
 from tfpipe.base.json_types import Json
 from tfpipe.base.resources import scheduled_cores, usable_cores
 from tfpipe.base.summary import Summary
-from tfpipe.recipes.results import Recorded
+from tfpipe.recipes.parts import PreparedFiles
+from tfpipe.recipes.record import Record
 from tfpipe.training import cluster, gpus
 from tfpipe.training.board import Board
-from tfpipe.workflow import provenance
-from tfpipe.workflow.recorded import read_version
-from tfpipe.workflow.run import Run
+from tfpipe.training.checkpoint_files import CheckpointFolder
+from tfpipe.workflow import migrations, record_files
+from tfpipe.workflow.changes import changed_places
+from tfpipe.workflow.inputs import input_files
+from tfpipe.workflow.kinds import recipe_of
+from tfpipe.workflow.open_version import OpenVersion
+from tfpipe.workflow.opening import finished_record
 from tfpipe.workflow.version_folder import check_name
 
 logger = logging.getLogger(__name__)
 
 
 class Trainer:
-    """Does once what all folds share: reading the data, and noting what they are made from."""
+    """Does once what all folds share, which is to survey the data and to complete the record."""
 
     def __init__(
-        self, run: Run, folds: Sequence[int], replicas: int, asked_gpus: int, takes_one_gpu: bool
+        self,
+        version: OpenVersion,
+        folds: Sequence[int],
+        replicas: int,
+        asked_gpus: int,
+        takes_one_gpu: bool,
     ) -> None:
-        self._run, self._folds, self._replicas = run, folds, replicas
-        self._asked_gpus, self._takes_one_gpu, recipe = asked_gpus, takes_one_gpu, run.recipe
-        prepared, files = run.prepared, provenance.input_files(recipe)
-        self._inputs = provenance.describe_inputs(recipe)
+        self._version = version
+        self._folds = folds
+        self._replicas = replicas
+        self._asked_gpus = asked_gpus
+        self._takes_one_gpu = takes_one_gpu
+        prepared = version.prepared()
+        record = version.with_training()
         # The record must be of what was preprocessed, whatever has happened to the files since.
-        run.shared.refuse_changed_inputs(list(files.values()))
-        self._code = provenance.read_code(recipe.settings)
-        self._earlier = self._starting_points()
-        if recipe.released_rules:
-            names = [run.shared.released_path(part).name for part in run.parts]
-            made_from = [recipe.settings.flattened(brief=True), names]
-        else:
-            states = {name: run.shared.state(path) for name, path in files.items()}
-            made_from = [recipe.settings.significant(), states, provenance.code_digests(self._code)]
-        self._key = provenance.fingerprint(made_from)
+        version.shared.refuse_changed_inputs(list(input_files(version.recipe).values()))
+        if version.given or not version.record.has_begun:
+            version.recipe.validate(version.given, prepared)
+        self._earlier = _starting_point(version, record, prepared)
+        recipe = version.recipe
+        if record.training.plan:
+            recipe = recipe_of(replace(record, settings=record.planned_settings))
         self.jobs = recipe.jobs(prepared)
+        planned = self.jobs.training.as_record()
+        left_open = changed_places(record.settings.training.as_record(), planned)
+        plan = {name: planned[name] for name in left_open}
+        self._record = replace(record, training=replace(record.training, plan=plan))
+        self._key = record.training.key or migrations.checkpoint_key(record)
         for note in self.jobs.notes:
             logger.info("%s", note)
-        if cluster.is_chief():
-            for fold in folds:
-                run.folder.checkpoints(fold).mkdir(parents=True, exist_ok=True)
-            run.remember()
         self.board = Board(folds, cluster.is_chief())
 
-    def _starting_points(self) -> Recorded | None:
-        """The version to start from, once it and its own predecessors have been checked."""
-        run, chain = self._run, list[Recorded]()
-        name = run.recipe.settings.training.from_version
-        while name:
-            if name in (run.version, *(earlier.name for earlier in chain)):
-                raise ConfigError(f"--from-version: {name} would start from itself.")
-            chain.append(earlier := read_version(run.store / check_name(name)))
-            if earlier.settings.kind != run.recipe.settings.kind:
-                raise ConfigError(f"--from-version: {name} has kind: {earlier.settings.kind}.")
-            run.recipe.check_start(earlier, self._inputs)
-            name = earlier.settings.training.from_version
-        return chain[0] if chain else None
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        """Store the record for the folds that train meanwhile, and undo that if they cannot."""
+        folder = self._version.folder
+        if not cluster.is_chief():
+            yield
+            return
+        before = record_files.read_record(folder)
+        for fold in self._folds:
+            folder.checkpoints(fold).mkdir(parents=True, exist_ok=True)
+        record_files.store_record(self._record)
+        try:
+            yield
+        except USER_ERRORS:
+            if self._has_progress():
+                raise
+            if before:
+                record_files.store_record(before)
+            else:
+                folder.record_file.unlink(missing_ok=True)
+            raise
+
+    def _has_progress(self) -> bool:
+        folder = self._version.folder
+        checkpoints = (CheckpointFolder(folder.checkpoints(f), self._key) for f in self._folds)
+        return bool(folder.trained_folds()) or any(each.has_any() for each in checkpoints)
 
     def train_forked(self, fold: int, side_by_side: int) -> None:
         if not gpus.visible_gpus():
@@ -76,52 +101,59 @@ class Trainer:
         self.train(fold, draws_board=False)
 
     def train(self, fold: int, draws_board: bool) -> None:
-        run = self._run
-        with sole_writer(run.folder.fold(fold)) if cluster.is_chief() else nullcontext():
-            run.refuse_changes()
-            if run.folder.is_trained(fold):  # by another command, meanwhile
-                remove(run.folder.checkpoints(fold))
+        folder = self._version.folder
+        with sole_writer(folder.fold(fold)) if cluster.is_chief() else nullcontext():
+            self._version.refuse_changes()
+            if folder.is_trained(fold):  # by another command, meanwhile
+                remove(folder.checkpoints(fold))
                 return
+            runs_on_gpu = gpus.claim_gpu(fold) if self._takes_one_gpu else nullcontext()
+            # Run anew, the user's modules hand no optimizer or layer from one fold to the next.
+            code = self._record.training.code.unimported()
             try:
-                with gpus.claim_gpu(fold) if self._takes_one_gpu else nullcontext():
+                with runs_on_gpu, code.imported():
                     self._train(fold, draws_board)
             except FileNotFoundError:
                 # Where locks fail, another run may finish first and remove the checkpoints.
-                if not run.folder.is_trained(fold):
+                if not folder.is_trained(fold):
                     raise
 
     def _train(self, fold: int, draws_board: bool) -> None:
         runtime.start_tensorflow()
+        from tfpipe.reporting.plots import write_loss_plot
         from tfpipe.training import fold as training
         from tfpipe.training.progress import Progress
         from tfpipe.training.strategy import collect, describe, make_strategy, require_gpus
 
         require_gpus(self._asked_gpus)
-        run, strategy = self._run, make_strategy(self._replicas)
+        folder = self._version.folder
+        strategy = make_strategy(self._replicas)
         if fold == self._folds[0]:
             logger.info("Training under %s", describe(strategy))
-        job, settings = self.jobs.for_fold(fold), run.recipe.settings
+        job = self.jobs.for_fold(fold)
+        settings = self._record.settings
         if "model" in settings.training_code():
             training.check_saving(job, settings)
         trained = training.train_fold(
             job,
             self.jobs.training,
             strategy,
-            training.Place(fold, run.folder.checkpoints(fold), self._key, run.folder.logs(fold)),
+            training.Place(fold, folder.checkpoints(fold), self._key, folder.logs(fold)),
             Progress(self.board, fold, draws_board),
             self._earlier,
         )
         if cluster.is_chief():
-            with publishing(run.folder.fold(fold)) as draft, runtime.full_precision():
+            with publishing(folder.fold(fold)) as draft, runtime.full_precision():
                 training.write_fold(job, trained, draft)
-                provenance.write_record(draft, run.recipe, self._inputs, self._code)
-            remove(run.folder.checkpoints(fold))
+                write_loss_plot(draft)
+                record_files.write_fold_record(self._record, draft)
+            remove(folder.checkpoints(fold))
         collect(strategy, 0)  # every worker's task is complete only once the chief has written
 
     def log_summary(self) -> None:
         if not cluster.is_chief():
             return
-        files = {fold: self._run.folder.fold(fold) / "metrics.json" for fold in self._folds}
+        files = {fold: self._version.folder.fold(fold) / "metrics.json" for fold in self._folds}
         rows: list[Json] = [
             {"fold": fold, **dict(figures(json.loads(path.read_text())))}
             for fold, path in files.items()
@@ -129,6 +161,22 @@ class Trainer:
         if len(rows) == 1:  # which may have too many figures for one line
             rows = [{"figure": name, "value": value} for name, value in rows[0].items()]
         logger.info("%s", Summary("Trained", rows))
+
+
+def _starting_point(version: OpenVersion, record: Record, prepared: PreparedFiles) -> Record | None:
+    """The version to start from, once it and its own predecessors have been checked."""
+    chain: list[Record] = []
+    name = record.settings.training.from_version
+    while name:
+        if name in (record.name, *(earlier.name for earlier in chain)):
+            raise ConfigError(f"--from-version: {name} would start from itself.")
+        earlier = finished_record(version.store / check_name(name))
+        if earlier.settings.kind != record.settings.kind:
+            raise ConfigError(f"--from-version: {name} has kind: {earlier.settings.kind}.")
+        version.recipe.check_start(earlier, record, prepared)
+        chain.append(earlier)
+        name = earlier.settings.training.from_version
+    return chain[0] if chain else None
 
 
 def figures(metrics: Json, prefix: str = "") -> Iterator[tuple[str, float | None]]:

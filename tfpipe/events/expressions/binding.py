@@ -2,7 +2,8 @@
 
 import ast
 import sys
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from functools import reduce
 from itertools import pairwise
 from typing import NamedTuple, TypeAlias, TypeVar
@@ -29,6 +30,19 @@ class _Place(NamedTuple):
     definition: str | None = None
     shift: str | None = None
     owner: Objects | None = None
+
+
+@contextmanager
+def naming_the_depth_limit() -> Iterator[None]:
+    """Each definition keeps within its own limit, but a chain of them may go past Python's."""
+    try:
+        yield
+    except RecursionError:
+        raise DataError(
+            "with its definitions, an expression is nested too deeply: the limit is Python's of "
+            f"{sys.getrecursionlimit()} calls, and each term of a sum takes one. Group long sums "
+            "in parentheses."
+        ) from None
 
 
 class Binder:
@@ -58,11 +72,8 @@ class Binder:
 
     def term(self, expression: str | Expression, owner: Objects | None = None) -> Term:
         expression = parse(expression) if isinstance(expression, str) else expression
-        with blaming(repr(expression.text)):
-            try:
-                term = self._term(expression.tree, _Place(owner=owner))
-            except RecursionError:
-                raise DataError("with its definitions, it is nested too deeply") from None
+        with blaming(repr(expression.text)), naming_the_depth_limit():
+            term = self._term(expression.tree, _Place(owner=owner))
         return _labelled(term, expression.text)
 
     def named(self, text: str, owner: Objects | None = None) -> Term:

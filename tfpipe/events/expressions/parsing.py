@@ -17,6 +17,7 @@ MAX_LENGTH = 10_000
 MAX_DEPTH = 200
 MAX_DEFINITION_DEPTH = 32
 
+_DEPTH_LIMIT = f"{MAX_DEPTH} nested operations, and each term of a sum counts as one"
 _CONSTANTS = {"pi": math.pi, "true": True, "false": False}
 _QUOTED = re.compile(r"""`[^`]+`|"[^"]*"|'[^']*'""")
 _QUOTED_PREFIX = "_quoted_"
@@ -27,6 +28,13 @@ _ARGUMENT_COUNTS = {
     "clean": (3,),
     "merge": tuple(range(2, 10)),
 }
+
+
+class LimitError(ConfigError):
+    """Text that is an expression beyond doubt, but too large a one."""
+
+    def __init__(self, limit: str) -> None:
+        super().__init__(f"an expression may have {limit}. Split it into definitions.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,24 +62,31 @@ class Expression:
 def parse(text: str) -> Expression:
     """Check an expression against the allowed operations. Backticks quote an unusual name."""
     if len(text) > MAX_LENGTH:
-        raise ConfigError(f"an expression may have {MAX_LENGTH} characters")
+        raise LimitError(f"{MAX_LENGTH} characters")
     quoted = _QUOTED.findall(text)
     source = _QUOTED.sub(lambda match: f" {_QUOTED_PREFIX}{quoted.index(match[0])} ", text)
     if "#" in source:
         raise ConfigError("# is not allowed in an expression")
     try:
         tree = ast.parse(" ".join(source.split()), mode="eval").body
-    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+    except (RecursionError, MemoryError):
+        raise LimitError(_DEPTH_LIMIT) from None
+    except (SyntaxError, ValueError) as error:
+        if "too many nested" in str(error):
+            raise LimitError(_DEPTH_LIMIT) from None
         hint = "write `and`, `or`, `not`" if re.search(r"&&|\|\||![^=]", source) else ""
         hint = hint or "put a column name with spaces or signs between backticks"
-        raise ConfigError(f"{getattr(error, 'msg', 'too deeply nested')}: {hint}") from None
+        raise ConfigError(f"{getattr(error, 'msg', error)}: {hint}") from None
     tree = _checked(tree, quoted, 0)
     return Expression(text, tuple(dict.fromkeys(_names(tree))), tree)
 
 
 def parse_if_possible(text: str) -> Expression | None:
+    """`None` for text that may be the odd name of a column instead."""
     try:
         return parse(text)
+    except LimitError as error:
+        raise ConfigError(f"{text[:40]!r}...: {error}") from None
     except ConfigError:
         return None
 
@@ -79,7 +94,7 @@ def parse_if_possible(text: str) -> Expression | None:
 def _checked(node: ast.expr, quoted: list[str], depth: int) -> ast.expr:
     """Rebuild the tree from allowed nodes only, with `a.b` and quoted names as plain names."""
     if depth > MAX_DEPTH:
-        raise ConfigError(f"an expression may be nested {MAX_DEPTH} deep")
+        raise LimitError(_DEPTH_LIMIT)
 
     def inner(child: ast.expr) -> ast.expr:
         return _checked(child, quoted, depth + 1)

@@ -1,7 +1,6 @@
 """Expressions with their names resolved: a graph of operations, and its values on some rows."""
 
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 
 from tfpipe.base import arrays
 from tfpipe.base.arrays import Array, Column, Jagged, expand_ranges
-from tfpipe.base.errors import blaming
+from tfpipe.base.errors import DataError
 from tfpipe.events.expressions.values import Operation, line_up, nan_if_absent, widen
 
 
@@ -74,16 +73,38 @@ class Scope:
         return nan_if_absent(value) if value.ndim else np.full(len(self.rows), value)
 
     def _computed(self, term: Term) -> Any:
-        if term.operation is None:
-            assert term.column is not None
-            return self._stored(term.column)
-        if term in self._known:
-            return self._known[term]
-        with blaming(repr(term.text)) if term.text else nullcontext():
-            value = term.operation(*map(self._computed, term.operands))
-        if term.uses > 1:
-            self._known[term] = value
-        return value
+        """Without recursion, since a chain of definitions may be thousands of operations deep."""
+        results: list[Any] = []
+        # Each operation that has begun, with the values of its operands so far.
+        unfinished: list[tuple[Term, list[Any]]] = []
+        self._begin(term, results, unfinished)
+        while unfinished:
+            current, operands = unfinished[-1]
+            try:
+                if len(operands) < len(current.operands):
+                    self._begin(current.operands[len(operands)], operands, unfinished)
+                    continue
+                assert current.operation is not None
+                value = current.operation(*operands)
+            except DataError as error:
+                texts = [repr(begun.text) for begun, _ in unfinished if begun.text]
+                raise DataError(": ".join([*texts, str(error)])) from None
+            if current.uses > 1:
+                self._known[current] = value
+            unfinished.pop()
+            (unfinished[-1][1] if unfinished else results).append(value)
+        return results[0]
+
+    def _begin(
+        self, term: Term, values: list[Any], unfinished: list[tuple[Term, list[Any]]]
+    ) -> None:
+        """Add the value of a term to `values` if it is at hand, and else start on it."""
+        if term.column is not None:
+            values.append(self._stored(term.column))
+        elif term in self._known:
+            values.append(self._known[term])
+        else:
+            unfinished.append((term, []))
 
     def sliced(self, rows: slice) -> "Scope":
         if len(self.rows[rows]) == len(self.rows):

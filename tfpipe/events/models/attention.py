@@ -3,8 +3,8 @@
 import keras
 from keras import layers, ops
 
-from tfpipe.events.model_settings import AttentionSettings
 from tfpipe.events.models.encoding import Encoding, bounded, joined, take_columns
+from tfpipe.events.settings.model import AttentionSettings
 
 
 def attention_logits(

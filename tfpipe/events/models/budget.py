@@ -2,7 +2,7 @@
 
 import math
 
-from tfpipe.events.settings import EventSettings
+from tfpipe.events.settings.whole import EventSettings
 from tfpipe.recipes.settings import TrainingSettings
 
 # Up to the reference size, a training sees this many rows. Beyond it, they grow by a power.

@@ -3,11 +3,11 @@
 import keras
 from keras import layers, ops
 
-from tfpipe.events.model_settings import AttentionSettings, EnsembleSettings, MlpSettings
 from tfpipe.events.models.attention import attention_logits
 from tfpipe.events.models.encoding import Encoding
 from tfpipe.events.models.ensemble import member_logits
 from tfpipe.events.models.training_layers import TrainingBatchNormalization, TrainingDropout
+from tfpipe.events.settings.model import AttentionSettings, EnsembleSettings, MlpSettings
 from tfpipe.recipes.user_code import user_logits
 
 

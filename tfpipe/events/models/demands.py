@@ -2,10 +2,10 @@
 
 from itertools import pairwise
 
-from tfpipe.events.model_settings import AttentionSettings, EnsembleSettings
-from tfpipe.events.preparing.splits import INDEX_BYTES
-from tfpipe.events.preparing.survey import Survey
-from tfpipe.events.settings import EventSettings
+from tfpipe.events.models.splits import INDEX_BYTES
+from tfpipe.events.models.survey import Survey
+from tfpipe.events.settings.model import AttentionSettings, EnsembleSettings
+from tfpipe.events.settings.whole import EventSettings
 from tfpipe.recipes.job import Demands
 from tfpipe.recipes.settings import TrainingSettings
 

@@ -9,7 +9,7 @@ import numpy as np
 from keras import layers, ops
 
 from tfpipe.base.arrays import Array
-from tfpipe.events.preparing.normalisation import LARGEST, InputStatistics
+from tfpipe.events.reading.normalisation import LARGEST, InputStatistics
 
 # Scaled values approach this bound smoothly.
 _BOUND = 3.0

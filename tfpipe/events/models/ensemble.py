@@ -12,7 +12,6 @@ import numpy as np
 from keras import initializers, layers, ops
 
 from tfpipe.base.arrays import Array
-from tfpipe.events.model_settings import EnsembleSettings
 from tfpipe.events.models.encoding import (
     Encoding,
     Scaling,
@@ -22,6 +21,7 @@ from tfpipe.events.models.encoding import (
     take_columns,
 )
 from tfpipe.events.models.ensemble_training import RAMP_HEIGHT, FastEnsemble
+from tfpipe.events.settings.model import EnsembleSettings
 
 _WAVES, _FIRST_FREQUENCIES = 6, 0.1
 _RAMPS = 16

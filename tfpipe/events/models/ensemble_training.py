@@ -5,7 +5,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfpipe.base.arrays import Array
-from tfpipe.events.model_settings import EnsembleSettings
+from tfpipe.events.settings.model import EnsembleSettings
 from tfpipe.order.hashing import derive_key, random_uniform
 
 # Low, so that the ramps learn more slowly than the smooth parts and only add what those lack.

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tfpipe.base.atomic import write_json
-from tfpipe.events.analysis import Analysis
-from tfpipe.events.parameters import ParameterDraw
+from tfpipe.events.models.known_events import KnownEvents, known_events
+from tfpipe.events.reading.overview import Analysis
+from tfpipe.events.reading.parameters import ParameterDraw
 from tfpipe.recipes.stored import check_version
 
 FORMAT_VERSION = 1
@@ -14,36 +15,42 @@ _NAME = "inputs.json"
 
 
 class Interface(NamedTuple):
-    """`features` are without patterns, and `files` gives the label of each file trained on."""
+    """What a fold has noted of its data.
+
+    Attributes:
+        inputs: the name of each column that the model takes.
+        features: `data.features`, with the names that each pattern has matched.
+        draw: how a background gets its parameters.
+        known_events: some events of its data, by which a later version can recognise those.
+    """
 
     inputs: list[str]
     features: list[str]
-    files: list[str]
     draw: ParameterDraw | None
+    known_events: KnownEvents
 
 
 def write_interface(folder: Path, analysis: Analysis) -> None:
-    inputs, parameters = analysis.layout.inputs, analysis.settings.data.parameters
+    inputs = analysis.layout.inputs
+    parameters = analysis.settings.data.parameters
     numbers = (each.origin for each in inputs if each.role == "number" and not each.mask)
-    draw, trained = (
-        analysis.parameter_draw(),
-        [p for p in analysis.processes if p.settings.role == "train"],
-    )
+    draw = analysis.parameter_draw()
     content = {
         "format_version": FORMAT_VERSION,
         "inputs": [each.name for each in inputs],
         "features": [name for name in dict.fromkeys(numbers) if name not in parameters],
-        "files": list({label: None for process in trained for label in process.files}),
         "parameters": draw and vars(draw),
+        "known_events": known_events(analysis)._asdict(),
     }
     write_json(folder / _NAME, content)
 
 
 def read_interface(folder: Path) -> Interface | None:
-    """Release 99a01e5 wrote none, and needed none."""
+    """A fold without patterns and parameters may have none."""
     if not (folder / _NAME).exists():
         return None
     content = json.loads((folder / _NAME).read_text())
     check_version(folder / _NAME, content["format_version"], FORMAT_VERSION)
     draw = content["parameters"] and ParameterDraw(**content["parameters"])
-    return Interface(content["inputs"], content["features"], content["files"], draw)
+    known = KnownEvents(**content.get("known_events", {"hashes": [], "folds": []}))
+    return Interface(content["inputs"], content["features"], draw, known)

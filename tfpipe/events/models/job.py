@@ -16,9 +16,9 @@ from tfpipe.base.summary import Summary
 from tfpipe.events.models import classifier
 from tfpipe.events.models.encoding import Encoding
 from tfpipe.events.models.interface import write_interface
+from tfpipe.events.models.splits import SplitEvents
+from tfpipe.events.models.survey import Survey
 from tfpipe.events.models.validation import MemberCrossentropy, Trainee, WeightedAuc
-from tfpipe.events.preparing.splits import SplitEvents
-from tfpipe.events.preparing.survey import Survey
 from tfpipe.mixture.multidataset import MultiDataset
 from tfpipe.order.hashing import derive_key
 from tfpipe.order.shares import plan_exact
@@ -51,10 +51,14 @@ class EventJob(Job):
         for process in survey.processes:
             targets, weight_sum = self._targets(process.class_index), process.weight_sum(train)
             if weight_sum <= 0 and (process.count(train) or process.class_index not in filled):
+                rule = analysis.fold_rule
+                advice = rule.explain_empty(fold, process.held_out(rule)) or (
+                    " Merge it into another process, loosen its selection, or change "
+                    "data.negative_weights."
+                )
                 raise DataError(
                     f"Process {process.name!r} has {process.count(train)} training events in fold "
-                    f"{fold}, whose weights sum to {weight_sum:g}. Merge it into another process, "
-                    "loosen its selection, or change data.negative_weights."
+                    f"{fold}, whose weights sum to {weight_sum:g}.{advice}"
                 )
             if weight_sum <= 0:
                 logger.warning("Fold %d has no event of %r to train on.", fold, process.name)

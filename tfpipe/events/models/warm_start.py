@@ -5,38 +5,63 @@ from pathlib import PurePath
 from tfpipe.base.errors import ConfigError
 from tfpipe.base.json_types import Json
 from tfpipe.events.expressions.parsing import used_definitions
-from tfpipe.events.settings import EventSettings
-from tfpipe.recipes.recipe import shared_inputs
-from tfpipe.recipes.results import Recorded
+from tfpipe.events.models.interface import read_interface
+from tfpipe.events.models.known_events import file_with_moved_events
+from tfpipe.events.reading.overview import Analysis
+from tfpipe.events.settings.whole import EventSettings
+from tfpipe.recipes.record import Record, shared_inputs
 
 
-def check_start(
-    earlier: Recorded, settings: EventSettings, inputs: dict[str, Json], released_rules: bool
-) -> None:
+def check_start(earlier: Record, record: Record, analysis: Analysis) -> None:
     """Raise unless each event that both may have read is held out by the same fold in both."""
+    if cause := _by_the_records(earlier, record) or _by_the_events(earlier, analysis):
+        raise ConfigError(
+            f"--from-version: {earlier.name} was trained on events that are held out here, because "
+            f"{cause}. Their scores would be too good."
+        )
+
+
+def _by_the_records(earlier: Record, record: Record) -> str | None:
     assert isinstance(earlier.settings, EventSettings)
-    before, now = _fold_settings(earlier.settings), _fold_settings(settings)
-    shared = shared_inputs(earlier.inputs, inputs)
+    assert isinstance(record.settings, EventSettings)
+    before = _fold_settings(earlier.settings)
+    now = _fold_settings(record.settings)
+    shared = shared_inputs(earlier.training.inputs, record.training.inputs)
+    converted = _converted(earlier, record)
     both_have_ids = before["data.event_id"] and now["data.event_id"]  # which outlive a file
-    if (shared or both_have_ids) and before != now:
+    if (shared or converted or both_have_ids) and before != now:
         setting = next(name for name in now if before[name] != now[name])
-        cause = f"{setting} differs ({before[setting]} there, {now[setting]} here)"
-    elif not now["data.event_id"] and (
-        moved := [
-            name
-            for name, old_name in shared.items()
-            if old_name is None
-            or _label(old_name, earlier.inputs, earlier.released_rules)
-            != _label(name, inputs, released_rules)
-        ]
-    ):
-        cause = f"{moved[0]} has other rows or another name, and there is no event_id"
-    else:
-        return
-    raise ConfigError(
-        f"--from-version: {earlier.name} was trained on events that are held out here, because "
-        f"{cause}. Their scores would be too good."
-    )
+        return f"{setting} differs ({before[setting]} there, {now[setting]} here)"
+    if both_have_ids:
+        return None
+    old_ids = earlier.training.rules.get("first_ids", {})
+    for name, first in record.training.rules.get("first_ids", {}).items():
+        if name in converted:
+            return f"{name} seems to be {converted[name]} converted, and there is no event_id"
+        if name in shared and old_ids.get(shared[name]) != first:
+            return f"{name} has other rows or another name, and there is no event_id"
+    return None
+
+
+def _converted(earlier: Record, record: Record) -> dict[str, str]:
+    """The new inputs that have taken the place of one with another suffix, and that one."""
+
+    def without_suffixes(name: str) -> PurePath:
+        path = PurePath(name.removesuffix(".gz"))
+        return path.with_suffix("")
+
+    before = earlier.training.inputs.keys()
+    now = record.training.inputs.keys()
+    gone = {without_suffixes(name): name for name in before - now}
+    return {n: gone[without_suffixes(n)] for n in now - before if without_suffixes(n) in gone}
+
+
+def _by_the_events(earlier: Record, analysis: Analysis) -> str | None:
+    """Files that were merged, split or written anew give themselves away by their events."""
+    interface = read_interface(earlier.fold_folders[0])
+    if interface and (file := file_with_moved_events(interface.known_events, analysis)):
+        return f"{file} holds its events under other ids, and so in other folds"
+    return None
 
 
 def _fold_settings(settings: EventSettings) -> Json:
@@ -52,12 +77,3 @@ def _fold_settings(settings: EventSettings) -> Json:
             {item for d in definitions for item in used_definitions(ids, d).items()}
         ),
     }
-
-
-def _label(name: str, inputs: dict[str, Json], released_rules: bool) -> str:
-    short = PurePath(name).name
-    clashes = any(
-        other != name and other.endswith(short) and PurePath(other).name == short
-        for other in inputs
-    )
-    return name if clashes and not released_rules else short

@@ -9,13 +9,13 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from threadpoolctl import threadpool_limits
 
 from tfpipe.base.arrays import Array
-from tfpipe.events.analysis import Analysis
 from tfpipe.events.models.demands import network_size
+from tfpipe.events.reading.overview import Analysis
 from tfpipe.events.report.plots import Scored
 from tfpipe.events.report.sample import Sample
 from tfpipe.events.results.scoring import FoldModels
 from tfpipe.order.hashing import derive_key, random_uniform
-from tfpipe.training import metrics
+from tfpipe.reporting import metrics
 
 # The importances may score this many events in all, or spend this many products on them.
 _MOST_SCORED, _MOST_PRODUCTS = 1_000_000, 10**11

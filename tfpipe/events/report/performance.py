@@ -4,7 +4,7 @@ import math
 
 from tfpipe.base.json_types import Json
 from tfpipe.base.summary import Summary, with_error
-from tfpipe.events.analysis import Analysis
+from tfpipe.events.reading.overview import Analysis
 from tfpipe.events.report import checks, plots
 from tfpipe.events.report.sample import Sample
 from tfpipe.events.report.stacks import limit_plot, result_plot
@@ -12,7 +12,7 @@ from tfpipe.events.results.figures import held_out_metrics
 from tfpipe.events.results.held_out import HeldOut
 from tfpipe.events.results.scoring import FoldModels
 from tfpipe.events.statistics.sensitivity import sensitivity_table, sensitivity_warnings
-from tfpipe.training.page import Page
+from tfpipe.reporting.page import Page
 
 _MOST_RESULT_PLOTS = 12
 _OVERTRAINED_BELOW = 0.01

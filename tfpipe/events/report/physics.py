@@ -8,12 +8,12 @@ from matplotlib.figure import Figure
 from tfpipe.base.arrays import Array
 from tfpipe.base.json_types import Json
 from tfpipe.base.summary import Summary, with_error
-from tfpipe.events.analysis import Analysis
+from tfpipe.events.histograms.binning import Histogram, Weighted, fill, histogram, variances
+from tfpipe.events.reading.overview import Analysis
 from tfpipe.events.report.stacks import Stack, stack_plot
 from tfpipe.events.results.held_out import HeldOut
 from tfpipe.events.results.scoring import stored_events
-from tfpipe.events.statistics.binning import Histogram, Weighted, fill, histogram, variances
-from tfpipe.training.plots import drawable, literal
+from tfpipe.reporting.plots import drawable, literal
 
 
 class Physics:

@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tfpipe.base.arrays import Array
-from tfpipe.events.processes import EventClass
-from tfpipe.training import metrics
-from tfpipe.training.plots import PALETTE, drawable, literal
+from tfpipe.events.settings.processes import EventClass
+from tfpipe.reporting import metrics
+from tfpipe.reporting.plots import PALETTE, drawable, literal
 
 _MOST_FEATURES_RANKED = 25
 _MOST_CURVE_POINTS = 2000

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tfpipe.base.arrays import Array
-from tfpipe.events.analysis import Analysis
+from tfpipe.events.reading.overview import Analysis
 from tfpipe.events.results.scoring import stored_events
 from tfpipe.order.hashing import derive_key, random_uniform
-from tfpipe.training import metrics
+from tfpipe.reporting import metrics
 
 _MOST_EVENTS, _LEAST_EVENTS, _MOST_VALUES = 100_000, 2000, 2_500_000
 

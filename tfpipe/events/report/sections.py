@@ -7,46 +7,45 @@ import numpy as np
 import yaml
 from matplotlib.figure import Figure
 
-from tfpipe.events.analysis import Analysis
-from tfpipe.events.check import Findings
 from tfpipe.events.models.budget import resolved_training
+from tfpipe.events.reading.check import Findings
+from tfpipe.events.reading.overview import Analysis
 from tfpipe.events.report import checks, plots
 from tfpipe.events.report.performance import add_overtraining, add_performance, add_sensitivity
 from tfpipe.events.report.physics import Physics
 from tfpipe.events.report.sample import Sample, draw_sample
 from tfpipe.events.results.held_out import HeldOut
 from tfpipe.events.results.scoring import FoldModels
+from tfpipe.events.settings.whole import EventSettings
 from tfpipe.events.statistics.sensitivity import read_sensitivity
-from tfpipe.recipes.results import TrainedVersion
-from tfpipe.training.page import Page
-from tfpipe.training.plots import fold_curves, plot_style
+from tfpipe.recipes.record import Record
+from tfpipe.reporting.page import Page
+from tfpipe.reporting.plots import fold_curves, plot_style
 
 _MOST_INPUT_PLOTS = 15
 _MOST_CORRELATED = 25
 _MOST_SPECTATORS = 6
 
 
-def write_report(
-    analysis: Analysis, models: FoldModels, version: TrainedVersion, folder: Path
-) -> None:
+def write_report(analysis: Analysis, models: FoldModels, record: Record, folder: Path) -> None:
     """Write `report.html`, and each of its plots into `plots/`."""
     settings, sample = analysis.settings, draw_sample(analysis)
-    events = HeldOut(analysis, version.folder / "EvaluateModel")
-    results = read_sensitivity(version.folder / "Sensitivity") if settings.analysis else {}
+    events = HeldOut(analysis, record.folder / "EvaluateModel")
+    results = read_sensitivity(record.folder / "Sensitivity") if settings.analysis else {}
     physics = Physics(analysis, events, results)
-    origin = "synthetic events" if settings.synthetic else version.config.name
+    origin = "synthetic events" if settings.synthetic else record.config.name
     with plot_style():
-        page = Page(f"Classifier {version.name} ({origin})", folder)
+        page = Page(f"Classifier {record.name} ({origin})", folder)
         if results:
             add_sensitivity(page, analysis, results)
         add_performance(page, analysis, events, sample, models)
         _add_yields(page, analysis, physics)
         add_overtraining(page, analysis, events, sample, models)
-        page.plots([("learning_curves", fold_curves(version.fold_folders))], large=True)
+        page.plots([("learning_curves", fold_curves(record.fold_folders))], large=True)
         _add_inputs(page, analysis, sample, models, physics)
         signal = next(iter(results.values()))["class"] if results else analysis.classes[0].name
         _add_sculpting(page, analysis, events, [c.name for c in analysis.classes].index(signal))
-        _add_settings(page, analysis, models)
+        _add_settings(page, analysis, models, record)
         page.write()
 
 
@@ -60,8 +59,8 @@ def _add_yields(page: Page, analysis: Analysis, physics: Physics) -> None:
     page.section("Yields", text)
     # Even the number of all data would give away that in the hidden bins.
     shown = [p for p in analysis.processes if not (physics.blind and p.settings.role == "data")]
-    files = ((p.settings, label, file) for p in shown for label, file in p.files.items())
-    findings = Findings(analysis.settings, files)
+    readings = (reading for process in shown for reading in process.readings)
+    findings = Findings(analysis.settings, readings)
     for warning in findings.warnings():
         page.warning(warning)
     page.table(physics.yields())
@@ -152,8 +151,10 @@ def _add_sculpting(page: Page, analysis: Analysis, events: HeldOut, signal: int)
         page.plots(figures)
 
 
-def _add_settings(page: Page, analysis: Analysis, models: FoldModels) -> None:
-    settings, events = analysis.settings, sum(process.events for process in analysis.trained)
+def _add_settings(page: Page, analysis: Analysis, models: FoldModels, record: Record) -> None:
+    settings = record.planned_settings
+    assert isinstance(settings, EventSettings)
+    events = sum(process.events for process in analysis.trained)
     page.section(
         "Settings",
         f"Each of the {len(models.models)} fold models has {models.models[0].count_params():,} "

@@ -14,10 +14,10 @@ from scipy.special import gammaincinv
 
 from tfpipe.base.arrays import Array
 from tfpipe.base.json_types import Json
-from tfpipe.events.analysis import Analysis
-from tfpipe.events.processes import EventClass, event_classes
+from tfpipe.events.reading.overview import Analysis
 from tfpipe.events.report.plots import Look, fixed_figure, legend, looks
-from tfpipe.training.plots import drawable, literal
+from tfpipe.events.settings.processes import EventClass, event_classes
+from tfpipe.reporting.plots import drawable, literal
 
 # With more processes than this, each class is drawn as one.
 _MOST_PROCESSES = 8

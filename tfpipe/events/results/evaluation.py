@@ -13,24 +13,24 @@ from tfpipe.base.atomic import write_json
 from tfpipe.base.errors import listing
 from tfpipe.base.json_types import Json
 from tfpipe.base.summary import Summary, with_error
-from tfpipe.events.analysis import Analysis
-from tfpipe.events.parameters import scored_points
-from tfpipe.events.preparing.extraction import Events
+from tfpipe.events.reading.extraction import Events
+from tfpipe.events.reading.overview import Analysis
+from tfpipe.events.reading.parameters import scored_points
 from tfpipe.events.results.figures import FORMAT_VERSION, held_out_metrics
 from tfpipe.events.results.held_out import HeldOut, YieldFactor
 from tfpipe.events.results.scoring import FoldModels, StoredEvents, stored_events
 from tfpipe.events.results.tables import (
     OUR_COLUMNS,
-    EventTables,
     common_schema,
     conformed,
+    event_table,
     free_name,
 )
 
 logger = logging.getLogger(__name__)
 
 
-def evaluate(analysis: Analysis, models: FoldModels, tables: EventTables, folder: Path) -> None:
+def evaluate(analysis: Analysis, models: FoldModels, folder: Path) -> None:
     """Write `scores.parquet` and `metrics.json`."""
     data, factors = analysis.settings.data, _yield_factors(analysis)
     classes, points = [class_.name for class_ in analysis.classes], scored_points(data)
@@ -45,8 +45,8 @@ def evaluate(analysis: Analysis, models: FoldModels, tables: EventTables, folder
         }
         weight = events.weight[rows] * factors.get(events.process.name, 1.0)
         spectators = {name: column[rows] for name, column in events.spectators.items()}
-        kept = Events(features, weight, events.event_id[rows], spectators)
-        return tables.block(events.process, events.file, kept, fold, columns)
+        kept = Events(features, weight, events.event_id[rows], spectators, fold)
+        return event_table(events.process, events.file, kept, columns)
 
     firsts = stored_events(analysis, first_blocks=True)
     schema = common_schema(scored(events, np.arange(0)).schema for events in firsts)

@@ -17,8 +17,8 @@ from tfpipe.base.arrays import Array
 from tfpipe.base.atomic import write_json
 from tfpipe.base.errors import DataError
 from tfpipe.base.json_types import Json
-from tfpipe.events.analysis import Analysis
-from tfpipe.events.folds import ID_MULTIPLIER, FoldRule
+from tfpipe.events.reading.folds import ID_MULTIPLIER, FoldRule
+from tfpipe.events.reading.overview import Analysis
 from tfpipe.events.results.held_out import HeldOut
 from tfpipe.events.results.scoring import BATCH, FoldModels, stored_events
 from tfpipe.recipes.user_code import load_model
@@ -32,13 +32,7 @@ Serve: TypeAlias = Callable[[tf.Tensor, tf.Tensor], dict[str, tf.Tensor]]
 Scorer = Callable[[Array, Array], Array]
 
 
-def export(
-    analysis: Analysis,
-    models: FoldModels,
-    first_ids: dict[str, int],
-    evaluation: Path,
-    folder: Path,
-) -> None:
+def export(analysis: Analysis, models: FoldModels, evaluation: Path, folder: Path) -> None:
     """Write `model.keras`, `saved_model` and `model.json`; with the `onnx` extra, ONNX files."""
     model = _routing_model(models.models, analysis.fold_rule)
     signature = [
@@ -55,7 +49,7 @@ def export(
         "model.keras": lambda features, ids: loaded.predict_on_batch([features, ids]),
         "saved_model": _export_saved_model(model, serve, signature, folder / "saved_model"),
     }
-    description = _description(analysis, first_ids)
+    description = _description(analysis)
     if find_spec("tf2onnx") and find_spec("onnxruntime"):
         from tfpipe.events.results.onnx_files import export_onnx
 
@@ -112,15 +106,16 @@ def verify(analysis: Analysis, expected: Array, scorers: dict[str, Scorer]) -> d
                 deviation = float(np.abs(scores - expected[done : done + len(rows)]).max())
                 if not deviation <= TOLERANCE:
                     raise DataError(
-                        f"{name} differs from the evaluation by {deviation:.2g} on {events.file}, "
-                        f"above the {TOLERANCE:g} allowed. Nothing was exported."
+                        f"{name} differs from the evaluation by {deviation:.2g} on "
+                        f"{events.file.label}, above the {TOLERANCE:g} allowed. Nothing was "
+                        "exported."
                     )
                 deviations[name] = max(deviations[name], deviation)
             done += len(rows)
     return deviations
 
 
-def _description(analysis: Analysis, first_ids: dict[str, int]) -> Json:
+def _description(analysis: Analysis) -> Json:
     data, layout = analysis.settings.data, analysis.layout
     event_id: Json = {"column": data.event_id}
     if len(columns := data.id_columns) > 1:
@@ -132,7 +127,8 @@ def _description(analysis: Analysis, first_ids: dict[str, int]) -> Json:
         ]
         event_id["note"] = "In 64-bit integers that wrap around."
     if not data.event_id:
-        event_id["first_id_by_file"] = first_ids
+        files = [reading.file for process in analysis.processes for reading in process.readings]
+        event_id["first_id_by_file"] = {file.label: file.first_id for file in files}
         event_id["note"] = (
             "For the files listed, pass first_id_by_file plus the row number, so that no event "
             "meets a model that trained on it. For any other events, pass any integers, such as "

@@ -8,11 +8,11 @@ import numpy as np
 
 from tfpipe.base.arrays import Array
 from tfpipe.base.json_types import Json
-from tfpipe.events.analysis import Analysis
-from tfpipe.events.preparing.samples import PreparedProcess
+from tfpipe.events.reading.overview import Analysis
+from tfpipe.events.reading.samples import PreparedProcess
 from tfpipe.events.results.held_out import HeldOut, score_column
 from tfpipe.recipes.stored import check_version
-from tfpipe.training import metrics
+from tfpipe.reporting import metrics
 
 FORMAT_VERSION = 1
 
@@ -81,7 +81,7 @@ def read_metrics(folder: Path) -> Json:
 def held_out_figures(version: Path) -> dict[str, tuple[float | None, float | None]]:
     results, figures = read_metrics(version / "EvaluateModel"), {}
     for name in results["classes"]:
-        # Release 99a01e5 stored no error, so the spread of its folds gives one.
+        # Where no error is stored, the spread of the folds gives one.
         folds = [fold[name] for fold in results["auc_by_fold"] if fold[name] is not None]
         spread = statistics.stdev(folds) / len(folds) ** 0.5 if len(folds) > 1 else None
         figures[f"AUC {name}"] = (

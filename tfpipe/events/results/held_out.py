@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 
 from tfpipe.base.arrays import Array
 from tfpipe.base.errors import ConfigError
-from tfpipe.events.analysis import Analysis
-from tfpipe.events.parameters import Point
-from tfpipe.training import metrics
+from tfpipe.events.reading.overview import Analysis
+from tfpipe.events.reading.parameters import Point
+from tfpipe.reporting import metrics
 
 
 def score_column(class_name: str, point: Point | None = None) -> str:

@@ -1,20 +1,19 @@
 """What each task makes of a trained classifier. Its libraries are imported only when it runs."""
 
 import logging
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tfpipe.base.errors import ConfigError
-from tfpipe.events.analysis import Analysis
-from tfpipe.events.preparing.catalogue import Catalogue
-from tfpipe.events.results.tables import EventTables
-from tfpipe.events.settings import EventSettings
-from tfpipe.events.statistics.hypotheses import analysis_of
-from tfpipe.recipes.parts import PreparedFiles
-from tfpipe.recipes.results import Result, TrainedVersion
+from tfpipe.events.reading.overview import Analysis
+from tfpipe.events.settings.hypotheses import analysis_of
+from tfpipe.events.settings.whole import EventSettings
+from tfpipe.recipes.parts import Part, PreparedFiles
+from tfpipe.recipes.record import Record
+from tfpipe.recipes.results import Result
 
 if TYPE_CHECKING:
     from tfpipe.events.results.scoring import FoldModels
@@ -31,33 +30,30 @@ def _note_missing(module: str, extra: str, output: str) -> None:
 
 
 def event_results(
-    settings: EventSettings, catalogue: Catalogue, analyse: Callable[[PreparedFiles], Analysis]
+    settings: EventSettings,
+    varied_parts: Callable[[], Sequence[Part]],
+    analyse: Callable[[PreparedFiles], Analysis],
 ) -> dict[str, Result]:
-    def load(version: TrainedVersion) -> tuple[Analysis, "FoldModels"]:
-        from tfpipe.events.results.scoring import FoldModels
-
-        return analyse(version.prepared), FoldModels(version.fold_folders, settings)
-
-    def write_scores(version: TrainedVersion, folder: Path) -> None:
+    def write_scores(record: Record, prepared: PreparedFiles, folder: Path) -> None:
         from tfpipe.events.results.evaluation import evaluate
 
-        analysis, models = load(version)
-        evaluate(analysis, models, EventTables(analysis, catalogue.first_ids), folder)
+        evaluate(analyse(prepared), _models(record), folder)
 
-    def write_page(version: TrainedVersion, folder: Path) -> None:
+    def write_page(record: Record, prepared: PreparedFiles, folder: Path) -> None:
         from tfpipe.events.report.sections import write_report
 
-        write_report(*load(version), version, folder)
+        write_report(analyse(prepared), _models(record), record, folder)
 
-    def write_export(version: TrainedVersion, folder: Path) -> None:
+    def write_export(record: Record, prepared: PreparedFiles, folder: Path) -> None:
         from tfpipe.events.results.export import export
 
-        export(*load(version), catalogue.first_ids, version.folder / "EvaluateModel", folder)
+        export(analyse(prepared), _models(record), record.folder / "EvaluateModel", folder)
 
-    def write_sensitivity(version: TrainedVersion, folder: Path) -> None:
+    def write_sensitivity(record: Record, prepared: PreparedFiles, folder: Path) -> None:
         from tfpipe.events.statistics.sensitivity import write_sensitivity
 
-        write_sensitivity(analyse(version.prepared), version, folder)
+        models = cache(partial(_models, record))
+        write_sensitivity(analyse(prepared), prepared, models, record.folder, folder)
 
     def check_analysis() -> None:
         has_data = any(process.role == "data" for process in settings.data.process_list())
@@ -65,22 +61,29 @@ def event_results(
             raise ConfigError("analysis.blind is false, but no process has role: data.")
         _note_missing("uproot", "root", "datacard")
 
-    varied = catalogue.varied_parts if settings.analysis else list
-    corrections = catalogue.corrections()
-    of_scores = Result((), write_scores, ignores=("analysis",), corrections=corrections)
     return {
-        "EvaluateModel": of_scores._replace(files=("scores.parquet", "metrics.json")),
-        "ExportModel": of_scores._replace(
-            files=("model.json", "model.keras", "saved_model"),
-            write=write_export,
-            check=lambda: _note_missing("tf2onnx", "onnx", "ONNX file"),
+        "EvaluateModel": Result(
+            ("scores.parquet", "metrics.json"), write_scores, ignores=("analysis",)
         ),
-        "Sensitivity": Result(("sensitivity.json",), write_sensitivity, check_analysis, varied),
+        "ExportModel": Result(
+            ("model.json", "model.keras", "saved_model"),
+            write_export,
+            check=lambda: _note_missing("tf2onnx", "onnx", "ONNX file"),
+            ignores=("analysis",),
+        ),
+        "Sensitivity": Result(
+            ("sensitivity.json",), write_sensitivity, check_analysis, varied_parts
+        ),
         "Report": Result(
             ("report.html", "plots"),
             write_page,
-            further_parts=varied,
-            corrections=corrections,
+            further_parts=varied_parts,
             follows=("Sensitivity",) if settings.analysis else (),
         ),
     }
+
+
+def _models(record: Record) -> "FoldModels":
+    from tfpipe.events.results.scoring import FoldModels
+
+    return FoldModels(record.fold_folders, record.settings)

@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfpipe.base.arrays import Array
 from tfpipe.base.errors import ConfigError, import_extra
 from tfpipe.base.runtime import muted_stderr
-from tfpipe.events.folds import FoldRule
+from tfpipe.events.reading.folds import FoldRule
 
 _OPSET = 17
 

@@ -8,11 +8,12 @@ import numpy as np
 import tensorflow as tf
 
 from tfpipe.base.arrays import Array
-from tfpipe.events.analysis import Analysis
-from tfpipe.events.parameters import Point
-from tfpipe.events.preparing.samples import PreparedProcess
+from tfpipe.events.reading.files import ProcessFile
+from tfpipe.events.reading.overview import Analysis
+from tfpipe.events.reading.parameters import Point
+from tfpipe.events.reading.samples import PreparedProcess
 from tfpipe.events.results.held_out import score_column
-from tfpipe.events.settings import EventSettings
+from tfpipe.recipes.settings import RunSettings
 from tfpipe.recipes.user_code import load_model
 
 # The layers of an ensemble then stay in the processor's cache.
@@ -23,7 +24,7 @@ class StoredEvents(NamedTuple):
     """A block of one file, with physics weights. `fold` is the model that never saw each, or -1."""
 
     process: PreparedProcess
-    file: str
+    file: ProcessFile
     features: Array
     weight: Array
     event_id: Array
@@ -39,14 +40,13 @@ def stored_events(
     """Yield all selected events in the order of processes, files and rows."""
     draw = analysis.parameter_draw()
     for process in analysis.processes if processes is None else processes:
-        for file, (features, weight, ids, spectators) in process.blocks(first_blocks):
-            fold = analysis.folds_of(process, ids)
+        for file, (features, weight, ids, spectators, fold, _) in process.blocks(first_blocks):
             features = draw.filled_by_id(features, ids) if draw else features
             yield StoredEvents(process, file, features, weight, ids, fold, spectators)
 
 
 class FoldModels:
-    def __init__(self, folders: Sequence[Path], settings: EventSettings) -> None:
+    def __init__(self, folders: Sequence[Path], settings: RunSettings) -> None:
         self.models = [load_model(folder / "model.keras", settings) for folder in folders]
         signature = [tf.TensorSpec(self.models[0].input_shape)]
         self._functions = [

@@ -7,9 +7,10 @@ import pyarrow as pa
 
 from tfpipe.base.arrays import Array
 from tfpipe.base.errors import DataError
-from tfpipe.events.analysis import Analysis
-from tfpipe.events.preparing.extraction import Events
-from tfpipe.events.preparing.samples import PreparedProcess
+from tfpipe.events.reading.extraction import Events
+from tfpipe.events.reading.files import ProcessFile
+from tfpipe.events.reading.overview import Analysis
+from tfpipe.events.reading.samples import PreparedProcess
 
 OUR_COLUMNS = ("event_id", "file", "row", "process", "class", "fold", "weight")
 
@@ -19,47 +20,37 @@ def free_name(name: str, taken: Iterable[str], prefix: str = "spectator") -> str
     return f"{prefix}_{name}" if name in taken else name
 
 
-class EventTables:
-    """`first_ids` turns the ids of a file back into its rows, where there is no `event_id`."""
+def event_table(
+    process: PreparedProcess, file: ProcessFile, events: Events, further: Mapping[str, Array]
+) -> pa.Table:
+    """Our columns for some events of a file, then the `further` ones, then the spectators."""
+    count = len(events.fold)
+    columns = {"event_id": events.event_id, "file": pa.repeat(file.label, count)}
+    if not process.data.event_id:
+        columns["row"] = events.event_id - file.first_id
+    columns |= {
+        "process": pa.repeat(process.name, count),
+        "class": pa.repeat(process.settings.class_name, count),
+        "fold": events.fold.astype(np.int32),
+        "weight": events.weight,
+        **further,
+    }
+    for name, values in events.spectators.items():
+        is_text = values.dtype.hasobject
+        columns[free_name(name, columns)] = pa.array(values, pa.string() if is_text else None)
+    return pa.table(columns)
 
-    def __init__(self, analysis: Analysis, first_ids: Mapping[str, int]) -> None:
-        self._analysis, self._first_ids = analysis, first_ids
 
-    def block(
-        self,
-        process: PreparedProcess,
-        file: str,
-        events: Events,
-        fold: Array,
-        further: Mapping[str, Array],
-    ) -> pa.Table:
-        count = len(fold)
-        columns = {"event_id": events.event_id, "file": pa.repeat(file, count)}
-        if not self._analysis.settings.data.event_id:
-            columns["row"] = events.event_id - self._first_ids[file]
-        columns |= {
-            "process": pa.repeat(process.name, count),
-            "class": pa.repeat(process.settings.class_name, count),
-            "fold": fold.astype(np.int32),
-            "weight": events.weight,
-            **further,
-        }
-        for name, values in events.spectators.items():
-            is_text = values.dtype.hasobject
-            columns[free_name(name, columns)] = pa.array(values, pa.string() if is_text else None)
-        return pa.table(columns)
-
-    def everything(self) -> pa.Table:
-        """All selected events with their inputs. A background's parameters are NaN."""
-        analysis, tables = self._analysis, []
-        names = [free_name(each.name, OUR_COLUMNS, "input") for each in analysis.layout.inputs]
-        for process in analysis.processes:
-            for file, events in process.blocks():
-                fold = analysis.folds_of(process, events.event_id)
-                inputs = dict(zip(names, events.features.T, strict=True))
-                tables.append(self.block(process, file, events, fold, inputs))
-        schema = common_schema(table.schema for table in tables)
-        return pa.concat_tables(conformed(table, schema) for table in tables)
+def all_events(analysis: Analysis) -> pa.Table:
+    """All selected events with their inputs. A background's parameters are NaN."""
+    names = [free_name(each.name, OUR_COLUMNS, "input") for each in analysis.layout.inputs]
+    tables = []
+    for process in analysis.processes:
+        for file, events in process.blocks():
+            inputs = dict(zip(names, events.features.T, strict=True))
+            tables.append(event_table(process, file, events, inputs))
+    schema = common_schema(table.schema for table in tables)
+    return pa.concat_tables(conformed(table, schema) for table in tables)
 
 
 def common_schema(schemas: Iterable[pa.Schema]) -> pa.Schema:

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from functools import cache
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -11,60 +11,68 @@ import numpy as np
 from tfpipe.base.atomic import write_json
 from tfpipe.base.errors import listing
 from tfpipe.base.json_types import Json
+from tfpipe.base.names import name_key
 from tfpipe.base.summary import Summary
-from tfpipe.events.analysis import Analysis
-from tfpipe.events.analysis_settings import AnalysisSettings
+from tfpipe.events.histograms.binning import variances, visible_bins
+from tfpipe.events.histograms.templates import Templates, add_systematics, nominal_templates
+from tfpipe.events.reading.overview import Analysis
 from tfpipe.events.report.stacks import limit_plot, result_plot
 from tfpipe.events.results.held_out import HeldOut, score_column
 from tfpipe.events.results.scoring import FoldModels
+from tfpipe.events.settings.analysis import AnalysisSettings
+from tfpipe.events.settings.hypotheses import analysis_of, hypotheses
 from tfpipe.events.statistics import workspace
-from tfpipe.events.statistics.binning import variances, visible_bins
-from tfpipe.events.statistics.hypotheses import analysis_of, hypotheses
 from tfpipe.events.statistics.likelihood import BANDS, Likelihood, asimov_significance
-from tfpipe.events.statistics.templates import Templates, add_systematics, nominal_templates
-from tfpipe.recipes.results import TrainedVersion
+from tfpipe.recipes.parts import PreparedFiles
 from tfpipe.recipes.stored import check_version
-from tfpipe.training.plots import plot_style, save_plot
+from tfpipe.reporting.plots import plot_style, save_plot
 
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 
 
-def write_sensitivity(analysis: Analysis, version: TrainedVersion, folder: Path) -> None:
+def write_sensitivity(
+    analysis: Analysis,
+    prepared: PreparedFiles,
+    models: Callable[[], FoldModels],
+    version_folder: Path,
+    folder: Path,
+) -> None:
     """The result for all signals together, if there is one, is at the top; others in folders."""
-    settings, events = (
-        analysis_of(analysis.settings),
-        HeldOut(analysis, version.folder / "EvaluateModel"),
-    )
+    settings = analysis_of(analysis.settings)
+    events = HeldOut(analysis, version_folder / "EvaluateModel")
     wanted = hypotheses(analysis.settings)
     possible = [h for h in wanted if events.physics[events.of(*h.signals)].sum() > 0] or wanted
     if left_out := [hypothesis.name for hypothesis in wanted if hypothesis not in possible]:
         logger.warning("warning: no result for %s, without a positive yield.", listing(left_out))
     tests = [nominal_templates(analysis, events, hypothesis) for hypothesis in possible]
-    models = cache(lambda: FoldModels(version.fold_folders, analysis.settings))
-    add_systematics(analysis, version.further, models, tests)
+    add_systematics(analysis, prepared.further, models, tests)
     signals = {name for hypothesis in possible for name in hypothesis.signals}
     main = possible[0].name if signals == set(possible[0].signals) else None
-    names, results = workspace.plain_names([hypothesis.name for hypothesis in possible]), {}
+    names = workspace.card_names(analysis, [hypothesis.name for hypothesis in possible])
+    results = {}
     for test in tests:
         name = test.hypothesis.name
         place = folder if name == main else folder / names[name]
         place.mkdir(exist_ok=True)
-        results[name] = _result(test, settings, place) | {"folder": str(place.relative_to(folder))}
+        results[name] = _result(test, settings, names, place)
+        results[name]["folder"] = str(place.relative_to(folder))
         with plot_style():
             save_plot(result_plot(analysis, results[name]), place / "scores")
     if len(results) > 1:
         with plot_style():
             save_plot(limit_plot(results), folder / "limits")
     top = {"format_version": FORMAT_VERSION, "blind": settings.blind, **results.get(main or "", {})}
-    write_json(folder / "sensitivity.json", top | {"results": results})
+    write_json(folder / "sensitivity.json", top | {"results": results, "names": name_key(names)})
     logger.info("%s", sensitivity_table(results))
     for line in sensitivity_warnings(results):
         logger.warning("warning: %s", line)
 
 
-def _result(templates: Templates, settings: AnalysisSettings, folder: Path) -> Json:
+def _result(
+    templates: Templates, settings: AnalysisSettings, names: dict[str, str], folder: Path
+) -> Json:
     hypothesis, signal, background = templates.hypothesis, templates.signal, templates.background
     observed = background if settings.blind or templates.data is None else templates.data
     likelihood = Likelihood(workspace.pyhf_workspace(templates, observed, 10.0), signal, background)
@@ -89,7 +97,7 @@ def _result(templates: Templates, settings: AnalysisSettings, folder: Path) -> J
     if effective.min() < settings.min_effective_events * (1 - 1e-6):
         warnings.append(f"A bin has only {effective.min():.1f} effective background events.")
     if find_spec("uproot"):
-        warnings += workspace.write_combine(templates, observed, folder)
+        warnings += workspace.write_combine(templates, observed, names, folder)
     else:
         warnings.append(
             'No datacard: it needs the root extra, pip install ".[root]" in a checkout.'

@@ -1,6 +1,7 @@
 """The templates as a statistical model: for pyhf, and for CMS Combine."""
 
-import re
+import json
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +9,10 @@ import numpy as np
 from tfpipe.base.arrays import Array
 from tfpipe.base.errors import import_extra
 from tfpipe.base.json_types import Json
-from tfpipe.events.statistics.binning import Weighted, histogram, variances
-from tfpipe.events.statistics.templates import Template, Templates
+from tfpipe.base.names import name_key, plain_names
+from tfpipe.events.histograms.binning import Weighted, histogram, variances
+from tfpipe.events.histograms.templates import Template, Templates
+from tfpipe.events.reading.overview import Analysis
 
 CATEGORY = "signal_region"
 STRENGTH = "mu"
@@ -60,21 +63,18 @@ def _modifiers(template: Template, is_signal: bool) -> list[Json]:
     return modifiers
 
 
-def plain_names(names: list[str]) -> dict[str, str]:
-    """Names that suit a datacard, a ROOT folder and a file, and are still distinct."""
-    plain: dict[str, str] = {}
-    for name in names:
-        candidate = re.sub(r"^(?=\d)", "p", re.sub(r"\W+", "_", name, flags=re.ASCII))[:80]
-        while candidate in (*plain.values(), "data_obs", "plots"):
-            candidate += "_"
-        plain[name] = candidate
-    return plain
+def card_names(analysis: Analysis, signals: Sequence[str]) -> dict[str, str]:
+    """What each simulated process and signal is called in a datacard, and as a folder."""
+    simulated = [process.name for process in analysis.processes if process.settings.role != "data"]
+    return plain_names([*simulated, *signals], reserved=("data_obs", "plots"))
 
 
-def write_combine(templates: Templates, observed: Array, folder: Path) -> list[str]:
+def write_combine(
+    templates: Templates, observed: Array, names: dict[str, str], folder: Path
+) -> list[str]:
     """Write `datacard.txt` and `shapes.root`, and return what Combine cannot be given."""
     uproot = import_extra("uproot", "root", "Writing shapes.root")
-    names, signals = plain_names(list(templates.processes)), templates.hypothesis.signals
+    signals = templates.hypothesis.signals
     kept = {n: t for n, t in templates.processes.items() if t.nominal.values().sum() > 0}
     notes = [
         f"The datacard lacks {name}, whose yield is negative."
@@ -108,7 +108,9 @@ def write_combine(templates: Templates, observed: Array, folder: Path) -> list[s
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
     rule = "-" * 40
+    key = name_key({name: names[name] for name in kept})
     card = [
+        *(f"# {plain} stands for {json.dumps(name)}" for plain, name in key.items()),
         *("imax 1", f"jmax {len(kept) - 1}", f"kmax {len(rows)}", rule),
         "shapes * * shapes.root $CHANNEL/$PROCESS $CHANNEL/$PROCESS__$SYSTEMATIC",
         *(rule, f"bin {CATEGORY}", f"observation {observed.sum():.10g}", rule),

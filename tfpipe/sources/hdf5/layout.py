@@ -15,6 +15,14 @@ from tfpipe.sources.schema import MAX_NESTING, ColumnType
 _NETCDF_PLACEHOLDER = "This is a netCDF dimension but not a netCDF variable"
 
 
+def stored_type(dataset: h5py.Dataset) -> DType:
+    """Its type, or an opaque one where NumPy has no equivalent, as for HDF5's times."""
+    try:
+        return dataset.dtype
+    except (TypeError, ValueError):
+        return np.dtype("V1")
+
+
 class Stored(NamedTuple):
     """A column: the dataset at `path`, or the field of it that `fields` leads to."""
 
@@ -29,7 +37,7 @@ class Stored(NamedTuple):
     @property
     def type(self) -> ColumnType | None:
         """The type that it is read as, or `None` for references and other opaque values."""
-        dtype, shape, depth = self.dataset.dtype, self.dataset.shape[1:], 0
+        dtype, shape, depth = stored_type(self.dataset), self.dataset.shape[1:], 0
         for name in self.fields:
             shape, dtype = shape + dtype.shape, dtype.base[name]
         shape, dtype = shape + dtype.shape, dtype.base
@@ -126,7 +134,7 @@ def walk(
     if isinstance(node, h5py.Dataset):
         placeholder = node.is_scale and _NETCDF_PLACEHOLDER in str(node.attrs.get("NAME", ""))
         if node.shape and not placeholder:
-            yield from (Stored(name, fields, node) for fields in _leaves(node.dtype))
+            yield from (Stored(name, fields, node) for fields in _leaves(stored_type(node)))
     elif isinstance(node, h5py.Group) and node not in above:
         if len(above) > MAX_NESTING:
             raise DataError(f"{path}: {name} is nested deeper than the limit of {MAX_NESTING}.")

@@ -54,17 +54,18 @@ class Hdf5Source(Source):
         self._maps: dict[str, Array] = {}
         with reading(path):
             chosen = find_columns(self.file, path, columns, group)
+        schema = {}
+        for name, column in chosen.items():
+            if (type_ := column.type) is None:
+                raise DataError(f"{path}: {name!r} is neither numbers nor text. Name the columns.")
+            schema[name] = type_
+        with reading(path):
             datasets = {column.path: column.dataset for column in chosen.values()}
             files: dict[str, Array] = {}
             for name, dataset in datasets.items():
                 storage.check_readable(dataset, f"{path}: {name}")
                 if (mapped := storage.memory_map(dataset, files)) is not None:
                     self._maps[name] = mapped
-        schema = {}
-        for name, column in chosen.items():
-            if (type_ := column.type) is None:
-                raise DataError(f"{path}: {name!r} is neither numbers nor text. Name the columns.")
-            schema[name] = type_
         self.places = {name: (column.path, column.fields) for name, column in chosen.items()}
         self.compressed = any(map(storage.filters, datasets.values()))
         self._chunk_rows = max((d.chunks or (0,))[0] for d in datasets.values())

@@ -16,6 +16,7 @@ from tfpipe.base.errors import ConfigError
 from tfpipe.base.runtime import reading_may_start_tensorflow, start_tensorflow
 from tfpipe.sources.base import DEFAULT_MEMORY_BUDGET, Source, coarsen
 from tfpipe.sources.handles import identity, reading
+from tfpipe.sources.hdf5.layout import stored_type
 from tfpipe.sources.hdf5.source import Hdf5Source
 from tfpipe.sources.hdf5.storage import filters
 
@@ -79,7 +80,7 @@ def _can_open(source: Hdf5Source) -> bool:
         if not isinstance(node, h5py.Dataset):
             return None
         seen.add(f"/{name}")
-        dtype = node.dtype
+        dtype = stored_type(node)
         numbers = dtype.kind in "iu" or dtype in (np.float32, np.float64)
         plain = numbers and dtype.isnative and not dtype.metadata and node.shape is not None
         built_in = set(filters(node)) <= _BUILT_IN_FILTERS

@@ -1,0 +1,87 @@
+"""What needs luigi's private names: it tells no task where a build begins and ends."""
+
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import wraps
+from typing import Any
+
+import luigi
+from luigi.execution_summary import LuigiRunResult, _summary_dict
+from luigi.setup_logging import InterfaceLogging
+from luigi.task_register import Register
+from tfpipe.tasks.base import Task
+from tfpipe.tasks.console import exit_on_user_error, is_law_run, local_defaults, quieten_luigi
+from tfpipe.tasks.invocation import Invocation, new_invocation
+
+from tfpipe.base.runtime import claim_process
+from tfpipe.base.session import restoring_logger
+from tfpipe.training import cluster
+
+
+def watch_builds() -> None:
+    """Make each build an `Invocation`. One without a task of ours runs as it would have."""
+    build: Callable[..., LuigiRunResult] = luigi.interface._schedule_and_run
+
+    @wraps(build)
+    def watched_build(
+        tasks: Sequence[luigi.Task],
+        worker_scheduler_factory: object = None,
+        override_defaults: dict[str, Any] | None = None,
+    ) -> LuigiRunResult:
+        tasks = list(tasks)
+        is_ours = any(isinstance(task, Task) for task in tasks)
+        with ExitStack() as stack:
+            if is_law_run():
+                claim_process()
+            elif is_ours:
+                stack.enter_context(_restoring_luigi())
+            if is_ours or is_law_run():
+                quieten_luigi()
+                override_defaults = local_defaults(override_defaults or {})
+            invocation = stack.enter_context(new_invocation(is_ours))
+            result = build(tasks, worker_scheduler_factory, override_defaults)
+            if invocation.versions:
+                _forget_copied_task_classes()
+                _keep_records(invocation, result)
+            return result
+
+    luigi.interface._schedule_and_run = watched_build
+
+
+def _keep_records(invocation: Invocation, result: LuigiRunResult) -> None:
+    """Those of the versions whose tasks have all succeeded."""
+    by_status = _summary_dict(result.worker)
+    finished = by_status["completed"] | by_status["already_done"]
+    unfinished = set().union(*by_status.values()) - finished
+    failed = {task.version for task in unfinished if isinstance(task, Task)}
+    for request, version in invocation.versions.items():
+        if request.name not in failed and cluster.is_chief():
+            with exit_on_user_error():
+                version.keep()
+
+
+def _forget_copied_task_classes() -> None:
+    """A recorded module may define tasks, and luigi refuses a name that two classes have."""
+    Register._reg[:] = [
+        task_class
+        for task_class in Register._reg
+        if getattr(sys.modules.get(task_class.__module__), task_class.__qualname__, task_class)
+        is task_class
+    ]
+
+
+@contextmanager
+def _restoring_luigi() -> Iterator[None]:
+    """A build sets up luigi's log and takes over a signal, and leaves both so."""
+    is_configured = InterfaceLogging._configured
+    handler = signal.getsignal(signal.SIGUSR1)
+    try:
+        with restoring_logger("luigi-interface"):
+            yield
+    finally:
+        InterfaceLogging._configured = is_configured
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGUSR1, handler)

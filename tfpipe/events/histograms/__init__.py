@@ -1,0 +1,1 @@
+"""The histograms of each process, as it is and under each systematic."""

@@ -1,0 +1,109 @@
+"""One pass over the preprocessed events that serves all folds.
+
+Events fall into groups by the fold that holds them out and by whether the others validate on them.
+Any split of any fold is a union of groups, and so are its counts, weights and input statistics.
+"""
+
+from collections import defaultdict
+
+import numpy as np
+
+from tfpipe.base.arrays import Array
+from tfpipe.events.models.mapped import MappedEvents
+from tfpipe.events.reading.folds import FoldRule
+from tfpipe.events.reading.normalisation import InputStatistics
+from tfpipe.events.reading.overview import Analysis
+from tfpipe.events.reading.prepared import PreparedFile
+from tfpipe.events.reading.samples import PreparedProcess
+
+_SCAN_BYTES = 2**22
+_SAMPLE_VALUES, _LEAST_SAMPLED, _MOST_SAMPLED = 2**23, 500, 100_000
+
+
+class ProcessSurvey:
+    """`groups` holds the group of each event, in a byte."""
+
+    def __init__(self, process: PreparedProcess, analysis: Analysis) -> None:
+        self.name, self.class_index = process.name, analysis.class_index(process)
+        rule = analysis.fold_rule
+        paths = [
+            each.origin.path for each in process.readings if isinstance(each.origin, PreparedFile)
+        ]
+        self.events = events = MappedEvents(paths, len(analysis.layout.inputs))
+        self._negative_factor = {
+            "ignore": 0.0,
+            "abs": -1.0,
+            "handle": -1.0 / (len(analysis.classes) - 1),
+            "keep": 1.0,
+        }[analysis.settings.data.negative_weights]
+        self.groups = np.empty(len(events), np.uint8)
+        self.counts_by_block = np.zeros((len(events.block_edges) - 1, rule.group_count), np.int64)
+        self._weight_sums = np.zeros(rule.group_count)
+
+    def add(self, rows: Array, groups: Array) -> None:
+        self.groups[rows[0] : rows[-1] + 1] = groups
+        weights = self.training_weights(self.events.take("weight", rows))
+        self._weight_sums += np.bincount(groups, weights, len(self._weight_sums))
+        blocks = np.searchsorted(self.events.block_edges, rows, "right") - 1
+        touched = self.counts_by_block[blocks[0] : blocks[-1] + 1]
+        cells = (blocks - blocks[0]) * touched.shape[1] + groups
+        touched += np.bincount(cells, minlength=touched.size).reshape(touched.shape)
+
+    def training_weights(self, weights: Array) -> Array:
+        """Apply the `negative_weights` rule."""
+        return np.where(weights < 0, weights * self._negative_factor, weights)
+
+    def count(self, groups: Array) -> int:
+        return int(self.counts_by_block[:, groups].sum())
+
+    def held_out(self, rule: FoldRule) -> Array:
+        """The number of events that each fold holds out."""
+        return np.array([self.count(rule.split(fold, "test")) for fold in range(rule.folds)])
+
+    def weight_sum(self, groups: Array) -> float:
+        """The summed training weights of the chosen groups."""
+        return float(self._weight_sums[groups].sum())
+
+
+class Survey:
+    def __init__(self, analysis: Analysis) -> None:
+        self.analysis, rule = analysis, analysis.fold_rule
+        self.processes = [ProcessSurvey(process, analysis) for process in analysis.trained]
+        self._statistics = defaultdict[int, InputStatistics](self._no_statistics)
+        trained_on = np.any([rule.split(fold, "train") for fold in range(rule.folds)], axis=0)
+        for process in self.processes:
+            events, step = process.events, max(1, _SCAN_BYTES // process.events.row_bytes)
+            for start in range(0, len(events), step):
+                rows = np.arange(start, min(start + step, len(events)))
+                groups = rule.groups(events.take("event_id", rows))
+                process.add(rows, groups)
+                for group in np.unique(groups[trained_on[groups]]).tolist():
+                    self._statistics[group].add(events.take("features", rows[groups == group]))
+
+    def statistics(self, fold: int) -> InputStatistics:
+        """Of the fold's training events alone."""
+        total = self._no_statistics()
+        for group in np.flatnonzero(self.analysis.fold_rule.split(fold, "train")).tolist():
+            total.merge(self._statistics[group])
+        return total
+
+    def sample(self, fold: int) -> Array:
+        """The inputs of evenly spaced training events, up to an equal number from each process."""
+        wanted = max(
+            _LEAST_SAMPLED, min(_MOST_SAMPLED, _SAMPLE_VALUES // len(self.analysis.layout.inputs))
+        )
+        training, pieces = self.analysis.fold_rule.split(fold, "train"), []
+        for process in self.processes:
+            count = min(len(process.events), -(-wanted // len(self.processes)))
+            rows = np.arange(count) * len(process.events) // count
+            rows = rows[training[process.groups[rows]]]
+            expected = count * process.count(training) // len(process.events)
+            if self.analysis.fold_rule.modulo and len(rows) < expected / 2:
+                # The spacing is in step with the ids, and so has mostly met held-out events.
+                candidates = np.flatnonzero(training[process.groups])
+                rows = candidates[np.arange(expected) * len(candidates) // expected]
+            pieces.append(process.events.take("features", rows))
+        return np.concatenate(pieces)
+
+    def _no_statistics(self) -> InputStatistics:
+        return InputStatistics(self.analysis.layout)

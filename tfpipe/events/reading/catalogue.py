@@ -1,0 +1,184 @@
+"""Which files an analysis reads, and what it asks of each: the parts of `Preprocess`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from tfpipe.base.errors import DataError
+from tfpipe.base.json_types import Json
+from tfpipe.events.reading.files import (
+    Finder,
+    ProcessFile,
+    counterparts,
+    file_labels,
+    with_their_friends,
+)
+from tfpipe.events.reading.folds import first_id
+from tfpipe.events.reading.prepared import FORMAT
+from tfpipe.events.reading.reader import NOMINAL, Variation, request_of
+from tfpipe.events.settings.analysis import OtherFiles
+from tfpipe.events.settings.data import ProcessSettings
+from tfpipe.events.settings.hypotheses import variations_of
+from tfpipe.events.settings.whole import EventSettings
+from tfpipe.recipes.parts import Part
+from tfpipe.sources.locations import Location
+from tfpipe.sources.paths import MAX_FILES, identity_of, name_within
+
+# The variation that reads all other weights of a process at once.
+WEIGHTS = "other weights"
+
+
+@dataclass(frozen=True, kw_only=True)
+class EventPart(Part):
+    """One reading of one file. Its `role` is that of the process, or the name of the variation."""
+
+    file: ProcessFile
+    variation: Variation
+
+
+class Catalogue:
+    """The files of all processes and variations, each with its label and first id.
+
+    Args:
+        settings: those of the version.
+        find: expands a `files` setting.
+        data_dir: the folder that those are relative to.
+        recorded_ids: the first id of each file that the version has trained on, by its name.
+    """
+
+    def __init__(
+        self, settings: EventSettings, find: Finder, data_dir: Path, recorded_ids: Mapping[str, int]
+    ) -> None:
+        self._settings = settings
+        self._find = find
+        self._data_dir = data_dir
+        data = settings.data
+        found = [
+            (process, files)
+            for process in data.process_list()
+            for files in with_their_friends(process, data.friends, find)
+        ]
+        if len(found) > MAX_FILES:  # training maps them all
+            raise DataError(f"{len(found)} files are above the limit of {MAX_FILES}. Merge some.")
+        trained = {files[0].path: None for process, files in found if process.role == "train"}
+        others = [files[0].path for _, files in found if files[0].path not in trained]
+        labels = file_labels(trained, others, data_dir)
+        first_ids = dict.fromkeys(labels, 0)
+        if not data.event_id:
+            first_ids = _first_ids(labels, recorded_ids, data_dir)
+        self.files = [
+            ProcessFile(process, files, labels[files[0].path], first_ids[files[0].path])
+            for process, files in found
+        ]
+
+    def ids_to_record(self) -> dict[str, int]:
+        trained = (file for file in self.files if file.process.role == "train")
+        return {name_within(file.path, self._data_dir): file.first_id for file in trained}
+
+    def files_of(self, process: ProcessSettings) -> list[ProcessFile]:
+        return [file for file in self.files if file.process.name == process.name]
+
+    def other_files(self, process: ProcessSettings, other: OtherFiles) -> list[ProcessFile]:
+        """The files that stand in for those of a process.
+
+        They may hold its events again, which must then meet the model that never saw them. Without
+        an `event_id`, each therefore takes the ids of its nominal counterpart.
+        """
+        data = self._settings.data
+        stand_in = _with_other_files(process, other)
+        found = with_their_friends(stand_in, data.friends, self._find)
+        paths = [files[0].path for files in found]
+        labels = file_labels(paths, [], self._data_dir)
+        if data.event_id:
+            first_ids = [0] * len(paths)
+        else:
+            pairs = zip(paths, counterparts(paths, self.files_of(process)), strict=True)
+            first_ids = [file.first_id if file else first_id(labels[path]) for path, file in pairs]
+        return [
+            ProcessFile(stand_in, files, labels[files[0].path], first)
+            for files, first in zip(found, first_ids, strict=True)
+        ]
+
+    @cached_property
+    def parts(self) -> list[EventPart]:
+        processes = self._settings.data.process_list()
+        return [part for p in processes for part in self._parts(self.files_of(p), NOMINAL)]
+
+    @cached_property
+    def varied_parts(self) -> list[EventPart]:
+        """What the systematics need."""
+        if self._settings.analysis is None:
+            return []
+        parts: list[EventPart] = []
+        for process in self._settings.data.process_list():
+            files = self.files_of(process)
+            weights = {}
+            for name, change in variations_of(self._settings, process).items():
+                if isinstance(change, OtherFiles):
+                    parts += self._parts(self.other_files(process, change), Variation(name))
+                elif isinstance(change, dict):
+                    parts += self._parts(files, Variation(name, shifts=change))
+                else:
+                    weights[weight_name(name)] = change
+            if weights:
+                parts += self._parts(files, Variation(WEIGHTS, weights=weights))
+        return parts
+
+    def _parts(self, files: Sequence[ProcessFile], variation: Variation) -> Iterator[EventPart]:
+        """`files` are those of one process, whose requests differ in their first id alone."""
+        if not files:
+            return
+        process = files[0].process
+        request = request_of(self._settings, files[0], variation)
+        role = variation.name or process.role
+        # Files that were made before friends were checked must not be taken over.
+        checked = {"is_paired": True} if request.friends else {}
+        settings = {"format": FORMAT, **request.as_dict(), **checked}
+        family = request.of_rows() | checked
+        for file in files:
+            ids = {"first_id": file.first_id}
+            yield EventPart(
+                f"{process.name}-{file.path.stem}",
+                file.files,
+                settings | ids,
+                process.name,
+                role,
+                shapes_model=not variation.name and role == "train",
+                family=family | ids,
+                file=file,
+                variation=variation,
+            )
+
+
+def _first_ids(
+    labels: Mapping[Location, str], recorded: Mapping[str, int], data_dir: Path
+) -> dict[Location, int]:
+    """A file has one set of ids, under whichever name it is found, and keeps recorded ones."""
+    by_identity = {identity_of(name, data_dir): first for name, first in recorded.items()}
+    first_ids = {}
+    for path, label in labels.items():
+        first = by_identity.setdefault(path.resolve(), first_id(label))
+        first_ids[path] = recorded.get(name_within(path, data_dir), first)
+    return first_ids
+
+
+def weight_name(variation: str) -> str:
+    return f"weight for {variation}"
+
+
+def first_of_each(parts: Sequence[EventPart]) -> list[EventPart]:
+    """One part for each process and variation, which is enough to find a wrong name."""
+    return list({(part.owner, part.role): part for part in reversed(parts)}.values())[::-1]
+
+
+def _with_other_files(process: ProcessSettings, other: OtherFiles) -> ProcessSettings:
+    """A number for its sum of weights cannot hold for those."""
+    changes: Json = {name: value for name, value in other if value}
+    if isinstance(process.sum_of_weights, float) and other.sum_of_weights is None:
+        raise DataError(
+            f"The files {other.files} stand in for process {process.name!r}, and need their own "
+            "sum_of_weights."
+        )
+    in_same_file = [friend for friend in process.friends if not friend.files]
+    return process.model_copy(update={"friends": in_same_file} | changes)

@@ -1,0 +1,138 @@
+"""The files of each process: their friends, and the labels and ids that tell them apart."""
+
+import filecmp
+import os
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path, PurePath
+from typing import NamedTuple, TypeAlias
+
+from tfpipe.base.errors import DataError
+from tfpipe.events.settings.data import FriendSettings, ProcessSettings
+from tfpipe.sources.locations import Location
+from tfpipe.sources.paths import DataFile
+
+Finder: TypeAlias = Callable[[Sequence[str], str], list[DataFile]]
+
+
+class ProcessFile(NamedTuple):
+    """A file as one process reads it.
+
+    Attributes:
+        process: whose tree, selection, definitions and weight apply.
+        files: the file itself, and then one for each friend.
+        label: what the results call it.
+        first_id: the id of its first row, which serves where there is no `event_id`.
+    """
+
+    process: ProcessSettings
+    files: list[DataFile]
+    label: str
+    first_id: int
+
+    @property
+    def path(self) -> Location:
+        return self.files[0].path
+
+
+def with_their_friends(
+    process: ProcessSettings, common: Sequence[FriendSettings], find: Finder
+) -> list[list[DataFile]]:
+    """Each file of a process, followed by its friends. Those are paired with it by their order."""
+    files = find(process.files, f"files of process {process.name!r}")
+    columns = [files]
+    for friend in (*common, *process.friends):
+        setting = f"friends of process {process.name!r}"
+        found = find(friend.files, setting) if friend.files else files
+        if len(found) != len(files):
+            raise DataError(
+                f"Process {process.name!r} has {len(files)} files, but its friend {friend.files} "
+                f"has {len(found)}. Each needs one; list several as {{files: [a, b]}}."
+            )
+        columns.append(found)
+    return [list(row) for row in zip(*columns, strict=True)]
+
+
+def file_labels(
+    trained: Collection[Location], others: Collection[Location], data_dir: Path
+) -> dict[Location, str]:
+    """A file's name, or where another file has that name, enough of its path to tell them apart.
+
+    Without an `event_id`, the label decides the folds. So files that are not trained on give way.
+    """
+    labels = _labels(trained, trained, data_dir)
+    by_identity = {path.resolve(): label for path, label in labels.items()} if others else {}
+    taken = set(labels.values())
+    for path, label in _labels(others, [*trained, *others], data_dir).items():
+        free_label = f"./{label}" if label in taken else label
+        labels.setdefault(path, by_identity.get(path.resolve(), free_label))
+    return labels
+
+
+def _labels(
+    paths: Collection[Location], rivals: Collection[Location], data_dir: Path
+) -> dict[Location, str]:
+    namesakes = defaultdict[str, set[Location]](set)
+    for path in rivals:
+        namesakes[path.name].add(path)
+    labels: dict[Location, str] = {}
+    for name, group in namesakes.items():
+        is_unique = len(group) == 1 or len({path.resolve() for path in group}) == 1
+        labels |= dict.fromkeys(group, name) if is_unique else _path_labels(group, data_dir)
+    return {path: labels[path] for path in paths}
+
+
+def _path_labels(namesakes: Collection[Location], data_dir: Path) -> dict[Location, str]:
+    """The path from the data folder. For files outside it, their last few folders."""
+    labels: dict[Location, str] = {}
+    outside: dict[Location, tuple[str, ...]] = {}
+    for path in namesakes:
+        if not isinstance(path, Path):
+            labels[path] = str(path)
+        elif inside := _within(path, data_dir):
+            labels[path] = inside
+        else:
+            outside[path] = (path.parent.resolve() / path.name).parts
+    for depth in range(2, max(map(len, outside.values()), default=0) + 1):
+        ends = {path: str(PurePath(*parts[-depth:])) for path, parts in outside.items()}
+        if len({*ends.values()} - {*labels.values()}) == len({*outside.values()}):
+            return labels | ends
+    return labels
+
+
+def _within(path: Path, folder: Path) -> str | None:
+    plain = Path(os.path.normpath(path)), Path(os.path.normpath(folder))
+    real = path.parent.resolve() / path.name, folder.resolve()
+    for file, root in (plain, real):
+        if file.is_relative_to(root):
+            return str(file.relative_to(root))
+    return None
+
+
+def counterparts(
+    others: Sequence[Location], nominal: Sequence[ProcessFile]
+) -> list[ProcessFile | None]:
+    """For each file of a variation, the nominal one whose events it may hold again.
+
+    That is one with the same bytes, else the only one of its name, else the one at its place.
+    """
+    by_size = defaultdict[int, list[ProcessFile]](list)
+    by_name = defaultdict[str, list[ProcessFile]](list)
+    for file in nominal:
+        by_name[file.path.name].append(file)
+        if isinstance(file.path, Path) and file.path.is_file():
+            by_size[file.path.stat().st_size].append(file)
+
+    def recognised(path: Location) -> ProcessFile | None:
+        if isinstance(path, Path) and path.is_file():
+            for file in by_size[path.stat().st_size]:
+                if filecmp.cmp(path, str(file.path), shallow=False):
+                    return file
+        return by_name[path.name][0] if len(by_name[path.name]) == 1 else None
+
+    found = list(map(recognised, others))
+    taken = {file.path for file in found if file}
+    left = [file for file in nominal if file.path not in taken]
+    if len(left) != found.count(None):
+        return found
+    return [file or left.pop(0) for file in found]

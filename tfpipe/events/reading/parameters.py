@@ -1,0 +1,65 @@
+"""The values at which a parametrised network is trained and scored."""
+
+from collections.abc import Sequence
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from tfpipe.base.arrays import Array
+from tfpipe.events.reading.request import parameters_of
+from tfpipe.events.settings.data import DataSettings, ProcessSettings
+from tfpipe.order.hashing import derive_key, random_uniform
+
+
+class Point(NamedTuple):
+    parameters: tuple[str, ...]
+    values: tuple[float, ...]
+
+    @property
+    def name(self) -> str:
+        return "_".join(f"{name}_{value:.12g}" for name, value in self.as_dict().items())
+
+    def as_dict(self) -> dict[str, float]:
+        return dict(zip(self.parameters, self.values, strict=True))
+
+    def filled_in(self, features: Array) -> Array:
+        """A copy of the inputs, whose last ones are the parameters."""
+        features = features.copy()
+        features[:, -len(self.values) :] = self.values
+        return features
+
+
+def point_of(data: DataSettings, process: ProcessSettings) -> Point | None:
+    values = tuple(value for value in parameters_of(data, process).values() if value is not None)
+    return Point(tuple(data.parameters), values) if values else None
+
+
+def scored_points(data: DataSettings) -> list[Point]:
+    """Those of every signal, trained on or not, and those of `score_at`."""
+    points = {point for process in data.process_list() if (point := point_of(data, process))}
+    for values in (
+        product(*map(data.score_at.__getitem__, data.parameters)) if data.score_at else ()
+    ):
+        points.add(Point(tuple(data.parameters), values))
+    return sorted(points)
+
+
+class ParameterDraw:
+    """Gives each background event the values of a signal, chosen in proportion to its share."""
+
+    def __init__(self, values: Sequence[Sequence[float]], shares: Sequence[float]) -> None:
+        self.values, self.shares = [list(point) for point in values], list(shares)
+
+    def fill(self, features: Array, key: int, counters: Array) -> None:
+        """Replace the NaN that backgrounds hold, as a pure function of each row's counter."""
+        rows = np.flatnonzero(np.isnan(features[:, -1]))
+        edges = np.cumsum(self.shares[:-1]) / sum(self.shares)
+        drawn = np.searchsorted(edges, random_uniform(key, counters[rows]), "right")
+        features[rows, -len(self.values[0]) :] = np.array(self.values)[drawn]
+
+    def filled_by_id(self, features: Array, event_ids: Array) -> Array:
+        """For scoring, where an event must get the same value every time."""
+        features = features.copy()
+        self.fill(features, derive_key("parameters"), event_ids)
+        return features

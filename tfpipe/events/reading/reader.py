@@ -1,0 +1,123 @@
+"""Reading a file as a process, for preprocessing, scoring, systematics and predicting alike."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tfpipe.base.errors import blaming
+from tfpipe.events.expressions.parsing import is_pattern
+from tfpipe.events.reading.extraction import Events, Extraction, extract_file
+from tfpipe.events.reading.files import ProcessFile
+from tfpipe.events.reading.folds import FoldRule
+from tfpipe.events.reading.prepared import PreparedFile
+from tfpipe.events.reading.request import Request, request_for
+from tfpipe.events.settings.whole import EventSettings
+from tfpipe.sources.listing import Listing
+
+
+@dataclass(frozen=True)
+class Variation:
+    """How a reading differs from the nominal one, beyond its file.
+
+    Attributes:
+        name: that of a systematic's side, such as `jesUp`. The nominal reading has none.
+        shifts: the expression that replaces each shifted column.
+        weights: other weights, by the name of the spectator that is to hold each.
+        model_features: if given, only what a model with these features needs is read.
+    """
+
+    name: str = ""
+    shifts: Mapping[str, str] = field(default_factory=dict)
+    weights: Mapping[str, str] = field(default_factory=dict)
+    model_features: Sequence[str] | None = None
+
+
+NOMINAL = Variation()
+
+
+class Reading:
+    """The selected rows of one file, block by block, with their ids, folds, inputs and weights.
+
+    The weights are not scaled to a cross section yet, because that needs all files of the process.
+    """
+
+    def __init__(
+        self, file: ProcessFile, origin: Extraction | PreparedFile, rule: FoldRule
+    ) -> None:
+        self.file = file
+        self.origin = origin
+        self.tally = origin.tally
+        self._rule = rule
+
+    def __iter__(self) -> Iterator[Events]:
+        is_trained = self.file.process.role == "train"
+        for events in self.origin:
+            yield events._replace(fold=self._rule.scoring_folds(events.event_id, is_trained))
+
+
+def read_as_process(
+    settings: EventSettings,
+    file: ProcessFile,
+    variation: Variation = NOMINAL,
+    *,
+    preprocessed: Sequence[Path] = (),
+    table: Listing | None = None,
+    engine: str = "h5py",
+) -> Reading:
+    """Open a file as its process, under a variation.
+
+    Args:
+        settings: those of the version.
+        file: the file, with its process, friends and first id.
+        variation: what is to differ from the nominal reading.
+        preprocessed: what has been made of this file before. The first that holds all that is
+            asked for is read in its place.
+        table: rows in memory, which then stand in for the file.
+        engine: what reads HDF5.
+    """
+    request = request_of(settings, file, variation)
+    rule = fold_rule(settings)
+    for stored in map(PreparedFile, preprocessed):
+        if stored.narrow_to(request):
+            return Reading(file, stored, rule)
+    if table is not None:
+        return Reading(file, Extraction(request, table), rule)
+    use = f" for {variation.name}" if variation.name else ""
+    with blaming(f"Process {file.process.name!r}{use}"):
+        return Reading(file, extract_file(request, file.files, engine), rule)
+
+
+def read_preprocessed(settings: EventSettings, file: ProcessFile, path: Path) -> Reading:
+    """The same rows again, from the file that `Preprocess` has written of that very reading."""
+    return Reading(file, PreparedFile(path), fold_rule(settings))
+
+
+def fold_rule(settings: EventSettings) -> FoldRule:
+    training = settings.training
+    is_modulo = training.fold_rule == "modulo"
+    return FoldRule(training.folds, training.validation_fraction, training.test_fraction, is_modulo)
+
+
+def request_of(settings: EventSettings, file: ProcessFile, variation: Variation) -> Request:
+    """All that decides what a reading gives."""
+    data = settings.data
+    process = file.process
+    if variation.model_features is not None:
+        data = data.model_copy(update={"features": list(variation.model_features)})
+    request = request_for(data, process, settings.training.fold_rule)
+    define = data.define | process.define
+    changes: dict[str, object] = {} if request.event_id else {"first_id": file.first_id}
+    if variation.shifts:
+        changes |= {"spectators": [], "shifts": dict(variation.shifts)}
+    if variation.weights:
+        added = {"nominal_weight": request.weight or "1"} | dict(variation.weights)
+        define = added | define
+        changes["spectators"] = list(variation.weights)
+        if any(map(is_pattern, request.features)):
+            changes["passed_over"] = [*request.passed_over, *added]
+    if variation.model_features is not None:
+        # A weight matters only in that an event is dropped where it is not finite.
+        weight = request.weight if data.nonfinite == "drop" else None
+        changes |= {"weight": weight, "generator_weight": None, "stored_sum": None}
+        changes |= {"spectators": [], "is_data": True}
+    return request.model_copy(update=changes).using(define, data.defaults)

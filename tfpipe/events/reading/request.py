@@ -1,0 +1,150 @@
+"""All that decides what is made of one file of a process, and nothing else."""
+
+import ast
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from tfpipe.base.errors import ConfigError
+from tfpipe.base.json_types import Json
+from tfpipe.events.expressions.binding import number
+from tfpipe.events.expressions.parsing import is_pattern, parse, used_definitions
+from tfpipe.events.settings.data import DataSettings, ObjectSettings, ProcessSettings, StoredSum
+from tfpipe.recipes.csv_settings import stated
+
+_COLUMN_SETTINGS = {"features", "categorical", "objects", "spectators", "passed_over", "parameters"}
+
+
+class Request(BaseModel):
+    """What is asked of one file.
+
+    `parameters` are `None` for a background, and `first_id` serves where there is no `event_id`.
+    With `is_data`, the file may lack the columns of the spectators and of the weight.
+    """
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    features: list[str]
+    passed_over: list[str]
+    categorical: list[str]
+    objects: dict[str, ObjectSettings]
+    parameters: dict[str, float | None]
+    spectators: list[str]
+    selection: list[str]
+    weight: str | None
+    generator_weight: str | None
+    stored_sum: StoredSum | None
+    event_id: list[str]
+    modulo: bool
+    is_data: bool
+    nonfinite: Literal["error", "drop", "fill"]
+    fill_value: float
+    group: str | None
+    friends: list[tuple[str | None, str]]
+    first_id: int = 0
+    csv: Json = Field(default_factory=dict)
+    define: dict[str, str] = Field(default_factory=dict)
+    defaults: dict[str, bool | int | float | str] = Field(default_factory=dict)
+    shifts: dict[str, str] = Field(default_factory=dict)
+
+    def texts(self) -> Iterator[str]:
+        """Every name, pattern and expression that it starts from."""
+        yield from (*self.features, *self.categorical, *self.spectators, *self.event_id)
+        yield from (*self.selection, *filter(None, [self.weight, self.generator_weight]))
+        yield from self.shifts.values()
+        for name, collection in self.objects.items():
+            for text in (*collection.fields, *filter(None, [collection.sort_by])):
+                yield from (text, f"{name}.{text}")
+            if collection.sort_by:
+                yield from (f"{name}.{used}" for used in parse(collection.sort_by).names)
+
+    def using(self, define: Mapping[str, str], defaults: Mapping[str, float | str]) -> "Request":
+        """With those of the definitions and defaults that it may read."""
+        # A default is looked up like a definition that reads nothing.
+        used = used_definitions(self.texts(), dict.fromkeys(defaults, "0") | dict(define))
+        return self.model_copy(
+            update={
+                "define": {name: define[name] for name in sorted(used.keys() & define)},
+                "defaults": {name: defaults[name] for name in sorted(used.keys() & defaults)},
+            }
+        )
+
+    def as_dict(self) -> Json:
+        """`csv` counts only where it is set, so that files made without it keep their names."""
+        return self.model_dump(mode="json", exclude=set() if self.csv else {"csv"})
+
+    def of_rows(self) -> Json:
+        """What two requests share if they differ only in the columns that they keep."""
+        of_columns = {*_COLUMN_SETTINGS, "define", "defaults"}
+        return {key: value for key, value in self.as_dict().items() if key not in of_columns}
+
+
+def request_for(data: DataSettings, process: ProcessSettings, fold_rule: str) -> Request:
+    is_data, ids = process.role == "data", data.id_columns
+    has_patterns = any(map(is_pattern, data.features))
+    stored = process.sum_of_weights
+    request = Request(
+        features=data.features,
+        passed_over=passed_over(data) if has_patterns else [],
+        categorical=data.categorical,
+        objects=data.objects,
+        parameters=parameters_of(data, process),
+        spectators=list(dict.fromkeys([*(ids if len(ids) > 1 else []), *data.spectators])),
+        selection=data.selection + process.selection,
+        weight=None if is_data else process.weight or data.weight or data.generator_weight,
+        generator_weight=None if is_data else data.generator_weight,
+        stored_sum=stored if isinstance(stored, StoredSum) else None,
+        event_id=ids,
+        modulo=fold_rule == "modulo",
+        is_data=is_data,
+        nonfinite=data.nonfinite,
+        fill_value=data.fill_value,
+        group=process.group or data.group,
+        csv=stated(data.csv, process.csv),
+        friends=[(friend.group, friend.prefix) for friend in data.friends + process.friends],
+    )
+    return request.using(data.define | process.define, data.defaults)
+
+
+def parameters_of(data: DataSettings, process: ProcessSettings) -> dict[str, float | None]:
+    defined = [name for name in data.parameters if name in process.define]
+    if not defined:
+        return dict.fromkeys(data.parameters)
+    try:
+        values: dict[str, float | None] = {name: number(process.define[name]) for name in defined}
+    except ConfigError as error:
+        raise ConfigError(f"A parameter of process {process.name!r}: {error}.") from None
+    if defined != data.parameters or not all(math.isfinite(v or 0) for v in values.values()):
+        raise ConfigError(
+            f"Process {process.name!r} must define a finite number for each of the parameters "
+            f"{data.parameters}, or as a background none."
+        )
+    return values
+
+
+def passed_over(data: DataSettings) -> list[str]:
+    """The names that have another use, and so are left out by a pattern among the features."""
+    own_weights = (process.weight for process in data.trained_processes())
+    weights = filter(None, [data.weight, data.generator_weight, *own_weights])
+    names = [*data.categorical, *data.spectators, *data.id_columns, *data.parameters]
+    return sorted({*names, *(name for text in weights for name in _factors(parse(text).tree))})
+
+
+def _factors(node: ast.expr) -> Sequence[str]:
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
+        return [*_factors(node.left), *_factors(node.right)]
+    return [node.id] if isinstance(node, ast.Name) else []
+
+
+def expand_patterns(request: Request, matches: Mapping[str, Sequence[str]]) -> list[str]:
+    """The features, given the names that each pattern matches."""
+    taken, names = {*request.features, *request.passed_over}, list[str]()
+    for feature in request.features:
+        if feature in matches:
+            found = [name for name in matches[feature] if name not in taken]
+            names, taken = names + found, taken | set(found)
+        else:
+            names.append(feature)
+    return names

@@ -1,0 +1,159 @@
+"""The events of one process over all its files, and their scale to physics weights."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache, cached_property
+from itertools import chain, islice
+from typing import NamedTuple
+
+from tfpipe.base.arrays import Array
+from tfpipe.base.errors import DataError, listing
+from tfpipe.events.reading.extraction import CutFlow, Events, Tally
+from tfpipe.events.reading.files import ProcessFile
+from tfpipe.events.reading.inputs import Input
+from tfpipe.events.reading.parameters import point_of
+from tfpipe.events.reading.reader import Reading
+from tfpipe.events.reading.repeats import EventKeys, repeats_to_drop
+from tfpipe.events.settings.data import DataSettings, ProcessSettings, StoredSum
+
+
+class Totals:
+    """What follows from the tallies of a process, by the label of each file."""
+
+    def __init__(
+        self, data: DataSettings, settings: ProcessSettings, tallies: dict[str, Tally]
+    ) -> None:
+        self.data, self.settings, self.name, self.tallies = data, settings, settings.name, tallies
+        steps = zip(*(tally.cut_flow for tally in tallies.values()), strict=True)
+        self.cut_flow: CutFlow = [
+            [step[0][0], sum(file[1] for file in step), sum(file[2] for file in step)]
+            for step in steps
+        ]
+        self.point = point_of(data, settings)
+
+    @property
+    def events(self) -> int:
+        return self.cut_flow[-1][1]
+
+    @cached_property
+    def cross_section_scale(self) -> float:
+        """`xsec / S`. Without the luminosity, which then moves no share even in its last bit."""
+        if self.settings.xsec is None and self.settings.sum_of_weights is None:
+            return 1.0
+        total = self._sum_of_weights()
+        if not 0 < total < math.inf:
+            raise DataError(
+                f"Process {self.name!r} cannot be scaled to its xsec: its weights sum to {total:g}."
+            )
+        return (self.settings.xsec or 1.0) / total
+
+    @property
+    def scale(self) -> float:
+        """From `weight` to the physics weight."""
+        return 1.0 if self.settings.role == "data" else self.cross_section_scale * self.data.lumi
+
+    @property
+    def total_weight(self) -> float:
+        return self.scale * self.cut_flow[-1][2]
+
+    def _sum_of_weights(self) -> float:
+        given = self.settings.sum_of_weights
+        if isinstance(given, StoredSum):
+            return sum(tally.stored_sum or 0.0 for tally in self.tallies.values())
+        if given is not None:
+            return given
+        if self.data.generator_weight:
+            if lacking := [name for name, t in self.tallies.items() if t.generator_sum is None]:
+                raise DataError(
+                    f"Process {self.name!r}: {lacking[0]} lacks a column of data.generator_weight "
+                    f"({self.data.generator_weight}). Correct it, or set its sum_of_weights."
+                )
+            return sum(tally.generator_sum or 0.0 for tally in self.tallies.values())
+        if bad := {name: n for name, t in self.tallies.items() if (n := t.nonfinite_weights)}:
+            raise DataError(
+                f"Process {self.name!r} cannot be scaled to its xsec: before the selection, the "
+                f"weight of {sum(bad.values()):,} events is not finite ({listing(bad, 3)}). Set "
+                "data.generator_weight to the weight that every event has, such as genWeight."
+            )
+        return self.cut_flow[0][2]
+
+    def describe_flow(self) -> str:
+        return listing(f"{cut}: {count}" for cut, count, _ in self.cut_flow)
+
+
+class Block(NamedTuple):
+    """Events of one file, with their physics weights."""
+
+    file: ProcessFile
+    events: Events
+
+
+class PreparedProcess(Totals):
+    """The preprocessed files of one process.
+
+    `repeats` gives, for each process that drops them, which of its events are repeats.
+    """
+
+    def __init__(
+        self,
+        data: DataSettings,
+        settings: ProcessSettings,
+        readings: Sequence[Reading],
+        repeats: Callable[[], Mapping[str, Array]] | None = None,
+    ) -> None:
+        super().__init__(data, settings, {each.file.label: each.tally for each in readings})
+        self.readings = readings
+        self._repeats = repeats
+
+    @property
+    def dropped(self) -> Array | None:
+        """Which events repeat earlier ones, if they are to be dropped."""
+        return self._repeats()[self.name] if self._repeats and self.settings.drop_repeats else None
+
+    def blocks(self, first_only: bool = False) -> Iterator[Block]:
+        """`first_only` stops after the first of each file, which shows its types."""
+        done = 0
+        for reading in self.readings:
+            for events in islice(reading, 1 if first_only else None):
+                rows = slice(done, done + len(events.weight))
+                done = rows.stop
+                keep = slice(None) if self.dropped is None else ~self.dropped[rows]
+                kept = Events(
+                    events.features[keep],
+                    events.weight[keep] * self.scale,
+                    events.event_id[keep],
+                    {name: values[keep] for name, values in events.spectators.items()},
+                    events.fold[keep],
+                )
+                yield Block(reading.file, kept)
+
+
+def gather_processes(data: DataSettings, readings: Iterable[Reading]) -> list[PreparedProcess]:
+    """Group the nominal readings of all files."""
+    by_name: dict[str, list[Reading]] = {process.name: [] for process in data.process_list()}
+    for reading in readings:
+        by_name[reading.file.process.name].append(reading)
+
+    @cache
+    def repeats() -> dict[str, Array]:
+        collisions = [EventKeys(data, p) for p in data.process_list() if p.role == "data"]
+        for keys in collisions:
+            for events in chain.from_iterable(by_name[keys.process.name]):
+                keys.add(events)
+        return repeats_to_drop(data, collisions)
+
+    return [PreparedProcess(data, p, by_name[p.name], repeats) for p in data.process_list()]
+
+
+def common_inputs(processes: Sequence[Totals]) -> list[Input]:
+    tallies = ((name, tally) for process in processes for name, tally in process.tallies.items())
+    first, tally = next(tallies)
+    for name, other in tallies:
+        check_same_inputs(first, tally.inputs, name, other.inputs)
+    return tally.inputs
+
+
+def check_same_inputs(first: str, inputs: list[Input], name: str, others: list[Input]) -> None:
+    if others != inputs:
+        odd = sorted({found.name for found in set(others) ^ set(inputs)})
+        raise DataError(f"{name} and {first} differ in shape: only one has {listing(odd)}.")

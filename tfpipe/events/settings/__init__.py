@@ -1,0 +1,1 @@
+"""The config of `kind: events`, and what follows from it alone."""

@@ -1,0 +1,230 @@
+"""The `data` section of `kind: events`."""
+
+import math
+from fnmatch import fnmatchcase
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
+
+from tfpipe.base.errors import suggest
+from tfpipe.events.expressions.binding import number
+from tfpipe.events.expressions.parsing import check_definitions, is_pattern, parse
+from tfpipe.recipes.csv_settings import CsvSettings
+from tfpipe.recipes.settings import (
+    IMPORT_PATH,
+    Count,
+    Files,
+    Marker,
+    Names,
+    Numbers,
+    Plain,
+    Positive,
+    Settings,
+    Texts,
+    as_list,
+)
+
+MAX_INPUTS = 100_000
+MAX_SLOTS = 1000
+MAX_POINTS = 200
+
+
+def _parsed(text: str) -> str:
+    parse(text)
+    return text
+
+
+def _all_parsed(texts: list[str]) -> list[str]:
+    return [_parsed(text) for text in texts]
+
+
+def _color(name: str) -> str:
+    from matplotlib.colors import to_hex  # slow to import, and most configs name no colour
+
+    try:
+        return to_hex(name)
+    except ValueError:
+        raise ValueError("use a colour name or a quoted code such as '#3f90da'") from None
+
+
+def _import_path(name: str) -> str:
+    if not IMPORT_PATH.fullmatch(name):
+        raise ValueError("give a list of processes, or name order.Process objects as module:name")
+    return name
+
+
+def _for_all_features(value: object) -> object:
+    return value if isinstance(value, dict) else {"*": value}
+
+
+def _computed(value: object) -> object:
+    return number(value) if isinstance(value, str) else value
+
+
+def _as_friend(value: object) -> object:
+    return value if isinstance(value, dict | FriendSettings) else {"files": value}
+
+
+Expression = Annotated[str, AfterValidator(_parsed)]
+Selection = Annotated[Texts, AfterValidator(_all_parsed)]
+Color = Annotated[str, AfterValidator(_color)]
+Mix = Literal["equal", "xsec"]
+Amount = Annotated[Positive, BeforeValidator(_computed)]
+
+
+class StoredSum(Settings):
+    """A column whose entries, over all files of a process, add up to its sum of weights."""
+
+    group: str | None = None
+    column: str
+
+
+class FriendSettings(Settings):
+    """Without `files`, the tree `group` of each file itself."""
+
+    files: Files | None = None
+    group: str | None = None
+    prefix: str = ""
+
+    @model_validator(mode="after")
+    def _check_together(self) -> "FriendSettings":
+        if not self.files and not self.group:
+            raise ValueError("a friend needs files, a group or both.")
+        return self
+
+
+SumOfWeights = Annotated[
+    Annotated[StoredSum, Tag("[stored]")] | Annotated[Amount, Tag("[number]")],
+    Discriminator(lambda value: "[stored]" if isinstance(value, dict | StoredSum) else "[number]"),
+]
+Friends = Annotated[
+    list[Annotated[FriendSettings, BeforeValidator(_as_friend)]], BeforeValidator(as_list)
+]
+
+
+class ProcessSettings(Settings):
+    name: Annotated[str, Field(min_length=1)]
+    files: Files
+    class_: str | None = Field(None, alias="class")
+    share: Positive = 1.0
+    label: Annotated[str | None, Marker.COSMETIC] = None
+    color: Annotated[Color | None, Marker.COSMETIC] = None
+    xsec: Amount | None = None
+    selection: Selection = Field(default_factory=list)
+    group: str | None = None
+    csv: CsvSettings | None = None
+    role: Literal["train", "evaluate", "data"] = "train"
+    sum_of_weights: SumOfWeights | None = None
+    weight: Expression | None = None
+    define: dict[str, Expression] = Field(default_factory=dict)
+    friends: Friends = Field(default_factory=list)
+    drop_repeats: bool = False
+
+    @model_validator(mode="after")
+    def _check_together(self) -> "ProcessSettings":
+        if self.role == "data" and (self.xsec or self.sum_of_weights or self.weight):
+            raise ValueError(
+                "collision data have weight 1: remove xsec, sum_of_weights and weight."
+            )
+        if self.role != "data" and self.drop_repeats:
+            raise ValueError("drop_repeats is for role: data. Remove a simulation's repeated file.")
+        return self
+
+    @property
+    def class_name(self) -> str:
+        return self.class_ or self.name
+
+
+class ClassSettings(Settings):
+    label: Annotated[str | None, Marker.COSMETIC] = None
+    color: Annotated[Color | None, Marker.COSMETIC] = None
+    mix: Mix | None = None
+
+
+class ObjectSettings(Settings):
+    fields: Annotated[Names, Field(min_length=1)]
+    max: Annotated[Count, Field(le=MAX_SLOTS)]
+    sort_by: Expression | None = None
+    ascending: bool = False
+    pad: float = 0.0
+
+
+Processes = Annotated[
+    Annotated[list[ProcessSettings], Tag("[list]")]
+    | Annotated[str, AfterValidator(_import_path), Tag("[name]")],
+    Discriminator(lambda value: "[name]" if isinstance(value, str) else "[list]"),
+]
+
+
+class DataSettings(Settings):
+    processes: Processes
+    features: Names = Field(default_factory=list)
+    categorical: Names = Field(default_factory=list)
+    # Their order is that of the model's inputs.
+    objects: Annotated[dict[str, ObjectSettings], Marker.ORDERED] = Field(default_factory=dict)
+    spectators: Names = Field(default_factory=list)
+    define: dict[str, Expression] = Field(default_factory=dict)
+    selection: Selection = Field(default_factory=list)
+    weight: Expression | None = None
+    negative_weights: Literal["ignore", "abs", "handle", "keep"] = "ignore"
+    event_id: str | Annotated[list[str], Field(min_length=1)] | None = None
+    missing: Annotated[dict[str, Numbers], BeforeValidator(_for_all_features)] = Field(
+        default_factory=dict
+    )
+    nonfinite: Literal["error", "drop", "fill"] = "error"
+    fill_value: float = -99999.0
+    group: str | None = None
+    csv: CsvSettings | None = None
+    mix: Mix = "equal"
+    classes: dict[str, ClassSettings] = Field(default_factory=dict)
+    lumi: Amount = 1.0
+    generator_weight: Expression | None = None
+    defaults: dict[str, Plain] = Field(default_factory=dict)
+    friends: Friends = Field(default_factory=list)
+    parameters: Names = Field(default_factory=list)
+    score_at: Annotated[dict[str, Numbers], Marker.COSMETIC] = Field(default_factory=dict)
+
+    @property
+    def id_columns(self) -> list[str]:
+        return [self.event_id] if isinstance(self.event_id, str) else self.event_id or []
+
+    @model_validator(mode="after")
+    def _check_together(self) -> "DataSettings":
+        numeric = [
+            *self.features,
+            *(name for collection in self.objects.values() for name in collection.fields),
+        ]
+        if not numeric and not self.categorical:
+            raise ValueError("name at least one input in features, categorical or objects.")
+        slots = sum(
+            (len(collection.fields) + 1) * collection.max for collection in self.objects.values()
+        )
+        if (inputs := len(self.features) + len(self.categorical) + slots) > MAX_INPUTS:
+            raise ValueError(f"{inputs} inputs exceed the limit of {MAX_INPUTS}.")
+        if both := sorted(set(self.features) & set(self.categorical)):
+            raise ValueError(f"{both[0]!r} is in both features and categorical.")
+        if both := sorted(set(self.spectators) & {*numeric, *self.categorical}):
+            raise ValueError(f"the spectator {both[0]!r} is also an input of the model.")
+        if both := sorted(set(self.parameters) & {*self.features, *self.categorical}):
+            raise ValueError(f"the parameter {both[0]!r} is an input already. List it only once.")
+        patterns = list(filter(is_pattern, self.features))
+        for name in sorted(self.missing.keys() - {"*", *numeric}):
+            if not any(fnmatchcase(name, pattern) for pattern in patterns):
+                hint = suggest(name, numeric)
+                raise ValueError(f"missing names {name!r}, which is no input. {hint}")
+        if self.score_at and self.score_at.keys() != set(self.parameters):
+            raise ValueError(f"score_at needs values for the parameters {self.parameters}.")
+        if math.prod(map(len, self.score_at.values())) > MAX_POINTS:
+            raise ValueError(f"score_at exceeds the limit of {MAX_POINTS} points.")
+        check_definitions(self.define)
+        return self
+
+    def process_list(self) -> list[ProcessSettings]:
+        assert not isinstance(self.processes, str), "the recipe has turned trees into a list"
+        return self.processes
+
+    def trained_processes(self) -> list[ProcessSettings]:
+        return [process for process in self.process_list() if process.role == "train"]
+
+    def mix_of(self, class_name: str) -> Mix:
+        return self.classes.get(class_name, ClassSettings()).mix or self.mix

@@ -1,0 +1,101 @@
+"""The `model` and `training` sections of `kind: events`."""
+
+from typing import Annotated, Literal
+
+from pydantic import Discriminator, Field, Tag, model_validator
+
+from tfpipe.base.json_types import Json
+from tfpipe.order.schedule import MAX_BATCH_SIZE
+from tfpipe.recipes.settings import (
+    Activation,
+    Count,
+    Fraction,
+    ModelSettings,
+    Settings,
+    TrainingSettings,
+)
+
+MAX_FOLDS = 100
+
+Widths = Annotated[list[Annotated[Count, Field(le=2**16)]], Field(max_length=200)]
+Dropout = Annotated[float, Field(ge=0, lt=1)]
+EmbeddingSize = Annotated[Count, Field(le=1024)]
+
+
+class MlpSettings(ModelSettings):
+    """A plain network, or the user's."""
+
+    type: Literal["mlp"] = "mlp"
+    layers: Widths = Field(default=[64, 64])
+    activation: Activation = "elu"
+    dropout: Dropout = 0.0
+    batch_norm: bool = False
+    embedding_size: EmbeddingSize = 4
+
+
+class EnsembleSettings(Settings):
+    type: Literal["ensemble"] = "ensemble"
+    members: Annotated[Count, Field(le=256)] = 8
+    layers: Annotated[Widths, Field(min_length=1)] = Field(default=[96, 96])
+    activation: Activation = "relu"
+    dropout: Dropout = 0.1
+    embedding_size: EmbeddingSize = 4
+
+
+class AttentionSettings(Settings):
+    type: Literal["attention"] = "attention"
+    size: Annotated[Count, Field(le=4096)] = 32
+    heads: Annotated[Count, Field(le=64)] = 4
+    blocks: Annotated[Count, Field(le=64)] = 2
+    activation: Activation = "gelu"
+    dropout: Dropout = 0.0
+    embedding_size: EmbeddingSize = 4
+
+    @model_validator(mode="after")
+    def _check_together(self) -> "AttentionSettings":
+        if self.size % self.heads:
+            raise ValueError(f"size {self.size} must be a multiple of the {self.heads} heads.")
+        return self
+
+
+def model_type(model: object) -> str:
+    """A section without a `type` is a plain network, as it always was, unless it is empty."""
+    if isinstance(model, dict):
+        written = {key: value for key, value in model.items() if value is not None}
+        return str(written.get("type", "mlp" if written else "ensemble"))
+    return "ensemble" if model is None else getattr(model, "type", "mlp")
+
+
+EventModel = Annotated[
+    Annotated[MlpSettings, Tag("[mlp]")]
+    | Annotated[EnsembleSettings, Tag("[ensemble]")]
+    | Annotated[AttentionSettings, Tag("[attention]")],
+    Discriminator(
+        lambda model: f"[{model_type(model)}]",
+        custom_error_type="unknown_model",
+        custom_error_message="type must be ensemble, attention or mlp.",
+    ),
+]
+
+
+class EventTrainingSettings(TrainingSettings):
+    # Unset, these two follow the number of events.
+    batch_size: Annotated[Count, Field(le=MAX_BATCH_SIZE)] | None = None  # type: ignore[assignment]
+    epochs: Count | None = None  # type: ignore[assignment]
+    folds: Annotated[Count, Field(le=MAX_FOLDS)] = 5
+    validation_fraction: Fraction = 0.2
+    test_fraction: Fraction = 0.2
+    fold_rule: Literal["hash", "modulo"] = "hash"
+
+
+_COSINE = {"schedule": "cosine", "average_weights": 0.2, "validation_fraction": 0.1}
+TRAINING_DEFAULTS: dict[str, Json] = {
+    "mlp": {"batch_size": 1024, "epochs": 20},
+    "ensemble": {"learning_rate": 0.02, "weight_decay": 0.1, **_COSINE},
+    "attention": {"learning_rate": 0.005, "weight_decay": 0.05, **_COSINE},
+}
+# The demo for a config that asks for a plain network.
+MLP_DEMO: Json = {
+    "model": {"layers": [64, 64], "activation": "elu", "dropout": 0.1, "batch_norm": True},
+    "training": {"batch_size": 1024, "epochs": 12, "learning_rate": 3e-3, "folds": 3, "seed": 0},
+}

@@ -1,0 +1,101 @@
+"""The config of `kind: events`."""
+
+from collections import Counter
+from fnmatch import fnmatchcase
+from typing import Annotated
+
+from pydantic import model_validator
+
+from tfpipe.base.json_types import Json
+from tfpipe.events.expressions.parsing import is_pattern
+from tfpipe.events.reading.request import passed_over, request_for
+from tfpipe.events.settings.analysis import AnalysisSettings
+from tfpipe.events.settings.data import DataSettings
+from tfpipe.events.settings.model import (
+    MLP_DEMO,
+    TRAINING_DEFAULTS,
+    EnsembleSettings,
+    EventModel,
+    EventTrainingSettings,
+    model_type,
+)
+from tfpipe.recipes.settings import Marker, RunSettings
+
+
+class EventSettings(RunSettings):
+    data: DataSettings
+    model: EventModel = EnsembleSettings()
+    training: EventTrainingSettings = EventTrainingSettings()
+    analysis: Annotated[AnalysisSettings | None, Marker.COSMETIC] = None
+
+    @classmethod
+    def completed(cls, values: Json, demo: Json | None) -> Json:
+        type_ = model_type(values.get("model"))
+        model = values.get("model") or {}
+        if isinstance(model, dict):
+            values = values | {"model": {**model, "type": type_}}
+        if demo is not None and type_ == "mlp":
+            demo = demo | MLP_DEMO
+        elif demo is not None:
+            demo = demo | {"analysis": {"signal": "zh", "systematics": {"lumi": 1.02}}}
+        return super().completed(values, demo)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_training_defaults(cls, values: object) -> object:
+        if not isinstance(values, dict) or not isinstance(values.get("training") or {}, dict):
+            return values
+        written = {k: v for k, v in (values.get("training") or {}).items() if v is not None}
+        defaults = TRAINING_DEFAULTS.get(model_type(values.get("model")), {})
+        return values | {"training": defaults | written}
+
+    @model_validator(mode="after")
+    def _check_together(self) -> "EventSettings":
+        if self.training.fold_rule == "modulo" and (
+            self.training.folds < 2 or not self.data.event_id
+        ):
+            raise ValueError(
+                "training.fold_rule: modulo needs data.event_id and two folds or more."
+            )
+        if self.model.type == "attention" and not self.data.objects:
+            raise ValueError("model.type: attention needs data.objects.")
+        return self
+
+    def config_code(self) -> dict[str, str]:
+        trees = self.data.processes
+        return {"data.processes": trees} if isinstance(trees, str) else {}
+
+    def significant(self) -> Json:
+        data = _shaping_the_model(self.data, self.training.fold_rule)
+        return self.model_copy(update={"data": data}).flattened()
+
+
+def _shaping_the_model(data: DataSettings, fold_rule: str) -> DataSettings:
+    """Without what is only scored, copied to the scores, or scales every weight of a class."""
+    sizes = Counter(process.class_name for process in data.trained_processes())
+    mixed_by_yield = {name for name in sizes if sizes[name] > 1 and data.mix_of(name) == "xsec"}
+    patterns = list(filter(is_pattern, data.features))
+    changes: Json = {
+        "spectators": [],
+        "weight": data.weight or data.generator_weight,
+        "generator_weight": data.generator_weight if mixed_by_yield else None,
+        "lumi": 1.0,
+    }
+    bare = data.model_copy(update=changes)
+    processes, definitions, defaults = [], set[str](), set[str]()
+    for process in data.trained_processes():
+        request = request_for(bare, process, fold_rule)
+        definitions |= request.define.keys() - process.define.keys()
+        defaults |= request.defaults.keys()
+        kept: Json = {"define": _only(process.define, {*request.define, *data.parameters})}
+        if process.class_name not in mixed_by_yield:
+            kept |= {"xsec": None, "sum_of_weights": None}
+        processes.append(process.model_copy(update=kept))
+    # A spectator does count where it keeps a pattern from making it an input.
+    withheld = [name for name in passed_over(data) if any(fnmatchcase(name, p) for p in patterns)]
+    used = {"define": _only(data.define, definitions), "defaults": _only(data.defaults, defaults)}
+    return bare.model_copy(update={"processes": processes, "spectators": withheld, **used})
+
+
+def _only(section: Json, names: set[str]) -> Json:
+    return {name: value for name, value in section.items() if name in names}

@@ -1,0 +1,1 @@
+"""Pages, plots and metrics that the kinds of data share."""

@@ -1,0 +1,110 @@
+"""One self-contained HTML page of tables and plots. Users' text is always escaped."""
+
+import base64
+import io
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+from matplotlib.figure import Figure
+
+from tfpipe.base.atomic import write_json
+from tfpipe.base.names import name_key, plain_names
+from tfpipe.base.summary import Summary
+from tfpipe.reporting.plots import drawable, save_plot
+
+_TEMPLATE = Path(__file__).with_name("page.html.j2")
+
+
+@dataclass
+class _Section:
+    heading: str
+    text: str
+    findings: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    blocks: list[Markup] = field(default_factory=list)
+
+
+class Page:
+    """Each plot is embedded, and also saved as PNG and PDF in `plots/` beside the page."""
+
+    def __init__(self, title: str, folder: Path) -> None:
+        self._title, self._folder = title, folder
+        self._sections: list[_Section] = []
+        self._plots: list[str] = []
+        (folder / "plots").mkdir()
+
+    def section(self, heading: str, text: str) -> None:
+        self._sections.append(_Section(heading, text))
+
+    def finding(self, text: str) -> None:
+        """A line for the summary, with which the page starts."""
+        self._sections[-1].findings.append(text)
+
+    def warning(self, text: str) -> None:
+        self._sections[-1].warnings.append(text)
+
+    def compare(self, measure: str, model: float, baselines: dict[str, float]) -> None:
+        """Say how the model stands to the best baseline, in a measure where more is better."""
+        best = max(baselines, key=baselines.__getitem__)
+        line = f"{measure}: {model:.3f}, against {baselines[best]:.3f} for {best}."
+        (self.finding if model >= baselines[best] else self.warning)(line)
+
+    def _add(self, html: str, *values: object) -> None:
+        self._sections[-1].blocks.append(Markup(html).format(*values))
+
+    def table(self, summary: Summary, folded: bool = False) -> None:
+        """Add a table. Its `label` column may hold mathematics."""
+        # A caption would be as narrow as its table, and scroll away with it.
+        table = Markup(Summary("", summary.rows).as_html({"label": _label_html}))
+        frame = "<details><summary>{}</summary>{}</details>" if folded else "<h3>{}</h3>{}"
+        self._add(frame, summary.title, Markup('<div class="table">{}</div>').format(table))
+
+    def listing(self, title: str, text: str) -> None:
+        is_open = "open" if text.count("\n") < 20 else ""
+        self._add("<details {}><summary>{}</summary><pre>{}</pre></details>", is_open, title, text)
+
+    def plots(self, figures: Iterable[tuple[str, Figure]], large: bool = False) -> None:
+        images = []
+        for name, figure in figures:
+            stem = self._draft_stem(len(self._plots))
+            self._plots.append(name)
+            save_plot(figure, stem)
+            images.append(_image(Path(f"{stem}.png").read_bytes(), "png", name))
+        self._add('<div class="plots {}">{}</div>', "large" if large else "", Markup().join(images))
+
+    def _draft_stem(self, number: int) -> Path:
+        return self._folder / "plots" / str(number)
+
+    def _name_plots(self) -> None:
+        """Only now is it known which names would clash."""
+        stems = plain_names(self._plots)
+        for number, name in enumerate(self._plots):
+            for suffix in (".png", ".pdf"):
+                draft = self._draft_stem(number).with_suffix(suffix)
+                draft.rename(draft.with_stem(stems[name]))
+        if key := name_key(stems):
+            write_json(self._folder / "plots" / "names.json", key)
+
+    def write(self) -> None:
+        self._name_plots()
+        template = jinja2.Template(_TEMPLATE.read_text("utf-8"), autoescape=True, trim_blocks=True)
+        page = template.render(title=self._title, sections=self._sections)
+        (self._folder / "report.html").write_text(page, "utf-8")
+
+
+def _image(content: bytes, type_: str, text: str) -> Markup:
+    encoded = base64.b64encode(content).decode()
+    return Markup('<img src="data:image/{};base64,{}" alt="{}">').format(type_, encoded, text)
+
+
+def _label_html(label: str) -> str:
+    if "$" not in label or drawable(label) != label:
+        return label
+    figure, drawing = Figure(), io.BytesIO()
+    figure.set_layout_engine("none")
+    figure.text(0, 0, label, fontsize=12)
+    figure.savefig(drawing, format="svg", bbox_inches="tight", pad_inches=0.02, transparent=True)
+    return _image(drawing.getvalue(), "svg+xml", label)

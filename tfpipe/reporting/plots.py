@@ -1,0 +1,92 @@
+"""The common look of all plots, and the learning curves."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+from matplotlib.mathtext import MathTextParser
+from matplotlib.ticker import MaxNLocator
+
+# M. Petroff (2021), "Accessible Color Sequences for Data Visualization", with its greys moved last.
+PALETTE = (
+    *("#3f90da", "#ffa90e", "#bd1f01", "#832db6", "#92dadd"),
+    *("#a96b59", "#e76300", "#b9ac70", "#94a4a2", "#717581"),
+)
+
+_STYLE: Any = {
+    "font.size": 13,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "lines.linewidth": 2,
+    "figure.constrained_layout.use": True,
+    "savefig.dpi": 150,
+    "text.usetex": False,
+}
+
+
+@contextmanager
+def plot_style() -> Iterator[None]:
+    with matplotlib.rc_context(_STYLE):
+        yield
+
+
+def save_plot(figure: Figure, stem: Path) -> None:
+    """As PNG and PDF."""
+    figure.savefig(f"{stem}.png")
+    figure.set_layout_engine("none")  # the layout is found, and finding it is the slow part
+    figure.savefig(f"{stem}.pdf")
+
+
+def learning_curves(histories: Mapping[str, tuple[Mapping[str, Sequence[Any]], int]]) -> Figure:
+    """Training and validation loss of each named history, with the epoch that was kept."""
+    figure = Figure(figsize=(7, 4.8))
+    axes = figure.subplots()
+    for index, (name, (history, kept)) in enumerate(histories.items()):
+        color = PALETTE[index % len(PALETTE)]
+        epochs, losses = range(1, len(history["loss"]) + 1), list(history["val_loss"])
+        axes.plot(epochs, history["loss"], ":", color=color, marker="." if len(epochs) == 1 else "")
+        axes.plot(epochs, losses, color=color, label=name if len(histories) > 1 else None)
+        axes.plot(kept + 1, losses[kept], "o", color=color)
+    ink = "0.3" if len(histories) > 1 else PALETTE[0]
+    for style, meaning in ((":", "training"), ("-", "validation"), ("o", "epoch kept")):
+        axes.plot([], [], style, color=ink, label=meaning)
+    axes.set(xlabel="Epoch", ylabel="Loss")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.legend(ncols=1 + (len(histories) > 2))
+    return figure
+
+
+def literal(text: str) -> str:
+    """Text that Matplotlib draws as it is."""
+    return text.replace("$", r"\$")
+
+
+def drawable(label: str) -> str:
+    """Keep `$...$` as mathematics if Matplotlib can draw it."""
+    try:
+        MathTextParser("path").parse(label)
+    except ValueError:
+        return literal(label)
+    return label
+
+
+def fold_curves(folders: Sequence[Path]) -> Figure:
+    """`learning_curves` of finished folds."""
+    histories = {}
+    for index, folder in enumerate(folders):
+        history, metrics = (
+            json.loads((folder / f"{name}.json").read_text()) for name in ("history", "metrics")
+        )
+        histories[f"fold {index}"] = (history, metrics["best_epoch"] - 1)
+    return learning_curves(histories)
+
+
+def write_loss_plot(folder: Path) -> None:
+    """Add `loss.png` to the folder of a fold."""
+    with plot_style():
+        fold_curves([folder]).savefig(folder / "loss.png")

@@ -1,0 +1,60 @@
+"""`EvaluateModel` and `Report` for a kind that has one model and a few figures."""
+
+import json
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+
+import yaml
+
+from tfpipe.base.atomic import write_json
+from tfpipe.base.json_types import Json
+from tfpipe.recipes.parts import Part, PreparedFiles
+from tfpipe.recipes.record import Record
+from tfpipe.recipes.results import Result
+from tfpipe.recipes.settings import RunSettings
+
+FORMAT_VERSION = 1
+CHOSE_THE_EPOCH = (
+    "These data also chose the epoch, so the model's figures are slightly too good. "
+    "Set training.stopping_fraction to keep the two apart."
+)
+
+
+def scored_results(
+    settings: RunSettings,
+    evaluate: Callable[[Record, PreparedFiles, Path], Json],
+    report_module: str,
+    further_parts: Callable[[], list[Part]] | None = None,
+) -> dict[str, Result]:
+    """`evaluate` returns the figures, with a `headline` of a few, and may write further files.
+
+    `describe(page, figures, folder)` of the `report_module` writes them up. It is imported late,
+    because Matplotlib is slow to load.
+    """
+
+    def write_scores(record: Record, prepared: PreparedFiles, folder: Path) -> None:
+        figures = evaluate(record, prepared, folder)
+        write_json(folder / "metrics.json", {"format_version": FORMAT_VERSION, **figures})
+
+    def write_report(record: Record, prepared: PreparedFiles, folder: Path) -> None:
+        from tfpipe.reporting.page import Page
+        from tfpipe.reporting.plots import fold_curves, plot_style
+
+        scores = record.folder / "EvaluateModel"
+        title = f"{record.name}: {settings.kind}" + ", on synthetic data" * settings.synthetic
+        with plot_style():
+            page = Page(title, folder)
+            import_module(report_module).describe(
+                page, json.loads((scores / "metrics.json").read_text()), scores
+            )
+            page.section("Training", "The loss by epoch, and the settings with their defaults.")
+            page.plots([("learning_curves", fold_curves(record.fold_folders))], large=True)
+            config = yaml.safe_dump(settings.as_dict(), sort_keys=False, allow_unicode=True)
+            page.listing("Config", config)
+            page.write()
+
+    return {
+        "EvaluateModel": Result(["metrics.json"], write_scores, further_parts=further_parts),
+        "Report": Result(["report.html"], write_report, further_parts=further_parts),
+    }

@@ -1,0 +1,94 @@
+"""Opening a version: as its config and `--set` describe it now, or by its record alone."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from tfpipe.base.errors import USER_ERRORS, ConfigError
+from tfpipe.recipes.code_search import snapshot_of
+from tfpipe.recipes.record import Record
+from tfpipe.workflow import migrations
+from tfpipe.workflow.changes import changed_places
+from tfpipe.workflow.config import Config, store_path, synthetic_folder
+from tfpipe.workflow.defaults import with_recorded_defaults
+from tfpipe.workflow.open_version import OpenVersion
+from tfpipe.workflow.record_files import fold_key, read_fold_record, read_record
+from tfpipe.workflow.version_folder import VersionFolder, check_name
+
+
+def open_configured(
+    name: str, config_path: Path, data_dir: Path | None = None, given: dict[str, str] | None = None
+) -> OpenVersion:
+    """Resolve a config into the record that a command would leave. Nothing is written.
+
+    The overrides that are `given` add to those that the version remembers. A training that has
+    begun goes on if nothing that shapes it has changed. Otherwise it starts anew, or if a fold is
+    finished, `refuse_changes` raises.
+    """
+    given = given or {}
+    folder = VersionFolder(store_path() / check_name(name))
+    stored = read_record(folder)
+    remembered = stored.overrides if stored else {}
+    overrides = {key: text for key, text in remembered.items() if key not in given} | given
+    config = Config(config_path, overrides)
+    code = snapshot_of(config.settings.training_code(), config.code_folders)
+    fresh = _resolved(config, folder.path, data_dir)
+    is_frozen = bool(folder.trained_folds())
+    if not is_frozen and not (stored and stored.has_begun):
+        stored = migrations.begun_record(fresh, code)
+    if stored and stored.has_begun:
+        settings = with_recorded_defaults(fresh, stored)
+        record = replace(fresh, settings=settings, training=stored.training)
+        version = OpenVersion(record, code, given)
+        if is_frozen or _can_go_on(version, stored):
+            return version
+    return OpenVersion(fresh, code, given)
+
+
+def _resolved(config: Config, folder: Path, data_dir: Path | None) -> Record:
+    recipe = config.recipe(data_dir)
+    written = config.written
+    if config.settings.config_code():  # what the user's code has given counts as written
+        written = written | {"data": recipe.settings.data.as_dict()}
+    return Record(folder, recipe.settings, written, config.overrides, config.path, recipe.data_dir)
+
+
+def _can_go_on(version: OpenVersion, stored: Record) -> bool:
+    try:
+        return not version.changes_since(stored)
+    except USER_ERRORS:  # such as missing files, which the task that needs them reports
+        return False
+
+
+def open_finished(path: Path, data_dir: Path | None = None) -> OpenVersion:
+    """Open a version by its folder, whatever its config says now. `data_dir` has its files."""
+    record = finished_record(path)
+    if record.settings.synthetic:
+        data_dir = synthetic_folder(record.settings.kind)
+    return OpenVersion(replace(record, data_dir=data_dir or record.data_dir))
+
+
+def finished_record(path: Path) -> Record:
+    """The record of a version whose folds are all trained, and all in the same way."""
+    folder = VersionFolder(path)
+    record = read_record(folder)
+    for fold in range(len(record.fold_folders) if record else 1):
+        if record is None or not folder.is_trained(fold):
+            raise ConfigError(f"{path} lacks fold {fold}. Finish it with law run TrainModel.")
+        if fold_key(folder, fold) != record.training.key:
+            _require_same_training(record, read_fold_record(folder, fold), fold)
+    assert record is not None
+    return record
+
+
+def _require_same_training(record: Record, other: Record, fold: int) -> None:
+    facts = [
+        each.settings.significant()
+        | each.training.code.digests()
+        | {name: state.content for name, state in each.training.inputs.items()}
+        for each in (record, other)
+    ]
+    if places := changed_places(*facts):
+        raise ConfigError(
+            f"Fold {fold} of {record.folder} differs from the others in {places[0]}. Remove it, "
+            "and train it again."
+        )
