@@ -16,6 +16,7 @@ test-all: $(VENV)/.dev
 
 soak: $(VENV)/.dev
 	$(BIN)/pytest -m soak
+	TFPIPE_EXAMPLES=2000 $(BIN)/pytest tests/test_reference.py
 
 docs: $(VENV)/.dev
 	$(BIN)/mkdocs build --strict

@@ -36,6 +36,7 @@ nav:
       - how-to/own-model.md
       - how-to/cluster.md
       - migrating.md
+      - upgrading.md
   - Physics: [events.md, expressions.md, models.md, results.md]
   - Other data: [proteins.md, fields.md, embeddings.md, multitask.md]
   - Reference:

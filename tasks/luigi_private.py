@@ -17,7 +17,7 @@ from tfpipe.tasks.console import exit_on_user_error, is_law_run, local_defaults,
 from tfpipe.tasks.invocation import Invocation, new_invocation
 
 from tfpipe.base.runtime import claim_process
-from tfpipe.base.session import restoring_logger
+from tfpipe.base.session import as_guest, restoring_logger
 from tfpipe.training import cluster
 
 
@@ -38,6 +38,7 @@ def watch_builds() -> None:
                 claim_process()
             elif is_ours:
                 stack.enter_context(_restoring_luigi())
+                stack.enter_context(as_guest())  # luigi draws random numbers too
             if is_ours or is_law_run():
                 quieten_luigi()
                 override_defaults = local_defaults(override_defaults or {})

@@ -107,3 +107,69 @@ SETTINGS = {
     "migrating": training,
     **{make.__name__: make for make in (formats, proteins, fields, embeddings, multitask, results)},
 }
+
+
+def after_the_readme(names):
+    scores = keras.ops.argmax(names["model"](names["held_out"]["signal"]["features"]), 1)
+    assert np.mean(scores) > 0.88  # the best cut gives 0.92
+
+
+def after_migrating(names):
+    assert names["model"].optimizer.iterations.numpy() == 2  # 256 rows at 128 in each batch
+
+
+def after_clusters(names):
+    # Four steps in each epoch. The stopping ends the second, and the loop adds its two.
+    assert (names["checkpoint"].step, names["model"].optimizer.iterations.numpy()) == (8, 10)
+
+
+def after_own_model(names):
+    assert names["build"]((5,), (3,)).count_params() == 6 * 64 + 65 * 64 + 65 * 3
+
+
+def after_formats(names):
+    with h5py.File(next(Path("runs").iterdir())) as file:
+        assert names["source"].take([7, 2, 7])["pt"].tolist() == file["pt"][()][[7, 2, 7]].tolist()
+    assert next(iter(names["train"]))["jet_pt"].shape == (4096, 6)
+
+
+def after_proteins(names):
+    assert (names["tokens"].shape, names["labels"].shape) == ((256, 514), (256, 7533))
+    assert set(np.sum(names["labels"], axis=1)) == {1, 2}
+    assert Path(names["target"]).is_file()
+
+
+def after_fields(names):
+    with h5py.File("era5/train/2000.h5") as file:
+        np.testing.assert_allclose(names["valid"].mean, [file["fields"][()].mean()], rtol=1e-6)
+
+
+def after_embeddings(names):
+    saved = keras.models.load_model("model.keras")
+    np.testing.assert_array_equal(saved.vectors, names["model"].vectors)
+    assert saved.vectors.shape == (4, 64)
+
+
+def after_multitask(names):
+    np.testing.assert_allclose(list(names["train"].weights), [1 / 3] * 3)
+
+
+def after_results(names):
+    expected = keras.models.load_model(outputs() / "fold_0/model.keras")(names["features"])
+    np.testing.assert_allclose(names["scores"], expected, atol=1e-5)
+    assert len(names["events"]) == 900
+
+
+# What must hold once the code of a page has run, given the names that it has left.
+CHECKS = {
+    "README": after_the_readme,
+    "own-model": after_own_model,
+    "migrating": after_migrating,
+    "clusters": after_clusters,
+    "formats": after_formats,
+    "proteins": after_proteins,
+    "fields": after_fields,
+    "embeddings": after_embeddings,
+    "multitask": after_multitask,
+    "results": after_results,
+}

@@ -123,3 +123,16 @@ def test_resuming_on_another_number_of_replicas(tmp_path, two_replicas):
     assert step == 8
     assert resumed_history["loss"] == pytest.approx(history["loss"], abs=1e-4)
     assert resumed_weights == pytest.approx(weights, abs=1e-4)
+
+
+@pytest.mark.parametrize("has_checkpoint", [False, True])
+def test_an_interrupted_fit_does_not_make_the_next_one_deaf(tmp_path, has_checkpoint):
+    with pytest.raises(Evicted):
+        train(tmp_path / "first", 2)
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    terminate = keras.callbacks.LambdaCallback(lambda *_: signal.raise_signal(signal.SIGTERM))
+    callbacks = [terminate, Checkpoint(tmp_path / "second")] if has_checkpoint else [terminate]
+    with pytest.raises(Evicted):
+        model.fit(np.ones((4, 1)), np.ones(4), callbacks=callbacks, verbose=0)
+    assert signal.getsignal(signal.SIGTERM) is evict

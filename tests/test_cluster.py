@@ -165,7 +165,6 @@ def test_gpus_are_divided_by_local_rank_and_locked_by_uuid(tmp_path, monkeypatch
 
 
 @pytest.mark.slow
-@pytest.mark.long
 def test_doctor_trains_resumes_and_exports(project):
     output = command("doctor", "--train")
     assert all(

@@ -15,8 +15,9 @@ import pytest
 import tfpipe.tasks
 import yaml
 from analyses import ROOT, outputs
-from documented import PAGES, SETTINGS, blocks
+from documented import CHECKS, PAGES, SETTINGS, blocks
 from luigi.cmdline_parser import CmdlineParser
+from matplotlib.colors import to_hex
 
 import tfpipe
 from tfpipe.cli import make_parser
@@ -39,17 +40,36 @@ def pages_with(language):
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if blocks(p, "python") and p != TUTORIAL], ids=lambda page: page.stem
 )
-def test_the_python_on_a_page_runs(project, page):
+def test_the_python_on_a_page_does_what_it_says(project, page):
     names = {"tfpipe": tfpipe, "np": np, "tf": pytest.importorskip("tensorflow")}
     names |= SETTINGS.get(page.stem, dict)()
     for block in blocks(page, "python"):
         exec(block, names)
-    if "build" in names:
-        assert names["build"]((5,), (3,)).output_shape == (None, 3)
+    CHECKS[page.stem](names)
+
+
+def assert_arrived(written, resolved):
+    """A short form stands for a list or section that holds it, and arithmetic for its result."""
+    if isinstance(written, dict) and isinstance(resolved, dict):
+        for key, value in written.items():
+            assert_arrived(value, resolved[key])
+    elif isinstance(written, list):
+        for pair in zip(written, resolved, strict=True):
+            assert_arrived(*pair)
+    elif isinstance(resolved, list):
+        assert_arrived([written], resolved)
+    elif isinstance(resolved, dict):
+        assert written in resolved.values() or [written] in resolved.values()
+    elif isinstance(written, str) and isinstance(resolved, float):
+        assert eval(written) == pytest.approx(resolved)
+    elif str(resolved).startswith("#"):
+        assert to_hex(written) == resolved
+    else:
+        assert written == resolved or str(written) == resolved
 
 
 @pages_with("yaml")
-def test_the_configs_on_a_page_are_valid(project, page):
+def test_each_setting_on_a_page_arrives_with_its_value(project, page):
     """A block that shows one section is laid over a config with the processes that it names."""
     processes = [{"name": name, "files": "x.root"} for name in ("tth", "higgs", "zz", "ww")]
     for block in blocks(page, "yaml"):
@@ -59,7 +79,7 @@ def test_the_configs_on_a_page_are_valid(project, page):
             values["data"] = {"processes": processes, "features": ["x"]} | values.get("data", {})
         (project / "my_module.py").touch()
         (project / "tfpipe.yaml").write_text(json.dumps(values))
-        Config(project / "tfpipe.yaml").recipe(None)
+        assert_arrived(values, Config(project / "tfpipe.yaml").recipe(None).settings.as_dict())
 
 
 @pages_with("sh")

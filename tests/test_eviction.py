@@ -181,8 +181,18 @@ def test_two_workers_match_one_process_and_survive_the_death_of_one(project):
 
 
 @pytest.mark.slow
-def test_the_demo_trains_on_two_workers(project):
-    (project / "tfpipe.yaml").write_text("training: {epochs: 2, steps_per_epoch: 30, folds: 2}")
+def test_the_demo_trains_on_two_workers_as_on_one(project):
+    training = "{epochs: 2, steps_per_epoch: 30, folds: 2}"
+    (project / "tfpipe.yaml").write_text(
+        f"model: {{type: ensemble, dropout: 0}}\ntraining: {training}"
+    )
+    law("TrainModel", "--version", "alone")
     for process in start_workers():
         finish(process)
-    assert sorted(path.name for path in outputs().glob("fold_*")) == ["fold_0", "fold_1"]
+    for fold in ("fold_0", "fold_1"):
+        found, expected = (
+            json.loads((outputs(version=name) / fold / "history.json").read_text())
+            for name in ("v1", "alone")
+        )
+        assert found["val_loss"] == pytest.approx(expected["val_loss"], rel=0.02)
+        assert found["val_auc"][-1] > 0.9

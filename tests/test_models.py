@@ -82,6 +82,7 @@ def test_the_ensemble_trains_as_the_model_that_is_saved(project, model, data):
 
 @pytest.mark.parametrize("activation", ["relu", "tanh"])
 def test_its_dropout_has_the_mean_and_spread_of_keras(project, activation):
+    keras.utils.set_random_seed(0)
     model = {"type": "ensemble", "layers": [64, 48], "dropout": 0.3, "activation": activation}
     job, rows, _ = job_with_everything(project, model)
     fast, saved = perturbed(job.build_training_model()), job.build_model()
@@ -91,7 +92,8 @@ def test_its_dropout_has_the_mean_and_spread_of_keras(project, activation):
     ]
     ours, theirs = (np.array([call() for _ in range(200)]) for call in calls)
     assert ours.std(0).mean() == pytest.approx(theirs.std(0).mean(), rel=0.03)
-    assert np.abs(ours.mean(0) - saved(rows)).mean() < 0.1 * theirs.std(0).mean()
+    # Chance alone gives 0.08 of the spread.
+    assert np.abs(ours.mean(0) - theirs.mean(0)).mean() < 0.13 * theirs.std(0).mean()
 
 
 def test_its_scaling_sees_training_events_alone(project):

@@ -155,3 +155,42 @@ def test_folds_stay_within_the_job(machine, monkeypatch, files, variables, repli
 
 def test_the_data_of_all_folds_share_one_budget(machine):
     assert lanes_for_folds(Demands(400, 0), 1, memory_budget=1000) == (2, False)
+
+
+CAPPED = """
+import os, resource
+from tfpipe.base.forking import run_forked
+resource.setrlimit(resource.RLIMIT_AS, (6 * 2**30, 6 * 2**30))
+run_forked(lambda _: os._exit(127), [[0]], 1)
+"""
+
+
+def test_a_crash_under_a_cap_on_virtual_memory_names_the_cap():
+    crash = subprocess.run([sys.executable, "-c", CAPPED], capture_output=True, text=True)
+    assert (
+        "exited with 127. The likely cause is that virtual memory is capped at 6.0" in crash.stderr
+    )
+
+
+KERNEL = """
+from tfpipe.base.compiled import NUMBER, kernel
+
+@kernel(NUMBER)
+def doubled(number):
+    return 2 * number
+
+print(doubled(21), sum(doubled.stats.cache_hits.values()))
+"""
+
+
+@pytest.mark.parametrize("pattern", ["*.nbi", "*.nbc"])
+def test_an_emptied_cache_of_compiled_loops_is_filled_again(tmp_path, monkeypatch, pattern):
+    def run():
+        return subprocess.check_output([sys.executable, tmp_path / "kernel.py"], text=True).split()
+
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
+    (tmp_path / "kernel.py").write_text(KERNEL)
+    run()
+    (cached,) = tmp_path.glob(f"cache/*/{pattern}")
+    cached.write_bytes(b"")
+    assert [run(), run()] == [["42", "0"], ["42", "1"]]

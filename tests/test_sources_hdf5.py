@@ -246,3 +246,13 @@ def test_a_file_that_was_replaced_is_not_read_as_the_old_one(tmp_path):
     write(tmp_path / "x.h5", x=np.arange(900))
     with pytest.raises(DataError, match="has changed"):
         source.take([0])
+
+
+def test_a_dataset_of_a_type_that_numpy_lacks_leaves_the_others_readable(tmp_path):
+    with h5py.File(tmp_path / "run.h5", "w") as file:
+        file["energy"] = np.arange(5.0)
+        h5py.h5d.create(file.id, b"stamp", h5py.h5t.UNIX_D32LE, h5py.h5s.create_simple((5,)))
+    found = open_source(tmp_path / "run.h5", ["energy"]).take(range(5))
+    assert found["energy"].tolist() == [0, 1, 2, 3, 4]
+    with pytest.raises(DataError, match="'stamp' is neither numbers nor text"):
+        open_source(tmp_path / "run.h5")

@@ -82,6 +82,24 @@ def test_against_pyhf(counts):
     assert at_upper - lowest == pytest.approx(1, abs=0.01)
 
 
+def test_the_workspace_gives_each_template_at_one_sigma():
+    nominal, up, down = np.array([[100.0, 30, 4], [120, 45, 5], [97, 20, 3.5]])
+    signal = Template(filled([2.0, 4, 5]), {"lumi": 1.25})
+    background = Template(filled(nominal), {}, {"scale": Shape(filled(up), filled(down))})
+    model = pyhf.Workspace(likelihood_of(signal, background)[1]).model()
+
+    def expected(**values):
+        parameters = np.array(model.config.suggested_init())
+        for name, value in values.items():
+            parameters[model.config.par_slice(name)] = value
+        return model.expected_actualdata(parameters)
+
+    np.testing.assert_allclose(expected(mu=0, scale=1), up)
+    np.testing.assert_allclose(expected(mu=0, scale=-1), down)
+    np.testing.assert_allclose(expected(mu=2, lumi=1) - nominal, [5, 10, 12.5])
+    np.testing.assert_allclose(expected(mu=2, lumi=-1) - nominal, [3.2, 6.4, 8])
+
+
 def test_bins_hold_equal_signal_and_are_merged_from_the_top():
     signal = Weighted((np.arange(1000) + 0.5) / 1000, np.ones(1000))
     plenty = Weighted(np.linspace(0, 1, 5000), np.ones(5000))

@@ -203,7 +203,6 @@ def test_a_loss_that_turns_nan_fails_the_task(project):
 
 
 @pytest.mark.slow
-@pytest.mark.long
 def test_the_demo(project):
     law("Report", "--set", "training.epochs=3,training.steps_per_epoch=80,training.folds=1")
     law("ExportModel")
@@ -212,7 +211,6 @@ def test_the_demo(project):
 
 
 @pytest.mark.slow
-@pytest.mark.long
 def test_atlas_at_each_mass_comes_near_boosted_trees(project, public_data):
     short = "training.epochs=3,training.steps_per_epoch=80,training.folds=2"
     data = example("atlas_parametrised", public_data / "atlas_dark_matter")
@@ -228,7 +226,6 @@ def test_atlas_at_each_mass_comes_near_boosted_trees(project, public_data):
 
 
 @pytest.mark.slow
-@pytest.mark.long
 def test_four_leptons_beat_a_mass_window(project, public_data):
     short = "training.epochs=3,training.folds=2,analysis.blind=false"
     law("Sensitivity", "--set", short, *example("four_leptons", public_data / "four_leptons"))
@@ -242,7 +239,6 @@ def example(name, data):
 
 
 @pytest.mark.slow
-@pytest.mark.long
 def test_cms_tutorial(project, public_data):
     short = "model.type=attention,training.epochs=4,training.folds=1"
     law("ExportModel", "--set", short, *example("cms_tutorial", public_data / "cms_tutorial"))
@@ -250,7 +246,6 @@ def test_cms_tutorial(project, public_data):
 
 
 @pytest.mark.slow
-@pytest.mark.long
 def test_yeast_beats_term_frequencies(project, public_data):
     law("TrainModel", "--set", "training.epochs=6", *example("yeast_go", public_data / "yeast"))
     held_out = metrics_of()["held_out"]["test"]
@@ -263,7 +258,6 @@ def test_yeast_beats_term_frequencies(project, public_data):
 @pytest.mark.parametrize(
     ("name", "references"), [("daily_temperature", [3.63, 4.01]), ("sea_temperature", [0.52])]
 )
-@pytest.mark.long
 def test_climate_forecasts_beat_ridge_and_climatology(project, public_data, name, references):
     law("TrainModel", *example(name, public_data / "climate"))
     errors = [channel["model"] for channel in metrics_of()["rmse"].values()]
@@ -271,7 +265,6 @@ def test_climate_forecasts_beat_ridge_and_climatology(project, public_data, name
 
 
 @pytest.mark.slow
-@pytest.mark.long
 def test_umls_triples_rank_above_counting(project, public_data):
     law("TrainModel", *example("umls", public_data / "umls"))
     held_out = metrics_of()["held_out"]
@@ -280,7 +273,6 @@ def test_umls_triples_rank_above_counting(project, public_data):
 
 
 @pytest.mark.slow
-@pytest.mark.long
 def test_the_encoded_text_mixture(project, public_data):
     subprocess.run(
         [sys.executable, ROOT / "examples/encode_text_tasks.py", public_data / "text", "encoded"],
@@ -293,7 +285,6 @@ def test_the_encoded_text_mixture(project, public_data):
 
 
 @pytest.mark.slow
-@pytest.mark.long
 def test_raw_tweets_come_near_tf_idf(project, public_data):
     script, source = ROOT / "examples/tweet_tables.py", public_data / "text/tweeteval"
     subprocess.run([sys.executable, script, source, "tweets"], check=True)

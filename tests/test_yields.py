@@ -1,5 +1,7 @@
 """Physics weights, roles, ids and files, and what `check` says of them."""
 
+from contextlib import nullcontext
+
 import h5py
 import numpy as np
 import pyarrow as pa
@@ -13,6 +15,7 @@ from test_events import analysis_of, with_table
 
 from tfpipe import ConfigError, DataError
 from tfpipe.cli import main
+from tfpipe.events.models.survey import Survey
 from tfpipe.events.reading import extraction
 from tfpipe.events.reading.folds import FoldRule, first_id
 from tfpipe.events.results.scoring import stored_events
@@ -172,6 +175,82 @@ def test_friends_that_do_not_line_up(project, second, message):
         write(project / "columns_2.parquet", **second)
     with pytest.raises(DataError, match=message):
         analysis_of(with_friends(project, "columns_*.parquet"))
+
+
+@pytest.mark.parametrize(
+    ("name", "in_friend", "prefix", "message"),
+    [
+        ("eventNumber", [3, 1, 2], "", "the same values in another order"),
+        ("eventNumber", [1.0, 2.0, 4.0], "", "from row 2 on the friend has other values"),
+        ("eventNumber", [1.0, 2.0, 3.0], "", None),
+        ("eventNumber", [7, 8, 9], "f.", None),
+        ("pt", [1, 3, 2], "f.", "from row 1 on the friend has the same values in another order"),
+        ("pt", [1.1, 2.2, 3.3], "", None),
+    ],
+)
+def test_a_column_that_nothing_uses_checks_the_pairing(project, name, in_friend, prefix, message):
+    write(project / "main.parquet", x=[1.0, 2, 3], **{name: [1, 2, 3]})
+    write(project / "friend.parquet", y=[4.0, 5, 6], **{name: in_friend})
+    friends = {"files": "friend.parquet", "prefix": prefix}
+    processes = [{"name": each, "files": "main.parquet", "friends": friends} for each in "ab"]
+    data = {"processes": processes, "features": [f"{prefix}y"], "weight": None, "event_id": None}
+    with pytest.raises(DataError, match=message) if message else nullcontext():
+        analysis = analysis_of(write_analysis(project, data))
+        assert joined(analysis, "features", "a").ravel().tolist() == [4, 5, 6]
+
+
+def test_different_events_with_one_id_are_not_taken_for_repeats(project, capsys):
+    write(project / "data.parquet", x=np.arange(6.0), run=[1, 1, 1, 2, 2, 2], event=[1, 2, 3] * 2)
+    processes = [{"name": name, "files": "data.parquet"} for name in "ab"]
+    processes += [{"name": "data", "files": "data.parquet", "role": "data", "drop_repeats": True}]
+    data = {"processes": processes, "features": ["x"], "weight": None}
+    with pytest.raises(
+        DataError, match="'data': 3 events have the id of an earlier one, such as 1"
+    ):
+        joined(analysis_of(write_analysis(project, data)), "weight")
+    assert main(["check"]) == 1
+    analysis = analysis_of(write_analysis(project, data | {"event_id": ["run", "event"]}))
+    assert len(joined(analysis, "weight", "data")) == 6
+
+
+def modulo_analysis(project, ids, folds):
+    columns = {"x": ids.astype(float), "event": ids}
+    config = with_table(project, columns, features=["x"], event_id="event")
+    config.write_text(
+        config.read_text().replace("folds: 2", f"folds: {folds}\n  fold_rule: modulo")
+    )
+    return config
+
+
+def test_the_sample_of_a_fold_is_not_in_step_with_consecutive_ids(project):
+    survey = Survey(analysis_of(modulo_analysis(project, np.arange(100_000), 2)))
+    for fold in (0, 1):
+        sample = survey.sample(fold).ravel()
+        assert (len(sample) > 30_000, set(sample % 2)) == (True, {1 - fold})
+        assert np.median(sample) == pytest.approx(50_000, rel=0.02)
+
+
+def test_only_even_ids_are_named_as_the_cause(project, capsys):
+    version = preprocessed(modulo_analysis(project, 2 * np.arange(100), 2))
+    with pytest.raises(DataError, match="cause is training.fold_rule: modulo.*remainder 0"):
+        version.recipe.job(version.prepared(), 0)
+    assert main(["check"]) == 1
+    assert "cause is training.fold_rule: modulo" in capsys.readouterr().err
+    config = modulo_analysis(project, 2 * np.arange(100), 4)
+    assert "no event id leaves the remainder 1" in checked(config, capsys)
+
+
+def test_a_long_chain_of_definitions_works_or_names_the_limit(project):
+    define = {f"d{i + 1}": f"d{i}" + " + 1" * 60 for i in range(30)} | {"d0": "x"}
+    columns = {"x": [0.5, 1.5]}
+    config = with_table(project, columns, features=["d30"], define=define)
+    with pytest.raises(DataError, match="nested too deeply: the limit"):
+        analysis_of(config)
+    config = with_table(project, columns, features=["d10", "d20", "d30"], define=define)
+    assert joined(analysis_of(config), "features", "a")[0].tolist() == [600.5, 1200.5, 1800.5]
+    for feature in ("x" + " + x" * 250, "(" * 300 + "x" + ")" * 300):
+        with pytest.raises(ConfigError, match="may have 200 nested operations"):
+            analysis_of(with_table(project, columns, features=[feature]))
 
 
 def test_a_friend_in_the_same_file(project):

@@ -1,0 +1,195 @@
+"""What the manual says of events, in plain pandas. It imports nothing of tfpipe.
+
+A study is a config, as the dict that is written to YAML, and a table for each file that it names.
+"""
+
+import hashlib
+from collections import Counter
+from pathlib import PurePath
+
+import numpy as np
+import pandas as pd
+
+PRIME = 2**31 - 1
+
+
+def fixed_model(features, fold, classes):
+    """Stands in for the trained models. It differs by fold, so that a wrong fold shows."""
+    logits = np.zeros((len(features), classes))
+    for output in range(classes):
+        for place, column in enumerate(np.asarray(features, np.float32).T):
+            logits[:, output] += column.astype(float) * np.cos(1 + place + 2 * output + 3 * fold)
+    odds = np.exp(np.tanh(logits / 3) * 3)
+    return (odds / odds.sum(axis=1, keepdims=True)).astype(np.float32)
+
+
+def hashed(event_id):
+    state = (event_id % PRIME * 1_583_458_089 + 1_013_904_223) % PRIME
+    for constant in (625_341_585, 1_859_775_393):
+        state = (state * state + constant) % PRIME
+    return state
+
+
+def wrapped(number):
+    return (number + 2**63) % 2**64 - 2**63
+
+
+def first_id(label):
+    digest = hashlib.blake2b(f"file\0{label}".encode(), digest_size=8).digest()
+    return int.from_bytes(digest, "little") >> 12
+
+
+def computed(text, columns):
+    """An expression of numbers and columns, by Python itself."""
+    terms = [eval(term, {}, dict(columns)) for term in str(text).split(" and ")]
+    return terms[0] if len(terms) == 1 else np.all(terms, axis=0)
+
+
+def arrays(table):
+    return {name: column.to_numpy() for name, column in table.items()}
+
+
+class Reference:
+    def __init__(self, config, tables):
+        self.data = config["data"]
+        self.training = config["training"]
+        self.systematics = config["analysis"]["systematics"]
+        self.tables = tables
+        self.processes = {process["name"]: process for process in self.data["processes"]}
+        trained = [p for p in self.processes.values() if p["role"] == "train"]
+        self.classes = list(dict.fromkeys(process["class"] for process in trained))
+
+    def label(self, path):
+        """A file's name, or its path if a file that it must differ from has that name too."""
+        processes = self.processes.values()
+        trained = {file for p in processes if p["role"] == "train" for file in p["files"]}
+        rivals = trained if path in trained else {file for p in processes for file in p["files"]}
+        names = Counter(PurePath(file).name for file in rivals)
+        return path if names[PurePath(path).name] > 1 else PurePath(path).name
+
+    def columns(self, process, index, path, shifts):
+        """All rows of a file, with its friend, the defaults, the shifts and the definitions."""
+        table = arrays(self.tables[path])
+        rows = len(self.tables[path])
+        for friend in process.get("friends", []):
+            table |= arrays(self.tables[friend["files"][index]])
+        for name, value in self.data.get("defaults", {}).items():
+            table.setdefault(name, np.full(rows, value))
+        definitions = self.data["define"] | process.get("define", {})
+        for name in shifts.keys() - definitions.keys():
+            table[name] = computed(shifts[name], table)
+        # One that replaces a column comes first, since the others read its result.
+        for name, text in sorted(definitions.items(), key=lambda item: item[0] not in table):
+            table[name] = computed(text, table) + np.zeros(rows)
+            if name in shifts:
+                table[name] = computed(shifts[name], table)
+        return table | {"row": np.arange(rows)}
+
+    def ids(self, table, nominal_path):
+        columns = self.data.get("event_id")
+        if not columns:
+            return [first_id(self.label(nominal_path)) + row for row in table["row"].tolist()]
+        if self.training["fold_rule"] == "modulo" or len(columns) == 1:
+            return table[columns[-1]].tolist()
+        pairs = zip(*(table[name].tolist() for name in columns), strict=True)
+        return [wrapped(run * -7_046_029_254_386_353_131 + event) for run, event in pairs]
+
+    def fold(self, event_id, role):
+        folds = self.training["folds"]
+        if self.training["fold_rule"] == "modulo":
+            return event_id % folds
+        if folds > 1:
+            return hashed(event_id) % folds
+        is_test = hashed(event_id) < int(self.training["test_fraction"] * PRIME)
+        return 0 if is_test or role != "train" else -1
+
+    def weight_text(self, process):
+        chosen = process.get("weight") or self.data.get("weight")
+        return chosen or self.data.get("generator_weight") or "1"
+
+    def scale(self, process, tables):
+        """From the weight to the physics weight, given all rows of its files."""
+        given = process.get("sum_of_weights")
+        if "xsec" not in process and given is None:
+            return self.data["lumi"]
+        if isinstance(given, dict):
+            given = sum(table[given["column"]].sum() for table in tables)
+        text = self.data.get("generator_weight") or self.weight_text(process)
+        total = given or sum(np.sum(computed(text, table) + 0 * table["row"]) for table in tables)
+        return self.data["lumi"] * process.get("xsec", 1) / total
+
+    def events(self, name, change=None):
+        """The selected events of a process, as it is or under one side of a systematic."""
+        process = self.processes[name]
+        shifts = change if isinstance(change, dict) and "files" not in change else {}
+        paths = change["files"] if isinstance(change, dict) and not shifts else process["files"]
+        if isinstance(change, dict) and not shifts:
+            process = process | change | {"friends": []}
+        unshifted = [self.columns(process, i, path, {}) for i, path in enumerate(paths)]
+        is_data = process["role"] == "data"
+        scale = 1 if is_data else self.scale(process, unshifted)
+        pieces = []
+        for index, path in enumerate(paths):
+            table = self.columns(process, index, path, shifts)
+            # Other files take the ids of the nominal ones at their place.
+            ids = self.ids(table, self.processes[name]["files"][index])
+            table["nominal_weight"] = 1.0 if is_data else computed(self.weight_text(process), table)
+            weight = computed(change if isinstance(change, str) else "nominal_weight", table)
+            cuts = [computed(cut, table) for cut in self.data["selection"] + process["selection"]]
+            folds = [self.fold(each, process["role"]) for each in ids]
+            table |= {"event_id": ids, "fold": folds, "weight": 1.0 * scale * weight}
+            table |= {"process": name, "file": self.label(path), "path": path}
+            pieces.append(pd.DataFrame(table)[np.all(cuts, axis=0)])
+        return pd.concat(pieces).dropna(subset=[*self.features, "nominal_weight"])
+
+    @property
+    def features(self):
+        return [name for f in self.data["features"] for name in {"in*": ["in1", "in2"]}.get(f, [f])]
+
+    def selected(self):
+        """Those of all processes, without the repeats among the collision data."""
+        found = {name: self.events(name) for name in self.processes}
+        collisions = [name for name, process in self.processes.items() if process["role"] == "data"]
+        keys = self.data.get("event_id") or self.features
+        seen = set()
+        for name in sorted(collisions, key=lambda name: self.processes[name]["drop_repeats"]):
+            is_new = []
+            for key in found[name][keys].itertuples(index=False):
+                is_new.append(key not in seen)
+                seen.add(key)
+            if self.processes[name]["drop_repeats"]:
+                found[name] = found[name][np.array(is_new, bool)]
+        return found
+
+    def scores(self, events, class_name, mass=None):
+        columns = [events[name].to_numpy() for name in self.features]
+        features = np.column_stack(columns + [np.full(len(events), mass)] * (mass is not None))
+        scores = np.zeros(len(events), np.float32)
+        for fold in range(self.training["folds"]):
+            rows = np.maximum(events.fold.to_numpy(), 0) == fold
+            found = fixed_model(features[rows], fold, len(self.classes))
+            scores[rows] = found[:, self.classes.index(class_name)]
+        return scores
+
+    def histogram(self, events, class_name, mass, edges):
+        scored = held_out(events)
+        values = self.scores(scored, class_name, mass).astype(float)
+        return np.histogram(values, edges, weights=scored.weight)[0]
+
+    def variations(self, name):
+        """For each systematic of a process that has a shape, the events of its sides."""
+        for systematic, form in self.systematics.items():
+            if name in form.get("processes", [name]) and "norm" not in form:
+                sides = form.get("files", form)
+                found = {s: self.events(name, sides[s]) for s in ("up", "down") if s in sides}
+                yield systematic, found
+
+
+def held_out(events):
+    """The events that a model may score, scaled to the yield of all."""
+    scored = events[events.fold >= 0]
+    if len(scored) in (0, len(events)):
+        return scored
+    if min(events.weight.sum(), scored.weight.sum()) <= 0:
+        return scored.assign(weight=scored.weight * len(events) / len(scored))
+    return scored.assign(weight=scored.weight * events.weight.sum() / scored.weight.sum())

@@ -1,0 +1,188 @@
+"""Small synthetic studies that combine the features of events, drawn by Hypothesis."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import h5py
+import numpy as np
+import pandas as pd
+import uproot
+import yaml
+from hypothesis import strategies as st
+
+FORMATS = ("parquet", "h5", "csv", "root")
+
+
+class Study(NamedTuple):
+    config: dict
+    tables: dict
+
+    def __repr__(self):
+        return yaml.safe_dump(self.config, default_flow_style=None, width=100)
+
+    def write(self):
+        """Into the current folder."""
+        for name, table in self.tables.items():
+            write_table(Path(name), table)
+        Path("tfpipe.yaml").write_text(yaml.safe_dump(self.config, sort_keys=False))
+
+
+def write_table(path, table):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    columns = {name: table[name].to_numpy() for name in table}
+    if path.suffix == ".parquet":
+        table.to_parquet(path, index=False)
+    elif path.suffix == ".csv":
+        table.to_csv(path, index=False)
+    elif path.suffix == ".h5":
+        with h5py.File(path, "w") as file:
+            file.update(columns)
+    else:
+        with uproot.recreate(path) as file:
+            file.mktree("Events", {k: v.dtype for k, v in columns.items()}).extend(columns)
+
+
+class Drawing:
+    """Builds one study. Every choice comes from `draw`, and every value from a seed."""
+
+    def __init__(self, draw, needs_ids):
+        self.draw = draw
+        self.rng = np.random.default_rng(draw(st.integers(0, 3)))
+        self.tables = {}
+        ids = [["event"], ["run", "event"]]
+        self.event_id = self.one_of(*ids) if needs_ids else self.one_of(None, *ids)
+        self.has_gaps = self.maybe()
+        self.has_namesakes = self.maybe()
+        self.has_parameters = self.maybe()
+        self.has_default = self.maybe()
+
+    def one_of(self, *choices):
+        return self.draw(st.sampled_from(choices))
+
+    def maybe(self):
+        return self.draw(st.booleans())
+
+    def some(self, **settings):
+        return {key: value for key, value in settings.items() if self.maybe()}
+
+    def table(self, is_simulated):
+        rows, rng = int(self.rng.integers(50, 70)), self.rng
+        table = pd.DataFrame(rng.normal(size=(rows, 4)), columns=["x", "y", "z", "in1"])
+        table["run"] = rng.integers(1, 4, rows)
+        table["event"] = 1000 * len(self.tables) + rng.permutation(999)[:rows]
+        if is_simulated:
+            table["gen"] = rng.uniform(1, 2, rows) * np.where(rng.random(rows) < 0.07, -1, 1)
+            table["sf"] = rng.uniform(0.8, 1.2, rows)
+            table["generated"] = rng.uniform(2, 4, rows)
+        if self.has_gaps:
+            table.loc[rng.random(rows) < 0.05, "sf" if is_simulated and self.maybe() else "y"] = (
+                None
+            )
+        if not self.has_default or self.maybe():
+            table["trigger"] = (rng.random(rows) < 0.9).astype(np.int64)
+        return table
+
+    def process(self, name, role="train", class_name=None):
+        process = {"name": name, "role": role, "class": class_name or name, "files": []}
+        suffix = self.one_of(*FORMATS)
+        has_friends = self.maybe()
+        for index in range(self.one_of(1, 2)):
+            folder = f"{name}_{index}"
+            path = f"{folder}/{'events' if self.has_namesakes else folder}.{suffix}"
+            process["files"].append(path)
+            self.tables[path] = self.table(role != "data")
+        if has_friends:
+            paths = [f"friends/{name}_{i}.{self.one_of(*FORMATS)}" for i in (0, 1)]
+            paths = paths[: len(process["files"])]
+            process["friends"] = [{"files": paths}]
+            for path, friend in zip(process["files"], paths, strict=True):
+                self.tables[friend] = self.tables[path][["event", "z"]]
+                self.tables[path] = self.tables[path].drop(columns="z")
+        process["selection"] = self.one_of([], ["y > -1"], ["u < 2 and z > -1.5"])
+        process["define"] = self.some(u="x - z", x="2 * x")
+        if role == "data":
+            return process | {"drop_repeats": self.maybe(), "define": {}}
+        skim = self.one_of(500.0, {"column": "generated"})
+        return process | self.some(xsec=30.0, sum_of_weights=skim, weight="gen * sf * sf")
+
+    def collisions(self):
+        """Two triggers, which have taken some events both."""
+        processes = [self.process(name, "data") for name in self.one_of([], ["mu"], ["mu", "el"])]
+        paths = [process["files"][0] for process in processes if "friends" not in process]
+        if paths:
+            repeats = self.tables[paths[0]].head(9)
+            last = self.tables[paths[-1]]
+            both = pd.concat([last, repeats], ignore_index=True)[list(last)]
+            self.tables[paths[-1]] = both.fillna({"trigger": 1})
+        return processes
+
+    def other_files(self, process):
+        """The same events again, as they are or moved, under other names."""
+        factor = self.one_of(1, 1.1)
+        paths = [f"other/{index}.parquet" for index in range(len(process["files"]))]
+        for index, path in enumerate(paths):
+            table = self.tables[process["files"][index]]
+            for friend in process.get("friends", []):
+                table = table.assign(z=self.tables[friend["files"][index]].z)
+            self.tables[path] = table.assign(y=table.y * factor)
+        is_number = isinstance(process.get("sum_of_weights"), float)
+        return {"files": paths} | ({"sum_of_weights": 400.0} if is_number else {})
+
+    def systematics(self, background):
+        weights = {"up": "nominal_weight * (1 + abs(z) / 5)"}
+        shifted = self.one_of("y", "u")
+        shifts = {"up": {shifted: f"{shifted} * 1.2 + 0.1"}}
+        only = {"processes": [background["name"]]}
+        return self.some(
+            lumi={"norm": 1.05},
+            weights=weights | self.some(down="gen * 0.9", **only),
+            shifts=shifts | self.some(down={shifted: f"{shifted} - 0.3"}, **only),
+            other={"files": {"up": self.other_files(background)}, **only},
+        )
+
+    def study(self):
+        signals = [self.process("sig", class_name="sig")]
+        if self.maybe():
+            signals.append(self.process("sig2", self.one_of("train", "evaluate"), "sig"))
+        backgrounds = [self.process("tt", class_name="bkg")]
+        if self.maybe():
+            extra = self.process("dy", self.one_of("train", "evaluate"), self.one_of("bkg", "dy"))
+            if self.maybe():  # two processes that select from one file
+                shared = {k: v for k, v in backgrounds[0].items() if k in ("files", "friends")}
+                extra = {k: v for k, v in extra.items() if k != "friends"} | shared
+                extra["selection"] = ["run == 1"]
+                backgrounds[0]["selection"] = ["run != 1"]
+            backgrounds.append(extra)
+        data = {
+            "processes": [*signals, *backgrounds, *self.collisions()],
+            "features": ["x", "y", "u", self.one_of("in1", "in*")],
+            "define": {"u": "x + z", "in2": "z * z"},
+            "selection": ["trigger > 0", *self.one_of([], ["abs(x) < 3"])],
+            "lumi": self.one_of(1.0, 7.0),
+            **self.one_of({}, {"weight": "gen * sf"}, {"generator_weight": "gen"}),
+        }
+        if self.has_gaps:  # or a sum of weights before the selection would not be finite
+            data |= {"nonfinite": "drop", "generator_weight": "gen"}
+        if self.has_default:
+            data["defaults"] = {"trigger": 1}
+        if self.event_id:
+            data["event_id"] = self.event_id
+        if self.has_parameters:
+            data["parameters"] = ["mass"]
+            for mass, signal in enumerate(signals, 1):
+                signal["define"]["mass"] = mass
+        folds = self.one_of(2, 1, 3)
+        rule = self.one_of("hash", "modulo") if self.event_id and folds > 1 else "hash"
+        config = {
+            "data": data,
+            "model": {"layers": [4]},
+            "training": {"folds": folds, "fold_rule": rule, "test_fraction": 0.6},
+            "analysis": {"signal": "sig", "bins": 4, "min_effective_events": 1},
+        }
+        config["analysis"]["systematics"] = self.systematics(backgrounds[0])
+        return Study(config, self.tables)
+
+
+@st.composite
+def studies(draw, needs_ids=False):
+    return Drawing(draw, needs_ids).study()

@@ -1,0 +1,170 @@
+"""Drawn studies against the plain reference, and what must not change their results."""
+
+import copy
+import json
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+from reference.analysis import Reference, held_out
+from reference.studies import FORMATS, Study, studies
+from untrained import new_project, scores_of, templates_of, trained
+
+import tfpipe
+
+# `make soak` draws many more.
+EXAMPLES = int(os.environ.get("TFPIPE_EXAMPLES", 60))
+
+
+def drawing(examples):
+    """Without shrinking, which takes minutes. A study is short enough to read as it is."""
+    return settings(max_examples=examples, phases=[Phase.generate])
+
+
+def score_columns(reference):
+    """Each column whose values the reference knows, with its class and parameter."""
+    if "parameters" not in reference.data:
+        return {f"score_{name}": (name, None) for name in reference.classes}
+    masses = {p["define"]["mass"] for p in reference.processes.values() if p["class"] == "sig"}
+    return {f"score_{c}__mass_{m}": (c, m) for c in reference.classes for m in masses}
+
+
+def assert_scores(scores, reference, selected):
+    for name, events in selected.items():
+        expected = held_out(events)
+        found = scores[scores.process == name]
+        for column in ("event_id", "file", "fold", *{"row"} & set(scores)):
+            assert found[column].tolist() == expected[column].tolist(), (name, column)
+        np.testing.assert_allclose(found.weight, expected.weight, rtol=1e-9)
+        for column, point in score_columns(reference).items():
+            np.testing.assert_allclose(found[column], reference.scores(expected, *point), atol=1e-6)
+
+
+def assert_templates(test, reference, selected):
+    mass = test.hypothesis.point.values[0] if test.hypothesis.point else None
+
+    def histogram(events):
+        return reference.histogram(events, "sig", mass, test.edges)
+
+    for name, template in test.processes.items():
+        nominal = histogram(selected[name])
+        np.testing.assert_allclose(template.nominal.values(), nominal, atol=1e-9)
+        assert template.norms == ({"lumi": 1.05} if "lumi" in reference.systematics else {})
+        variations = dict(reference.variations(name))
+        assert template.shapes.keys() == variations.keys()
+        for systematic, sides in variations.items():
+            up = histogram(sides["up"])
+            mirrored = np.maximum(2 * nominal - up, np.minimum(nominal, 0))
+            down = histogram(sides["down"]) if "down" in sides else mirrored
+            found = [side.values() for side in template.shapes[systematic]]
+            np.testing.assert_allclose(found, [up, down], atol=1e-9, err_msg=systematic)
+    collisions = [selected[name] for name in ("mu", "el") if name in selected]
+    if collisions:
+        assert test.data.tolist() == sum(map(histogram, collisions)).tolist()
+
+
+def assert_predictions(version, reference):
+    """The first process that selects a row scores it. Repeats are scored like any other row."""
+    events = pd.concat(map(reference.events, reference.processes))
+    for path, expected in events.drop_duplicates(["path", "row"]).groupby("path"):
+        expected = expected.sort_values("row")
+        found = version.predict(path)
+        assert len(found) == len(reference.tables[path])
+        found = found[found.selected]
+        assert found.index.tolist() == expected.row.tolist(), path
+        assert found.fold.tolist() == expected.fold.tolist(), path
+        for column, point in score_columns(reference).items():
+            np.testing.assert_allclose(found[column], reference.scores(expected, *point), atol=1e-6)
+
+
+@drawing(EXAMPLES)
+@given(studies())
+def test_scores_and_histograms_equal_the_reference(study):
+    reference = Reference(*study)
+    selected = reference.selected()
+    with new_project():
+        study.write()
+        version = trained()
+        assert_scores(scores_of(version), reference, selected)
+        for test in templates_of(version):
+            assert_templates(test, reference, selected)
+
+
+@drawing(EXAMPLES // 3)
+@given(studies())
+def test_a_loaded_version_and_its_predictions_equal_the_reference(study):
+    reference = Reference(*study)
+    with new_project():
+        study.write()
+        trained()
+        version = tfpipe.load("v1")
+        found = version.events()
+        expected = pd.concat(reference.selected().values())
+        for column in ("process", "event_id", "fold"):
+            assert found[column].tolist() == expected[column].tolist()
+        for column in ("weight", *reference.features):
+            np.testing.assert_allclose(found[column], expected[column], rtol=1e-6)
+        assert_predictions(version, reference)
+
+
+@drawing(EXAMPLES // 6)
+@given(studies(), st.booleans())
+def test_a_variation_that_equals_the_nominal_changes_nothing(study, is_reversed):
+    config = copy.deepcopy(study.config)
+    background = next(p for p in config["data"]["processes"] if p["name"] == "tt")
+    order = slice(None, None, -1 if is_reversed else 1)
+    copies = [f"copy_{i}{Path(path).suffix}" for i, path in enumerate(background["files"])]
+    other = {"files": copies[order]}
+    other |= {key: background[key] for key in background.keys() & {"sum_of_weights"}}
+    if "friends" in background:
+        other["friends"] = [{"files": background["friends"][0]["files"][order]}]
+    config["analysis"]["systematics"] = {
+        "weight": {"up": "nominal_weight"},
+        "shift": {"up": {"y": "y"}, "down": {"u": "1 * u"}},
+        "copy": {"files": {"up": other}, "processes": "tt"},
+    }
+    with new_project():
+        Study(config, study.tables).write()
+        for path, name in zip(background["files"], copies, strict=True):
+            shutil.copy(path, name)
+        scores_of(version := trained())
+        for test in templates_of(version):
+            for template in test.processes.values():
+                sides = [side.values() for shape in template.shapes.values() for side in shape]
+                assert len(sides) >= 4
+                np.testing.assert_allclose(sides, [template.nominal.values()] * len(sides))
+
+
+def stored_otherwise(study, suffix):
+    """Each file cut in two, under other names and in another format."""
+    config = json.loads(json.dumps(study.config))  # in which no two processes share a list
+    tables = {}
+    for process in config["data"]["processes"]:
+        for holder in (process, *process.get("friends", [])):
+            names = []
+            for path in holder["files"]:
+                for piece, rows in enumerate((slice(0, 20), slice(20, None))):
+                    names.append(f"new/{path.replace('/', '-')}-{piece}.{suffix}")
+                    tables[names[-1]] = study.tables[path][rows]
+            holder["files"] = names
+    return Study(config, study.tables | tables)
+
+
+@drawing(EXAMPLES // 6)
+@given(studies(needs_ids=True), st.sampled_from(FORMATS))
+def test_with_ids_splitting_renaming_and_converting_the_files_changes_nothing(study, suffix):
+    results = []
+    for each in (study, stored_otherwise(study, suffix)):
+        with new_project():
+            each.write()
+            scores = scores_of(version := trained()).drop(columns="file")
+            templates = [t for test in templates_of(version) for t in test.processes.values()]
+            shapes = [side.values() for t in templates for s in t.shapes.values() for side in s]
+            results.append((scores, np.concatenate([[0], *shapes])))
+    pd.testing.assert_frame_equal(results[0][0], results[1][0], check_dtype=False, rtol=1e-9)
+    assert results[0][1] == pytest.approx(results[1][1], abs=1e-9)
