@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
+import uproot
 import yaml
 from analyses import ROOT, outputs
 from released import FIRST, RECORDS, SECOND, record, streams, versions
 
 import tfpipe
 from tfpipe.events.reading.folds import first_id
-from tfpipe.workflow.deriving import is_derived
+from tfpipe.workflow.deriving import derive, is_derived
 from tfpipe.workflow.opening import open_configured
 
 STREAMS = {
@@ -189,6 +190,17 @@ def test_a_released_result_is_made_again_for_other_settings(project):
     assert is_derived(version, "Sensitivity", "Sensitivity")
     changed = open_configured("finished", CONFIG, given={"data.lumi": "3"})
     assert not is_derived(changed, "Sensitivity", "Sensitivity")
+
+
+def test_a_result_that_a_release_may_have_got_wrong_is_made_again(project):
+    versions.unpack(SECOND, "doubtful")
+    version = open_configured("finished", CONFIG)
+    assert is_derived(version, "EvaluateModel", "EvaluateModel")
+    assert not is_derived(version, "Sensitivity", "Sensitivity")
+    derive(version, "Sensitivity", "Sensitivity", 1)
+    with uproot.open(outputs("Sensitivity", "finished") / "shapes.root") as file:
+        nominal, copy = (file[f"signal_region/{n}"].values() for n in ("sig", "sig__copyUp"))
+    np.testing.assert_allclose(copy, nominal)
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -67,6 +68,14 @@ def record_continued(_, folder):
     versions.run("TrainModel", "begun", "--branch", 0)
 
 
+def record_doubtful(_, folder):
+    """Other files without ids, which the second release gave other folds."""
+    versions.write_project("study", folder)
+    shutil.copy("sig.csv", "copy.csv")
+    systematic = "analysis.systematics.copy={files: {up: copy.csv}, processes: sig}"
+    versions.run("Sensitivity", "finished", "--set", systematic)
+
+
 def main(release):
     (RECORDS / release).mkdir()
     os.environ["TFPIPE_STORE"] = "the store"
@@ -75,7 +84,8 @@ def main(release):
         record = streams_on_one_device(folder) | {"splits": splits()}
     (RECORDS / release / "streams.json").write_text(json.dumps(record, indent=1) + "\n")
     recorders = dict.fromkeys(versions.KINDS | versions.NEWER, record_versions)
-    for name, recorder in (recorders | {"continued": record_continued}).items():
+    recorders |= {"continued": record_continued, "doubtful": record_doubtful}
+    for name, recorder in recorders.items():
         with tempfile.TemporaryDirectory() as folder:
             os.chdir(folder)
             recorder(name, Path(folder))

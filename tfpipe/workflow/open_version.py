@@ -90,8 +90,12 @@ class OpenVersion:
                     f"--version {shlex.quote(name)} --remove-output 0,a (with the same --config)."
                 )
         # Another process may have trained it since this one has read the record.
-        self.record = replace(self.record, training=stored.training)
+        self.record = replace(self.record, training=self._training_of(stored))
         self._checked_folds |= unchecked
+
+    def _training_of(self, stored: Record) -> Training:
+        """With the present code, which is the same but knows where its files lie now."""
+        return replace(stored.training, code=self._present_code or stored.training.code)
 
     def with_training(self) -> Record:
         """The record. Until its training has begun, with the inputs and code as they are now."""
@@ -126,7 +130,7 @@ class OpenVersion:
         if stored and stored.has_begun:
             is_known = self.record.has_begun and self._checked_folds
             if is_known or not self.changes_since(stored):
-                training = stored.training
+                training = self._training_of(stored)
             elif not self.given:
                 return
             else:

@@ -1,6 +1,6 @@
 """The files of each process: their friends, and the labels and ids that tell them apart."""
 
-import filecmp
+import hashlib
 import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
@@ -13,6 +13,8 @@ from tfpipe.sources.locations import Location
 from tfpipe.sources.paths import DataFile
 
 Finder: TypeAlias = Callable[[Sequence[str], str], list[DataFile]]
+
+_SAMPLED_BYTES = 2**16
 
 
 class ProcessFile(NamedTuple):
@@ -114,21 +116,18 @@ def counterparts(
 ) -> list[ProcessFile | None]:
     """For each file of a variation, the nominal one whose events it may hold again.
 
-    That is one with the same bytes, else the only one of its name, else the one at its place.
+    That is the only one with its content, else the only one with its name, else the next in order.
     """
-    by_size = defaultdict[int, list[ProcessFile]](list)
+    by_content = defaultdict[bytes | None, list[ProcessFile]](list)
     by_name = defaultdict[str, list[ProcessFile]](list)
     for file in nominal:
+        by_content[_sampled_content(file.path)].append(file)
         by_name[file.path.name].append(file)
-        if isinstance(file.path, Path) and file.path.is_file():
-            by_size[file.path.stat().st_size].append(file)
+    by_content.pop(None, None)
 
     def recognised(path: Location) -> ProcessFile | None:
-        if isinstance(path, Path) and path.is_file():
-            for file in by_size[path.stat().st_size]:
-                if filecmp.cmp(path, str(file.path), shallow=False):
-                    return file
-        return by_name[path.name][0] if len(by_name[path.name]) == 1 else None
+        candidates = (by_content[_sampled_content(path)], by_name[path.name])
+        return next((files[0] for files in candidates if len(files) == 1), None)
 
     found = list(map(recognised, others))
     taken = {file.path for file in found if file}
@@ -136,3 +135,14 @@ def counterparts(
     if len(left) != found.count(None):
         return found
     return [file or left.pop(0) for file in found]
+
+
+def _sampled_content(path: Location) -> bytes | None:
+    """A hash of the size and both ends of a local file, which costs the same at any size."""
+    if not isinstance(path, Path) or not path.is_file():
+        return None
+    with path.open("rb") as file:
+        start = file.read(_SAMPLED_BYTES)
+        size = file.seek(0, os.SEEK_END)
+        file.seek(max(0, size - _SAMPLED_BYTES))
+        return hashlib.sha256(b"%d" % size + start + file.read()).digest()
