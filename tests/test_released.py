@@ -192,6 +192,16 @@ def test_a_released_result_is_made_again_for_other_settings(project):
     assert not is_derived(changed, "Sensitivity", "Sensitivity")
 
 
+def test_a_friend_that_is_named_like_its_file_leaves_the_released_ids(project):
+    versions.unpack(SECOND, "befriended")
+    scores = pd.read_parquet(outputs("EvaluateModel", "finished") / "scores.parquet")
+    released = dict(zip(scores.file, scores.event_id - scores.row, strict=True))
+    for name in ("finished", "begun"):
+        version = open_configured(name, CONFIG)
+        assert version.record.training.begun_by == SECOND
+        assert {file.label: file.first_id for file in version.recipe.catalogue.files} == released
+
+
 def test_a_result_that_a_release_may_have_got_wrong_is_made_again(project):
     versions.unpack(SECOND, "doubtful")
     version = open_configured("finished", CONFIG)

@@ -76,6 +76,16 @@ def record_doubtful(_, folder):
     versions.run("Sensitivity", "finished", "--set", systematic)
 
 
+def record_befriended(_, folder):
+    """Friends that are named like their files, and so are no namesakes of those."""
+    versions.write_project("study", folder)
+    Path("friends").mkdir()
+    shutil.copy("sig.csv", "friends")
+    friend = ("--set", "data.processes.sig.friends=friends/sig.csv")
+    versions.run("EvaluateModel", "finished", *friend)
+    begin_and_kill("begun", *friend)
+
+
 def main(release):
     (RECORDS / release).mkdir()
     os.environ["TFPIPE_STORE"] = "the store"
@@ -85,6 +95,7 @@ def main(release):
     (RECORDS / release / "streams.json").write_text(json.dumps(record, indent=1) + "\n")
     recorders = dict.fromkeys(versions.KINDS | versions.NEWER, record_versions)
     recorders |= {"continued": record_continued, "doubtful": record_doubtful}
+    recorders["befriended"] = record_befriended
     for name, recorder in recorders.items():
         with tempfile.TemporaryDirectory() as folder:
             os.chdir(folder)

@@ -4,7 +4,9 @@ Both wrote the resolved `config.yaml` and a `run.json` with the inputs into each
 added the modules that the config names, and `version.json` with the latest settings.
 """
 
+import json
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path, PurePath
 
@@ -15,9 +17,11 @@ from tfpipe.base.json_types import Json
 from tfpipe.events.reading.folds import first_id
 from tfpipe.recipes.code_search import snapshot_of
 from tfpipe.recipes.code_snapshot import CodeSnapshot
+from tfpipe.recipes.recipe import AnyRecipe
 from tfpipe.recipes.record import InputState, Record, Training
 from tfpipe.recipes.settings import RunSettings
-from tfpipe.sources.paths import identity_of
+from tfpipe.sources.locations import Url, is_url
+from tfpipe.sources.paths import name_within
 from tfpipe.training.checkpoint_files import CheckpointFolder
 from tfpipe.workflow.config import find_config, settings_of
 from tfpipe.workflow.config_file import read_yaml
@@ -48,7 +52,9 @@ def fold_record(folder: VersionFolder, fold: int, run: Json, noted: Json) -> Rec
     folders = [record.config.parent, Path.cwd()]
     code = snapshot_of(record.settings.training_code(), folders, copied)
     inputs = {name: InputState(**state) for name, state in run["inputs"].items()}
-    rules = _rules(release, record, list(inputs))
+    interface = folder.fold(fold) / "inputs.json"
+    labels = json.loads(interface.read_text()).get("files", []) if interface.exists() else []
+    rules = _rules(release, record.settings, inputs, set(labels))
     return replace(record, training=Training(inputs, code, rules, begun_by=release))
 
 
@@ -72,7 +78,8 @@ def begun_record(fresh: Record, code: CodeSnapshot) -> Record | None:
 def _as_begun_by(release: str, fresh: Record, code: CodeSnapshot) -> Record:
     settings = settings_of(with_defaults_of(release, fresh.written), fresh.overrides)
     record = replace(fresh, settings=settings)
-    rules = _rules(release, record, list(input_files(recipe_of(record))))
+    recipe = recipe_of(record)
+    rules = _rules(release, settings, input_files(recipe), _namesakes(recipe))
     return replace(record, training=Training(code=code, rules=rules, begun_by=release))
 
 
@@ -105,18 +112,26 @@ def _without_defaults(release: str, settings: RunSettings) -> Json:
     return written
 
 
-def _rules(release: str, record: Record, names: list[str]) -> Json:
-    """`names` are those of the inputs, as the release spelt them."""
-    settings = record.settings
+def _rules(release: str, settings: RunSettings, names: Collection[str], paths: set[str]) -> Json:
+    """`names` are those of the inputs, and `paths` those of them that were told apart by path."""
     if settings.kind == "multitask":
         return {"vocabulary": "true answers" if release == FIRST else "all choices"}
     if settings.kind != "events" or getattr(settings.data, "event_id", None):
         return {}
-    # The first release gave files of one name the same ids.
-    distinct = {identity_of(name, record.data_dir): name for name in names}
-    namesakes = Counter(PurePath(name).name for name in distinct.values())
     first_ids = {}
     for name in names:
-        short = PurePath(name.partition("?")[0] if "://" in name else name).name
-        first_ids[name] = first_id(name if release == SECOND and namesakes[short] > 1 else short)
+        # The first release gave files of one name the same ids.
+        is_by_path = release == SECOND and name in paths
+        first_ids[name] = first_id(name if is_by_path else _file_name(name))
     return {"first_ids": first_ids}
+
+
+def _file_name(name: str) -> str:
+    return Url(name).name if is_url(name) else PurePath(name).name
+
+
+def _namesakes(recipe: AnyRecipe) -> set[str]:
+    """The inputs that have the name of another. A friend does not count."""
+    paths = [part.files[0].path for part in recipe.parts() if part.shapes_model and part.files]
+    counts = Counter({path.resolve(): path.name for path in paths}.values())
+    return {name_within(path, recipe.data_dir) for path in paths if counts[path.name] > 1}
