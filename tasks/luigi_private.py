@@ -19,6 +19,7 @@ from tfpipe.tasks.invocation import Invocation, new_invocation
 from tfpipe.base.runtime import claim_process
 from tfpipe.base.session import as_guest, restoring_logger
 from tfpipe.training import cluster
+from tfpipe.workflow.deriving import warn_of_unkept_results
 
 
 def watch_builds() -> None:
@@ -59,7 +60,9 @@ def _keep_records(invocation: Invocation, result: LuigiRunResult) -> None:
     unfinished = set().union(*by_status.values()) - finished
     failed = {task.version for task in unfinished if isinstance(task, Task)}
     for request, version in invocation.versions.items():
-        if request.name not in failed and cluster.is_chief():
+        if request.name in failed:
+            warn_of_unkept_results(version)
+        elif cluster.is_chief():
             with exit_on_user_error():
                 version.keep()
 

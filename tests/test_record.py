@@ -13,7 +13,7 @@ import yaml
 from analyses import outputs, preprocessed
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from tfpipe.tasks import EvaluateModel, Predict, TrainModel
+from tfpipe.tasks import EvaluateModel, Predict, Sensitivity, TrainModel
 from untrained import fixed_models, new_project, scores_of, templates_of, trained
 
 import tfpipe
@@ -98,6 +98,36 @@ def test_an_override_that_fails_is_not_kept(study, task, mistake):
     before = outputs("version.json").read_text()
     assert not build(task, set=mistake)
     assert outputs("version.json").read_text() == before
+
+
+def test_a_command_that_fails_names_what_it_has_made_with_its_overrides(study, caplog):
+    assert build(EvaluateModel)
+    before = (outputs("EvaluateModel") / "scores.parquet").read_bytes()
+    mistake = "data.lumi=9,analysis={signal: sig, systematics: {s: {up: absent}}}"
+    assert not build(Sensitivity, set=mistake)
+    assert (outputs("EvaluateModel") / "scores.parquet").read_bytes() == before
+    assert "which is not kept" not in caplog.text
+    assert not build(Sensitivity, set="data.lumi=9,analysis={signal: sig, bins: [0, 0.99999, 1]}")
+    assert "EvaluateModel was made with this command's --set, which is not kept" in caplog.text
+
+
+def test_a_loaded_version_does_not_take_models_that_were_trained_since(study):
+    assert build(TrainModel)
+    version = tfpipe.load("v1")
+    shutil.rmtree(outputs())
+    assert build(TrainModel, set="data.define.x=1000 * x")
+    with pytest.raises(ConfigError, match="replaced since it was loaded"):
+        version.predict("sig.parquet")
+
+
+def test_predictions_keep_their_names_when_the_project_moves(study, monkeypatch):
+    assert build(Predict)
+    moved = shutil.copytree(study, study.with_name(f"{study.name} moved"))
+    monkeypatch.chdir(moved)
+    monkeypatch.setenv("TFPIPE_STORE", str(moved / "the store"))
+    assert build(Predict)
+    names = sorted(path.name for path in outputs("Predict").glob("[!.]*"))
+    assert (names[:3], len(names)) == (["data.parquet", "dy.parquet", "sig.parquet"], 5)
 
 
 def test_a_training_that_cannot_start_leaves_no_override(project):
@@ -342,7 +372,7 @@ def other_events():
         ("event", renumbered, "", "sig.parquet holds its events under other ids"),
         (None, None, "data.processes.dy.role=train,data.processes.dy.class=tt", None),
         (None, other_events, "training.folds=4", None),
-        (None, renamed, "", "renamed.parquet has other rows or another name"),
+        (None, renamed, "", "renamed.parquet has other rows, another name"),
         (None, edited, "", "sig.parquet has other rows"),
         (None, converted, "", "sig.csv seems to be sig.parquet converted"),
         (None, merged, "", "all.csv holds its events under other ids"),

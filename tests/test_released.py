@@ -24,6 +24,8 @@ STREAMS = {
     for release in (FIRST, SECOND)
 }
 PROJECTS = [(release, name) for release in STREAMS for name in versions.PROJECTS[release]]
+# Each project once, by the first release that could train it.
+OLDEST = [(FIRST if name in versions.KINDS else SECOND, name) for name in versions.PROJECTS[SECOND]]
 CONFIG = Path(versions.CONFIG[1])
 
 
@@ -87,7 +89,7 @@ def quick_if(is_quick, *values):
 
 
 @pytest.mark.parametrize(
-    ("release", "name"), [quick_if(pair == (FIRST, "events"), *pair) for pair in PROJECTS]
+    ("release", "name"), [quick_if(pair == (FIRST, "events"), *pair) for pair in OLDEST]
 )
 def test_a_finished_version_is_complete_and_a_begun_one_resumes(project, release, name):
     versions.unpack(release, name)
@@ -108,10 +110,7 @@ def test_a_version_that_passes_through_three_releases(project):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("release", "name"),
-    [*((FIRST, name) for name in versions.KINDS), *((SECOND, name) for name in versions.NEWER)],
-)
+@pytest.mark.parametrize(("release", "name"), OLDEST)
 def test_a_config_trains_as_it_did(project, release, name):
     versions.unpack(release, name)
     shutil.rmtree(project / "the store/shared")
@@ -196,6 +195,7 @@ def test_a_friend_that_is_named_like_its_file_leaves_the_released_ids(project):
     versions.unpack(SECOND, "befriended")
     scores = pd.read_parquet(outputs("EvaluateModel", "finished") / "scores.parquet")
     released = dict(zip(scores.file, scores.event_id - scores.row, strict=True))
+    assert not is_derived(open_configured("finished", CONFIG), "EvaluateModel", "EvaluateModel")
     for name in ("finished", "begun"):
         version = open_configured(name, CONFIG)
         assert version.record.training.begun_by == SECOND

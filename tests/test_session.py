@@ -6,7 +6,7 @@ import sys
 import keras
 import numpy as np
 import pytest
-from analyses import write_analysis
+from analyses import law, write_analysis
 
 from tfpipe import ConfigError
 from tfpipe.embeddings import SkipGram, SkipGramDataset
@@ -123,6 +123,28 @@ def test_a_session_is_left_as_it_was_and_each_build_sees_its_edits(project):
     script = f"MODEL = {MODEL!r}\n" + SESSION
     session = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "the session has ended" in session.stdout, session.stdout + session.stderr
+
+
+FROM_ELSEWHERE = """
+import keras, pathlib, sys
+sys.path.insert(0, str(pathlib.Path(__file__).parent / "lib"))
+from scaling import Scale
+
+def build(inputs, outputs):
+    return keras.Sequential([keras.Input(inputs), Scale(), keras.layers.Dense(*outputs)])
+"""
+
+
+@pytest.mark.slow
+def test_a_changed_module_from_elsewhere_is_refused(project):
+    layer = LAYER.replace("from . import", "import")
+    sources = {"mine.py": FROM_ELSEWHERE, "lib/scaling.py": layer, "far/constants.py": "SCALE = 1"}
+    write_modules(project, sources)
+    write_analysis(project, model="mine:build", training={"epochs": 1, "folds": 1})
+    environment = {"PYTHONPATH": str(project / "far")}
+    law("EvaluateModel", env=environment)
+    (project / "far/constants.py").write_text("SCALE = -1")
+    assert "constants.py has changed since" in law("Predict", env=environment, succeeds=False)
 
 
 def write_modules(folder, sources):

@@ -124,6 +124,11 @@ class CodeSnapshot:
         return next(filter(Path.exists, places), Path(path))
 
 
+def module_name(path: str) -> str:
+    """From `nets/layers.py` to `nets.layers`."""
+    return path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+
+
 def _keras_registry() -> dict[str, object]:
     keras = sys.modules.get("keras")
     return keras.saving.get_custom_objects() if keras else {}

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfpipe.base.errors import ConfigError, suggest
 from tfpipe.recipes.code_snapshot import CodeSnapshot
+from tfpipe.recipes.outside_code import refuse_changed_modules
 from tfpipe.recipes.settings import RunSettings
 
 if TYPE_CHECKING:
@@ -88,7 +89,7 @@ def load_model(path: Path, settings: RunSettings) -> keras.Model:
         return keras.models.load_model(path, compile=False)
     load_object("model", name)
     objects = {}
-    for module in (*_recorded_modules(path), sys.modules[name.partition(":")[0]]):
+    for module in (*_users_modules(path), sys.modules[name.partition(":")[0]]):
         for key, member in vars(module).items():
             if inspect.isclass(member) or inspect.isfunction(member):
                 objects[keras.saving.get_registered_name(member)] = member
@@ -96,15 +97,17 @@ def load_model(path: Path, settings: RunSettings) -> keras.Model:
                 objects[key] = member
     # A Lambda layer is stored as code, but the module that it came from has just run anyway.
     with keras.saving.custom_object_scope(objects):
-        return keras.models.load_model(path, objects, compile=False, safe_mode=False)
+        model = keras.models.load_model(path, objects, compile=False, safe_mode=False)
+    refuse_changed_modules(path.parent)
+    return model
 
 
-def _recorded_modules(model: Path) -> list[ModuleType]:
-    """The modules of the snapshot that are imported, or that a saved model needs."""
-    snapshot = next((finder for finder in sys.meta_path if isinstance(finder, CodeSnapshot)), None)
-    if snapshot is None:
-        return []
+def _users_modules(model: Path) -> list[ModuleType]:
+    """Those of the snapshot that are imported, and any that the saved model names."""
     with zipfile.ZipFile(model) as archive:
         named = re.findall(r'"module": "([\w.]+)"', archive.read("config.json").decode())
-    names = dict.fromkeys([*sys.modules, *named])
-    return [import_module(name) for name in names if snapshot.holds(name)]
+    names = [name for name in named if name in sys.modules and not name.startswith("keras")]
+    snapshot = next((finder for finder in sys.meta_path if isinstance(finder, CodeSnapshot)), None)
+    if snapshot:
+        names += filter(snapshot.holds, [*sys.modules, *named])
+    return list(map(import_module, dict.fromkeys(names)))

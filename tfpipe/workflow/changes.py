@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tfpipe.base.errors import USER_ERRORS
 from tfpipe.base.json_types import Json
-from tfpipe.recipes.code_snapshot import CodeSnapshot
+from tfpipe.recipes.code_snapshot import CodeSnapshot, module_name
 from tfpipe.recipes.recipe import AnyRecipe
 from tfpipe.recipes.record import Record
 from tfpipe.sources.locations import file_state
@@ -37,8 +37,7 @@ def describe_change(place: str, before: Json, now: Json) -> str:
 
 def code_changes(before: CodeSnapshot, now: CodeSnapshot) -> Iterator[str]:
     for path in changed_places(before.sources, now.sources):
-        module = path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
-        yield f"{module}: the code of this module has changed"
+        yield f"{module_name(path)}: the code of this module has changed"
 
 
 def every_setting(values: object, place: str = "") -> Json:

@@ -1,9 +1,11 @@
 """Making a result from the trained folds of a version, and knowing whether it is up to date."""
 
+import logging
 from collections.abc import Sequence
+from contextlib import suppress
 
 from tfpipe.base.atomic import publishing, sole_writer
-from tfpipe.base.errors import ConfigError
+from tfpipe.base.errors import USER_ERRORS, ConfigError
 from tfpipe.base.runtime import full_precision, start_tensorflow
 from tfpipe.base.session import as_guest
 from tfpipe.recipes.parts import Part
@@ -14,6 +16,9 @@ from tfpipe.workflow.branches import preprocess_parts
 from tfpipe.workflow.inputs import fingerprint, plain_state
 from tfpipe.workflow.integrity import is_whole, note_sizes
 from tfpipe.workflow.open_version import OpenVersion
+from tfpipe.workflow.record_files import read_record
+
+logger = logging.getLogger(__name__)
 
 _STAMP = ".made-from"
 
@@ -35,6 +40,8 @@ def result_of(version: OpenVersion, task: str) -> Result:
 def derive(version: OpenVersion, task: str, name: str, workers: int | None) -> None:
     """Make the folder `name` with a task's result, replacing an outdated one."""
     version.refuse_changes()
+    if version.given:  # before a result with them replaces one without
+        version.recipe.validate(version.given, version.prepared())
     result = result_of(version, task)
     further = _further_parts(result)
     stamp = _stamp(version, result, further)
@@ -64,6 +71,22 @@ def is_derived(version: OpenVersion, task: str, name: str) -> bool:
     return migrations.is_valid_stamp(
         stamp, task, record, version.recipe, model_states(record), parts, version.shared.state
     )
+
+
+def warn_of_unkept_results(version: OpenVersion) -> None:
+    """After a command has failed: name what it has made with overrides that are not kept."""
+    stored = read_record(version.folder)
+    if not version.given or stored is None or not version.folder.trained_folds():
+        return
+    kept = OpenVersion(stored)
+    for task in version.recipe.results():
+        with suppress(*USER_ERRORS):
+            if is_derived(version, task, task) and not is_derived(kept, task, task):
+                logger.warning(
+                    "warning: %s was made with this command's --set, which is not kept. Run law "
+                    "run %s again before you use it.",
+                    *(version.folder.path / task, task),
+                )
 
 
 def model_states(record: Record) -> list[object]:

@@ -9,11 +9,13 @@ from typing import Any
 
 import pandas as pd
 
+from tfpipe.base.errors import ConfigError
 from tfpipe.base.runtime import full_precision
 from tfpipe.base.session import as_guest
 from tfpipe.recipes.parts import PreparedFiles
 from tfpipe.recipes.prediction import Choices, Prediction, Predictor
 from tfpipe.sources.paths import find_files
+from tfpipe.workflow.deriving import model_states
 from tfpipe.workflow.integrity import opens
 from tfpipe.workflow.kinds import recipe_of
 from tfpipe.workflow.open_version import OpenVersion
@@ -36,12 +38,18 @@ class Version:
     def __init__(self, folder: Path, data_dir: Path | None) -> None:
         self.folder = folder
         self._record = open_finished(folder, data_dir).record
+        self._models = model_states(self._record)
 
     def __repr__(self) -> str:
         return f"<Version {self.folder}: {self._record.settings.kind}>"
 
     @cached_property
     def _predictor(self) -> Predictor:
+        if model_states(self._record) != self._models:
+            raise ConfigError(
+                f"The models in {self.folder} have been removed or replaced since it was loaded. "
+                "Load it again."
+            )
         return recipe_of(self._record).predictor(self._record)
 
     def predict(
@@ -84,7 +92,7 @@ class Version:
     def events(self) -> pd.DataFrame:
         """Return the selected events, with their process, fold, physics weight and inputs.
 
-        This needs the version's input files, unchanged.
+        It reads the input files as they are now. Those that were trained on must be unchanged.
         """
         version = OpenVersion(self._record)
         write_synthetic(version.recipe)

@@ -16,7 +16,7 @@ from tfpipe.base.json_types import Json
 from tfpipe.base.names import plain_names
 from tfpipe.base.session import as_guest
 from tfpipe.recipes.prediction import Choices, PredictionInput, Predictor
-from tfpipe.sources.paths import find_files
+from tfpipe.sources.paths import find_files, name_within
 from tfpipe.sources.text import COMPRESSIONS
 from tfpipe.workflow.branches import for_each_file
 from tfpipe.workflow.config import store_path
@@ -119,8 +119,14 @@ class Predictions:
     def _output(self, source: PredictionInput, stem: str, is_unique: bool) -> Path:
         plain = self.folder / f"{stem}.{self._format}"
         hashed = plain.with_stem(f"{stem}-{fingerprint(_origin(source))[:8]}")
-        is_free = not plain.exists() or _read_note(plain).get("input") in (None, _origin(source))
+        owner = _read_note(plain).get("input") if plain.exists() else None
+        is_free = owner in (None, _origin(source), self._place(source))
         return plain if is_unique and is_free and not hashed.exists() else hashed
+
+    def _place(self, source: PredictionInput) -> list[str | None]:
+        """`_origin` from the data folder, which stays the same when the project moves."""
+        data_dir = self._version.record.data_dir.resolve()
+        return [name_within(source.files[0].path.resolve(), data_dir), source.group]
 
     def _states(self, index: int) -> list[tuple[str, Json]]:
         paths = [file.path for file in self._inputs[index].files]
@@ -131,7 +137,7 @@ class Predictions:
         models = model_states(self._version.record)
         return {
             "format_version": FORMAT_VERSION,
-            "input": _origin(source),
+            "input": self._place(source),
             "made_from": fingerprint([models, self._states(index), source.settings]),
             "size": size,
         }
@@ -146,13 +152,11 @@ class Predictions:
         """The outputs of files that the config no longer names."""
         if not self._is_whole_config:
             return []
-        wanted = {tuple(_origin(source)) for source in self._inputs}
+        # An input may have an output in each format.
+        wanted = {output.stem for output in self.outputs}
         notes = {output: _read_note(output) for output in self.folder.glob("[!.]*")}
-        return [
-            output
-            for output, note in notes.items()
-            if note.get("is_configured") and tuple(note["input"]) not in wanted
-        ]
+        configured = (output for output, note in notes.items() if note.get("is_configured"))
+        return [output for output in configured if output.stem not in wanted]
 
     @as_guest()
     def write(self, branches: Sequence[int], workers: int | None) -> None:
@@ -161,7 +165,7 @@ class Predictions:
         for output in self.left_over():
             remove(output)
             _note_path(output).unlink(missing_ok=True)
-            logger.info("Removed %s, whose input the config no longer names.", output.name)
+            logger.info("Removed %s, which belongs to no file of the config.", output.name)
         pending = [index for index in branches if not self.is_done(index)]
         if pending:
             runtime.import_tensorflow()  # once for all forks

@@ -12,6 +12,7 @@ from tfpipe.base.errors import USER_ERRORS, ConfigError
 from tfpipe.base.json_types import Json
 from tfpipe.base.resources import scheduled_cores, usable_cores
 from tfpipe.base.summary import Summary
+from tfpipe.recipes.outside_code import note_outside_modules, outside_modules
 from tfpipe.recipes.parts import PreparedFiles
 from tfpipe.recipes.record import Record
 from tfpipe.training import cluster, gpus
@@ -132,8 +133,10 @@ class Trainer:
             logger.info("Training under %s", describe(strategy))
         job = self.jobs.for_fold(fold)
         settings = self._record.settings
-        if "model" in settings.training_code():
+        outside = {}
+        if model := settings.training_code().get("model"):
             training.check_saving(job, settings)
+            outside = outside_modules(model, self._record.training.code)
         trained = training.train_fold(
             job,
             self.jobs.training,
@@ -146,6 +149,7 @@ class Trainer:
             with publishing(folder.fold(fold)) as draft, runtime.full_precision():
                 training.write_fold(job, trained, draft)
                 write_loss_plot(draft)
+                note_outside_modules(draft, outside)
                 record_files.write_fold_record(self._record, draft)
             remove(folder.checkpoints(fold))
         collect(strategy, 0)  # every worker's task is complete only once the chief has written

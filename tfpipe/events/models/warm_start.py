@@ -39,7 +39,7 @@ def _by_the_records(earlier: Record, record: Record) -> str | None:
         if name in converted:
             return f"{name} seems to be {converted[name]} converted, and there is no event_id"
         if name in shared and old_ids.get(shared[name]) != first:
-            return f"{name} has other rows or another name, and there is no event_id"
+            return f"{name} has other rows, another name or a namesake, and there is no event_id"
     return None
 
 

@@ -85,6 +85,8 @@ def _affected(settings: EventSettings, name: str, systematic: Systematic) -> lis
     processes = _named(
         settings, f"systematics.{name}.processes", systematic.processes or everything
     )
+    if systematic.files:  # a process goes before a class of its name
+        processes = [p for p in processes if p.name in systematic.processes] or processes
     if systematic.files and len(processes) > 1:
         raise ConfigError(f"analysis.systematics.{name}: `files` stand in for a single process.")
     return processes

@@ -137,14 +137,15 @@ def _doubts_of_first(recipe: AnyRecipe) -> list[str]:
 
 
 def _second_may_be_wrong(settings: EventSettings, task: str) -> bool:
-    """It checked too little of friends and repeats, and mistook other files and odd names."""
+    """It checked too little of friends and repeats, and mixed up odd names.
+
+    Where it gave other files the wrong ids, their parts have other names now, and so has the stamp.
+    """
     data = settings.data
     processes = data.process_list()
     if data.friends or any(process.friends or process.drop_repeats for process in processes):
         return True
     if task in ("EvaluateModel", "ExportModel"):
         return False
-    systematics = settings.analysis.systematics.values() if settings.analysis else []
     names = [*(process.name for process in processes), *data.spectators]
-    has_other_files = not data.event_id and any(systematic.files for systematic in systematics)
-    return has_other_files or bool(name_key(plain_names(names)))
+    return bool(name_key(plain_names(names)))
