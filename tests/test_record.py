@@ -305,6 +305,9 @@ def test_predict_makes_again_only_what_has_changed_and_removes_what_is_gone(stud
     assert build(Predict)
     assert before.keys() - written().keys() == {"data.parquet"}
     assert [name for name, time in written().items() if time != before[name]] == ["dy.parquet"]
+    edit_process(2, files=shutil.copy("data.parquet", "2017/dy.parquet"))
+    assert build(Predict)
+    assert before.keys() ^ written().keys() == {"data.parquet"}
 
 
 def test_friends_that_predict_is_given_are_used_or_refused(study):

@@ -199,6 +199,15 @@ def test_a_column_that_nothing_uses_checks_the_pairing(project, name, in_friend,
         assert joined(analysis, "features", "a").ravel().tolist() == [4, 5, 6]
 
 
+def test_a_flag_that_a_friend_sets_as_often_is_no_sign_of_another_order(project):
+    write(project / "main.parquet", x=[1.0, 2, 3, 4], selected=[True, True, False, False])
+    write(project / "friend.parquet", y=[5.0, 6, 7, 8], selected=[False, True, True, False])
+    processes = [{"name": n, "files": "main.parquet", "friends": "friend.parquet"} for n in "ab"]
+    data = {"processes": processes, "weight": None, "event_id": None}
+    found = joined(analysis_of(write_analysis(project, data)), "features", "a")
+    assert found.tolist() == [[1, 5], [2, 6], [3, 7], [4, 8]]
+
+
 def test_different_events_with_one_id_are_not_taken_for_repeats(project, capsys):
     write(project / "data.parquet", x=np.arange(6.0), run=[1, 1, 1, 2, 2, 2], event=[1, 2, 3] * 2)
     processes = [{"name": name, "files": "data.parquet"} for name in "ab"]

@@ -13,6 +13,7 @@ from tfpipe.sources.listing import Listing
 # A friend may be a whole copy of its table, and a few columns tell as much as all.
 _MOST_COMPARED = 8
 _BLOCK_ROWS = 2**20
+_ENOUGH_VALUES = 100
 _IDENTIFYING = re.compile(
     r"(run|event|evt|lumi(nosity)?_?block|lumi_?section)_?(id|number|num|no|nr)?", re.I
 )
@@ -54,6 +55,7 @@ def _compare(main: Listing, friend: Listing, name: str) -> tuple[int, bool] | No
     if len(sources[0]) != len(sources[1]):  # which joining them reports
         return None
     first_row = None
+    is_telling = False
     checksums = np.zeros(2, np.uint64)  # sums, which no order changes
     for start in range(0, len(sources[0]), _BLOCK_ROWS):
         stop = min(start + _BLOCK_ROWS, len(sources[0]))
@@ -62,10 +64,12 @@ def _compare(main: Listing, friend: Listing, name: str) -> tuple[int, bool] | No
             return None
         arrays: list[Array] = [np.ma.filled(np.ma.asarray(column), 0) for column in columns]
         hashes = np.stack([_hashed(array) for array in arrays])
+        if start == 0:  # two flags that are set equally often are no sign of anything
+            is_telling = len(np.unique(hashes[0])) > min(stop // 2, _ENOUGH_VALUES)
         checksums += hashes.sum(axis=1)
         if first_row is None and (different := np.flatnonzero(hashes[0] != hashes[1])).size:
             first_row = start + int(different[0])
-    return None if first_row is None else (first_row, bool(checksums[0] == checksums[1]))
+    return None if first_row is None else (first_row, is_telling and checksums[0] == checksums[1])
 
 
 def _hashed(values: Array) -> Array:

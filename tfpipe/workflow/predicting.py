@@ -109,6 +109,7 @@ class Predictions:
         self._are_configured = are_configured
         self._is_whole_config = is_whole_config
         self.folder = version.folder.path / "Predict"
+        self._places = {tuple(self._place(source)) for source in inputs}
         tables = Counter(source.files[0].path for source in inputs)
         stems = [_stem(source, tables[source.files[0].path] > 1) for source in inputs]
         counts = Counter(stems)
@@ -119,14 +120,19 @@ class Predictions:
     def _output(self, source: PredictionInput, stem: str, is_unique: bool) -> Path:
         plain = self.folder / f"{stem}.{self._format}"
         hashed = plain.with_stem(f"{stem}-{fingerprint(_origin(source))[:8]}")
-        owner = _read_note(plain).get("input") if plain.exists() else None
-        is_free = owner in (None, _origin(source), self._place(source))
+        note = _read_note(plain) if plain.exists() else {}
+        is_own = note.get("input") in (None, _origin(source), self._place(source))
+        is_free = is_own or self._has_left_the_config(note)
         return plain if is_unique and is_free and not hashed.exists() else hashed
 
     def _place(self, source: PredictionInput) -> list[str | None]:
         """`_origin` from the data folder, which stays the same when the project moves."""
         data_dir = self._version.record.data_dir.resolve()
         return [name_within(source.files[0].path.resolve(), data_dir), source.group]
+
+    def _has_left_the_config(self, note: Json) -> bool:
+        was_configured = self._is_whole_config and note.get("is_configured", False)
+        return was_configured and tuple(note["input"]) not in self._places
 
     def _states(self, index: int) -> list[tuple[str, Json]]:
         paths = [file.path for file in self._inputs[index].files]
@@ -149,14 +155,16 @@ class Predictions:
         return self._note(index, output.stat().st_size).items() <= _read_note(output).items()
 
     def left_over(self) -> list[Path]:
-        """The outputs of files that the config no longer names."""
+        """The outputs of files that the config no longer names, or that have another name now."""
         if not self._is_whole_config:
             return []
-        # An input may have an output in each format.
-        wanted = {output.stem for output in self.outputs}
-        notes = {output: _read_note(output) for output in self.folder.glob("[!.]*")}
-        configured = (output for output, note in notes.items() if note.get("is_configured"))
-        return [output for output in configured if output.stem not in wanted]
+        found = []
+        for output in sorted(set(self.folder.glob("[!.]*")) - set(self.outputs)):
+            note = _read_note(output)
+            is_renamed = note.get("is_configured") and output.suffix == f".{self._format}"
+            if is_renamed or self._has_left_the_config(note):
+                found.append(output)
+        return found
 
     @as_guest()
     def write(self, branches: Sequence[int], workers: int | None) -> None:

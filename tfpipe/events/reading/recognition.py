@@ -48,10 +48,11 @@ class Recogniser:
         first = listed[0].first_id if listed else self._first_id(file.path, recorded_name)
         if chosen:
             processes = [chosen]
+        elif listed:
+            processes = [each.process for each in listed]
         else:
             place = self._place(recorded_name) if recorded_name else str(file.path.absolute())
-            matching = [p for p in self._data.process_list() if self._names(p, place)]
-            processes = [each.process for each in listed] or matching
+            processes = [p for p in self._data.process_list() if self._names(p, place)]
         known = {each.process.name: each for each in listed}
         found = []
         for process in processes or [unknown_process(self._data)]:
@@ -116,7 +117,7 @@ class Recogniser:
             return 0
         if recorded_name in self._first_ids:
             return self._first_ids[recorded_name]
-        namesakes = [name for name in self._first_ids if _common_end(name, path)]
+        namesakes = [name for name in self._first_ids if name.rpartition("/")[2] == path.name]
         namesakes.sort(key=lambda name: _common_end(name, path), reverse=True)
         lengths = [_common_end(name, path) for name in namesakes[:2]]
         is_clear = len(set(lengths)) == len(lengths) > 0
