@@ -38,7 +38,7 @@ bench-all: $(VENV)/.bench $(VENV)-tfio/.tfio
 	$(BIN)/python -m benchmarks.embeddings
 	$(BIN)/python -m benchmarks.workers
 
-$(VENV)/.base: setup.cfg
+$(VENV)/.base: setup.cfg setup.py
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable .
 	touch $@

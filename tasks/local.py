@@ -22,6 +22,7 @@ class _AllAtOnceProxy(LocalWorkflowProxy):
     def run(self) -> None:
         if not self.task.local_workflow_require_branches:
             self.task.run_branches(list(self.task.branch_map))
+        self.task.finish_branches()
 
 
 class AllAtOnceWorkflow(law.LocalWorkflow):
@@ -49,6 +50,9 @@ class AllAtOnceWorkflow(law.LocalWorkflow):
 
     def run_branches(self, branches: Sequence[int]) -> None:
         raise NotImplementedError
+
+    def finish_branches(self) -> None:
+        """What follows once they have run."""
 
     def count_complete(self, branches: Sequence[int]) -> int:
         raise NotImplementedError

@@ -22,6 +22,26 @@ from tfpipe.training import cluster
 from tfpipe.workflow.deriving import warn_of_unkept_results
 
 
+class _IfNameIsTaken:
+    """A class attribute. It is `value` for a task of ours whose name one of the user's has too."""
+
+    def __init__(self, value: bool) -> None:
+        self._value = value
+
+    def __get__(self, _: object, owner: type[luigi.Task]) -> bool:
+        family = owner.get_task_family()
+        namesakes = [other for other in Register._reg if other.get_task_family() == family]
+        is_taken = owner.__module__.startswith("tfpipe.") and len(namesakes) > 1
+        return self._value if is_taken else not self._value
+
+
+class GivesWay:
+    """For tasks whose names users may well have taken. luigi would then refuse to run either."""
+
+    _visible_in_registry = _IfNameIsTaken(False)
+    exclude_index: Any = _IfNameIsTaken(True)
+
+
 def watch_builds() -> None:
     """Make each build an `Invocation`. One without a task of ours runs as it would have."""
     build: Callable[..., LuigiRunResult] = luigi.interface._schedule_and_run

@@ -1,4 +1,4 @@
-"""`EvaluateModel`, `Sensitivity`, `Report` and `ExportModel`: what follows from the folds."""
+"""What the tasks share that each write one folder, and those of them that need only the models."""
 
 from pathlib import Path
 from typing import ClassVar
@@ -6,9 +6,10 @@ from typing import ClassVar
 from tfpipe.tasks.base import FolderTarget, Task
 from tfpipe.tasks.console import chosen_workers, exit_on_user_error
 from tfpipe.tasks.invocation import within_invocation
-from tfpipe.tasks.training import Preprocess, TrainModel
+from tfpipe.tasks.training import ALL_BRANCHES, Preprocess, TrainModel
 
-from tfpipe.workflow.deriving import derive, is_derived, result_of
+from tfpipe.recipes.results import Result
+from tfpipe.workflow.deriving import derive, is_derived, is_trained, result_of
 
 
 class ResultTask(Task):
@@ -23,25 +24,43 @@ class ResultTask(Task):
         return self.opened.folder.path / self.task_family
 
     @property
-    def files(self) -> tuple[str, ...]:
+    def result(self) -> Result:
         with exit_on_user_error():
-            return tuple(result_of(self.opened, self.result_name).files)
+            return result_of(self.opened, self.result_name)
 
-    def requires(self) -> dict[str, Task]:
-        return {"models": TrainModel.req(self), "events": Preprocess.req(self)}
+    @property
+    def files(self) -> tuple[str, ...]:
+        return tuple(self.result.files)
+
+    def needs_models(self) -> bool:
+        return self.result.needs_models
+
+    def scores_required(self) -> dict[str, Task]:
+        """Nothing, if it does without models and there are none."""
+        if not self.needs_models() and not is_trained(self.opened):
+            return {}
+        # The scores are made on this machine, whatever this task is submitted to.
+        events = Preprocess.req(self, _exclude={*ALL_BRANCHES, "workflow", "effective_workflow"})
+        return {"scores": EvaluateModel.req(self), "events": events}
 
     def output(self) -> FolderTarget:
         return FolderTarget(self.folder, self.files)
 
-    @within_invocation()
-    def complete(self) -> bool:
+    def is_up_to_date(self) -> bool:
         version = self.opened
         with exit_on_user_error():
             version.refuse_changes()
-            done = super().complete() and is_derived(version, self.result_name, self.task_family)
+            if self.needs_models() and not is_trained(version):
+                return False
+            is_there = FolderTarget(self.folder, self.files).exists()
+            done = is_there and is_derived(version, self.result_name, self.task_family)
         if done:
             self.announce("Up to date:", self.folder / self.files[0])
         return done
+
+    @within_invocation()
+    def complete(self) -> bool:
+        return self.is_up_to_date()
 
     def run(self) -> None:
         with within_invocation() as invocation:
@@ -61,40 +80,11 @@ class EvaluateModel(ResultTask):
     exclude_index = False
     result_name = "EvaluateModel"
 
-
-class _AfterEvaluation(ResultTask):
-    exclude_index = True
-
     def requires(self) -> dict[str, Task]:
-        needed = {"scores": EvaluateModel.req(self), "events": Preprocess.req(self)}
-        with exit_on_user_error():
-            follows = result_of(self.opened, self.result_name).follows
-        return needed | ({"sensitivity": Sensitivity.req(self)} if "Sensitivity" in follows else {})
+        return {"models": TrainModel.req(self), "events": Preprocess.req(self)}
 
 
-class Sensitivity(_AfterEvaluation):
-    """Compute the expected significance and limit, and write the model for pyhf and Combine.
-
-    Example:
-        law run Sensitivity --version v1
-    """
-
-    exclude_index = False
-    result_name = "Sensitivity"
-
-
-class Report(_AfterEvaluation):
-    """Write one HTML page about the model, and each of its plots as a file.
-
-    Example:
-        law run Report --version v1
-    """
-
-    exclude_index = False
-    result_name = "Report"
-
-
-class ExportModel(_AfterEvaluation):
+class ExportModel(ResultTask):
     """Write all folds as one model, in the Keras, SavedModel and ONNX formats.
 
     Example:
@@ -103,3 +93,6 @@ class ExportModel(_AfterEvaluation):
 
     exclude_index = False
     result_name = "ExportModel"
+
+    def requires(self) -> dict[str, Task]:
+        return self.scores_required()

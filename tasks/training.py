@@ -1,6 +1,7 @@
 """`Preprocess` and `TrainModel`."""
 
 from collections.abc import Sequence
+from importlib import import_module
 
 from tfpipe.tasks.base import FolderTarget, PlainPathTarget, Task
 from tfpipe.tasks.batch import BatchWorkflow
@@ -14,14 +15,12 @@ from tfpipe.workflow.version_folder import FOLD_FILES
 
 # `req` would hand the chosen folds on as the branches to preprocess, and not wait for those.
 ALL_BRANCHES = {"branch", "branches", "acceptance", "tolerance", "pilot", "no_poll"}
-_NEED_TENSORFLOW = (
-    "TrainModel",
-    "EvaluateModel",
-    "Report",
-    "ExportModel",
-    "Sensitivity",
-    "Predict",
-)
+
+
+def _is_for_a_later_task() -> bool:
+    """Whether the command has asked for another task of ours, all of which go on to the models."""
+    family = root_family()
+    return family != "Preprocess" and family in import_module("tfpipe.tasks").__all__
 
 
 class Preprocess(Task, AllAtOnceWorkflow, BatchWorkflow):
@@ -49,7 +48,7 @@ class Preprocess(Task, AllAtOnceWorkflow, BatchWorkflow):
     def run_branches(self, branches: Sequence[int]) -> None:
         workers = chosen_workers()
         # With several workers, luigi gives each task a process of its own.
-        training_follows = (workers or 1) == 1 and root_family() in _NEED_TENSORFLOW
+        training_follows = (workers or 1) == 1 and _is_for_a_later_task()
         version = self.opened
         parts = [version.parts[index] for index in branches]
         preprocess_parts(version, parts, workers, training_follows)
@@ -80,7 +79,8 @@ class TrainModel(Task, AllAtOnceWorkflow, BatchWorkflow):
         return 0 if self.is_workflow() else self.opened.recipe.folds - self.branch
 
     def create_branch_map(self) -> dict[int, int]:
-        return {fold: fold for fold in range(self.opened.recipe.folds)}
+        with exit_on_user_error():
+            return {fold: fold for fold in range(self.opened.recipe.folds)}
 
     def requires(self) -> Preprocess:
         return Preprocess.req(self, _exclude=ALL_BRANCHES)

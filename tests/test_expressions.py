@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tfpipe import ConfigError, DataError, Jagged
-from tfpipe.events.expressions.binding import Binder
+from tfpipe.events.expressions.binding import Binder, Names
 from tfpipe.events.expressions.parsing import check_definitions, parse, used_definitions
 from tfpipe.events.expressions.terms import Scope, columns_behind
 from tfpipe.sources.arrow import leaves
@@ -15,7 +15,9 @@ from tfpipe.sources.arrow import leaves
 
 def evaluate(text, columns, **define):
     rows = np.arange(len(next(iter(columns.values()))))
-    return Scope(columns.__getitem__, rows).value(Binder(columns, define).term(text))
+    return Scope(columns.__getitem__, rows).value(
+        Binder(Names(columns, columns.__contains__, define)).term(text)
+    )
 
 
 def table(**columns):
@@ -139,7 +141,7 @@ def test_lists_of_different_lengths_are_refused():
 
 def test_definitions():
     define = {"ht": "sum(pt) + met", "pt": "pt / 1000", "unused": "other"}
-    assert columns_behind([Binder([], define).term("ht")]) == ["pt", "met"]
+    assert columns_behind([Binder(Names([], [].__contains__, define)).term("ht")]) == ["pt", "met"]
     assert list(used_definitions(["ht"], define)) == ["ht", "pt"]
     fields = {"Jet_pt": "a", "Jet_tag": "b", "Jet_other": "c", "best": "sort(Jet, tag)"}
     assert list(used_definitions(["best[0].mass"], fields)) == ["Jet_pt", "Jet_tag", "best"]

@@ -14,7 +14,7 @@ from analyses import outputs, preprocessed
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from tfpipe.tasks import EvaluateModel, Predict, Sensitivity, TrainModel
-from untrained import fixed_models, new_project, scores_of, templates_of, trained
+from untrained import fixed_models, new_project, scores_of, histograms_of, trained
 
 import tfpipe
 from tfpipe import ConfigError, DataError
@@ -332,7 +332,7 @@ def test_other_files_that_match_no_nominal_one_get_a_warning(study, caplog):
     systematic = {"files": {"up": "skim.parquet"}, "processes": "sig"}
     edit(lambda config: config.update(analysis={"signal": "sig", "systematics": {"s": systematic}}))
     scores_of(version := trained())
-    templates_of(version)
+    histograms_of(version)
     assert "skim.parquet of sUp matches no file of 'sig' row for row" in caplog.text
 
 

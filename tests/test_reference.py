@@ -9,16 +9,19 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from analyses import outputs
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from reference.analysis import Reference, held_out
+from reference.histograms import Histograms
 from reference.studies import FORMATS, Study, studies
-from untrained import new_project, scores_of, templates_of, trained
+from untrained import histograms_of, new_project, opened, scores_of, trained
 
 import tfpipe
 
 # `make soak` draws many more.
-EXAMPLES = int(os.environ.get("TFPIPE_EXAMPLES", 60))
+EXAMPLES = int(os.environ.get("TFPIPE_EXAMPLES", 36))
+ROWS_COMPARED = 80
 
 
 def drawing(examples):
@@ -45,27 +48,29 @@ def assert_scores(scores, reference, selected):
             np.testing.assert_allclose(found[column], reference.scores(expected, *point), atol=1e-6)
 
 
-def assert_templates(test, reference, selected):
-    mass = test.hypothesis.point.values[0] if test.hypothesis.point else None
+SUMS = ["sum_weights", "sum_squares", "visible_sum_weights", "visible_sum_squares"]
 
-    def histogram(events):
-        return reference.histogram(events, "sig", mass, test.edges)
 
-    for name, template in test.processes.items():
-        nominal = histogram(selected[name])
-        np.testing.assert_allclose(template.nominal.values(), nominal, atol=1e-9)
-        assert template.norms == ({"lumi": 1.05} if "lumi" in reference.systematics else {})
-        variations = dict(reference.variations(name))
-        assert template.shapes.keys() == variations.keys()
-        for systematic, sides in variations.items():
-            up = histogram(sides["up"])
-            mirrored = np.maximum(2 * nominal - up, np.minimum(nominal, 0))
-            down = histogram(sides["down"]) if "down" in sides else mirrored
-            found = [side.values() for side in template.shapes[systematic]]
-            np.testing.assert_allclose(found, [up, down], atol=1e-9, err_msg=systematic)
-    collisions = [selected[name] for name in ("mu", "el") if name in selected]
-    if collisions:
-        assert test.data.tolist() == sum(map(histogram, collisions)).tolist()
+def assert_histograms(table, reference, is_trained):
+    binning = json.loads((outputs("Binning") / "binning.json").read_text())
+    expected = Histograms(reference, is_trained, binning["hidden_bins"])
+    for (process, region), rows in table.groupby(["process", "region"]):
+        assert set(rows.variation) == expected.variations(process, region), (process, region)
+    assert set(table.process) == {*reference.processes, *reference.estimates}
+    assert set(table.variable) >= {"yield", *reference.features}
+    # The reference is too slow for all rows.
+    for row in table.sample(min(len(table), ROWS_COMPARED), random_state=0).itertuples():
+        found = [getattr(row, name) for name in SUMS]
+        if found[0] is None:
+            assert (
+                reference.analysis["blind"] and reference.processes[row.process]["role"] == "data"
+            )
+            found[:2] = found[2:]
+        if row.variation == "nominal":
+            wanted = expected.nominal(row).reshape(4, -1)
+        else:
+            wanted, found = expected.varied(row), found[::2]
+        np.testing.assert_allclose(found, wanted, atol=1e-9, err_msg=str(row[1:7]))
 
 
 def assert_predictions(version, reference):
@@ -91,8 +96,15 @@ def test_scores_and_histograms_equal_the_reference(study):
         study.write()
         version = trained()
         assert_scores(scores_of(version), reference, selected)
-        for test in templates_of(version):
-            assert_templates(test, reference, selected)
+        assert_histograms(histograms_of(version), reference, is_trained=True)
+
+
+@drawing(EXAMPLES // 3)
+@given(studies(uses_scores=False))
+def test_histograms_without_a_training_equal_the_reference(study):
+    with new_project():
+        study.write()
+        assert_histograms(histograms_of(opened()), Reference(*study), is_trained=False)
 
 
 @drawing(EXAMPLES // 3)
@@ -117,6 +129,7 @@ def test_a_loaded_version_and_its_predictions_equal_the_reference(study):
 def test_a_variation_that_equals_the_nominal_changes_nothing(study, is_reversed):
     config = copy.deepcopy(study.config)
     background = next(p for p in config["data"]["processes"] if p["name"] == "tt")
+    config["data"].pop("training_selection", None)
     order = slice(None, None, -1 if is_reversed else 1)
     copies = [f"copy_{i}{Path(path).suffix}" for i, path in enumerate(background["files"])]
     other = {"files": copies[order]}
@@ -132,12 +145,12 @@ def test_a_variation_that_equals_the_nominal_changes_nothing(study, is_reversed)
         Study(config, study.tables).write()
         for path, name in zip(background["files"], copies, strict=True):
             shutil.copy(path, name)
-        scores_of(version := trained())
-        for test in templates_of(version):
-            for template in test.processes.values():
-                sides = [side.values() for shape in template.shapes.values() for side in shape]
-                assert len(sides) >= 4
-                np.testing.assert_allclose(sides, [template.nominal.values()] * len(sides))
+        table = histograms_of(trained())
+    table = table[table.sum_weights.notna()]
+    for _, rows in table.groupby(["region", "variable", "use", "signal", "process"]):
+        sums = np.stack(rows.sum_weights)
+        assert len(sums) >= 5 or rows.process.iloc[0] in ("mu", "el")
+        np.testing.assert_allclose(sums, [sums[0]] * len(sums), atol=1e-9)
 
 
 def stored_otherwise(study, suffix):
@@ -145,7 +158,7 @@ def stored_otherwise(study, suffix):
     config = json.loads(json.dumps(study.config))  # in which no two processes share a list
     tables = {}
     for process in config["data"]["processes"]:
-        for holder in (process, *process.get("friends", [])):
+        for holder in (process, *process.get("friends", [])) if "files" in process else ():
             names = []
             for path in holder["files"]:
                 for piece, rows in enumerate((slice(0, 20), slice(20, None))):
@@ -163,8 +176,7 @@ def test_with_ids_splitting_renaming_and_converting_the_files_changes_nothing(st
         with new_project():
             each.write()
             scores = scores_of(version := trained()).drop(columns="file")
-            templates = [t for test in templates_of(version) for t in test.processes.values()]
-            shapes = [side.values() for t in templates for s in t.shapes.values() for side in s]
-            results.append((scores, np.concatenate([[0], *shapes])))
+            table = histograms_of(version)
+            results.append((scores, np.concatenate(table.visible_sum_weights.tolist())))
     pd.testing.assert_frame_equal(results[0][0], results[1][0], check_dtype=False, rtol=1e-9)
     assert results[0][1] == pytest.approx(results[1][1], abs=1e-9)

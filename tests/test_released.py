@@ -13,10 +13,11 @@ import uproot
 import yaml
 from analyses import ROOT, outputs
 from released import FIRST, RECORDS, SECOND, record, streams, versions
+from untrained import result_of
 
 import tfpipe
 from tfpipe.events.reading.folds import first_id
-from tfpipe.workflow.deriving import derive, is_derived
+from tfpipe.workflow.deriving import is_derived
 from tfpipe.workflow.opening import open_configured
 
 STREAMS = {
@@ -64,7 +65,8 @@ def test_a_version_opens_with_its_settings_files_checkpoints_and_results(project
         assert begun.record.settings.significant() == finished.record.settings.significant()
         assert all(path.exists() for path in begun.prepared().paths)
         results = [path.parent.name for path in outputs("", "finished").glob("*/.made-from")]
-        assert [task for task in results if not is_derived(finished, task, task)] == []
+        outdated = [task for task in results if not is_derived(finished, task, task)]
+        assert outdated == (["Sensitivity"] if name == "study" else [])  # which has variations
         finished.keep()
         stored = json.loads(outputs("version.json", "finished").read_text())
         assert stored["tfpipe"] == tfpipe.__version__
@@ -186,9 +188,25 @@ def test_a_version_keeps_the_defaults_and_ids_of_the_release_that_began_it(proje
 def test_a_released_result_is_made_again_for_other_settings(project):
     versions.unpack(SECOND, "study")
     version = open_configured("finished", CONFIG)
-    assert is_derived(version, "Sensitivity", "Sensitivity")
+    assert is_derived(version, "EvaluateModel", "EvaluateModel")
     changed = open_configured("finished", CONFIG, given={"data.lumi": "3"})
-    assert not is_derived(changed, "Sensitivity", "Sensitivity")
+    assert not is_derived(changed, "EvaluateModel", "EvaluateModel")
+
+
+def test_without_regions_the_sensitivity_is_that_of_the_release(project):
+    versions.unpack(SECOND, "study")
+    released = outputs("Sensitivity", "finished").rename(project / "released")
+    folder = result_of(open_configured("finished", CONFIG), "Sensitivity")
+    found, expected = (json.loads((f / "sensitivity.json").read_text()) for f in (folder, released))
+    assert found["bin_edges"] == expected["bin_edges"]
+    for key in ("significance", "limit", "background_error", "visible_bins"):
+        assert found[key] == pytest.approx(expected[key], rel=1e-6)
+    assert (folder / "datacard.txt").read_text() == (released / "datacard.txt").read_text()
+    with uproot.open(folder / "shapes.root") as file, uproot.open(released / "shapes.root") as old:
+        assert file.keys() == old.keys()
+        for name in old.keys(filter_classname="TH1D"):
+            np.testing.assert_allclose(file[name].values(), old[name].values(), rtol=1e-9)
+            np.testing.assert_allclose(file[name].variances(), old[name].variances(), rtol=1e-9)
 
 
 def test_a_friend_that_is_named_like_its_file_leaves_the_released_ids(project):
@@ -207,7 +225,7 @@ def test_a_result_that_a_release_may_have_got_wrong_is_made_again(project):
     version = open_configured("finished", CONFIG)
     assert is_derived(version, "EvaluateModel", "EvaluateModel")
     assert not is_derived(version, "Sensitivity", "Sensitivity")
-    derive(version, "Sensitivity", "Sensitivity", 1)
+    result_of(version, "Sensitivity")
     with uproot.open(outputs("Sensitivity", "finished") / "shapes.root") as file:
         nominal, copy = (file[f"signal_region/{n}"].values() for n in ("sig", "sig__copyUp"))
     np.testing.assert_allclose(copy, nominal)

@@ -12,6 +12,7 @@ import pytest
 import uproot
 import yaml
 from analyses import law, outputs, preprocessed
+from untrained import result_of
 
 import tfpipe
 from tfpipe.events.report import checks
@@ -83,7 +84,10 @@ def version(trained, monkeypatch):
 
 def derived(task):
     version = preprocessed()
-    derive(version, task, task, 1)
+    if task == "EvaluateModel":
+        derive(version, task, task, 1)
+    else:
+        result_of(version, task)
     version.keep()
     return outputs(task)
 

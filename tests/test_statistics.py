@@ -5,29 +5,45 @@ import pyhf
 import pytest
 from scipy import optimize, stats
 
-from tfpipe.events.histograms.binning import Weighted, choose_edges, histogram, visible_bins
-from tfpipe.events.histograms.templates import Shape, Template, Templates
+from tfpipe.events.histograms.binning import Weighted, merged_edges, quantile_edges
+from tfpipe.events.histograms.blinding import sensitive_bins
+from tfpipe.events.histograms.layout import Axis, Region
+from tfpipe.events.histograms.templates import Histogram, Prediction, Shape, Sums, Template
 from tfpipe.events.report import checks
+from tfpipe.events.settings.effects import Factors
 from tfpipe.events.settings.hypotheses import Hypothesis
+from tfpipe.events.statistics.channels import Channel
 from tfpipe.events.statistics.likelihood import BANDS, Likelihood, asimov_significance
 from tfpipe.events.statistics.workspace import pyhf_workspace
 from tfpipe.reporting import metrics
 
 
 def filled(values, errors=0.0):
-    made = histogram(np.linspace(0, 1, len(values) + 1))
-    made.view()["value"], made.view()["variance"] = values, np.square(errors)
-    return made
+    return Sums(np.array(values, float), np.square(errors) + np.zeros(len(values)))
+
+
+def histogram(edges, events):
+    return Sums(*(np.histogram(events.values, edges, weights=events.weights**n)[0] for n in (1, 2)))
+
+
+def lumi(factor):
+    return {"lumi": Factors(1 / factor, factor)}
+
+
+def choose_edges(signal, background, bins, least_events):
+    edges = quantile_edges(signal, bins, 0, 1)
+    sums = [np.array(histogram(edges, events)) for events in (signal, background)]
+    return merged_edges(edges, sums, least_events)
 
 
 def likelihood_of(signal, background, observed=None):
-    hypothesis = Hypothesis("s", ["s"], ["b"], "s", None)
-    templates = Templates(
-        hypothesis, signal.nominal.axes[0].edges, {"s": signal, "b": background}, None
-    )
-    observed = templates.background if observed is None else observed
-    workspace = pyhf_workspace(templates, observed, 20.0)
-    return Likelihood(workspace, templates.signal, templates.background), workspace
+    prediction = Prediction(s=signal, b=background)
+    region = Region("r", "r", "r", True, None, "true")
+    axis = Axis("r", "x", "fit", "s", "x", list(range(len(signal.nominal.values) + 1)))
+    found = Histogram(region, axis, prediction, prediction, observed, None)
+    channel = Channel(Hypothesis("s", ["s"], ["b"], "s", None), found)
+    workspace = pyhf_workspace([channel], False, 20.0)
+    return Likelihood(workspace, signal.nominal.values, background.nominal.values), workspace
 
 
 @pytest.mark.parametrize(("s", "b"), [(2.54, 1.71), (3e3, 1e7), (1e-4, 0.3), (900.0, 5.0)])
@@ -52,9 +68,9 @@ def test_one_bin_with_an_uncertain_background(s, b, error):
 @pytest.mark.parametrize("counts", [[98.0, 35, 12], [110.0, 22, 0]])
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_against_pyhf(counts):
-    signal = Template(filled([2.0, 4, 5], [0.2, 0.3, 0.4]), {"lumi": 1.05})
+    signal = Template(filled([2.0, 4, 5], [0.2, 0.3, 0.4]), lumi(1.05))
     shape = Shape(filled([104.0, 33, 5]), filled([97.0, 28, 3.5]))
-    background = Template(filled([100.0, 30, 4], [3, 2, 1]), {"lumi": 1.05}, {"scale": shape})
+    background = Template(filled([100.0, 30, 4], [3, 2, 1]), lumi(1.05), {"scale": shape})
     likelihood, workspace = likelihood_of(signal, background, np.array(counts))
     model = (workspace := pyhf.Workspace(workspace)).model()
 
@@ -84,7 +100,7 @@ def test_against_pyhf(counts):
 
 def test_the_workspace_gives_each_template_at_one_sigma():
     nominal, up, down = np.array([[100.0, 30, 4], [120, 45, 5], [97, 20, 3.5]])
-    signal = Template(filled([2.0, 4, 5]), {"lumi": 1.25})
+    signal = Template(filled([2.0, 4, 5]), lumi(1.25))
     background = Template(filled(nominal), {}, {"scale": Shape(filled(up), filled(down))})
     model = pyhf.Workspace(likelihood_of(signal, background)[1]).model()
 
@@ -127,10 +143,20 @@ def test_a_fluctuation_buys_no_significance(signals, backgrounds):
     assert np.mean(ratios) == pytest.approx(1, abs=0.06)
 
 
-def test_only_insensitive_bins_are_visible():
-    assert visible_bins(np.ones(4), np.array([1000.0, 100, 10, 1])) == 2
-    assert visible_bins(np.full(4, 1e-3), np.array([1000.0, 100, 10, 1])) == 2
-    assert visible_bins(np.ones(1), np.array([1e6])) == 0
+@pytest.mark.parametrize(
+    ("signals", "backgrounds", "is_score", "hidden"),
+    [
+        ([[1, 1, 1, 1]], [[1000, 100, 10, 1]], True, [[0, 0, 1, 1]]),
+        ([[1e-3] * 4], [[1000, 100, 10, 1]], True, [[0, 0, 1, 1]]),
+        ([[1]], [[1e6]], True, [[1]]),
+        ([[0, 9, 0]], [[100, 100, 100]], True, [[0, 1, 1]]),
+        ([[0, 9, 0]], [[100, 100, 100]], False, [[0, 1, 0]]),
+        ([[1, 1], [0.1, 4]], [[1000, 900], [100, 100]], False, [[0, 0], [0, 1]]),
+    ],
+)
+def test_only_insensitive_bins_are_visible(signals, backgrounds, is_score, hidden):
+    arrays = (list(np.array(each, float)) for each in (signals, backgrounds))
+    assert np.array(sensitive_bins(*arrays, [is_score] * len(signals))).tolist() == hidden
 
 
 def test_the_error_of_an_auc_is_its_spread_with_signed_weights():

@@ -362,7 +362,7 @@ def test_check_finds_the_repeats_in_public_data(project, public_data, capsys):
         "--data-dir",
         public_data / "four_leptons",
     )
-    assert "without 52 repeats 90 90" in checked(*arguments)
+    assert "without 52 repeats 90 90" in checked(*arguments, "--set", "analysis.blind=false")
 
 
 @pytest.mark.parametrize(

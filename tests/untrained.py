@@ -14,15 +14,14 @@ import tensorflow as tf
 from analyses import outputs, preprocessed
 from reference.analysis import fixed_model
 
-from tfpipe.events.histograms.templates import add_systematics, nominal_templates
 from tfpipe.events.models.interface import read_interface, write_interface
-from tfpipe.events.results.held_out import HeldOut
 from tfpipe.events.results.scoring import FoldModels
-from tfpipe.events.settings.hypotheses import hypotheses
 from tfpipe.events.settings.processes import event_classes
 from tfpipe.workflow import record_files
 from tfpipe.workflow.branches import train_folds
-from tfpipe.workflow.deriving import derive
+from tfpipe.workflow.deriving import derive, is_derived, is_trained
+from tfpipe.workflow.gathering import gather, make_pieces, pieces_of
+from tfpipe.workflow.opening import open_configured
 from tfpipe.workflow.trainer import Trainer
 
 
@@ -80,15 +79,27 @@ def scores_of(version):
     return pd.read_parquet(outputs("EvaluateModel", version.record.name) / "scores.parquet")
 
 
-def templates_of(version):
-    """The histograms for each signal, from the scores."""
-    varied = version.recipe.catalogue.varied_parts
-    for part in varied:
-        version.shared.make(part)
-    prepared = version.prepared(varied)
-    analysis = version.recipe.analysis(prepared)
-    events = HeldOut(analysis, version.folder.path / "EvaluateModel")
-    tests = [nominal_templates(analysis, events, each) for each in hypotheses(analysis.settings)]
-    models = partial(FoldModels, version.record.fold_folders, analysis.settings)
-    add_systematics(analysis, prepared.further, models, tests)
-    return tests
+def gathered(version, task):
+    make_pieces(version, task, range(len(pieces_of(version, task).names)), 1)
+    assert gather(version, task, task)
+    return outputs(task, version.record.name)
+
+
+def histograms_of(version):
+    """The table, with whatever models the version has."""
+    if is_trained(version) and not is_derived(version, "EvaluateModel", "EvaluateModel"):
+        scores_of(version)
+    version.recipe.results()["Histograms"].rehearse()
+    gathered(version, "Binning")
+    return pd.read_parquet(gathered(version, "Histograms") / "histograms.parquet")
+
+
+def opened(name="v1", **overrides):
+    return open_configured(name, Path("tfpipe.yaml").absolute(), given=overrides)
+
+
+def result_of(version, task):
+    """The folder of a task that reads the table."""
+    histograms_of(version)
+    derive(version, task, task, 1)
+    return outputs(task, version.record.name)

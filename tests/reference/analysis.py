@@ -41,7 +41,7 @@ def first_id(label):
 
 def computed(text, columns):
     """An expression of numbers and columns, by Python itself."""
-    terms = [eval(term, {}, dict(columns)) for term in str(text).split(" and ")]
+    terms = [eval(term, {"min": np.minimum}, dict(columns)) for term in str(text).split(" and ")]
     return terms[0] if len(terms) == 1 else np.all(terms, axis=0)
 
 
@@ -53,9 +53,11 @@ class Reference:
     def __init__(self, config, tables):
         self.data = config["data"]
         self.training = config["training"]
-        self.systematics = config["analysis"]["systematics"]
+        self.analysis = config["analysis"]
         self.tables = tables
-        self.processes = {process["name"]: process for process in self.data["processes"]}
+        everything = self.data["processes"]
+        self.processes = {p["name"]: p for p in everything if p["role"] != "data_driven"}
+        self.estimates = {p["name"]: p for p in everything if p["role"] == "data_driven"}
         trained = [p for p in self.processes.values() if p["role"] == "train"]
         self.classes = list(dict.fromkeys(process["class"] for process in trained))
 
@@ -76,13 +78,12 @@ class Reference:
         for name, value in self.data.get("defaults", {}).items():
             table.setdefault(name, np.full(rows, value))
         definitions = self.data["define"] | process.get("define", {})
-        for name in shifts.keys() - definitions.keys():
-            table[name] = computed(shifts[name], table)
+        nominal = self.columns(process, index, path, {}) if shifts else {}
+        shifted = {name: computed(text, nominal) for name, text in shifts.items()}
+        table |= shifted
         # One that replaces a column comes first, since the others read its result.
         for name, text in sorted(definitions.items(), key=lambda item: item[0] not in table):
-            table[name] = computed(text, table) + np.zeros(rows)
-            if name in shifts:
-                table[name] = computed(shifts[name], table)
+            table[name] = shifted.get(name, computed(text, table) + np.zeros(rows))
         return table | {"row": np.arange(rows)}
 
     def ids(self, table, nominal_path):
@@ -94,14 +95,14 @@ class Reference:
         pairs = zip(*(table[name].tolist() for name in columns), strict=True)
         return [wrapped(run * -7_046_029_254_386_353_131 + event) for run, event in pairs]
 
-    def fold(self, event_id, role):
+    def fold(self, event_id, may_be_trained):
         folds = self.training["folds"]
         if self.training["fold_rule"] == "modulo":
             return event_id % folds
         if folds > 1:
             return hashed(event_id) % folds
         is_test = hashed(event_id) < int(self.training["test_fraction"] * PRIME)
-        return 0 if is_test or role != "train" else -1
+        return 0 if is_test or not may_be_trained else -1
 
     def weight_text(self, process):
         chosen = process.get("weight") or self.data.get("weight")
@@ -110,24 +111,32 @@ class Reference:
     def scale(self, process, tables):
         """From the weight to the physics weight, given all rows of its files."""
         given = process.get("sum_of_weights")
+        lumi = process.get("lumi", self.data["lumi"])
         if "xsec" not in process and given is None:
-            return self.data["lumi"]
+            return lumi
         if isinstance(given, dict):
             given = sum(table[given["column"]].sum() for table in tables)
         text = self.data.get("generator_weight") or self.weight_text(process)
         total = given or sum(np.sum(computed(text, table) + 0 * table["row"]) for table in tables)
-        return self.data["lumi"] * process.get("xsec", 1) / total
+        return lumi * process.get("xsec", 1) / total
 
-    def events(self, name, change=None):
-        """The selected events of a process, as it is or under one side of a systematic."""
+    def events(self, name, change=None, estimate=None):
+        """The selected events of a process, as it is or under one side of a systematic.
+
+        With an `estimate`, they are those that this data-driven process takes of it.
+        """
         process = self.processes[name]
         shifts = change if isinstance(change, dict) and "files" not in change else {}
-        paths = change["files"] if isinstance(change, dict) and not shifts else process["files"]
         if isinstance(change, dict) and not shifts:
             process = process | change | {"friends": []}
+        paths = process["files"]
         unshifted = [self.columns(process, i, path, {}) for i, path in enumerate(paths)]
         is_data = process["role"] == "data"
         scale = 1 if is_data else self.scale(process, unshifted)
+        cuts = self.data["selection"] + process["selection"]
+        if estimate:
+            process = process | {"define": process["define"] | estimate["define"]}
+            cuts += estimate.get("selection", [])
         pieces = []
         for index, path in enumerate(paths):
             table = self.columns(process, index, path, shifts)
@@ -135,20 +144,24 @@ class Reference:
             ids = self.ids(table, self.processes[name]["files"][index])
             table["nominal_weight"] = 1.0 if is_data else computed(self.weight_text(process), table)
             weight = computed(change if isinstance(change, str) else "nominal_weight", table)
-            cuts = [computed(cut, table) for cut in self.data["selection"] + process["selection"]]
-            folds = [self.fold(each, process["role"]) for each in ids]
-            table |= {"event_id": ids, "fold": folds, "weight": 1.0 * scale * weight}
+            trainable = np.full(len(ids), process["role"] == "train")
+            if not is_data:
+                trainable &= computed(self.data.get("training_selection", True), unshifted[index])
+            table |= {"event_id": ids, "fold": list(map(self.fold, ids, trainable))}
+            table |= {"weight": 1.0 * scale * weight, "trainable": trainable}
             table |= {"process": name, "file": self.label(path), "path": path}
-            pieces.append(pd.DataFrame(table)[np.all(cuts, axis=0)])
-        return pd.concat(pieces).dropna(subset=[*self.features, "nominal_weight"])
+            pieces.append(pd.DataFrame(table)[np.all([computed(c, table) for c in cuts], axis=0)])
+        return pd.concat(pieces, ignore_index=True).dropna(
+            subset=[*self.features, "nominal_weight"]
+        )
 
     @property
     def features(self):
         return [name for f in self.data["features"] for name in {"in*": ["in1", "in2"]}.get(f, [f])]
 
-    def selected(self):
+    def selected(self, change=None, estimate=None):
         """Those of all processes, without the repeats among the collision data."""
-        found = {name: self.events(name) for name in self.processes}
+        found = {name: self.events(name, change, estimate) for name in self.processes}
         collisions = [name for name, process in self.processes.items() if process["role"] == "data"]
         keys = self.data.get("event_id") or self.features
         seen = set()
@@ -171,25 +184,15 @@ class Reference:
             scores[rows] = found[:, self.classes.index(class_name)]
         return scores
 
-    def histogram(self, events, class_name, mass, edges):
-        scored = held_out(events)
-        values = self.scores(scored, class_name, mass).astype(float)
-        return np.histogram(values, edges, weights=scored.weight)[0]
-
-    def variations(self, name):
-        """For each systematic of a process that has a shape, the events of its sides."""
-        for systematic, form in self.systematics.items():
-            if name in form.get("processes", [name]) and "norm" not in form:
-                sides = form.get("files", form)
-                found = {s: self.events(name, sides[s]) for s in ("up", "down") if s in sides}
-                yield systematic, found
-
 
 def held_out(events):
     """The events that a model may score, scaled to the yield of all."""
+    everything = events[events.trainable]
+    tested = everything[everything.fold >= 0]
+    factor = 1
+    if min(everything.weight.sum(), tested.weight.sum()) > 0:
+        factor = everything.weight.sum() / tested.weight.sum()
+    elif len(tested):
+        factor = len(everything) / len(tested)
     scored = events[events.fold >= 0]
-    if len(scored) in (0, len(events)):
-        return scored
-    if min(events.weight.sum(), scored.weight.sum()) <= 0:
-        return scored.assign(weight=scored.weight * len(events) / len(scored))
-    return scored.assign(weight=scored.weight * events.weight.sum() / scored.weight.sum())
+    return scored.assign(weight=scored.weight * np.where(scored.trainable, factor, 1))

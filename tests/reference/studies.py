@@ -103,7 +103,7 @@ class Drawing:
         if role == "data":
             return process | {"drop_repeats": self.maybe(), "define": {}}
         skim = self.one_of(500.0, {"column": "generated"})
-        return process | self.some(xsec=30.0, sum_of_weights=skim, weight="gen * sf * sf")
+        return process | self.some(xsec=30.0, lumi=2.0, sum_of_weights=skim, weight="gen * sf * sf")
 
     def collisions(self):
         """Two triggers, which have taken some events both."""
@@ -128,19 +128,44 @@ class Drawing:
         is_number = isinstance(process.get("sum_of_weights"), float)
         return {"files": paths} | ({"sum_of_weights": 400.0} if is_number else {})
 
-    def systematics(self, background):
-        weights = {"up": "nominal_weight * (1 + abs(z) / 5)"}
-        shifted = self.one_of("y", "u")
-        shifts = {"up": {shifted: f"{shifted} * 1.2 + 0.1"}}
+    def systematics(self, background, has_estimate, has_regions):
+        weights = {"up": self.one_of("nominal_weight * (1 + abs(z) / 5)", 1.05)}
+        shifted = self.one_of("y", "u", "x")
+        shifts = {"up": {shifted: f"{shifted} * 1.2 + 0.1", **self.some(in2="in2 + u")}}
         only = {"processes": [background["name"]]}
+        named = {"processes": self.one_of(["tt"], *[["qcd"], ["tt", "qcd"]] * has_estimate)}
+        further = {"shape_only": True} | ({"regions": ["high"]} if has_regions else {})
+        members = ["nominal_weight * (1 + y / 9)", "nominal_weight * (1 - z / 7)", 0.97]
+        norm = self.one_of(
+            1.05, [0.9, 1.2], {"tt": 1.1, **({"qcd": [0.8, 1.3]} if has_estimate else {})}
+        )
         return self.some(
-            lumi={"norm": 1.05},
-            weights=weights | self.some(down="gen * 0.9", **only),
-            shifts=shifts | self.some(down={shifted: f"{shifted} - 0.3"}, **only),
+            lumi={"norm": norm},
+            weights=weights | self.some(down="nominal_weight * 0.9", **named, **further),
+            shifts=shifts | self.some(down={shifted: f"{shifted} - 0.3"}, **named, **further),
             other={"files": {"up": self.other_files(background)}, **only},
+            members={self.one_of("envelope", "rms"): members, **self.some(**named, **further)},
         )
 
-    def study(self):
+    def regions(self, uses_scores):
+        high, low = ("z > 0.3", "z <= 0.3")
+        if uses_scores and self.maybe():
+            high, low = 'node == "sig"', 'node != "sig"'
+        own = {} if uses_scores else {"variable": "u"}
+        return {
+            "high": {"selection": f"{high} and side > 0", **own, **self.some(split="min(run, 2)")},
+            "low": {"selection": low, "variable": "y + z", "bins": self.one_of(3, [-1, 0, 2])},
+            "rest": {"selection": "side == 0", "variable": "x", "fit": False},
+        }
+
+    def estimate(self, has_regions):
+        process = {"name": "qcd", "role": "data_driven", "define": {"side": "in1 < 0.2"}}
+        process["define"] |= self.some(u="x + 2 * z")
+        weight = self.one_of(1.1, "1 + abs(z) / 9")
+        process |= self.some(weight=weight, selection=["z < 1.5"], subtract=["tt"])
+        return process | (self.some(regions=["high", "low"]) if has_regions else {})
+
+    def study(self, uses_scores):
         signals = [self.process("sig", class_name="sig")]
         if self.maybe():
             signals.append(self.process("sig2", self.one_of("train", "evaluate"), "sig"))
@@ -153,11 +178,15 @@ class Drawing:
                 extra["selection"] = ["run == 1"]
                 backgrounds[0]["selection"] = ["run != 1"]
             backgrounds.append(extra)
+        collisions = self.collisions()
+        has_regions = not uses_scores or self.maybe()
+        estimates = [self.estimate(has_regions)] if collisions and self.maybe() else []
         data = {
-            "processes": [*signals, *backgrounds, *self.collisions()],
+            "processes": [*signals, *backgrounds, *collisions, *estimates],
             "features": ["x", "y", "u", self.one_of("in1", "in*")],
-            "define": {"u": "x + z", "in2": "z * z"},
-            "selection": ["trigger > 0", *self.one_of([], ["abs(x) < 3"])],
+            "define": {"u": "x + z", "in2": "z * z", "side": "in1 > -1"},
+            "selection": ["trigger > 0", *self.one_of([], ["abs(x) < 3"], ["side > 0"])],
+            **self.some(training_selection="z > -1"),
             "lumi": self.one_of(1.0, 7.0),
             **self.one_of({}, {"weight": "gen * sf"}, {"generator_weight": "gen"}),
         }
@@ -179,10 +208,16 @@ class Drawing:
             "training": {"folds": folds, "fold_rule": rule, "test_fraction": 0.6},
             "analysis": {"signal": "sig", "bins": 4, "min_effective_events": 1},
         }
-        config["analysis"]["systematics"] = self.systematics(backgrounds[0])
-        return Study(config, self.tables)
+        analysis = config["analysis"]
+        analysis["systematics"] = self.systematics(backgrounds[0], bool(estimates), has_regions)
+        if folds == 1 and "other" in analysis["systematics"]:  # which is refused together
+            data.pop("training_selection", None)
+        analysis["blind"] = self.one_of(False, "side > 0 and y > 0.5", True)
+        if has_regions:
+            analysis["regions"] = self.regions(uses_scores)
+        return Study(config | self.some(plots={"variables": ["x * z"]}), self.tables)
 
 
 @st.composite
-def studies(draw, needs_ids=False):
-    return Drawing(draw, needs_ids).study()
+def studies(draw, needs_ids=False, uses_scores=True):
+    return Drawing(draw, needs_ids).study(uses_scores)

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from tfpipe.base.json_types import Json
 from tfpipe.base.summary import Summary
+from tfpipe.events.histograms import rehearsal
 from tfpipe.events.models.budget import resolved_training
 from tfpipe.events.models.warm_start import check_start
 from tfpipe.events.reading import synthetic
@@ -20,11 +21,10 @@ from tfpipe.events.reading.reader import Reading, read_as_process, read_preproce
 from tfpipe.events.reading.recognition import Recogniser
 from tfpipe.events.reading.samples import gather_processes
 from tfpipe.events.results.figures import held_out_figures
-from tfpipe.events.results.offered import event_results
+from tfpipe.events.results.offered import EventResults
 from tfpipe.events.results.prediction_inputs import configured_inputs, named_inputs
 from tfpipe.events.results.tables import all_events
-from tfpipe.events.settings.hypotheses import hypotheses
-from tfpipe.events.settings.processes import check_processes
+from tfpipe.events.settings.processes import check_processes, require_classifier
 from tfpipe.events.settings.whole import EventSettings
 from tfpipe.recipes.job import Job, Jobs
 from tfpipe.recipes.parts import Part, PreparedFiles, Relatives
@@ -51,11 +51,12 @@ class EventRecipe(Recipe[EventSettings]):
         check_processes(data)
         super().__init__(settings.model_copy(update={"data": data}), data_dir, rules)
         self._analyses: dict[tuple[Path, ...], Analysis] = {}
-        if settings.analysis:
-            hypotheses(self.settings)  # which checks the names in it
+        self._results = EventResults(self.settings, lambda: self.catalogue, self.analysis)
+        self._results.plan.check()
 
     @property
     def folds(self) -> int:
+        require_classifier(self.settings.data)
         return self.settings.training.folds
 
     @cached_property
@@ -70,9 +71,7 @@ class EventRecipe(Recipe[EventSettings]):
 
     def _read(self, part: Part, relatives: Sequence[Path] = (), engine: str = "h5py") -> Reading:
         assert isinstance(part, EventPart)
-        return read_as_process(
-            self.settings, part.file, part.variation, preprocessed=relatives, engine=engine
-        )
+        return read_as_process(self.settings, part.file, preprocessed=relatives, engine=engine)
 
     def preprocess(self, part: Part, target: Path) -> str:
         return self.preprocess_with(part, [], target)
@@ -80,11 +79,11 @@ class EventRecipe(Recipe[EventSettings]):
     def preprocess_with(self, part: Part, relatives: Sequence[Path], target: Path) -> str:
         assert isinstance(part, EventPart)
         origin = self._read(part, relatives, engine="auto").origin
-        line = write_events(origin, request_of(self.settings, part.file, part.variation), target)
-        use = f" for {part.variation.name}" if part.variation.name else ""
+        request = request_of(self.settings, part.file)
+        line = write_events(origin, request, target, self.settings.hides(part.file.process))
         if isinstance(origin, PreparedFile):
-            return f"{part.file.path.name}{use} need not be read again; {line}"
-        return f"Preprocessed {part.file.path.name}{use}, {line}"
+            return f"{part.file.path.name} need not be read again; {line}"
+        return f"Preprocessed {part.file.path.name}, {line}"
 
     def analysis(self, prepared: PreparedFiles) -> Analysis:
         """The events of these files. Their headers are read once."""
@@ -101,10 +100,10 @@ class EventRecipe(Recipe[EventSettings]):
         unread = [part for part, path in pairs if not path.exists()]
         if not unread:
             self.analysis(prepared).yields()
-        if any(place.startswith("analysis") for place in changed):
-            unread += self.catalogue.varied_parts
         for part in first_of_each(unread):
             self._read(part)  # which finds a wrong name
+        if any(place.startswith(("analysis", "plots", "data.processes")) for place in changed):
+            rehearsal.check_names(self._results.plan, self._results.sources)
 
     def job(self, prepared: PreparedFiles, fold: int) -> Job:
         return self.jobs(prepared).for_fold(fold)
@@ -116,7 +115,7 @@ class EventRecipe(Recipe[EventSettings]):
 
         analysis = self.analysis(prepared)
         survey = Survey(analysis)
-        training = resolved_training(self.settings, sum(p.events for p in analysis.trained))
+        training = resolved_training(self.settings, analysis.training_events)
         held_out = np.sum([p.held_out(analysis.fold_rule) for p in survey.processes], axis=0)
         warnings = analysis.emptied() + analysis.fold_rule.unused_folds(held_out)
         notes = [
@@ -131,13 +130,15 @@ class EventRecipe(Recipe[EventSettings]):
         check_start(earlier, record, self.analysis(prepared))
 
     def check(self, relatives: Relatives) -> tuple[list[Summary], list[str]]:
-        findings = Findings(self.settings, (self._read(p, relatives(p)) for p in self.parts()))
-        for part in first_of_each(self.catalogue.varied_parts):
-            self._read(part)  # which finds a wrong name
-        return findings.tables(), findings.warnings()
+        settings = self.settings
+        if not settings.plots and not (settings.analysis and settings.analysis.regions):
+            require_classifier(settings.data)
+        findings = Findings(settings, (self._read(p, relatives(p)) for p in self.parts()))
+        further = rehearsal.check_events(self._results.plan, self._results.sources)
+        return findings.tables(), findings.warnings() + further
 
     def results(self) -> dict[str, Result]:
-        return event_results(self.settings, lambda: self.catalogue.varied_parts, self.analysis)
+        return self._results.by_task
 
     def prediction_inputs(
         self, record: Record, files: Sequence[DataFile] | None, choices: Choices

@@ -49,11 +49,15 @@ class Choices(NamedTuple):
 
 @dataclass(frozen=True)
 class PredictionInput:
-    """What becomes one output. `settings`, `files` and the models are all that it depends on."""
+    """What becomes one output. `settings`, `files` and the models are all that it depends on.
+
+    With `is_blind`, the log does not count its rows.
+    """
 
     files: Sequence[DataFile]
     settings: Json
     group: str | None = None
+    is_blind: bool = False
 
 
 def names_files(data: object) -> bool:
@@ -102,6 +106,8 @@ class TablePredictor(Predictor):
                 yield table
 
         (_write_parquet if format_ == "parquet" else _write_root)(counted(), target)
+        if source.is_blind:
+            return "scored"
         rows = f"{counts['rows']:,} rows"
         return f"{counts['selected']:,} of {rows} selected" if "selected" in counts else rows
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tfpipe.base.json_types import Json
 from tfpipe.recipes.code_snapshot import CodeSnapshot
 from tfpipe.recipes.settings import RunSettings
+from tfpipe.sources.locations import file_state
 
 
 class InputState(NamedTuple):
@@ -84,6 +85,11 @@ class Record:
     def fold_folders(self) -> list[Path]:
         count = getattr(self.settings.training, "folds", 1)
         return [self.folder / "TrainModel" / f"fold_{fold}" for fold in range(count)]
+
+    def model_states(self) -> list[Json | bool]:
+        """The size and time of each fold's model, or `False` for one that is not there."""
+        models = [folder / "model.keras" for folder in self.fold_folders]
+        return [path.is_file() and file_state(path)._asdict() for path in models]
 
 
 def shared_inputs(

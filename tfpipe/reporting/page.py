@@ -1,21 +1,32 @@
-"""One self-contained HTML page of tables and plots. Users' text is always escaped."""
+"""One HTML page of tables and plots. Users' text is always escaped."""
 
 import base64
 import io
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import jinja2
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
 from tfpipe.base.atomic import write_json
+from tfpipe.base.forking import may_fork, run_forked, run_here
 from tfpipe.base.names import name_key, plain_names
+from tfpipe.base.resources import usable_cores
 from tfpipe.base.summary import Summary
 from tfpipe.reporting.plots import drawable, save_plot
 
 _TEMPLATE = Path(__file__).with_name("page.html.j2")
+_MOST_LANES = 8
+
+
+class _Plots(NamedTuple):
+    """A row of plots, by their numbers. Their files are named only once all are known."""
+
+    numbers: range
+    is_large: bool
 
 
 @dataclass
@@ -24,14 +35,25 @@ class _Section:
     text: str
     findings: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    blocks: list[Markup] = field(default_factory=list)
+    blocks: list[Markup | _Plots] = field(default_factory=list)
 
 
 class Page:
-    """Each plot is embedded, and also saved as PNG and PDF in `plots/` beside the page."""
+    """Each plot is saved as PNG and PDF in `plots/` beside the page.
 
-    def __init__(self, title: str, folder: Path) -> None:
-        self._title, self._folder = title, folder
+    Args:
+        title: that of the page.
+        folder, name: where it is written.
+        embeds: whether it holds the plots itself, and so can be sent on alone.
+    """
+
+    def __init__(
+        self, title: str, folder: Path, name: str = "report.html", embeds: bool = True
+    ) -> None:
+        self._title = title
+        self._folder = folder
+        self._name = name
+        self._embeds = embeds
         self._sections: list[_Section] = []
         self._plots: list[str] = []
         (folder / "plots").mkdir()
@@ -67,18 +89,35 @@ class Page:
         self._add("<details {}><summary>{}</summary><pre>{}</pre></details>", is_open, title, text)
 
     def plots(self, figures: Iterable[tuple[str, Figure]], large: bool = False) -> None:
-        images = []
+        first = len(self._plots)
         for name, figure in figures:
-            stem = self._draft_stem(len(self._plots))
+            save_plot(figure, self._draft_stem(len(self._plots)))
             self._plots.append(name)
-            save_plot(figure, stem)
-            images.append(_image(Path(f"{stem}.png").read_bytes(), "png", name))
-        self._add('<div class="plots {}">{}</div>', "large" if large else "", Markup().join(images))
+        self._sections[-1].blocks.append(_Plots(range(first, len(self._plots)), large))
+
+    def plots_side_by_side(self, drawers: Mapping[str, Callable[[], Figure]]) -> None:
+        """`plots`, with a process on each core to draw and save them."""
+        first = len(self._plots)
+        functions = list(drawers.values())
+        self._plots += drawers
+
+        def save(place: int) -> None:
+            save_plot(functions[place](), self._draft_stem(first + place))
+
+        places = range(len(functions))
+        lanes = min(usable_cores(), _MOST_LANES, len(functions) // 2)
+        if (
+            lanes > 1 and may_fork()
+        ):  # the children have no use for TensorFlow, whose threads they lack
+            run_forked(save, [places[lane::lanes] for lane in range(lanes)], lanes)
+        else:
+            run_here(save, places)
+        self._sections[-1].blocks.append(_Plots(range(first, len(self._plots)), is_large=False))
 
     def _draft_stem(self, number: int) -> Path:
         return self._folder / "plots" / str(number)
 
-    def _name_plots(self) -> None:
+    def _name_plots(self) -> dict[str, str]:
         """Only now is it known which names would clash."""
         stems = plain_names(self._plots)
         for number, name in enumerate(self._plots):
@@ -87,12 +126,32 @@ class Page:
                 draft.rename(draft.with_stem(stems[name]))
         if key := name_key(stems):
             write_json(self._folder / "plots" / "names.json", key)
+        return stems
+
+    def _plots_html(self, block: _Plots, stems: Mapping[str, str]) -> Markup:
+        images = []
+        for name in (self._plots[number] for number in block.numbers):
+            stem = f"plots/{stems[name]}"
+            if self._embeds:
+                images.append(_image((self._folder / f"{stem}.png").read_bytes(), "png", name))
+            else:
+                link = (
+                    '<a href="{0}.pdf"><img src="{0}.png" alt="{1}" title="{1}" loading="lazy"></a>'
+                )
+                images.append(Markup(link).format(stem, name))
+        size = "large" if block.is_large else ""
+        return Markup('<div class="plots {}">{}</div>').format(size, Markup().join(images))
 
     def write(self) -> None:
-        self._name_plots()
+        stems = self._name_plots()
+        for section in self._sections:
+            section.blocks = [
+                self._plots_html(block, stems) if isinstance(block, _Plots) else block
+                for block in section.blocks
+            ]
         template = jinja2.Template(_TEMPLATE.read_text("utf-8"), autoescape=True, trim_blocks=True)
         page = template.render(title=self._title, sections=self._sections)
-        (self._folder / "report.html").write_text(page, "utf-8")
+        (self._folder / self._name).write_text(page, "utf-8")
 
 
 def _image(content: bytes, type_: str, text: str) -> Markup:

@@ -36,10 +36,10 @@ def plot_style() -> Iterator[None]:
 
 
 def save_plot(figure: Figure, stem: Path) -> None:
-    """As PNG and PDF."""
+    """As PNG and PDF. The same figure gives the same bytes."""
     figure.savefig(f"{stem}.png")
     figure.set_layout_engine("none")  # the layout is found, and finding it is the slow part
-    figure.savefig(f"{stem}.pdf")
+    figure.savefig(f"{stem}.pdf", metadata={"CreationDate": None})
 
 
 def learning_curves(histories: Mapping[str, tuple[Mapping[str, Sequence[Any]], int]]) -> Figure:

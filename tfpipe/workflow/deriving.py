@@ -1,19 +1,18 @@
-"""Making a result from the trained folds of a version, and knowing whether it is up to date."""
+"""Making a result of a version, and knowing whether it is up to date."""
 
 import logging
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from tfpipe.base.atomic import publishing, sole_writer
 from tfpipe.base.errors import USER_ERRORS, ConfigError
 from tfpipe.base.runtime import full_precision, start_tensorflow
 from tfpipe.base.session import as_guest
 from tfpipe.recipes.parts import Part
-from tfpipe.recipes.record import Record
 from tfpipe.recipes.results import Result
 from tfpipe.workflow import migrations
 from tfpipe.workflow.branches import preprocess_parts
-from tfpipe.workflow.inputs import fingerprint, plain_state
+from tfpipe.workflow.inputs import fingerprint
 from tfpipe.workflow.integrity import is_whole, note_sizes
 from tfpipe.workflow.open_version import OpenVersion
 from tfpipe.workflow.record_files import read_record
@@ -44,13 +43,15 @@ def derive(version: OpenVersion, task: str, name: str, workers: int | None) -> N
         version.recipe.validate(version.given, version.prepared())
     result = result_of(version, task)
     further = _further_parts(result)
-    stamp = _stamp(version, result, further)
+    stamp = stamp_of(version, result)
     preprocess_parts(version, further, workers, training_follows=False)
-    start_tensorflow()
+    if result.runs_models:
+        start_tensorflow()
+    precision = full_precision() if result.runs_models else nullcontext()
     folder = version.folder.path / name
     with sole_writer(folder), publishing(folder) as draft:
         draft.mkdir()
-        with full_precision(), version.record.training.code.imported():
+        with precision, version.record.training.code.imported():
             result.write(version.record, version.prepared(further), draft)
         (draft / _STAMP).write_text(stamp)
         note_sizes(draft)
@@ -63,20 +64,19 @@ def is_derived(version: OpenVersion, task: str, name: str) -> bool:
         return False
     stamp = (folder / _STAMP).read_text()
     result = result_of(version, task)
-    further = _further_parts(result)
-    if stamp == _stamp(version, result, further):
+    if stamp == stamp_of(version, result):
         return True
     record = version.record
-    parts = _unfrozen_parts(version, further)
+    parts = _unfrozen_parts(version, _further_parts(result))
     return migrations.is_valid_stamp(
-        stamp, task, record, version.recipe, model_states(record), parts, version.shared.state
+        stamp, task, record, version.recipe, record.model_states(), parts, version.shared.state
     )
 
 
 def warn_of_unkept_results(version: OpenVersion) -> None:
     """After a command has failed: name what it has made with overrides that are not kept."""
     stored = read_record(version.folder)
-    if not version.given or stored is None or not version.folder.trained_folds():
+    if not version.given or stored is None:
         return
     kept = OpenVersion(stored)
     for task in version.recipe.results():
@@ -89,22 +89,29 @@ def warn_of_unkept_results(version: OpenVersion) -> None:
                 )
 
 
-def model_states(record: Record) -> list[object]:
-    models = [folder / "model.keras" for folder in record.fold_folders]
-    return [path.is_file() and plain_state(path) for path in models]
-
-
 def _further_parts(result: Result) -> Sequence[Part]:
     return result.further_parts() if result.further_parts else []
 
 
+def is_trained(version: OpenVersion) -> bool:
+    return all(version.record.model_states())
+
+
 def _unfrozen_parts(version: OpenVersion, further: Sequence[Part]) -> list[Part]:
-    """Those that may change while the models stay."""
-    return [*(part for part in version.parts if not part.shapes_model), *further]
+    """Those that may change while the models stay. Without models, all may."""
+    has_models = is_trained(version)
+    return [*(part for part in version.parts if not (part.shapes_model and has_models)), *further]
 
 
-def _stamp(version: OpenVersion, result: Result, further: Sequence[Part]) -> str:
+def stamp_of(version: OpenVersion, result: Result) -> str:
+    """It changes with all that a result is made from."""
     settings = version.record.settings.as_dict()
-    used = {key: value for key, value in settings.items() if key not in result.ignores}
-    names = [version.shared.name(part) for part in _unfrozen_parts(version, further)]
-    return fingerprint({"settings": used, "models": model_states(version.record), "parts": names})
+    parts = _unfrozen_parts(version, _further_parts(result))
+    inputs = result.further_inputs() if result.further_inputs else []
+    facts = {
+        "settings": {key: value for key, value in settings.items() if key not in result.ignores},
+        "models": version.record.model_states(),
+        "parts": list(map(version.shared.name, parts)),
+        "inputs": [(path.name, version.shared.state(path)) for path in inputs],
+    }
+    return fingerprint(facts)

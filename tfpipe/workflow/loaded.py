@@ -15,7 +15,6 @@ from tfpipe.base.session import as_guest
 from tfpipe.recipes.parts import PreparedFiles
 from tfpipe.recipes.prediction import Choices, Prediction, Predictor
 from tfpipe.sources.paths import find_files
-from tfpipe.workflow.deriving import model_states
 from tfpipe.workflow.integrity import opens
 from tfpipe.workflow.kinds import recipe_of
 from tfpipe.workflow.open_version import OpenVersion
@@ -38,14 +37,14 @@ class Version:
     def __init__(self, folder: Path, data_dir: Path | None) -> None:
         self.folder = folder
         self._record = open_finished(folder, data_dir).record
-        self._models = model_states(self._record)
+        self._models = self._record.model_states()
 
     def __repr__(self) -> str:
         return f"<Version {self.folder}: {self._record.settings.kind}>"
 
     @cached_property
     def _predictor(self) -> Predictor:
-        if model_states(self._record) != self._models:
+        if self._record.model_states() != self._models:
             raise ConfigError(
                 f"The models in {self.folder} have been removed or replaced since it was loaded. "
                 "Load it again."

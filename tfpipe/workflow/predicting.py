@@ -20,7 +20,6 @@ from tfpipe.sources.paths import find_files, name_within
 from tfpipe.sources.text import COMPRESSIONS
 from tfpipe.workflow.branches import for_each_file
 from tfpipe.workflow.config import store_path
-from tfpipe.workflow.deriving import model_states
 from tfpipe.workflow.inputs import fingerprint, plain_state
 from tfpipe.workflow.integrity import opens
 from tfpipe.workflow.open_version import OpenVersion
@@ -140,7 +139,7 @@ class Predictions:
 
     def _note(self, index: int, size: int) -> Json:
         source = self._inputs[index]
-        models = model_states(self._version.record)
+        models = self._version.record.model_states()
         return {
             "format_version": FORMAT_VERSION,
             "input": self._place(source),

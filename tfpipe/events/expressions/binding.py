@@ -21,14 +21,29 @@ Bound: TypeAlias = Term | Objects
 
 Labelled = TypeVar("Labelled", bound=Bound)
 
-_SEPARATORS = "._/"
+SEPARATORS = "._/"
 
 
-class _Place(NamedTuple):
-    """Where a name stands: in which definition or shift, and in the brackets of which objects."""
+class Names(NamedTuple):
+    """What a name may stand for in one file. Any other name is taken for a column too.
+
+    Attributes:
+        columns: those of the file.
+        holds: whether the file has a column, which may be spelt in more ways than `columns` say.
+        define: the definitions.
+        outputs: for each output of the model, the column that is to hold it.
+    """
+
+    columns: Collection[str]
+    holds: Callable[[str], bool]
+    define: Mapping[str, str]
+    outputs: Mapping[str, str] = {}
+
+
+class Place(NamedTuple):
+    """Where a name stands: in which definition, and in the brackets of which objects."""
 
     definition: str | None = None
-    shift: str | None = None
     owner: Objects | None = None
 
 
@@ -46,34 +61,21 @@ def naming_the_depth_limit() -> Iterator[None]:
 
 
 class Binder:
-    """`holds` may know more spellings than `columns`. Any other name is taken for a column too.
+    """Turns expressions into terms. `shifts_read` are the shifts that those have met so far."""
 
-    A shift replaces a column before the definitions see it, or else adjusts a definition.
-    """
-
-    def __init__(
-        self,
-        columns: Collection[str],
-        define: Mapping[str, str],
-        shifts: Mapping[str, str] | None = None,
-        holds: Callable[[str], bool] | None = None,
-    ) -> None:
-        self._columns, self._define, self._shifts = columns, define, shifts or {}
-        self._holds = holds or columns.__contains__
-        self._graph = Graph()
-        self._bound: dict[_Place, Bound | None] = {}
-
-    @property
-    def unused_shifts(self) -> list[str]:
-        return [name for name in self._shifts if _Place(shift=name) not in self._bound]
+    def __init__(self, names: Names, graph: Graph | None = None) -> None:
+        self.names = names
+        self.graph = graph or Graph()
+        self.shifts_read: set[str] = set()
+        self._definitions: dict[str, Bound | None] = {}
 
     def knows(self, name: str) -> bool:
-        return name in self._define or self._holds(name)
+        return name in self.names.define or self.names.holds(name)
 
     def term(self, expression: str | Expression, owner: Objects | None = None) -> Term:
         expression = parse(expression) if isinstance(expression, str) else expression
         with blaming(repr(expression.text)), naming_the_depth_limit():
-            term = self._term(expression.tree, _Place(owner=owner))
+            term = self._term(expression.tree, Place(owner=owner))
         return _labelled(term, expression.text)
 
     def named(self, text: str, owner: Objects | None = None) -> Term:
@@ -81,15 +83,17 @@ class Binder:
         expression = None if self.knows(text) else parse_if_possible(text)
         if expression is not None and expression.names:
             return self.term(expression, owner)
-        return self._term(ast.Name(text), _Place())
+        return self._term(ast.Name(text), Place())
 
     def collection(self, name: str) -> Objects | None:
         found = (
-            self._name(name, _Place()) if name in self._define else self._prefixed(name, _Place())
+            self._name(name, Place())
+            if name in self.names.define
+            else self._prefixed(name, Place())
         )
         return found if isinstance(found, Objects) else None
 
-    def _name(self, name: str, place: _Place) -> Bound:
+    def _name(self, name: str, place: Place) -> Bound:
         if place.owner is not None and place.owner.has(name):
             if name != place.definition and self.knows(name):
                 raise DataError(
@@ -97,58 +101,64 @@ class Binder:
                     "the collection in front of the field, or rename the other."
                 )
             return place.owner.field(name)
-        place, is_stored = place._replace(owner=None), self._holds(name)
-        defined = name in self._define and name != place.definition
-        defined &= not (place.shift and is_stored)
-        if name in self._shifts and not place.shift and not (defined and is_stored):
-            return self._once(_Place(shift=name), self._shifts[name])
-        if defined:
-            return self._once(_Place(definition=name), self._define[name])
+        place = place._replace(owner=None)
+        is_stored = self.names.holds(name)
+        if name in self.names.define and name != place.definition:
+            return self._definition(name)
+        if name in self.names.outputs and name != place.definition:
+            if is_stored:
+                raise DataError(
+                    f"{name!r} is both a column of the file and an output of the model. For the "
+                    f"column, add `{name}: {name}` to data.define."
+                )
+            return self.graph.column(self.names.outputs[name])
         root, _, field = name.rpartition(".")
-        if root in self._define and not place.shift and not self._is_open(root):
+        if root in self.names.define and not self._is_open(root):
             owner = self._name(root, place)
             if isinstance(owner, Objects):
                 return owner.field(field)
         if is_stored:
-            return self._graph.column(name)
+            return self.graph.column(name)
         if prefixed := self._prefixed(name, place):
             return prefixed
         if root and (prefixed := self._prefixed(root, place)):
             return prefixed.field(field)
-        return self._graph.column(name)
+        return self.graph.column(name)
 
     def _is_open(self, name: str) -> bool:
-        return self._bound.get(_Place(definition=name), False) is None
+        return self._definitions.get(name, False) is None
 
-    def _once(self, place: _Place, text: str) -> Bound:
-        if place not in self._bound:
-            self._bound[place] = None
+    def _definition(self, name: str) -> Bound:
+        if name not in self._definitions:
+            self._definitions[name] = None
+            text = self.names.define[name]
             try:
                 with blaming(repr(text)):
-                    self._bound[place] = _labelled(self._bind(parse(text).tree, place), text)
+                    bound = self._bind(parse(text).tree, Place(definition=name))
+                self._definitions[name] = _labelled(bound, text)
             except DataError:
-                del self._bound[place]
+                del self._definitions[name]
                 raise
-        if (bound := self._bound[place]) is None:
-            raise DataError(f"{place.definition or place.shift!r} depends on itself")
-        return bound
+        if (found := self._definitions[name]) is None:
+            raise DataError(f"{name!r} depends on itself")
+        return found
 
-    def _prefixed(self, prefix: str, place: _Place) -> Objects | None:
-        starts = tuple(prefix + separator for separator in _SEPARATORS)
-        defined = (name for name in self._define if name != place.definition)
+    def _prefixed(self, prefix: str, place: Place) -> Objects | None:
+        starts = tuple(prefix + separator for separator in SEPARATORS)
+        defined = (name for name in self.names.define if name != place.definition)
         names = {
-            n[len(prefix) + 1 :]: n for n in (*self._columns, *defined) if n.startswith(starts)
+            n[len(prefix) + 1 :]: n for n in (*self.names.columns, *defined) if n.startswith(starts)
         }
 
         def stored(field: str) -> Term:
             return self._term(ast.Name(names[field]), place)
 
-        return Objects(self._graph, prefix, names, stored) if names else None
+        return Objects(self.graph, prefix, names, stored) if names else None
 
-    def _term(self, node: ast.expr, place: _Place) -> Term:
-        return _as_term(self._bind(node, place), node)
+    def _term(self, node: ast.expr, place: Place) -> Term:
+        return as_term(self._bind(node, place), node)
 
-    def _objects(self, node: ast.expr, place: _Place) -> Objects:
+    def _objects(self, node: ast.expr, place: Place) -> Objects:
         found = self._bind(node, place)
         if isinstance(node, ast.Name) and isinstance(found, Term):  # as MET beside MET_phi
             found = self._prefixed(node.id, place._replace(owner=None)) or found
@@ -159,8 +169,8 @@ class Binder:
             )
         return found
 
-    def _bind(self, node: ast.expr, place: _Place) -> Bound:
-        graph = self._graph
+    def _bind(self, node: ast.expr, place: Place) -> Bound:
+        graph = self.graph
         match node:
             case ast.Constant(value=int() | float() | str() as value):
                 return graph.constant(value)
@@ -175,7 +185,7 @@ class Binder:
                     return objects.added(
                         *(self._objects(n, place) for n in (node.left, node.right))
                     )
-                operands = _as_term(left, node.left), _as_term(right, node.right)
+                operands = as_term(left, node.left), as_term(right, node.right)
                 return graph.apply(operations.BINARY[type(node.op)], *operands)
             case ast.UnaryOp():
                 return graph.apply(operations.UNARY[type(node.op)], self._term(node.operand, place))
@@ -191,9 +201,9 @@ class Binder:
         raise AssertionError(f"{node} passed the check")
 
     def _joined(self, logic: type, terms: list[Term]) -> Term:
-        return reduce(lambda *two: self._graph.apply(operations.LOGIC[logic], *two), terms)
+        return reduce(lambda *two: self.graph.apply(operations.LOGIC[logic], *two), terms)
 
-    def _compare(self, op: ast.cmpop, left: ast.expr, right: ast.expr, place: _Place) -> Term:
+    def _compare(self, op: ast.cmpop, left: ast.expr, right: ast.expr, place: Place) -> Term:
         if isinstance(right, ast.List):
             logic, single = (ast.Or, ast.Eq()) if isinstance(op, ast.In) else (ast.And, ast.NotEq())
             terms = [self._compare(single, left, item, place) for item in right.elts]
@@ -201,10 +211,10 @@ class Binder:
                 terms = [self._joined(logic, terms[at : at + 2]) for at in range(0, len(terms), 2)]
             return terms[0]
         operands = self._term(left, place), self._term(right, place)
-        return self._graph.apply(operations.COMPARISONS[type(op)], *operands)
+        return self.graph.apply(operations.COMPARISONS[type(op)], *operands)
 
-    def _subscript(self, node: ast.Subscript, place: _Place) -> Bound:
-        graph, items = self._graph, self._bind(node.value, place)
+    def _subscript(self, node: ast.Subscript, place: Place) -> Bound:
+        graph, items = self.graph, self._bind(node.value, place)
         listed = items.any_field if isinstance(items, Objects) else items
         if isinstance(node.slice, ast.Slice):
             bounds = ((node.slice.lower, 0), (node.slice.upper, sys.maxsize // 2))
@@ -216,10 +226,10 @@ class Binder:
     def _chosen(self, items: Bound, choice: Term) -> Bound:
         if isinstance(items, Objects):
             return items.chosen(choice)
-        return self._graph.apply(lists.take, items, choice)
+        return self.graph.apply(lists.take, items, choice)
 
-    def _call(self, name: str, nodes: list[ast.expr], place: _Place) -> Bound:
-        graph, first = self._graph, self._bind(nodes[0], place)
+    def _call(self, name: str, nodes: list[ast.expr], place: Place) -> Bound:
+        graph, first = self.graph, self._bind(nodes[0], place)
         if name == "sort":
             if len(nodes) == 2:
                 key = self._term(nodes[1], _inside(first, place))
@@ -241,7 +251,7 @@ class Binder:
                 return graph.apply(lists.length, first.any_field)
         operation = lists.merge if name == "merge" else operations.FUNCTIONS[name][1]
         others = (self._term(node, place) for node in nodes[1:])
-        return graph.apply(operation, _as_term(first, nodes[0]), *others)
+        return graph.apply(operation, as_term(first, nodes[0]), *others)
 
 
 def _labelled(bound: Labelled, text: str) -> Labelled:
@@ -251,11 +261,11 @@ def _labelled(bound: Labelled, text: str) -> Labelled:
     return bound
 
 
-def _inside(items: Bound, place: _Place) -> _Place:
+def _inside(items: Bound, place: Place) -> Place:
     return place._replace(owner=items) if isinstance(items, Objects) else place
 
 
-def _as_term(bound: Bound, node: ast.expr) -> Term:
+def as_term(bound: Bound, node: ast.expr) -> Term:
     if isinstance(bound, Objects):
         text = ast.unparse(node)
         field = "pt" if bound.has("pt") else min(bound.fields)
@@ -268,4 +278,4 @@ def number(text: str) -> float:
     if names := parse(text).names:
         raise ConfigError(f"only arithmetic on numbers is allowed, but {names[0]!r} is a name")
     one_event = Scope(Columns().__getitem__, np.arange(1))
-    return float(one_event.value(Binder((), {}).term(text))[0])
+    return float(one_event.value(Binder(Names((), ().__contains__, {})).term(text))[0])

@@ -47,7 +47,7 @@ class Objects:
         self.graph, self.name, self.fields, self._stored = graph, name, fields, stored
 
     def has(self, field: str, needed_for: tuple[str, ...] = ()) -> bool:
-        if self._spelling(field):
+        if self.spelling(field):
             return True
         if field not in _FORMULAS or field in needed_for:
             return False
@@ -56,16 +56,25 @@ class Objects:
     def field(self, field: str) -> Term:
         if not self.has(field):
             raise DataError(f"{self.name} has no field {field!r}. {self._advice(field)}")
-        if spelling := self._spelling(field):
+        if spelling := self.spelling(field):
             return self._stored(spelling)
         sources, formula = _FORMULAS[field]
         return self.graph.apply(formula, *map(self.field, sources))
 
-    def _spelling(self, field: str) -> str | None:
+    def spelling(self, field: str) -> str | None:
+        """Its name among the `fields`, unless it is unknown or follows from others."""
         if field in self.fields:
             return field
         spellings = (field, *_SPELLINGS.get(field, ())) if field in _FORMULAS else ()
         return next((found for found in self.fields if found.lower() in spellings), None)
+
+    def meaning(self, field: str) -> str:
+        """The reverse of `spelling`: `energy` for `E`."""
+        return next((name for name in _FORMULAS if self.spelling(name) == field), field)
+
+    @property
+    def kinematic_fields(self) -> list[str]:
+        return list(filter(None, map(self.spelling, _FORMULAS)))
 
     def _advice(self, field: str) -> str:
         if field in _FORMULAS:
@@ -75,7 +84,7 @@ class Objects:
     @property
     def any_field(self) -> Term:
         """A field that stands for the objects themselves, to count or number them."""
-        return self.field(self._spelling("pt") or self._spelling("px") or min(self.fields))
+        return self.field(self.spelling("pt") or self.spelling("px") or min(self.fields))
 
     def chosen(self, choice: Term) -> "Objects":
         def stored(field: str) -> Term:

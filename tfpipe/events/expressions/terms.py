@@ -1,6 +1,6 @@
 """Expressions with their names resolved: a graph of operations, and its values on some rows."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -105,6 +105,15 @@ class Scope:
             values.append(self._known[term])
         else:
             unfinished.append((term, []))
+
+    def afresh(self) -> "Scope":
+        """The same rows, without keeping what has been computed on them."""
+        return Scope(self._stored, self.rows)
+
+    def with_columns(self, further: Mapping[str, Column]) -> "Scope":
+        return Scope(
+            lambda name: further[name] if name in further else self._stored(name), self.rows
+        )
 
     def sliced(self, rows: slice) -> "Scope":
         if len(self.rows[rows]) == len(self.rows):

@@ -1,64 +1,201 @@
-"""The bins of a score, and which of them stay hidden while an analysis is blind."""
+"""The rules by which bins are chosen: those of a fit, and those of a plot."""
 
-from typing import Any, NamedTuple, TypeAlias
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
-import hist
 import numpy as np
 
 from tfpipe.base.arrays import Array
 
-Histogram: TypeAlias = "hist.Hist[Any]"
-
-# Data are shown in the lowest bins, while these hold no more of the sum of s^2 / b, or of s / b.
-_VISIBLE_SENSITIVITY = _VISIBLE_PURITY = 0.05
+_LEAST_PLOT_BINS = 10
+_MOST_PLOT_BINS = 30
+_MOST_EQUAL_BINS = 64
+_MOST_HALVINGS = 5
+# A plotted bin is halved while it holds this much of a signal or of the background.
+_CROWDED_SHARE = 0.45
+# Or this much, of which the middle half lies within this share of the bin.
+_PEAK_SHARE = 0.03
+_PEAK_WIDTH = 0.25
+_LEAST_EVENTS_TO_HALVE = 40
+_FEW_VALUES = 12
+_FEW_WHOLE_NUMBERS = 60
 
 
 class Weighted(NamedTuple):
     values: Array
     weights: Array
 
+    @property
+    def effective_events(self) -> float:
+        total = self.weights.sum()
+        return float(total**2 / np.square(self.weights).sum()) if total > 0 else 0.0
 
-def histogram(edges: Array, events: Weighted | None = None) -> Histogram:
-    filled = hist.Hist(hist.axis.Variable(edges, flow=False), storage=hist.storage.Weight())
-    return filled if events is None else fill(filled, events)
-
-
-def fill(filled: Histogram, events: Weighted) -> Histogram:
-    """The outer bins take what lies beyond them."""
-    low, *_, high = filled.axes[0].edges
-    values = np.clip(events.values.astype(np.float64), low, np.nextafter(high, low))
-    return filled.fill(values, weight=events.weights)
+    def where(self, keep: Array) -> "Weighted":
+        return Weighted(self.values[keep], self.weights[keep])
 
 
-def variances(filled: Histogram) -> Array:
-    return np.asarray(filled.variances())
+def joined(samples: Sequence[Weighted]) -> Weighted:
+    nothing = Weighted(np.empty(0), np.empty(0))
+    return Weighted(*map(np.concatenate, zip(nothing, *samples, strict=True)))
 
 
-def choose_edges(signal: Weighted, background: Weighted, bins: int, least_events: float) -> Array:
-    """Bins of equal signal yield, merged from the top until each has enough effective events.
-
-    The signal must have them too: edges that follow a few of its events would gain from chance.
-    """
-    order = np.argsort(signal.values, kind="stable")
-    cumulated = np.maximum.accumulate(np.cumsum(signal.weights[order]))
+def quantile_edges(sample: Weighted, bins: int, low: float, high: float) -> Array:
+    """Those of bins with equal yields of a sample, from `low` to `high`."""
+    if sample.weights.sum() <= 0:
+        return np.array([low, high])
+    order = np.argsort(sample.values, kind="stable")
+    cumulated = np.maximum.accumulate(np.cumsum(sample.weights[order]))
     places = np.searchsorted(cumulated, np.arange(1, bins) / bins * cumulated[-1], "right")
-    inner = signal.values[order][np.minimum(places, len(order) - 1)].astype(np.float64)
-    edges = np.unique([0.0, *inner, 1.0])
-    samples = [histogram(edges, events) for events in (signal, background)]
+    inner = sample.values[order][np.minimum(places, len(order) - 1)]
+    return np.unique([low, *np.clip(inner, low, high), high])
+
+
+def merged_edges(edges: Array, samples: Sequence[Array], least_events: float) -> Array:
+    """Merge bins from the top, until each has a positive yield and enough effective events.
+
+    Each of the `samples` must have those. It holds the sums of weights and of their squares.
+    """
     kept = [len(edges) - 1]
     for start in reversed(range(len(edges) - 1)):
-        merged = slice(start, kept[-1])
-        sums = [(each.values()[merged].sum(), variances(each)[merged].sum()) for each in samples]
-        if all(
-            total > 0 and total**2 >= least_events * squares * (1 - 1e-9) for total, squares in sums
-        ):
+        sums = [sample[:, start : kept[-1]].sum(axis=1) for sample in samples]
+        needed = least_events * (1 - 1e-9)
+        if all(total > 0 and total**2 >= needed * squares for total, squares in sums):
             kept.append(start)
-    # What is left at the bottom joins the bin above it.
-    return edges[[0, *kept[-2:0:-1], kept[0]]]
+    # The lowest bin reaches down to the first edge, and so takes what is left there.
+    inner = sorted(kept[1:-1])
+    return edges[[0, *inner, kept[0]]]
 
 
-def visible_bins(signal: Array, background: Array) -> int:
-    """How many of the lowest bins are too insensitive to need blinding."""
-    power = signal**2 / background
-    hidden = np.cumsum(power) > _VISIBLE_SENSITIVITY * power.sum()
-    return int(np.argmax(hidden | (signal > _VISIBLE_PURITY * background)))
+def full_range(values: Array) -> tuple[float, float]:
+    """One that holds all finite values below its upper end."""
+    values = values[np.isfinite(values)]
+    if not len(values):
+        return 0.0, 1.0
+    low = float(values.min())
+    high = float(values.max())
+    if low == high or (values == np.round(values)).all():
+        return low, high + max(1.0, 1e-6 * abs(high))
+    return low, high + 1e-6 * (high - low)
+
+
+def plot_edges(
+    samples: Sequence[Weighted],
+    bins: int | None = None,
+    span: Sequence[float] | None = None,
+    *,
+    are_equal: bool = False,
+    has_data: bool = False,
+) -> Array:
+    """Round edges over the bulk of each sample, and fine enough for the narrowest peak in any.
+
+    Args:
+        samples: each signal, and last the background.
+        bins: their number, if the user has chosen it.
+        span: their range, likewise.
+        are_equal: whether they must be equally wide, however many that takes.
+        has_data: whether the weights are the events to be expected, which may be too few for many
+            bins.
+    """
+    samples = [each.where(np.isfinite(each.values)) for each in samples]
+    events = samples[-1].effective_events
+    if has_data:
+        events = min(events, 8 * max(0.0, samples[-1].weights.sum()))
+    count = min(max(math.isqrt(int(events)), _LEAST_PLOT_BINS), _MOST_PLOT_BINS)
+    samples = [each for each in samples if len(each.values)]
+    if span:
+        count = 10 * round(count / 10)
+        return _refined(np.linspace(span[0], span[1], count + 1), samples, are_equal)
+    distinct = np.unique(joined(samples).values)
+    if len(distinct) < 2:
+        half = max(0.5, 1e-3 * np.abs(distinct).sum())
+        return distinct.sum() + np.array([-half, half])
+    bulks = np.array(
+        [_quantiles(samples[-1], 0.005, 0.99)] + [_quantiles(each, 0.05, 0.95) for each in samples]
+    )
+    low = bulks[:, 0].min()
+    high = bulks[:, 1].max()
+    if low == high or len(distinct) <= _FEW_VALUES:
+        low, high = distinct[[0, -1]]
+    if bins:
+        rounded = _round_edges(low, high, _MOST_PLOT_BINS)
+        return np.linspace(rounded[0], rounded[-1], bins + 1)
+    if (distinct == np.round(distinct)).all() and high - low <= _FEW_WHOLE_NUMBERS:
+        return np.arange(low, high + 2) - 0.5
+    if len(distinct) <= _FEW_VALUES:
+        mirrored = np.pad(distinct, 1, "reflect", reflect_type="odd")
+        return (mirrored[1:] + mirrored[:-1]) / 2
+    edges = _round_edges(low, high, count)
+    # Where the values end at a cut or at pi, so do the bins, or the outer ones would be half empty.
+    near = 0.02 * (high - low)
+    if low - distinct[0] < near:
+        edges = _between_limits(edges, distinct[0], distinct[-1], distinct[-1] - high < near)
+    return _refined(edges, samples, are_equal)
+
+
+def _between_limits(edges: Array, least: float, most: float, is_closed: bool) -> Array:
+    """Bins of about the same width that start at `least`, and if `is_closed` end at `most`."""
+    width = edges[1] - edges[0]
+    start, stop = np.round(np.array([least, most]) / width, 1) * width
+    if not is_closed:
+        return edges + start - edges[0]
+    return np.linspace(start, stop, max(1, round((stop - start) / width)) + 1)
+
+
+def _quantiles(sample: Weighted, *levels: float) -> Array:
+    order = np.argsort(sample.values)
+    cumulated = np.cumsum(np.abs(sample.weights[order]))
+    return sample.values[order][np.searchsorted(cumulated, np.array(levels) * cumulated[-1])]
+
+
+def _round_edges(low: float, high: float, most_bins: int) -> Array:
+    least_width = max((high - low) / most_bins, 1e-9 * max(abs(low), abs(high)))
+    exponent = math.floor(math.log10(least_width))
+    width = next(w for step in (1, 2, 2.5, 5, 10) if (w := step * 10.0**exponent) >= least_width)
+    steps = np.arange(math.floor(low / width), max(math.ceil(high / width), low // width + 1) + 1)
+    return np.round(steps * width, 2 - exponent)
+
+
+def _refined(edges: Array, samples: Sequence[Weighted], are_equal: bool) -> Array:
+    """Halve the crowded bins. If that takes few halvings, all bins are halved alike."""
+    finest = edges
+    halvings = 0
+    while halvings < _MOST_HALVINGS and (crowded := _crowded(finest, samples)).any():
+        finest = _halved(finest, crowded)
+        halvings += 1
+    halvings = round(math.log2((edges[1] - edges[0]) / np.diff(finest).min()))
+    count = (len(edges) - 1) * 2**halvings
+    if count <= _MOST_EQUAL_BINS or are_equal:
+        return np.linspace(edges[0], edges[-1], min(count, 8 * (len(edges) - 1)) + 1)
+    # Widths that change gradually keep the flanks of a peak.
+    while (is_abrupt := _is_abrupt(np.diff(finest))).any():
+        finest = _halved(finest, is_abrupt)
+    return finest
+
+
+def _crowded(edges: Array, samples: Sequence[Weighted]) -> Array:
+    """The bins that hold much of a sample, or a peak that is far narrower than they are."""
+    crowded = np.zeros(len(edges) - 1, bool)
+    for sample in samples:
+        sizes = Weighted(sample.values, np.abs(sample.weights))
+        sums = np.histogram(sizes.values, edges, weights=sizes.weights)[0]
+        for index in np.flatnonzero(sums > _PEAK_SHARE * sizes.weights.sum()):
+            low, high = edges[index : index + 2]
+            inside = sizes.where((sizes.values >= low) & (sizes.values < high))
+            if inside.effective_events < _LEAST_EVENTS_TO_HALVE:
+                continue
+            # No width resolves a spike at one value, such as a default.
+            if np.unique(inside.values, return_counts=True)[1].max() > len(inside.values) / 4:
+                continue
+            is_narrow = np.ptp(_quantiles(inside, 0.25, 0.75)) < _PEAK_WIDTH * (high - low)
+            crowded[index] |= is_narrow or sums[index] > _CROWDED_SHARE * sizes.weights.sum()
+    return crowded
+
+
+def _halved(edges: Array, chosen: Array) -> Array:
+    return np.union1d(edges, ((edges[1:] + edges[:-1]) / 2)[chosen])
+
+
+def _is_abrupt(widths: Array) -> Array:
+    padded = np.pad(widths, 1, "edge")
+    return widths > 2.1 * np.minimum(padded[:-2], padded[2:])

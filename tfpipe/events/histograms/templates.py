@@ -1,222 +1,128 @@
-"""The histograms of each process: as they are, and under each systematic."""
+"""One histogram of every process, as plots and fits take it from the table."""
 
-import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from tfpipe.base.arrays import Array
-from tfpipe.base.errors import DataError
-from tfpipe.events.histograms.binning import (
-    Histogram,
-    Weighted,
-    choose_edges,
-    fill,
-    histogram,
-    variances,
-)
-from tfpipe.events.reading.catalogue import WEIGHTS, EventPart, weight_name
-from tfpipe.events.reading.overview import Analysis
-from tfpipe.events.reading.reader import Reading, read_preprocessed
-from tfpipe.events.reading.samples import PreparedProcess, common_inputs
-from tfpipe.events.results.held_out import HeldOut, YieldFactor, score_column
-from tfpipe.events.results.scoring import FoldModels, stored_events
-from tfpipe.events.settings.analysis import OtherFiles
-from tfpipe.events.settings.hypotheses import (
-    Hypothesis,
-    analysis_of,
-    systematics_of,
-    variations_of,
-)
-from tfpipe.recipes.parts import Part
+from tfpipe.events.histograms.layout import Axis, Region
+from tfpipe.events.settings.effects import Factors
 
-logger = logging.getLogger(__name__)
+_HARDLY_VISIBLE = 0.15
+_ENDS_OF_A_WINDOW = 2
+_LEAST_HIDDEN_EVENTS = 20
+
+
+class Sums(NamedTuple):
+    """Of the weights in each bin, and of their squares."""
+
+    values: Array
+    variances: Array
 
 
 class Shape(NamedTuple):
-    up: Histogram
-    down: Histogram
+    up: Sums
+    down: Sums
 
 
 @dataclass
 class Template:
     """One process. Each systematic is a factor on its yield, or a pair of shapes."""
 
-    nominal: Histogram
-    norms: dict[str, float] = field(default_factory=dict)
+    nominal: Sums
+    norms: dict[str, Factors] = field(default_factory=dict)
     shapes: dict[str, Shape] = field(default_factory=dict)
+
+    def changes(self) -> dict[str, Array]:
+        """For each systematic, how far each bin moves at one sigma up and down."""
+        values = self.nominal.values
+        found = {name: np.outer([k.up - 1, k.down - 1], values) for name, k in self.norms.items()}
+        for name, shape in self.shapes.items():
+            found[name] = np.array([shape.up.values, shape.down.values]) - values
+        return found
+
+
+class Prediction(dict[str, Template]):
+    """The templates of the simulated and data-driven processes."""
+
+    def total(self, names: Sequence[str]) -> Sums:
+        nothing = np.zeros_like(next(iter(self.values())).nominal)
+        return Sums(*sum((np.array(self[name].nominal) for name in names), nothing))
+
+    def error(self, names: Sequence[str]) -> Array:
+        """Before any fit: the statistics, and half the spread of each systematic, in quadrature."""
+        spreads = [(up - down) / 2 for up, down in self._changes(names)]
+        return np.sqrt(self.total(names).variances + sum(spread**2 for spread in spreads))
+
+    def band(self, names: Sequence[str]) -> tuple[Array, Array]:
+        """The errors below and above. A systematic counts in the direction in which it moves."""
+        below = above = self.total(names).variances
+        for change in self._changes(names):
+            below = below + np.minimum(change.min(axis=0), 0) ** 2
+            above = above + np.maximum(change.max(axis=0), 0) ** 2
+        return np.sqrt(below), np.sqrt(above)
+
+    def _changes(self, names: Sequence[str]) -> list[Array]:
+        """A systematic moves all processes together."""
+        found: dict[str, Array] = {}
+        for name in names:
+            for systematic, change in self[name].changes().items():
+                found[systematic] = found.get(systematic, 0) + change
+        return list(found.values())
 
 
 @dataclass
-class Templates:
-    """`processes` has the signals first. `data` counts the collision data, blind or not."""
+class Histogram:
+    """One variable in one region.
 
-    hypothesis: Hypothesis
-    edges: Array
-    processes: dict[str, Template]
+    Attributes:
+        prediction: for all events.
+        visible: the same for the events that are not hidden.
+        data: the visible collisions, if the config has any.
+        is_hidden: for each bin, whether its events are, or nearly all of them.
+    """
+
+    region: Region
+    axis: Axis
+    prediction: Prediction
+    visible: Prediction
     data: Array | None
-
-    def total(self, names: Sequence[str]) -> Histogram:
-        return sum((self.processes[name].nominal for name in names), histogram(self.edges))
+    is_hidden: Array
 
     @property
-    def signal(self) -> Array:
-        return self.total(self.hypothesis.signals).values()
+    def is_partly_hidden(self) -> Array:
+        """For each bin, whether any of its events is."""
+        names = list(self.prediction)
+        everything = self.prediction.total(names).variances
+        return self.is_hidden | (self.visible.total(names).variances != everything)
 
     @property
-    def background(self) -> Array:
-        return self.total(self.hypothesis.backgrounds).values()
-
-    def background_error(self) -> Array:
-        """Before any fit: the simulation's statistics and each systematic, in quadrature."""
-        shifts: dict[str, Array] = {}
-        for template in map(self.processes.__getitem__, self.hypothesis.backgrounds):
-            changes = {
-                n: template.nominal.values() * (k - 1 / k) / 2 for n, k in template.norms.items()
-            }
-            changes |= {
-                n: (s.up.values() - s.down.values()) / 2 for n, s in template.shapes.items()
-            }
-            shifts |= {name: shifts.get(name, 0) + change for name, change in changes.items()}
-        squares = variances(self.total(self.hypothesis.backgrounds))
-        return np.sqrt(squares + sum(shift**2 for shift in shifts.values()))
+    def edges(self) -> Array:
+        return np.array(self.axis.edges)
 
 
-def nominal_templates(analysis: Analysis, events: HeldOut, hypothesis: Hypothesis) -> Templates:
-    settings = analysis_of(analysis.settings)
-    scores = events.column(score_column(hypothesis.class_name, hypothesis.point))
+def mostly_hidden_bins(prediction: Prediction, visible: Prediction) -> Array:
+    """The runs of bins in which hardly any predicted event is visible.
 
-    def of(*names: str) -> Weighted:
-        rows = events.of(*names)
-        return Weighted(scores[rows], events.physics[rows])
-
-    signal, background = of(*hypothesis.signals), of(*hypothesis.backgrounds)
-    if min(signal.weights.sum(), background.weights.sum()) <= 0:
-        raise DataError(
-            f"Signal {hypothesis.name!r} has the yield {signal.weights.sum():g} and its background "
-            f"{background.weights.sum():g}. Both must be positive."
-        )
-    if isinstance(settings.bins, int):
-        edges = choose_edges(signal, background, settings.bins, settings.min_effective_events)
-    else:
-        edges = np.array(settings.bins)
-    names = [*hypothesis.signals, *hypothesis.backgrounds]
-    collisions = [p.name for p in analysis.processes if p.settings.role == "data"]
-    templates = Templates(
-        hypothesis,
-        edges,
-        {name: Template(histogram(edges, of(name))) for name in names},
-        histogram(edges, of(*collisions)).values() if collisions else None,
-    )
-    if (empty := np.flatnonzero(templates.background <= 0)).size:
-        low, high = edges[empty[0] : empty[0] + 2]
-        raise DataError(
-            f"analysis.bins: the background from {low:g} to {high:g} is not positive. Widen that "
-            "bin, or give the number of bins."
-        )
-    return templates
+    Where hidden events lie all over, a run needs enough of them to be more than chance.
+    """
+    names = list(prediction)
+    everything = prediction.total(names).variances
+    seen = visible.total(names).variances
+    is_gone = seen <= _HARDLY_VISIBLE * everything
+    is_scattered = (~is_gone & (seen != everything)).sum() > _ENDS_OF_A_WINDOW
+    hidden = np.zeros(len(seen), bool)
+    for start, stop in runs(is_gone):
+        filled = start + np.flatnonzero(everything[start:stop])
+        sums = (np.array(each.nominal)[:, start:stop].sum(axis=1) for each in prediction.values())
+        events = sum(total**2 / squares for total, squares in sums if squares)
+        if len(filled) and (events >= _LEAST_HIDDEN_EVENTS or not is_scattered):
+            hidden[filled[0] : filled[-1] + 1] = True
+    return hidden
 
 
-def add_systematics(
-    analysis: Analysis,
-    varied: Sequence[tuple[Part, Path]],
-    models: Callable[[], FoldModels],
-    tests: Sequence[Templates],
-) -> None:
-    for process in analysis.processes:
-        users = [test for test in tests if process.name in test.processes]
-        if not users:
-            continue
-        found: dict[str, list[Histogram]] = {}
-        for sample, weights in _varied_samples(analysis, process, varied):
-            common_inputs([process, sample])
-            found |= _fill_variations(analysis, sample, weights, models(), users)
-        for index, template in enumerate(test.processes[process.name] for test in users):
-            for name, systematic in systematics_of(analysis.settings, process.settings).items():
-                if systematic.norm:
-                    template.norms[name] = systematic.norm
-                    continue
-                up, down = found[f"{name}Up"][index], found.get(f"{name}Down")
-                template.shapes[name] = Shape(
-                    up, down[index] if down else _mirrored(template.nominal, up)
-                )
-
-
-def _mirrored(nominal: Histogram, up: Histogram) -> Histogram:
-    """As far below the nominal histogram as `up` is above it, but not below nothing."""
-    down = nominal.copy()
-    floor = np.minimum(nominal.values(), 0)
-    down.values()[:] = np.maximum(2 * nominal.values() - up.values(), floor)
-    return down
-
-
-def _varied_samples(
-    analysis: Analysis, process: PreparedProcess, varied: Sequence[tuple[Part, Path]]
-) -> Iterator[tuple[PreparedProcess, dict[str, tuple[str | None, float]]]]:
-    """Yield events, and for each variation that they serve its weight's spectator and scale."""
-    data = analysis.settings.data
-    changes = variations_of(analysis.settings, process.settings)
-    readings: dict[str, list[Reading]] = {}
-    for part, path in varied:
-        assert isinstance(part, EventPart)
-        if part.owner == process.name:
-            reading = read_preprocessed(analysis.settings, part.file, path)
-            readings.setdefault(part.variation.name, []).append(reading)
-    for name, of_variation in readings.items():
-        if isinstance(changes.get(name), OtherFiles):
-            _warn_of_unpaired_rows(process, name, of_variation)
-            stand_in = of_variation[0].file.process
-            yield PreparedProcess(data, stand_in, of_variation), {name: (None, 1.0)}
-            continue
-        # These are the process's own events, whose normalisation stays as it is.
-        unscaled = process.settings.model_copy(update={"xsec": None, "sum_of_weights": None})
-        sample = PreparedProcess(data, unscaled, of_variation)
-        if name == WEIGHTS:
-            weighted = (side for side, change in changes.items() if isinstance(change, str))
-            yield sample, {side: (weight_name(side), process.scale) for side in weighted}
-        else:
-            yield sample, {name: (None, process.cross_section_scale)}
-
-
-def _warn_of_unpaired_rows(process: PreparedProcess, name: str, others: Sequence[Reading]) -> None:
-    """Without ids, only its row says which nominal event one of other files is."""
-    if process.data.event_id or process.settings.role != "train":
-        return
-    rows = {each.file.first_id: each.tally.cut_flow[0][1] for each in process.readings}
-    for other in others:
-        if rows.get(other.file.first_id) != other.tally.cut_flow[0][1]:
-            logger.warning(
-                "warning: %s of %s matches no file of %r row for row, so it counts as other "
-                "events. If it holds the same ones, set data.event_id, or models will score events "
-                "that they have trained on.",
-                *(other.file.label, name, process.name),
-            )
-            return
-
-
-def _fill_variations(
-    analysis: Analysis,
-    sample: PreparedProcess,
-    weights: dict[str, tuple[str | None, float]],
-    models: FoldModels,
-    tests: Sequence[Templates],
-) -> dict[str, list[Histogram]]:
-    filled = {name: [histogram(test.edges) for test in tests] for name in weights}
-    factors, classes = {name: YieldFactor() for name in weights}, [c.name for c in analysis.classes]
-    for events in stored_events(analysis, [sample]):
-        held_out, points = events.fold >= 0, {test.hypothesis.point for test in tests}
-        scores = {point: models.scores(events.features, events.fold, point) for point in points}
-        for name, (column, scale) in weights.items():
-            weight = (events.spectators[column] if column else events.weight).astype(float) * scale
-            if not np.isfinite(weight).all():
-                raise DataError(
-                    f"{events.file.label}: the weight of {name} is not finite for a selected event."
-                )
-            factors[name].add(weight, held_out)
-            for test, each in zip(tests, filled[name], strict=True):
-                values = scores[test.hypothesis.point][:, classes.index(test.hypothesis.class_name)]
-                fill(each, Weighted(values[held_out], weight[held_out]))
-    return {name: [each * factors[name].value for each in filled[name]] for name in weights}
+def runs(mask: Array) -> Array:
+    """The start and stop of each run of true values."""
+    return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)

@@ -17,18 +17,20 @@ from tfpipe.sources.schema import ColumnType
 
 
 class MappedEvents:
-    """`features`, `weight` and `event_id` of any rows, at a cost that ignores the number of files.
+    """The columns of any rows, but for spectators, at a cost that ignores the number of files.
 
     `block_edges` are those of the files as a source, and so decide the windows of a stream.
     """
 
-    def __init__(self, paths: Sequence[Path], inputs: int) -> None:
+    def __init__(self, paths: Sequence[Path], inputs: int, has_training_selection: bool) -> None:
         self.schema = {
             "features": ColumnType(np.dtype(np.float32), (inputs,)),
             "weight": ColumnType(np.dtype(np.float64)),
             "event_id": ColumnType(np.dtype(np.int64)),  # an unsigned one is hashed by its bits
         }
         self.row_bytes = sum(type_.row_bytes for type_ in self.schema.values())
+        if has_training_selection:
+            self.schema["trainable"] = ColumnType(np.dtype(np.bool_))
         self._maps: list[Array] = []
         chunk_starts, block_starts, addresses, total = [], [], [], 0
         for path in paths:

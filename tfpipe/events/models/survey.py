@@ -29,7 +29,8 @@ class ProcessSurvey:
         paths = [
             each.origin.path for each in process.readings if isinstance(each.origin, PreparedFile)
         ]
-        self.events = events = MappedEvents(paths, len(analysis.layout.inputs))
+        has_cuts = bool(analysis.settings.data.training_selection)
+        self.events = events = MappedEvents(paths, len(analysis.layout.inputs), has_cuts)
         self._negative_factor = {
             "ignore": 0.0,
             "abs": -1.0,
@@ -60,6 +61,12 @@ class ProcessSurvey:
         """The number of events that each fold holds out."""
         return np.array([self.count(rule.split(fold, "test")) for fold in range(rule.folds)])
 
+    def spaced_inputs(self, groups: Array, count: int) -> Array:
+        """The inputs of `count` events that are evenly spaced among those of the chosen groups."""
+        candidates = np.flatnonzero(groups[self.groups])
+        places = np.arange(count) * len(candidates) // max(1, count)
+        return self.events.take("features", candidates[places])
+
     def weight_sum(self, groups: Array) -> float:
         """The summed training weights of the chosen groups."""
         return float(self._weight_sums[groups].sum())
@@ -75,7 +82,8 @@ class Survey:
             events, step = process.events, max(1, _SCAN_BYTES // process.events.row_bytes)
             for start in range(0, len(events), step):
                 rows = np.arange(start, min(start + step, len(events)))
-                groups = rule.groups(events.take("event_id", rows))
+                trainable = events.take("trainable", rows) if "trainable" in events.schema else None
+                groups = rule.groups(events.take("event_id", rows), trainable)
                 process.add(rows, groups)
                 for group in np.unique(groups[trained_on[groups]]).tolist():
                     self._statistics[group].add(events.take("features", rows[groups == group]))
@@ -94,15 +102,19 @@ class Survey:
         )
         training, pieces = self.analysis.fold_rule.split(fold, "train"), []
         for process in self.processes:
-            count = min(len(process.events), -(-wanted // len(self.processes)))
+            quota = -(-wanted // len(self.processes))
+            if "trainable" in process.events.schema:  # which may be few of all
+                pieces.append(process.spaced_inputs(training, min(quota, process.count(training))))
+                continue
+            count = min(len(process.events), quota)
             rows = np.arange(count) * len(process.events) // count
             rows = rows[training[process.groups[rows]]]
             expected = count * process.count(training) // len(process.events)
             if self.analysis.fold_rule.modulo and len(rows) < expected / 2:
                 # The spacing is in step with the ids, and so has mostly met held-out events.
-                candidates = np.flatnonzero(training[process.groups])
-                rows = candidates[np.arange(expected) * len(candidates) // expected]
-            pieces.append(process.events.take("features", rows))
+                pieces.append(process.spaced_inputs(training, expected))
+            else:
+                pieces.append(process.events.take("features", rows))
         return np.concatenate(pieces)
 
     def _no_statistics(self) -> InputStatistics:

@@ -68,10 +68,17 @@ def _fold_settings(settings: EventSettings) -> Json:
     data, training = settings.data, settings.training
     ids = data.id_columns[-1:] if training.fold_rule == "modulo" else data.id_columns
     definitions = [data.define, *(process.define for process in data.trained_processes())]
+    training_cuts = data.training_selection or []
     return {
         "training.folds": training.folds,
         "training.fold_rule": training.fold_rule,
         "training.test_fraction": training.test_fraction if training.folds == 1 else None,
+        # What lies outside it counts as held out, though a single model may have trained on it.
+        "data.training_selection": (
+            (training_cuts, used_definitions(training_cuts, data.define))
+            if training.folds == 1
+            else None
+        ),
         "data.event_id": ids,
         "its definition": sorted(
             {item for d in definitions for item in used_definitions(ids, d).items()}

@@ -1,4 +1,4 @@
-"""Which files an analysis reads, and what it asks of each: the parts of `Preprocess`."""
+"""Which files an analysis reads, and those of its processes as the parts of `Preprocess`."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,25 +16,20 @@ from tfpipe.events.reading.files import (
 )
 from tfpipe.events.reading.folds import first_id
 from tfpipe.events.reading.prepared import FORMAT
-from tfpipe.events.reading.reader import NOMINAL, Variation, request_of
-from tfpipe.events.settings.analysis import OtherFiles
+from tfpipe.events.reading.reader import request_of
 from tfpipe.events.settings.data import ProcessSettings
-from tfpipe.events.settings.hypotheses import variations_of
+from tfpipe.events.settings.systematics import OtherFiles
 from tfpipe.events.settings.whole import EventSettings
 from tfpipe.recipes.parts import Part
 from tfpipe.sources.locations import Location
 from tfpipe.sources.paths import MAX_FILES, identity_of, name_within
 
-# The variation that reads all other weights of a process at once.
-WEIGHTS = "other weights"
-
 
 @dataclass(frozen=True, kw_only=True)
 class EventPart(Part):
-    """One reading of one file. Its `role` is that of the process, or the name of the variation."""
+    """One file, as one process reads it."""
 
     file: ProcessFile
-    variation: Variation
 
 
 class Catalogue:
@@ -103,35 +98,14 @@ class Catalogue:
     @cached_property
     def parts(self) -> list[EventPart]:
         processes = self._settings.data.process_list()
-        return [part for p in processes for part in self._parts(self.files_of(p), NOMINAL)]
+        return [part for p in processes for part in self._parts(self.files_of(p))]
 
-    @cached_property
-    def varied_parts(self) -> list[EventPart]:
-        """What the systematics need."""
-        if self._settings.analysis is None:
-            return []
-        parts: list[EventPart] = []
-        for process in self._settings.data.process_list():
-            files = self.files_of(process)
-            weights = {}
-            for name, change in variations_of(self._settings, process).items():
-                if isinstance(change, OtherFiles):
-                    parts += self._parts(self.other_files(process, change), Variation(name))
-                elif isinstance(change, dict):
-                    parts += self._parts(files, Variation(name, shifts=change))
-                else:
-                    weights[weight_name(name)] = change
-            if weights:
-                parts += self._parts(files, Variation(WEIGHTS, weights=weights))
-        return parts
-
-    def _parts(self, files: Sequence[ProcessFile], variation: Variation) -> Iterator[EventPart]:
+    def _parts(self, files: Sequence[ProcessFile]) -> Iterator[EventPart]:
         """`files` are those of one process, whose requests differ in their first id alone."""
         if not files:
             return
         process = files[0].process
-        request = request_of(self._settings, files[0], variation)
-        role = variation.name or process.role
+        request = request_of(self._settings, files[0])
         # Files that were made before friends were checked must not be taken over.
         checked = {"is_paired": True} if request.friends else {}
         settings = {"format": FORMAT, **request.as_dict(), **checked}
@@ -143,11 +117,10 @@ class Catalogue:
                 file.files,
                 settings | ids,
                 process.name,
-                role,
-                shapes_model=not variation.name and role == "train",
+                process.role,
+                shapes_model=process.role == "train",
                 family=family | ids,
                 file=file,
-                variation=variation,
             )
 
 
@@ -163,13 +136,9 @@ def _first_ids(
     return first_ids
 
 
-def weight_name(variation: str) -> str:
-    return f"weight for {variation}"
-
-
 def first_of_each(parts: Sequence[EventPart]) -> list[EventPart]:
-    """One part for each process and variation, which is enough to find a wrong name."""
-    return list({(part.owner, part.role): part for part in reversed(parts)}.values())[::-1]
+    """One part for each process, which is enough to find a wrong name."""
+    return list({part.owner: part for part in reversed(parts)}.values())[::-1]
 
 
 def _with_other_files(process: ProcessSettings, other: OtherFiles) -> ProcessSettings:

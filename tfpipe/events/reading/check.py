@@ -11,12 +11,12 @@ from tfpipe.base.errors import DataError, listing
 from tfpipe.base.summary import Summary
 from tfpipe.events.expressions.parsing import is_pattern, parse
 from tfpipe.events.models.budget import resolved_training
-from tfpipe.events.reading.extraction import Events, Tally
 from tfpipe.events.reading.normalisation import InputLayout, InputStatistics
 from tfpipe.events.reading.overview import Overview
 from tfpipe.events.reading.reader import Reading, fold_rule
 from tfpipe.events.reading.repeats import EventKeys, is_repeat, repeats_to_drop, shared_rows
 from tfpipe.events.reading.samples import Totals, check_same_inputs
+from tfpipe.events.reading.selector import Events, Tally
 from tfpipe.events.settings.data import ProcessSettings
 from tfpipe.events.settings.whole import EventSettings
 
@@ -42,8 +42,11 @@ class Census:
     def add(self, events: Events) -> None:
         weights = events.weight
         self.negative += int((weights < 0).sum())
-        self.training += int(self._rule.members(events.event_id, 0, "train").sum())
-        self.held_out += np.bincount(events.fold[events.fold >= 0], minlength=len(self.held_out))
+        self.training += int(
+            self._rule.members(events.event_id, 0, "train", events.trainable).sum()
+        )
+        folds = events.fold if events.trainable is None else events.fold[events.trainable]
+        self.held_out += np.bincount(folds[folds >= 0], minlength=len(self.held_out))
         self.squares += float(np.square(weights).sum())
         self.magnitude += float(np.abs(weights).sum())
         largest = np.sort(np.abs(weights))[-_HEAVY_EVENTS:].tolist()
@@ -68,13 +71,14 @@ class Findings:
                 0, self._censuses[lacking[0].name].held_out
             )
             raise DataError(f"Process {lacking[0].name!r} has no training events ({flow}).{cause}")
-        plan = resolved_training(settings, sum(p.events for p in self._overview.trained))
+        plan = resolved_training(settings, self._overview.training_events)
         steps = plan.steps_per_epoch or -(-sum(training.values()) // plan.batch_size)
         collisions = [c.keys for c in self._censuses.values() if c.process.role == "data"]
         repeats = repeats_to_drop(settings.data, collisions)
         self._dropped = {name: int(dropped.sum()) for name, dropped in repeats.items()}
         rows = [self._row(process, plan.batch_size, steps) for process in totals]
         title = f"Processes, with {steps:,} batches of {plan.batch_size:,} per epoch in fold 0"
+        title = title if self._overview.classes else "Processes"
         self.processes = Summary(title, rows)
         self.cut_flow = Summary("Cut flow", [row for p in totals for row in self._flow(p)])
 
@@ -91,7 +95,8 @@ class Findings:
             for events in reading:
                 census.add(events)
                 if process.role == "train":
-                    statistics.add(events.features)
+                    trainable = slice(None) if events.trainable is None else events.trainable
+                    statistics.add(events.features[trainable])
             census.tallies[label] = reading.tally
             same_events = (label, process.group or data.group, *process.selection)
             self._readers.setdefault(same_events, []).append(process)
@@ -102,7 +107,7 @@ class Findings:
         census, dropped = self._censuses[process.name], self._dropped.get(process.name, 0)
         share, total = self._overview.shares.get(process.name), process.cut_flow[-1][2]
         role = process.settings.role
-        return {
+        row: dict[str, object] = {
             "process": process.name,
             "class": process.settings.class_name if role == "train" else f"({role})",
             "events": process.events - dropped,
@@ -112,9 +117,21 @@ class Findings:
             "rows per batch": share and share * batch_size,
             "repeats per epoch": share and steps * share * batch_size / max(1, census.training),
         }
+        if self._settings.hides(process.settings):
+            row |= dict.fromkeys(("events", "sum of weights", "effective events"), "hidden")
+        if not self._overview.classes:
+            del row["rows per batch"], row["repeats per epoch"]
+        return row
 
     def _flow(self, process: Totals) -> Iterator[dict[str, object]]:
         flow = [(cut, events, weight * process.scale) for cut, events, weight in process.cut_flow]
+        if self._settings.hides(process.settings):
+            hidden = dict.fromkeys(("events", "sum of weights"), "hidden")
+            yield {"process": process.name, "cut": "(the analysis is blind)", **hidden}
+            return
+        if process.settings.role == "train" and self._settings.data.training_selection:
+            events, weight = process.trainable
+            flow.append(("training_selection", events, weight * process.scale))
         if process.name in self._dropped:
             left = process.events - self._dropped[process.name]
             flow.append((f"without {self._dropped[process.name]:,} repeats", left, float(left)))
@@ -131,6 +148,7 @@ class Findings:
         uses = [
             {"process": process.name, "column": column, "files": len(counts), "events": sum(counts)}
             for process in self._overview.processes
+            if not self._settings.hides(process.settings)
             for column in self._settings.data.defaults
             if (
                 counts := [
@@ -145,15 +163,20 @@ class Findings:
         lines = [
             f"{input_.name} is constant, so the model cannot use it."
             for input_, spread in zip(layout.inputs, spreads, strict=True)
-            if not spread and input_.role != "mask"
+            if not spread and input_.role != "mask" and self._overview.classes
         ]
         lines += self._overview.emptied()
         held_out = sum(self._censuses[process.name].held_out for process in self._overview.trained)
-        lines += self._overview.fold_rule.unused_folds(np.asarray(held_out))
+        if self._overview.classes:
+            lines += self._overview.fold_rule.unused_folds(np.asarray(held_out))
         for process, row in zip(self._overview.processes, self.processes.rows, strict=True):
             if process.events:
                 census = self._censuses[process.name]
-                found = [*_of_weights(process, census), *_of_events(process, census, row)]
+                found = []
+                if not self._settings.hides(process.settings):
+                    found = [*_of_weights(process, census), *_of_events(process, census, row)]
+                elif _repeats(process, census):
+                    found = ["some events are exact repeats of others. Set drop_repeats: true."]
                 lines += [f"{process.name}: {line}" for line in found]
         return lines + list(self._overlaps())
 
@@ -172,7 +195,9 @@ class Findings:
             are_data = one.process.role == other.process.role == "data"
             is_handled = are_data and (one.process.drop_repeats or other.process.drop_repeats)
             if count > _BEYOND_CHANCE * by_chance and names not in told and not is_handled:
-                yield f"{names[0]} and {names[1]} share {count:,} events that are exactly the same."
+                is_blind = self._settings.hides(one.process) or self._settings.hides(other.process)
+                shared = "some" if is_blind else f"{count:,}"
+                yield f"{names[0]} and {names[1]} share {shared} events that are exactly the same."
 
 
 def _of_weights(process: Totals, census: Census) -> Iterator[str]:
@@ -194,25 +219,30 @@ def _of_weights(process: Totals, census: Census) -> Iterator[str]:
     if (
         data.lumi != 1
         and settings.role != "data"
-        and not (settings.xsec or settings.sum_of_weights)
+        and not (settings.xsec or settings.sum_of_weights or settings.lumi)
     ):
         yield f"it has no xsec, so its weights are multiplied by lumi ({data.lumi:g}) alone."
 
 
+def _repeats(process: Totals, census: Census) -> str | None:
+    """Words for the events that repeat others, if there are any that will not be dropped."""
+    if process.settings.drop_repeats:
+        return None
+    ids = census.keys.ids
+    if len(twice := ids[is_repeat(ids)]):
+        example = f", such as {twice.min()}" if len(process.data.id_columns) == 1 else ""
+        return f"{len(twice):,} duplicate event ids{example}."
+    repeats = int(is_repeat(census.keys.rows.values).sum())
+    if repeats > _BEYOND_CHANCE * census.keys.repeats_by_chance():
+        return f"{repeats:,} of {process.events:,} rows are exact repeats of others."
+    return None
+
+
 def _of_events(process: Totals, census: Census, row: Mapping[str, object]) -> Iterator[str]:
-    remedy = (
-        "Set drop_repeats: true."
-        if process.settings.role == "data"
-        else "Is a file included twice?"
-    )
-    if not process.settings.drop_repeats:
-        ids, repeats = census.keys.ids, int(is_repeat(census.keys.rows.values).sum())
-        if len(twice := ids[is_repeat(ids)]):
-            example = f", such as {twice.min()}" if len(process.data.id_columns) == 1 else ""
-            yield f"{len(twice):,} duplicate event ids{example}. {remedy}"
-        elif repeats > _BEYOND_CHANCE * census.keys.repeats_by_chance():
-            yield f"{repeats:,} of {process.events:,} rows are exact repeats of others. {remedy}"
-    if isinstance(passes := row["repeats per epoch"], float) and passes >= _MANY_REPEATS:
+    if repeats := _repeats(process, census):
+        is_data = process.settings.role == "data"
+        yield f"{repeats} {'Set drop_repeats: true.' if is_data else 'Is a file included twice?'}"
+    if isinstance(passes := row.get("repeats per epoch"), float) and passes >= _MANY_REPEATS:
         yield (
             f"its {census.training:,} training events are repeated {passes:,.0f} times per epoch, "
             "and will be learnt by heart. Lower its share, or merge it with another process."

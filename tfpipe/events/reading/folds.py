@@ -57,35 +57,43 @@ class FoldRule:
         """The fold whose model never sees each event, or -1 if the single model trains on it."""
         return self._held_out_by(self.routing(ids.astype(np.int64)))
 
-    def scoring_folds(self, ids: Array, is_trained: bool) -> Array:
+    def scoring_folds(self, ids: Array, is_trained: Array | bool) -> Array:
         """The model that scores each event: one that never saw it, or -1 if there is none."""
         folds = self.held_out_by(ids)
-        return folds if is_trained else np.maximum(folds, 0)
+        return np.where(is_trained, folds, np.maximum(folds, 0))
 
     def routing(self, ids: Integers, mod: Callable[[Integers, int], Integers] = np.mod) -> Integers:
         """The number whose remainder is the fold."""
         return ids if self.modulo else event_hash(ids, mod)
 
-    def members(self, ids: Array, fold: int, split: str) -> Array:
+    def members(self, ids: Array, fold: int, split: str, trainable: Array | None = None) -> Array:
         """Which events are in a fold's "train", "valid" or "test" split."""
-        return self.split(fold, split)[self.groups(ids)]
+        return self.split(fold, split)[self.groups(ids, trainable)]
 
     @property
     def group_count(self) -> int:
-        return 2 * (self.folds + 1)
+        return 2 * (self.folds + 1) + 1
 
-    def groups(self, ids: Array) -> Array:
-        """Number the events so that those with one number share their split in every fold."""
+    def groups(self, ids: Array, trainable: Array | None = None) -> Array:
+        """Number the events so that those with one number share their split in every fold.
+
+        Those that are not `trainable` get the last number, which is in no split.
+        """
         hashes = event_hash(ids.astype(np.int64))
         valid = (hashes * hashes + _VALIDATION_ROUND) % PRIME < self.validation_fraction * PRIME
         holder = self._held_out_by(ids.astype(np.int64) if self.modulo else hashes)
-        return (2 * (holder + 1) + valid).astype(np.uint8)
+        groups = (2 * (holder + 1) + valid).astype(np.uint8)
+        if trainable is not None:
+            groups[~trainable] = self.group_count - 1
+        return groups
 
     def split(self, fold: int, split: str) -> Array:
         """Which groups are in a fold's "train", "valid" or "test" split."""
         holder, valid = np.divmod(np.arange(self.group_count), 2)
         held_out = holder - 1 == fold
-        return held_out if split == "test" else ~held_out & (valid == (split == "valid"))
+        members = held_out if split == "test" else ~held_out & (valid == (split == "valid"))
+        members[-1] = False
+        return members
 
     def _held_out_by(self, hashes: Array) -> Array:
         if self.folds > 1:

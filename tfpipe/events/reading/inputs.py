@@ -89,7 +89,7 @@ class InputTerms:
 def _stack(groups: list[Array], width: int) -> Array:
     """Join columns as float32, a few rows at a time so that the writes stay in the cache."""
     out = np.empty((len(groups[0]), width), np.float32)
-    step = max(1024, _STACK_BYTES // (4 * width))
+    step = max(1024, _STACK_BYTES // (4 * max(1, width)))
     with np.errstate(over="ignore"):
         for start in range(0, len(out), step):
             pieces = [group[start : start + step] for group in groups]
@@ -138,10 +138,11 @@ def event_ids(name: str, column: Column, rows: Array) -> Array:
     return ids if ids.dtype == np.uint64 else ids.astype(np.int64, copy=False)
 
 
-def spectator(name: str, column: Column) -> Array:
+def spectator(name: str, column: Column, what: str = "spectator") -> Array:
+    """One number or text per event."""
     if not isinstance(column, Jagged) and column.ndim == 1 and column.dtype.hasobject:
         return np.ma.filled(column, "")
-    return per_event(f"spectator {name!r}", column)
+    return per_event(f"{what} {name!r}", column)
 
 
 class _Slots:

@@ -41,7 +41,7 @@ class InputLayout:
     @cached_property
     def missing_rows(self) -> Array:
         """The missing values as rows to compare the input matrix with."""
-        rows = np.full((max(map(len, self.missing)), len(self.inputs)), LARGEST)
+        rows = np.full((max(map(len, self.missing), default=0), len(self.inputs)), LARGEST)
         for column, values in enumerate(self.missing):
             rows[: len(values), column] = values
         return rows

@@ -8,7 +8,7 @@ from tfpipe.events.reading.normalisation import InputLayout
 from tfpipe.events.reading.parameters import ParameterDraw
 from tfpipe.events.reading.reader import fold_rule
 from tfpipe.events.reading.samples import PreparedProcess, Totals, common_inputs
-from tfpipe.events.settings.processes import event_classes, training_shares
+from tfpipe.events.settings.processes import event_classes, has_classifier, training_shares
 from tfpipe.events.settings.whole import EventSettings
 
 Process = TypeVar("Process", bound=Totals)
@@ -19,28 +19,32 @@ class Overview(Generic[Process]):
 
     def __init__(self, settings: EventSettings, processes: Sequence[Process]) -> None:
         self.settings, self.processes = settings, processes
-        self.classes = event_classes(settings.data)
+        self.classes = event_classes(settings.data) if has_classifier(settings.data) else []
         self.fold_rule = fold_rule(settings)
-        wanted = [process for process in processes if process.settings.role == "train"]
-        self.trained = [process for process in wanted if process.events]
+        wanted = [p for p in processes if self.classes and p.settings.role == "train"]
+        self.trained = [process for process in wanted if process.trainable[0]]
         filled = {process.settings.class_name for process in self.trained}
         if empty := [process for process in wanted if process.settings.class_name not in filled]:
             raise DataError(
                 f"Process {empty[0].name!r} has no events left ({empty[0].describe_flow()}), and "
                 f"so the class {empty[0].settings.class_name!r} has none."
             )
-        self.shares = self.shares_of(self.trained)
+        self.shares = self.shares_of(self.trained) if self.classes else {}
         self.layout = InputLayout(common_inputs(processes), settings.data)
 
     def shares_of(self, processes: Sequence[Process]) -> dict[str, float]:
-        mix_of = self.settings.data.mix_of
-        yields = {
-            p.name: p.cross_section_scale * p.cut_flow[-1][2]
-            if mix_of(p.settings.class_name) == "xsec"
-            else 1.0
-            for p in processes
-        }
-        return training_shares(self.settings.data, yields)
+        data = self.settings.data
+        yields = {p.name: 1.0 for p in processes}
+        for process in processes:
+            if data.mix_of(process.settings.class_name) == "xsec":
+                lumi = data.relative_lumi(process.settings)
+                yields[process.name] = process.cross_section_scale * process.trainable[1] * lumi
+        return training_shares(data, yields)
+
+    @property
+    def training_events(self) -> int:
+        """Those of all folds."""
+        return sum(process.trainable[0] for process in self.trained)
 
     def class_index(self, process: Totals) -> int:
         """The output of the model for a process's class, or -1 if there is none."""
@@ -59,11 +63,16 @@ class Overview(Generic[Process]):
         return ParameterDraw(list(signals.values()), shares) if signals else None
 
     def emptied(self) -> list[str]:
-        return [
-            f"{process.name}: no events are left ({process.describe_flow()})."
-            for process in self.processes
-            if not process.events
-        ]
+        """A warning for each process without events, or without any to train on."""
+        lines = []
+        for process in self.processes:
+            if self.settings.hides(process.settings):
+                continue
+            if not process.events:
+                lines.append(f"{process.name}: no events are left ({process.describe_flow()}).")
+            elif process.settings.role == "train" and not process.trainable[0]:
+                lines.append(f"{process.name}: no event passes the training_selection.")
+        return lines
 
 
 Analysis = Overview[PreparedProcess]

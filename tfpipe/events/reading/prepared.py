@@ -1,16 +1,17 @@
 """The preprocessed HDF5 file of one input file."""
 
 from collections.abc import Iterator
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
 import numpy as np
 
 from tfpipe.base.errors import listing
-from tfpipe.events.reading.extraction import Events, Extraction, Tally
+from tfpipe.events.reading.extraction import Extraction
 from tfpipe.events.reading.inputs import Input, slot_inputs
 from tfpipe.events.reading.request import Request, expand_patterns
+from tfpipe.events.reading.selector import Events, Tally
 from tfpipe.recipes.stored import append_rows, read_header, write_header
 from tfpipe.sources.base import BLOCK_BYTES
 from tfpipe.sources.opening import open_source
@@ -24,8 +25,7 @@ class PreparedFile:
     def __init__(self, path: Path) -> None:
         self.path, header = path, read_header(path, *FORMAT)
         self._request = header.get("request")  # version 1 has none, and less of a tally
-        self.tally = Tally(**{f.name: header[f.name] for f in fields(Tally) if f.name in header})
-        self.tally.inputs = [Input(*values) for values in header["inputs"]]
+        self.tally = Tally.from_header(header)
         self._stored_spectators = self.tally.spectators
         self._columns: list[int] | slice = slice(None)
 
@@ -35,8 +35,10 @@ class PreparedFile:
         for _, block in source.scan() if len(source) else [(0, source.blank())]:
             table = {name: np.asarray(column) for name, column in block.items()}
             spectators = {name: table[f"spectator_{number}"] for name, number in numbers.items()}
-            features = table["features"][:, self._columns]
-            yield Events(features, table["weight"], table["event_id"], spectators)
+            weight = table["weight"]
+            features = table.get("features", np.empty((len(weight), 0), np.float32))
+            events = Events(features[:, self._columns], weight, table["event_id"], spectators)
+            yield events._replace(trainable=table.get("trainable"))
 
     def narrow_to(self, request: Request) -> bool:
         """Keep only the columns of a request for the same rows, if all of them are here."""
@@ -87,18 +89,29 @@ def _inputs_for(request: Request, stored: Request, tally: Tally) -> list[Input] 
     return inputs + [Input(name, "number", name) for name in request.parameters]
 
 
-def write_events(origin: Extraction | PreparedFile, request: Request, target: Path) -> str:
-    """Stream the selected events into a file, and return the end of a line for the log."""
+def write_events(
+    origin: Extraction | PreparedFile, request: Request, target: Path, is_blind: bool
+) -> str:
+    """Stream the selected events into a file, and return the end of a line for the log.
+
+    With `is_blind`, that line counts nothing.
+    """
     rows = len(origin.source) if isinstance(origin, Extraction) else origin.tally.cut_flow[0][1]
-    chunk_rows = max(1, min(rows, BLOCK_BYTES // (4 * len(origin.tally.inputs))))
+    chunk_rows = max(1, min(rows, BLOCK_BYTES // (4 * max(1, len(origin.tally.inputs)))))
     with h5py.File(target, "w", rdcc_nbytes=0) as file:
         for events in origin:
             columns = {name: getattr(events, name) for name in ("features", "weight", "event_id")}
             columns |= {f"spectator_{i}": v for i, v in enumerate(events.spectators.values())}
+            if events.trainable is not None:
+                columns["trainable"] = events.trainable
+            if not origin.tally.inputs:  # HDF5 has no chunks without a width
+                del columns["features"]
             append_rows(file, columns, chunk_rows)
         tally = origin.tally
         write_header(file, *FORMAT, vars(tally) | {"request": request.model_dump(mode="json")})
     how = f"read with {origin.source.engine}" if isinstance(origin, Extraction) else "copied"
+    if is_blind:
+        return how
     line = f"{how}: {tally.cut_flow[-1][1]:,} of {tally.cut_flow[0][1]:,} events"
     if tally.nonfinite:
         line += f"; non-finite: {listing(f'{name} {n:,}' for name, n in tally.nonfinite.items())}"

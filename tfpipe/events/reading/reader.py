@@ -1,38 +1,17 @@
 """Reading a file as a process, for preprocessing, scoring, systematics and predicting alike."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tfpipe.base.errors import blaming
-from tfpipe.events.expressions.parsing import is_pattern
-from tfpipe.events.reading.extraction import Events, Extraction, extract_file
+from tfpipe.events.reading.extraction import Extraction, extract_file
 from tfpipe.events.reading.files import ProcessFile
 from tfpipe.events.reading.folds import FoldRule
 from tfpipe.events.reading.prepared import PreparedFile
 from tfpipe.events.reading.request import Request, request_for
+from tfpipe.events.reading.selector import Events
 from tfpipe.events.settings.whole import EventSettings
 from tfpipe.sources.listing import Listing
-
-
-@dataclass(frozen=True)
-class Variation:
-    """How a reading differs from the nominal one, beyond its file.
-
-    Attributes:
-        name: that of a systematic's side, such as `jesUp`. The nominal reading has none.
-        shifts: the expression that replaces each shifted column.
-        weights: other weights, by the name of the spectator that is to hold each.
-        model_features: if given, only what a model with these features needs is read.
-    """
-
-    name: str = ""
-    shifts: Mapping[str, str] = field(default_factory=dict)
-    weights: Mapping[str, str] = field(default_factory=dict)
-    model_features: Sequence[str] | None = None
-
-
-NOMINAL = Variation()
 
 
 class Reading:
@@ -52,38 +31,38 @@ class Reading:
     def __iter__(self) -> Iterator[Events]:
         is_trained = self.file.process.role == "train"
         for events in self.origin:
-            yield events._replace(fold=self._rule.scoring_folds(events.event_id, is_trained))
+            may_be_known = is_trained & (True if events.trainable is None else events.trainable)
+            yield events._replace(fold=self._rule.scoring_folds(events.event_id, may_be_known))
 
 
 def read_as_process(
     settings: EventSettings,
     file: ProcessFile,
-    variation: Variation = NOMINAL,
     *,
+    model_features: Sequence[str] | None = None,
     preprocessed: Sequence[Path] = (),
     table: Listing | None = None,
     engine: str = "h5py",
 ) -> Reading:
-    """Open a file as its process, under a variation.
+    """Open a file as its process.
 
     Args:
         settings: those of the version.
         file: the file, with its process, friends and first id.
-        variation: what is to differ from the nominal reading.
+        model_features: if given, only what a model with these features needs is read.
         preprocessed: what has been made of this file before. The first that holds all that is
             asked for is read in its place.
         table: rows in memory, which then stand in for the file.
         engine: what reads HDF5.
     """
-    request = request_of(settings, file, variation)
+    request = request_of(settings, file, model_features)
     rule = fold_rule(settings)
     for stored in map(PreparedFile, preprocessed):
         if stored.narrow_to(request):
             return Reading(file, stored, rule)
     if table is not None:
         return Reading(file, Extraction(request, table), rule)
-    use = f" for {variation.name}" if variation.name else ""
-    with blaming(f"Process {file.process.name!r}{use}"):
+    with blaming(f"Process {file.process.name!r}"):
         return Reading(file, extract_file(request, file.files, engine), rule)
 
 
@@ -98,26 +77,21 @@ def fold_rule(settings: EventSettings) -> FoldRule:
     return FoldRule(training.folds, training.validation_fraction, training.test_fraction, is_modulo)
 
 
-def request_of(settings: EventSettings, file: ProcessFile, variation: Variation) -> Request:
+def request_of(
+    settings: EventSettings, file: ProcessFile, model_features: Sequence[str] | None = None
+) -> Request:
     """All that decides what a reading gives."""
     data = settings.data
     process = file.process
-    if variation.model_features is not None:
-        data = data.model_copy(update={"features": list(variation.model_features)})
+    if model_features is not None:
+        data = data.model_copy(update={"features": list(model_features)})
     request = request_for(data, process, settings.training.fold_rule)
-    define = data.define | process.define
     changes: dict[str, object] = {} if request.event_id else {"first_id": file.first_id}
-    if variation.shifts:
-        changes |= {"spectators": [], "shifts": dict(variation.shifts)}
-    if variation.weights:
-        added = {"nominal_weight": request.weight or "1"} | dict(variation.weights)
-        define = added | define
-        changes["spectators"] = list(variation.weights)
-        if any(map(is_pattern, request.features)):
-            changes["passed_over"] = [*request.passed_over, *added]
-    if variation.model_features is not None:
+    if model_features is not None:
         # A weight matters only in that an event is dropped where it is not finite.
         weight = request.weight if data.nonfinite == "drop" else None
         changes |= {"weight": weight, "generator_weight": None, "stored_sum": None}
         changes |= {"spectators": [], "is_data": True}
-    return request.model_copy(update=changes).using(define, data.defaults)
+        if settings.training.folds > 1 or process.role != "train":  # it then decides no fold
+            changes["training_selection"] = []
+    return request.model_copy(update=changes).using(data.define | process.define, data.defaults)

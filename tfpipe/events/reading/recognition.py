@@ -14,9 +14,8 @@ from tfpipe.base.errors import USER_ERRORS, ConfigError, suggest
 from tfpipe.events.reading.catalogue import Catalogue
 from tfpipe.events.reading.files import Finder, ProcessFile, with_their_friends
 from tfpipe.events.reading.folds import first_id
-from tfpipe.events.settings.analysis import OtherFiles
 from tfpipe.events.settings.data import DataSettings, ProcessSettings
-from tfpipe.events.settings.hypotheses import variations_of
+from tfpipe.events.settings.effects import other_files_of
 from tfpipe.events.settings.whole import EventSettings
 from tfpipe.recipes.record import Record
 from tfpipe.sources.locations import Location, file_state, is_url
@@ -74,15 +73,11 @@ class Recogniser:
         for file in catalogue.files:
             listed[file.path.resolve()].append(file)
         for process in processes:
-            for other in self._other_files(process):
+            for other in other_files_of(self._settings, process).values():
                 with suppress(*USER_ERRORS):
                     for file in catalogue.other_files(process, other):
                         listed.setdefault(file.path.resolve(), [file])
         return listed
-
-    def _other_files(self, process: ProcessSettings) -> list[OtherFiles]:
-        changes = variations_of(self._settings, process) if self._settings.analysis else {}
-        return [change for change in changes.values() if isinstance(change, OtherFiles)]
 
     def _can_list(self, process: ProcessSettings) -> bool:
         if any(map(is_url, process.files)) and not self._looks_remotely:

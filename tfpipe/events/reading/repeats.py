@@ -6,8 +6,8 @@ import numpy as np
 
 from tfpipe.base.arrays import Array
 from tfpipe.base.errors import DataError, listing
-from tfpipe.events.reading.extraction import Events
 from tfpipe.events.reading.folds import combined_id
+from tfpipe.events.reading.selector import Events
 from tfpipe.events.settings.data import DataSettings, ProcessSettings
 from tfpipe.order.hashing import random_bits
 
@@ -37,7 +37,8 @@ class RowHashes:
         for values in numbers:
             hashes = random_bits(hashes, values.view(np.uint64))
         self._pieces.append(hashes)
-        room = min(_MOST_SAMPLED, _SAMPLE_VALUES // features.shape[1]) - sum(map(len, self._sample))
+        most = min(_MOST_SAMPLED, _SAMPLE_VALUES // max(1, features.shape[1]))
+        room = most - sum(map(len, self._sample))
         if room > 0:
             self._sample.append(np.column_stack([v[:room] for v in (features, *numbers)]))
         return hashes

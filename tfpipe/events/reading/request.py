@@ -47,13 +47,13 @@ class Request(BaseModel):
     csv: Json = Field(default_factory=dict)
     define: dict[str, str] = Field(default_factory=dict)
     defaults: dict[str, bool | int | float | str] = Field(default_factory=dict)
-    shifts: dict[str, str] = Field(default_factory=dict)
+    training_selection: list[str] = Field(default_factory=list)
 
     def texts(self) -> Iterator[str]:
         """Every name, pattern and expression that it starts from."""
         yield from (*self.features, *self.categorical, *self.spectators, *self.event_id)
         yield from (*self.selection, *filter(None, [self.weight, self.generator_weight]))
-        yield from self.shifts.values()
+        yield from self.training_selection
         for name, collection in self.objects.items():
             for text in (*collection.fields, *filter(None, [collection.sort_by])):
                 yield from (text, f"{name}.{text}")
@@ -72,8 +72,9 @@ class Request(BaseModel):
         )
 
     def as_dict(self) -> Json:
-        """`csv` counts only where it is set, so that files made without it keep their names."""
-        return self.model_dump(mode="json", exclude=set() if self.csv else {"csv"})
+        """As it names a preprocessed file. The names of earlier files decide which keys it has."""
+        unset = {name for name in ("csv", "training_selection") if not getattr(self, name)}
+        return self.model_dump(mode="json", exclude=unset) | {"shifts": {}}
 
     def of_rows(self) -> Json:
         """What two requests share if they differ only in the columns that they keep."""
@@ -93,6 +94,7 @@ def request_for(data: DataSettings, process: ProcessSettings, fold_rule: str) ->
         parameters=parameters_of(data, process),
         spectators=list(dict.fromkeys([*(ids if len(ids) > 1 else []), *data.spectators])),
         selection=data.selection + process.selection,
+        training_selection=[] if is_data else data.training_selection or [],
         weight=None if is_data else process.weight or data.weight or data.generator_weight,
         generator_weight=None if is_data else data.generator_weight,
         stored_sum=stored if isinstance(stored, StoredSum) else None,

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from tfpipe.base.arrays import Array
 from tfpipe.base.errors import DataError, listing
-from tfpipe.events.reading.extraction import CutFlow, Events, Tally
 from tfpipe.events.reading.files import ProcessFile
 from tfpipe.events.reading.inputs import Input
 from tfpipe.events.reading.parameters import point_of
 from tfpipe.events.reading.reader import Reading
 from tfpipe.events.reading.repeats import EventKeys, repeats_to_drop
+from tfpipe.events.reading.selector import CutFlow, Events, Tally
 from tfpipe.events.settings.data import DataSettings, ProcessSettings, StoredSum
 
 
@@ -35,6 +35,14 @@ class Totals:
     def events(self) -> int:
         return self.cut_flow[-1][1]
 
+    @property
+    def trainable(self) -> tuple[int, float]:
+        """The number and summed weight of its events in the training selection."""
+        sums = [tally.trainable for tally in self.tallies.values() if tally.trainable]
+        if not sums:
+            return self.events, self.cut_flow[-1][2]
+        return sum(events for events, _ in sums), sum(weight for _, weight in sums)
+
     @cached_property
     def cross_section_scale(self) -> float:
         """`xsec / S`. Without the luminosity, which then moves no share even in its last bit."""
@@ -50,7 +58,9 @@ class Totals:
     @property
     def scale(self) -> float:
         """From `weight` to the physics weight."""
-        return 1.0 if self.settings.role == "data" else self.cross_section_scale * self.data.lumi
+        if self.settings.role == "data":
+            return 1.0
+        return self.cross_section_scale * (self.settings.lumi or self.data.lumi)
 
     @property
     def total_weight(self) -> float:
@@ -78,7 +88,10 @@ class Totals:
         return self.cut_flow[0][2]
 
     def describe_flow(self) -> str:
-        return listing(f"{cut}: {count}" for cut, count, _ in self.cut_flow)
+        steps = [f"{cut}: {count}" for cut, count, _ in self.cut_flow]
+        if self.trainable[0] < self.events:
+            steps.append(f"training_selection: {self.trainable[0]}")
+        return listing(steps)
 
 
 class Block(NamedTuple):
@@ -118,14 +131,8 @@ class PreparedProcess(Totals):
                 rows = slice(done, done + len(events.weight))
                 done = rows.stop
                 keep = slice(None) if self.dropped is None else ~self.dropped[rows]
-                kept = Events(
-                    events.features[keep],
-                    events.weight[keep] * self.scale,
-                    events.event_id[keep],
-                    {name: values[keep] for name, values in events.spectators.items()},
-                    events.fold[keep],
-                )
-                yield Block(reading.file, kept)
+                kept = events.where(keep)
+                yield Block(reading.file, kept._replace(weight=kept.weight * self.scale))
 
 
 def gather_processes(data: DataSettings, readings: Iterable[Reading]) -> list[PreparedProcess]:

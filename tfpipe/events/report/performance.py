@@ -7,59 +7,12 @@ from tfpipe.base.summary import Summary, with_error
 from tfpipe.events.reading.overview import Analysis
 from tfpipe.events.report import checks, plots
 from tfpipe.events.report.sample import Sample
-from tfpipe.events.report.stacks import limit_plot, result_plot
-from tfpipe.events.results.figures import held_out_metrics
+from tfpipe.events.results.figures import distinct_classes, held_out_metrics
 from tfpipe.events.results.held_out import HeldOut
 from tfpipe.events.results.scoring import FoldModels
-from tfpipe.events.statistics.sensitivity import sensitivity_table, sensitivity_warnings
 from tfpipe.reporting.page import Page
 
-_MOST_RESULT_PLOTS = 12
 _OVERTRAINED_BELOW = 0.01
-
-
-def add_sensitivity(page: Page, analysis: Analysis, results: Json) -> None:
-    page.section(
-        "Sensitivity",
-        "From a binned likelihood of the held-out scores, in the asymptotic approximation. The "
-        "bands hold the simulation's statistics and the systematics, before any fit.",
-    )
-    name, first = next(iter(results.items()))
-    page.finding(
-        f"The expected significance of {name} is {first['significance']:.3g} "
-        f"({first['significance_stat_only']:.3g} without uncertainties), and the expected 95% CL "
-        f"limit on its strength {first['limit']['expected']:.3g}."
-        + (f" {len(results) - 1} more signals follow below." if len(results) > 1 else "")
-    )
-    if "observed_limit" in first:
-        page.finding(
-            f"The observed significance is {first['observed_significance']:.3g}, and the observed "
-            f"limit {first['observed_limit']:.3g}."
-        )
-    for warning in sensitivity_warnings(results):
-        page.warning(warning)
-    page.table(sensitivity_table(results))
-    figures = [("limits", limit_plot(results))] if len(results) > 1 else []
-    shown = list(results.items())[:_MOST_RESULT_PLOTS]
-    figures += [
-        (f"sensitivity_{i}_{n}", result_plot(analysis, r)) for i, (n, r) in enumerate(shown)
-    ]
-    page.plots(figures, large=len(figures) <= 2)
-    rows = [
-        {
-            "signal": signal,
-            "uncertainty": source,
-            "change of significance, %": _percent(impact, "significance"),
-            "change of limit, %": _percent(impact, "limit"),
-        }
-        for signal, result in results.items()
-        for source, impact in sorted(result["impacts"].items(), key=lambda i: -i[1]["limit_change"])
-    ]
-    page.table(Summary("What each uncertainty costs", rows), folded=len(rows) > 12)
-
-
-def _percent(impact: Json, figure: str) -> float:
-    return round(100 * impact[f"{figure}_change"] / impact[f"{figure}_without"], 2) + 0.0
 
 
 def add_performance(
@@ -73,9 +26,7 @@ def add_performance(
     )
     results, classes = held_out_metrics(analysis, events), plots.looks(analysis.classes)
     table = _auc_table(analysis, results)
-    aucs = ", ".join(
-        f"{row['class']} {row['AUC']}" for row in table.rows[: 1 if len(classes) == 2 else 8]
-    )
+    aucs = ", ".join(f"{row['class']} {row['AUC']}" for row in table.rows[:8])
     page.finding(f"Held-out AUC on {results['events']:,} events: {aucs}.")
     page.table(table)
     if len(results["by_process"]) > len(classes):
@@ -88,7 +39,7 @@ def add_performance(
 
 def _auc_table(analysis: Analysis, results: Json) -> Summary:
     rows = []
-    for name, label, *_ in analysis.classes:
+    for name, label, *_ in distinct_classes(analysis.classes):
         by_fold = [fold[name] for fold in results["auc_by_fold"] if fold[name] is not None]
         mix, physics = (
             with_error(figures["auc"][name], figures["auc_error"][name])
@@ -133,17 +84,18 @@ def _add_baseline(page: Page, analysis: Analysis, sample: Sample, models: FoldMo
     if (scores := checks.boosted_trees(analysis, sample)) is None:
         page.warning("There are too few events of a class for a baseline of boosted trees.")
         return
-    held_out, everything = sample.where(sample.fold >= 0), sum(p.events for p in analysis.trained)
+    held_out, everything = sample.where(sample.fold >= 0), analysis.training_events
     trees = plots.Scored(held_out.truth, held_out.mix(analysis), scores)
     network = trees._replace(scores=models.scores(held_out.features, held_out.fold))
     pairs = list(zip(checks.class_aucs(network), checks.class_aucs(trees), strict=True))
+    pairs = list(distinct_classes(pairs))
     rows = [
         {
             "class": class_.name,
             "this model": with_error(*ours),
             "boosted trees": with_error(*theirs),
         }
-        for class_, (ours, theirs) in zip(analysis.classes, pairs, strict=True)
+        for class_, (ours, theirs) in zip(distinct_classes(analysis.classes), pairs, strict=True)
     ]
     used = (
         f"{len(sample.fold):,} of the {everything:,}"
@@ -179,9 +131,9 @@ def add_overtraining(
     held_out = plots.Scored(
         unseen.truth, unseen.mix(analysis), models.scores(unseen.features, unseen.fold)
     )
-    tests = checks.overtraining(training, trained, held_out, sample)
+    tests = distinct_classes(checks.overtraining(training, trained, held_out, sample))
     # Any of several classes may fluctuate.
-    threshold = _OVERTRAINED_BELOW / (len(tests) - 1)
+    threshold = _OVERTRAINED_BELOW / (len(analysis.classes) - 1)
     verdicts = [
         "too few events"
         if test.p_value is None
@@ -198,7 +150,9 @@ def add_overtraining(
             "p-value": test.p_value,
             "verdict": verdict,
         }
-        for class_, test, verdict in zip(analysis.classes, tests, verdicts, strict=True)
+        for class_, test, verdict in zip(
+            distinct_classes(analysis.classes), tests, verdicts, strict=True
+        )
     ]
     page.table(Summary("Training against held-out events", rows))
     if failed := [row for row in rows if row["verdict"] == "overtrained"]:

@@ -1,110 +1,128 @@
-"""The report's histograms and yields in physics weights, with only those data that may be seen."""
+"""The sections of the report that are in physics weights. They read the table of histograms."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
-import numpy as np
-from matplotlib.figure import Figure
-
-from tfpipe.base.arrays import Array
 from tfpipe.base.json_types import Json
-from tfpipe.base.summary import Summary, with_error
-from tfpipe.events.histograms.binning import Histogram, Weighted, fill, histogram, variances
+from tfpipe.base.summary import Summary
+from tfpipe.events.histograms.plan import Plan
+from tfpipe.events.histograms.table import Table
+from tfpipe.events.histograms.templates import Histogram
+from tfpipe.events.histograms.yields import process_table, yield_table
+from tfpipe.events.plots.content import Stacks
+from tfpipe.events.plots.limits import limit_plot
+from tfpipe.events.plots.page import blinding_text
+from tfpipe.events.plots.style import experiment_style
+from tfpipe.events.reading.check import Findings
 from tfpipe.events.reading.overview import Analysis
-from tfpipe.events.report.stacks import Stack, stack_plot
-from tfpipe.events.results.held_out import HeldOut
-from tfpipe.events.results.scoring import stored_events
-from tfpipe.reporting.plots import drawable, literal
+from tfpipe.events.results.tables import score_column
+from tfpipe.events.statistics.channels import channels_by_signal
+from tfpipe.events.statistics.sensitivity import sensitivity_table, sensitivity_warnings
+from tfpipe.reporting.page import Page
+
+_MOST_RESULT_PLOTS = 12
 
 
 class Physics:
-    """`results` are those of `Sensitivity`. Without any, no bin is known to be safe to look at."""
+    """The stacks of scores and inputs are those of the first region. `Plot` has all."""
 
-    def __init__(self, analysis: Analysis, events: HeldOut, results: Json) -> None:
-        self._analysis, self._events = analysis, events
-        self.blind = analysis.settings.analysis is None or analysis.settings.analysis.blind
-        self.collisions = [p.name for p in analysis.processes if p.settings.role == "data"]
-        self._signals = list({name: 0 for result in results.values() for name in result["signals"]})
-        backgrounds = (name for result in results.values() for name in result["backgrounds"])
-        trained = [process.name for process in analysis.trained]
-        self._backgrounds = list(dict.fromkeys(backgrounds)) or trained
-        self._visible = np.full(len(events.fold), bool(results))
-        for result in results.values() if self.blind else ():
-            self._visible &= (
-                events.column(result["score"]) < result["bin_edges"][result["visible_bins"]]
-            )
-        self.shows_data = bool(self.collisions) and bool(self._visible.any())
+    def __init__(self, page: Page, plan: Plan, table: Table) -> None:
+        self._page = page
+        self._plan = plan
+        self._table = table
+        self._region = table.layout.regions[0]
+        self._plotted = {
+            each.axis.variable: each for each in table.histograms(self._region, "plot")
+        }
+        self.place = f"in the region {self._region.name}" if plan.analysis.regions else ""
 
-    def yields(self) -> Summary:
-        rows, events = [], self._events
-        for process in self._analysis.processes:
-            weights, settings = events.physics[events.of(process.name)], process.settings
-            hidden = self.blind and settings.role == "data"
-            rows.append(
-                {
-                    "process": process.name,
-                    "label": settings.label or process.name,
-                    "role": settings.role,
-                    "events": "hidden" if hidden else len(weights),
-                    "yield": "hidden"
-                    if hidden
-                    else with_error(weights.sum(), np.linalg.norm(weights).item()),
-                }
-            )
-        return Summary("Yields after the selection, with their statistical errors", rows)
+    def _add_stacks(self, histograms: Mapping[str, Histogram], large: bool = False) -> None:
+        with experiment_style(self._plan.plots):
+            stacks = Stacks(self._plan)
+            figures = ((name, stacks.figure(each)) for name, each in histograms.items())
+            self._page.plots(figures, large)
 
-    def _stack(self, filled: Mapping[str, Histogram], with_data: bool) -> Stack:
-        edges = np.asarray(next(iter(filled.values())).axes[0].edges)
-        yields = {name: filled[name].values() for name in (*self._signals, *self._backgrounds)}
-        error = np.sqrt(np.sum([variances(filled[name]) for name in self._backgrounds], axis=0))
-        data = (
-            np.sum([filled[name].values() for name in self.collisions], axis=0)
-            if with_data
-            else None
+    def add_input_stacks(self, inputs: Mapping[int, str]) -> None:
+        """`inputs` are the names of some, by their column."""
+        self._add_stacks(
+            {
+                f"stacked_input_{column}_{name}": self._plotted[name]
+                for column, name in inputs.items()
+                if name in self._plotted
+            }
         )
-        return Stack(edges, yields, self._signals, error, data)
 
-    def score_plots(self) -> Iterator[tuple[str, Figure]]:
-        events, edges = self._events, np.linspace(0, 1, 21)
-        members = {process.name: events.of(process.name) for process in self._analysis.processes}
-        classes = self._analysis.classes
-        signals = {
-            p.settings.class_name for p in self._analysis.processes if p.name in self._signals
+    def add_yields(self, analysis: Analysis) -> None:
+        page = self._page
+        text = f"In signed physics weights. {blinding_text(self._plan, self._table)}"
+        if analysis.fold_rule.folds == 1:
+            text += " The test events are scaled to the full yield."
+        if self.place:
+            text += f" The processes and scores are those {self.place}."
+        page.section("Yields", text)
+        # Even the number of all data would give away that of the hidden ones.
+        is_blind = bool(self._plan.analysis.blind)
+        shown = [p for p in analysis.processes if not (is_blind and p.settings.role == "data")]
+        findings = Findings(analysis.settings, (each for p in shown for each in p.readings))
+        for warning in findings.warnings():
+            page.warning(warning)
+        if self.place:
+            page.table(yield_table(self._plan, self._table))
+        page.table(process_table(self._plan, *self._table.histograms(self._region, "yield")))
+        scores = {
+            f"stacked_score_{index}_{column.removeprefix('score_')}": self._plotted[column]
+            for index, name in enumerate(self._plan.outputs.classes)
+            for point in self._plan.points
+            if (column := score_column(name, point)) in self._plotted
         }
-        for index, class_ in enumerate(classes):
-            # Of two scores, one says it all.
-            if len(classes) > 2 or class_.name in (signals or {classes[0].name}):
-                filled = {
-                    name: histogram(
-                        edges, Weighted(events.scores[rows, index], events.physics[rows])
-                    )
-                    for name, rows in members.items()
-                }
-                stack = self._stack(filled, self.shows_data and not self.blind)
-                label = f"Score for {drawable(class_.label)}"
-                yield (
-                    f"stacked_score_{index}_{class_.name}",
-                    stack_plot(self._analysis, stack, label),
-                )
+        self._add_stacks(dict(list(scores.items())[:_MOST_RESULT_PLOTS]), large=len(scores) == 1)
+        for table in findings.tables():
+            page.table(table, folded=True)
 
-    def input_plots(self, bins: Mapping[int, Array]) -> Iterator[tuple[str, Figure]]:
-        """Where data are shown, the simulation is cut to the same scores."""
-        analysis, done = self._analysis, 0
-        filled = {
-            c: {p.name: histogram(edges) for p in analysis.processes} for c, edges in bins.items()
-        }
-        for events in stored_events(analysis):
-            features = events.features[events.fold >= 0]
-            rows = slice(done, done := done + len(features))
-            shown = analysis.layout.present(features)
-            shown &= self._visible[rows, None] | (not self.shows_data)
-            for column, by_process in filled.items():
-                kept = shown[:, column]
-                values = Weighted(features[kept, column], self._events.physics[rows][kept])
-                fill(by_process[events.process.name], values)
-        for column, by_process in filled.items():
-            name, stack = (
-                analysis.layout.inputs[column].name,
-                self._stack(by_process, self.shows_data),
+    def add_sensitivity(self, results: Json) -> None:
+        page = self._page
+        page.section(
+            "Sensitivity",
+            "From a binned likelihood, in the asymptotic approximation. The bands hold the "
+            "simulation's statistics and the systematics, before any fit.",
+        )
+        name, first = next(iter(results.items()))
+        page.finding(
+            f"The expected significance of {name} is {first['significance']:.3g} "
+            f"({first['significance_stat_only']:.3g} without uncertainties), and the expected 95% "
+            f"CL limit on its strength {first['limit']['expected']:.3g}."
+            + (f" {len(results) - 1} more signals follow below." if len(results) > 1 else "")
+        )
+        if "observed_limit" in first:
+            page.finding(
+                f"The observed significance is {first['observed_significance']:.3g}, and the "
+                f"observed limit {first['observed_limit']:.3g}."
             )
-            label = literal(name) + (", at low scores" if self.shows_data and self.blind else "")
-            yield f"stacked_input_{column}_{name}", stack_plot(analysis, stack, label)
+        for warning in sensitivity_warnings(results):
+            page.warning(warning)
+        page.table(sensitivity_table(results))
+        if len(results) > 1:
+            page.plots([("limits", limit_plot(results))], large=True)
+        channels = channels_by_signal(self._plan, self._table)
+        fitted = [
+            (f"sensitivity_{index}_{signal}" + f"_{each.name}" * bool(self.place), each.histogram)
+            for index, signal in enumerate(results)
+            for each in channels[signal]
+        ]
+        self._add_stacks(dict(fitted[:_MOST_RESULT_PLOTS]), large=len(fitted) <= 2)
+        rows = [
+            {
+                "signal": signal,
+                "uncertainty": source,
+                "change of significance, %": _percent(impact, "significance"),
+                "change of limit, %": _percent(impact, "limit"),
+            }
+            for signal, result in results.items()
+            for source, impact in sorted(
+                result["impacts"].items(), key=lambda i: -i[1]["limit_change"]
+            )
+        ]
+        page.table(Summary("What each uncertainty costs", rows), folded=len(rows) > 12)
+
+
+def _percent(impact: Json, figure: str) -> float:
+    return round(100 * impact[f"{figure}_change"] / impact[f"{figure}_without"], 2) + 0.0

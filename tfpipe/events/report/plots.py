@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tfpipe.base.arrays import Array
+from tfpipe.events.histograms.binning import Weighted, plot_edges
 from tfpipe.events.settings.processes import EventClass
 from tfpipe.reporting import metrics
 from tfpipe.reporting.plots import PALETTE, drawable, literal
@@ -68,9 +69,12 @@ def _small_figure() -> tuple[Figure, Axes]:
 
 
 def input_distribution(
-    name: str, edges: Array, values: Array, weights: Array, truth: Array, classes: Sequence[Look]
+    name: str, values: Array, weights: Array, truth: Array, classes: Sequence[Look]
 ) -> Figure:
     figure, axes = _small_figure()
+    everything = Weighted(values.astype(np.float64), weights)
+    by_class = [everything.where(truth == index) for index in range(len(classes))]
+    edges = plot_edges([*by_class, everything], are_equal=True)
     handles = []
     for index, look in enumerate(classes):
         content, _ = _shape(values[truth == index], weights[truth == index], edges)
@@ -83,30 +87,11 @@ def input_distribution(
     return figure
 
 
-def choose_bins(values: Array, weights: Array) -> Array:
-    """Edges over the bulk of the values, or around each of a few."""
-    distinct = np.unique(values).astype(np.float64)
-    if len(distinct) < 2:
-        half = max(0.5, 1e-3 * np.abs(distinct).sum())
-        return distinct.sum() + np.array([-half, half])
-    order = np.argsort(values)
-    cumulated = np.cumsum(np.abs(weights[order]))
-    low, high = values[order][np.searchsorted(cumulated, np.array([0.005, 0.99]) * cumulated[-1])]
-    if low == high or len(distinct) <= 12:
-        low, high = distinct[0], distinct[-1]
-    if (distinct == np.round(distinct)).all() and high - low <= 60:
-        return np.arange(float(low), float(high) + 2) - 0.5
-    if len(distinct) <= 12:
-        mirrored = np.pad(distinct, 1, "reflect", reflect_type="odd")
-        return (mirrored[1:] + mirrored[:-1]) / 2
-    return np.linspace(float(low), float(high), 26)
-
-
 def sculpting(name: str, values: Array, scores: Array, weights: Array) -> Figure:
     figure, axes = _small_figure()
     order = np.argsort(-scores, kind="stable")
     kept = np.maximum.accumulate(np.cumsum(weights[order])) / (weights.sum() or 1.0)
-    edges = choose_bins(values, weights)
+    edges = plot_edges([Weighted(values, weights)], are_equal=True)
     for fraction, color in zip((1, 0.5, 0.1), ("0.35", PALETTE[0], PALETTE[2]), strict=True):
         rows = order if fraction == 1 else order[: np.searchsorted(kept, fraction) + 1]
         content, error = _shape(values[rows], weights[rows], edges)

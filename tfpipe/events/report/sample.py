@@ -48,7 +48,7 @@ def _fractions(counts: Array, total: int) -> Array:
 
 def draw_sample(analysis: Analysis) -> Sample:
     wanted = min(max(_MOST_VALUES // len(analysis.layout.inputs), _LEAST_EVENTS), _MOST_EVENTS)
-    fractions = _fractions(np.array([process.events for process in analysis.trained]), wanted)
+    fractions = _fractions(np.array([process.trainable[0] for process in analysis.trained]), wanted)
     pieces, done = [], 0
     for events in stored_events(analysis, analysis.trained):
         index, count = analysis.trained.index(events.process), len(events.weight)
@@ -61,5 +61,5 @@ def draw_sample(analysis: Analysis) -> Sample:
             np.full(count, analysis.class_index(events.process)),
             random_uniform(derive_key("report"), np.arange(done, done := done + count)),
         )
-        pieces.append(block.where(block.chance < fractions[index]))
+        pieces.append(block.where(events.trainable & (block.chance < fractions[index])))
     return Sample(*map(np.concatenate, zip(*pieces, strict=True)))._shuffled()

@@ -7,11 +7,12 @@ import numpy as np
 import yaml
 from matplotlib.figure import Figure
 
+from tfpipe.events.histograms.plan import Plan
+from tfpipe.events.histograms.table import Table
 from tfpipe.events.models.budget import resolved_training
-from tfpipe.events.reading.check import Findings
 from tfpipe.events.reading.overview import Analysis
 from tfpipe.events.report import checks, plots
-from tfpipe.events.report.performance import add_overtraining, add_performance, add_sensitivity
+from tfpipe.events.report.performance import add_overtraining, add_performance
 from tfpipe.events.report.physics import Physics
 from tfpipe.events.report.sample import Sample, draw_sample
 from tfpipe.events.results.held_out import HeldOut
@@ -29,44 +30,26 @@ _MOST_SPECTATORS = 6
 
 def write_report(analysis: Analysis, models: FoldModels, record: Record, folder: Path) -> None:
     """Write `report.html`, and each of its plots into `plots/`."""
-    settings, sample = analysis.settings, draw_sample(analysis)
+    settings = analysis.settings
+    sample = draw_sample(analysis)
     events = HeldOut(analysis, record.folder / "EvaluateModel")
-    results = read_sensitivity(record.folder / "Sensitivity") if settings.analysis else {}
-    physics = Physics(analysis, events, results)
+    plan = Plan(settings, has_scores=True)
     origin = "synthetic events" if settings.synthetic else record.config.name
     with plot_style():
         page = Page(f"Classifier {record.name} ({origin})", folder)
-        if results:
-            add_sensitivity(page, analysis, results)
+        physics = Physics(page, plan, Table(record.folder / "Histograms"))
+        if plan.has_fit:
+            physics.add_sensitivity(read_sensitivity(record.folder / "Sensitivity"))
         add_performance(page, analysis, events, sample, models)
-        _add_yields(page, analysis, physics)
+        physics.add_yields(analysis)
         add_overtraining(page, analysis, events, sample, models)
         page.plots([("learning_curves", fold_curves(record.fold_folders))], large=True)
         _add_inputs(page, analysis, sample, models, physics)
-        signal = next(iter(results.values()))["class"] if results else analysis.classes[0].name
-        _add_sculpting(page, analysis, events, [c.name for c in analysis.classes].index(signal))
+        classes = plan.outputs.classes
+        signals = [each.class_name for each in plan.hypotheses if each.class_name in classes]
+        _add_sculpting(page, analysis, events, classes.index(signals[0]) if signals else 0)
         _add_settings(page, analysis, models, record)
         page.write()
-
-
-def _add_yields(page: Page, analysis: Analysis, physics: Physics) -> None:
-    text = "In signed physics weights. The bands are the simulation's statistical uncertainty."
-    if analysis.fold_rule.folds == 1:
-        text += " The test events are scaled to the full yield."
-    if physics.collisions and physics.blind:
-        text += " The analysis is blind, so data appear only at scores that are insensitive."
-        text += "" if analysis.settings.analysis else " Set analysis.signal to say which those are."
-    page.section("Yields", text)
-    # Even the number of all data would give away that in the hidden bins.
-    shown = [p for p in analysis.processes if not (physics.blind and p.settings.role == "data")]
-    readings = (reading for process in shown for reading in process.readings)
-    findings = Findings(analysis.settings, readings)
-    for warning in findings.warnings():
-        page.warning(warning)
-    page.table(physics.yields())
-    page.plots(physics.score_plots(), large=len(analysis.classes) == 2)
-    for table in findings.tables():
-        page.table(table, folded=True)
 
 
 def _add_inputs(
@@ -106,24 +89,20 @@ def _add_inputs(
     drawn = columns[:_MOST_INPUT_PLOTS]
     count = len(layout.inputs) - len(layout.masks)
     which = f"All {count}" if len(drawn) == count else f"The leading {len(drawn)} of {count:,}"
-    events = (
-        "the events at insensitive scores" if physics.shows_data and physics.blind else "all events"
-    )
     page.section(
         "Inputs",
-        f"{which} inputs, without padding and missing values: first {events} in physics weights, "
-        "then the shape of each class in the sample. The outer bins include the overflow.",
+        f"{which} inputs, without padding and missing values: first in physics weights"
+        f"{f' {physics.place}' if physics.place else ''}, then the shape of each class in the "
+        "sample. The outer bins include the overflow.",
     )
-    values = {c: (sample.features[present[:, c], c], weights[present[:, c]]) for c in drawn}
-    bins = {column: plots.choose_bins(*values[column]) for column in drawn}
-    page.plots(physics.input_plots(bins))
+    physics.add_input_stacks({column: layout.inputs[column].name for column in drawn})
     page.plots(
         (
             f"input_{column}_{layout.inputs[column].name}",
             plots.input_distribution(
                 layout.inputs[column].name,
-                bins[column],
-                *values[column],
+                sample.features[present[:, column], column],
+                weights[present[:, column]],
                 sample.truth[present[:, column]],
                 classes,
             ),
@@ -154,14 +133,14 @@ def _add_sculpting(page: Page, analysis: Analysis, events: HeldOut, signal: int)
 def _add_settings(page: Page, analysis: Analysis, models: FoldModels, record: Record) -> None:
     settings = record.planned_settings
     assert isinstance(settings, EventSettings)
-    events = sum(process.events for process in analysis.trained)
+    events = analysis.training_events
     page.section(
         "Settings",
         f"Each of the {len(models.models)} fold models has {models.models[0].count_params():,} "
         "weights. The physics weight is weight * xsec * lumi / sum of weights.",
     )
     written = settings.as_dict() | {"training": resolved_training(settings, events).as_dict()}
-    for name in ("model", "training", "data", "analysis"):
+    for name in ("model", "training", "data", "analysis", "plots"):
         if name in written:
             page.listing(
                 name, yaml.safe_dump(written[name], sort_keys=False, allow_unicode=True, width=200)

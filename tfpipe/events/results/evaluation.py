@@ -13,11 +13,11 @@ from tfpipe.base.atomic import write_json
 from tfpipe.base.errors import listing
 from tfpipe.base.json_types import Json
 from tfpipe.base.summary import Summary, with_error
-from tfpipe.events.reading.extraction import Events
 from tfpipe.events.reading.overview import Analysis
 from tfpipe.events.reading.parameters import scored_points
-from tfpipe.events.results.figures import FORMAT_VERSION, held_out_metrics
-from tfpipe.events.results.held_out import HeldOut, YieldFactor
+from tfpipe.events.reading.selector import Events
+from tfpipe.events.results.figures import FORMAT_VERSION, distinct_classes, held_out_metrics
+from tfpipe.events.results.held_out import HeldOut
 from tfpipe.events.results.scoring import FoldModels, StoredEvents, stored_events
 from tfpipe.events.results.tables import (
     OUR_COLUMNS,
@@ -26,6 +26,7 @@ from tfpipe.events.results.tables import (
     event_table,
     free_name,
 )
+from tfpipe.events.results.yield_factor import yield_factor, yield_sums
 
 logger = logging.getLogger(__name__)
 
@@ -43,9 +44,12 @@ def evaluate(analysis: Analysis, models: FoldModels, folder: Path) -> None:
             free_name(n, OUR_COLUMNS, "input"): v
             for n, v in zip(data.parameters, values, strict=True)
         }
-        weight = events.weight[rows] * factors.get(events.process.name, 1.0)
+        trainable = events.trainable[rows]
+        weight = events.weight[rows] * np.where(trainable, factors.get(events.process.name, 1.0), 1)
         spectators = {name: column[rows] for name, column in events.spectators.items()}
-        kept = Events(features, weight, events.event_id[rows], spectators, fold)
+        kept = Events(
+            features, weight, events.event_id[rows], spectators, fold, trainable=trainable
+        )
         return event_table(events.process, events.file, kept, columns)
 
     firsts = stored_events(analysis, first_blocks=True)
@@ -58,7 +62,7 @@ def evaluate(analysis: Analysis, models: FoldModels, folder: Path) -> None:
     write_json(folder / "metrics.json", results)
     _log(results, factors)
     for process in analysis.processes:
-        if process.dropped is not None:
+        if process.dropped is not None and not analysis.settings.hides(process.settings):
             logger.info(
                 "%s: dropped %d repeats of %d events",
                 process.name,
@@ -70,22 +74,24 @@ def evaluate(analysis: Analysis, models: FoldModels, folder: Path) -> None:
 def _yield_factors(analysis: Analysis) -> dict[str, float]:
     if analysis.fold_rule.folds > 1:
         return {}
-    factors = {process.name: YieldFactor() for process in analysis.trained}
+    sums = {process.name: np.zeros((2, 2)) for process in analysis.trained}
     for events in stored_events(analysis, analysis.trained):
-        factors[events.process.name].add(events.weight, events.fold >= 0)
-    return {name: factor.value for name, factor in factors.items()}
+        held_out = events.fold[events.trainable] >= 0
+        sums[events.process.name] += yield_sums(events.weight[events.trainable], held_out)
+    return {name: float(yield_factor(each)) for name, each in sums.items()}
 
 
 def _log(results: Json, factors: Mapping[str, float]) -> None:
+    names = distinct_classes(results["classes"])
     rows = [
         {
             "class": name,
-            "training mix": with_error(value, results["auc_error"][name]),
+            "training mix": with_error(results["auc"][name], results["auc_error"][name]),
             "physics weights": with_error(
                 *(results["physics"][k][name] for k in ("auc", "auc_error"))
             ),
         }
-        for name, value in results["auc"].items()
+        for name in names
     ]
     logger.info("%s", Summary("Held-out AUC of each class against the rest", rows))
     if factors:

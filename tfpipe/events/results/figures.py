@@ -2,7 +2,9 @@
 
 import json
 import statistics
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -10,15 +12,24 @@ from tfpipe.base.arrays import Array
 from tfpipe.base.json_types import Json
 from tfpipe.events.reading.overview import Analysis
 from tfpipe.events.reading.samples import PreparedProcess
-from tfpipe.events.results.held_out import HeldOut, score_column
+from tfpipe.events.results.held_out import HeldOut
+from tfpipe.events.results.tables import score_column
 from tfpipe.recipes.stored import check_version
 from tfpipe.reporting import metrics
 
 FORMAT_VERSION = 1
 
 
+Class = TypeVar("Class")
+
+
+def distinct_classes(classes: Sequence[Class]) -> Sequence[Class]:
+    """Those whose AUC is worth showing. Two classes have the same, but for a saturated score."""
+    return classes[:1] if len(classes) == 2 else classes
+
+
 def held_out_metrics(analysis: Analysis, events: HeldOut) -> Json:
-    """All but `by_process` count only the processes that were trained on."""
+    """All but `by_process` count only the processes and the selection that were trained on."""
     names, rows = [class_.name for class_ in analysis.classes], events.trained
     truth, scores, fold = events.truth[rows], events.scores[rows], events.fold[rows]
 
@@ -54,7 +65,7 @@ def _of_process(analysis: Analysis, events: HeldOut, process: PreparedProcess) -
     members, index = events.of(process.name), analysis.class_index(process)
     auc = error = None
     if index >= 0:
-        rows = members | (events.trained & (events.truth != index))
+        rows = (members & events.trainable) | (events.trained & (events.truth != index))
         scores = events.scores[:, index]
         if process.point:
             scores = events.column(score_column(process.settings.class_name, process.point))

@@ -1,86 +1,190 @@
-"""What each task makes of a trained classifier. Its libraries are imported only when it runs."""
+"""What each task makes of a version of events. Its libraries are imported only when it runs."""
 
 import logging
-from collections.abc import Callable, Sequence
-from functools import cache, partial
+from collections.abc import Callable
+from functools import cache, cached_property
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tfpipe.base.errors import ConfigError
+from tfpipe.events.histograms import binning_file, rehearsal
+from tfpipe.events.histograms.branches import BinningPieces, HistogramPieces
+from tfpipe.events.histograms.plan import Plan
+from tfpipe.events.histograms.views import NOMINAL, SourceFile, source_files
+from tfpipe.events.reading.catalogue import Catalogue
 from tfpipe.events.reading.overview import Analysis
-from tfpipe.events.settings.hypotheses import analysis_of
+from tfpipe.events.settings.processes import require_classifier
 from tfpipe.events.settings.whole import EventSettings
-from tfpipe.recipes.parts import Part, PreparedFiles
+from tfpipe.recipes.parts import PreparedFiles
 from tfpipe.recipes.record import Record
 from tfpipe.recipes.results import Result
+from tfpipe.sources.locations import Location
 
 if TYPE_CHECKING:
     from tfpipe.events.results.scoring import FoldModels
+
+logger = logging.getLogger(__name__)
+
+_NOT_OF_THE_MODEL = ("analysis", "plots")
 
 
 @cache
 def _note_missing(module: str, extra: str, output: str) -> None:
     """Before the training, and not only after it."""
     if not find_spec(module):
-        logging.getLogger(__name__).warning(
+        logger.warning(
             'There will be no %s: it needs the %s extra, pip install ".[%s]" in a checkout.',
             *(output, extra, extra),
         )
 
 
-def event_results(
-    settings: EventSettings,
-    varied_parts: Callable[[], Sequence[Part]],
-    analyse: Callable[[PreparedFiles], Analysis],
-) -> dict[str, Result]:
-    def write_scores(record: Record, prepared: PreparedFiles, folder: Path) -> None:
-        from tfpipe.events.results.evaluation import evaluate
+class EventResults:
+    """`plan` is that of a trained version. An untrained one has no scores to histogram."""
 
-        evaluate(analyse(prepared), _models(record), folder)
+    def __init__(
+        self,
+        settings: EventSettings,
+        catalogue: Callable[[], Catalogue],
+        analyse: Callable[[PreparedFiles], Analysis],
+    ) -> None:
+        self._settings = settings
+        self._catalogue = catalogue
+        self._analyse = analyse
+        self.plan = Plan(settings, has_scores=True)
+        self._pieces: dict[str, HistogramPieces] = {}
 
-    def write_page(record: Record, prepared: PreparedFiles, folder: Path) -> None:
-        from tfpipe.events.report.sections import write_report
+    @cached_property
+    def by_task(self) -> dict[str, Result]:
+        plan = self.plan
+        fit_needs_models = plan.names_a_score or bool(plan.regions_fitting_the_score)
 
-        write_report(analyse(prepared), _models(record), record, folder)
+        def of_table(result: Result, needs_models: bool = fit_needs_models) -> Result:
+            """One that reads the table of histograms, or makes it."""
+            return result._replace(
+                needs_models=needs_models, runs_models=False, further_inputs=self._other_files
+            )
 
-    def write_export(record: Record, prepared: PreparedFiles, folder: Path) -> None:
-        from tfpipe.events.results.export import export
+        binning = Result(
+            [binning_file.FILE],
+            self._write_binning,
+            pieces=lambda record: self._histogram_pieces(record).binned,
+            rehearse=lambda: self._rehearsed,
+        )
+        histograms = Result(
+            ["histograms.parquet"],
+            self._write_histograms,
+            follows=["Binning"],
+            pieces=self._histogram_pieces,
+            rehearse=lambda: self._rehearsed,
+        )
+        sensitivity = Result(
+            ["sensitivity.json"], self._write_sensitivity, self._check_fit, follows=["Histograms"]
+        )
+        plot = Result(["index.html", "plots"], self._write_plots, follows=["Histograms"])
+        # Without a classifier, the table does without the scores that nothing has named.
+        table_needs_models = fit_needs_models and plan.has_scores
+        return {
+            "EvaluateModel": Result(
+                ["scores.parquet", "metrics.json"], self._write_scores, ignores=_NOT_OF_THE_MODEL
+            ),
+            "ExportModel": Result(
+                ["model.json", "model.keras", "saved_model"],
+                self._write_export,
+                check=lambda: _note_missing("tf2onnx", "onnx", "ONNX file"),
+                ignores=_NOT_OF_THE_MODEL,
+            ),
+            "Binning": of_table(binning, table_needs_models),
+            "Histograms": of_table(histograms, table_needs_models),
+            "Plot": of_table(plot, plan.names_a_score),
+            "Sensitivity": of_table(sensitivity),
+            "Report": Result(
+                ["report.html", "plots"],
+                self._write_report,
+                follows=["Histograms", *["Sensitivity"] * plan.has_fit],
+                further_inputs=self._other_files,
+            ),
+        }
 
-        export(analyse(prepared), _models(record), record.folder / "EvaluateModel", folder)
+    @cached_property
+    def sources(self) -> list[SourceFile]:
+        return source_files(self._settings, self._catalogue())
 
-    def write_sensitivity(record: Record, prepared: PreparedFiles, folder: Path) -> None:
-        from tfpipe.events.statistics.sensitivity import write_sensitivity
+    def _other_files(self) -> list[Location]:
+        others = (source for source in self.sources if source.variation != NOMINAL)
+        return [file.path for source in others for file in source.file.files]
 
-        models = cache(partial(_models, record))
-        write_sensitivity(analyse(prepared), prepared, models, record.folder, folder)
+    @cached_property
+    def _rehearsed(self) -> None:
+        for line in rehearsal.check_names(self.plan, self.sources):
+            logger.warning("warning: %s", line)
 
-    def check_analysis() -> None:
-        has_data = any(process.role == "data" for process in settings.data.process_list())
-        if not analysis_of(settings).blind and not has_data:
+    def _histogram_pieces(self, record: Record) -> HistogramPieces:
+        """They are kept until a training or `Binning` changes what they are."""
+        models = record.model_states()
+        binning = record.folder / "Binning" / binning_file.FILE
+        state = repr([record.folder, models, binning.exists() and binning.stat().st_mtime_ns])
+        if state not in self._pieces:
+            plan = Plan(self._settings, has_scores=all(models))
+            binned = BinningPieces(record, plan, self.sources)
+            self._pieces = {state: HistogramPieces(binned, self.sources)}
+        return self._pieces[state]
+
+    def _check_fit(self) -> None:
+        plan = self.plan
+        data = self._settings.data
+        if not plan.hypotheses:
+            raise ConfigError(
+                "Sensitivity needs to know the signal. Add to the config: analysis: {signal: "
+                f"{data.process_list()[0].class_name}}}"
+            )
+        if not plan.has_fit:
+            raise ConfigError("analysis.regions: all have fit: false, so there is nothing to fit.")
+        if regions := plan.regions_fitting_the_score:
+            require_classifier(
+                data,
+                f" The fit of {regions[0]} needs a score, unless it names a `variable` in "
+                "analysis.regions.",
+            )
+        if not plan.analysis.blind and not data.with_role("data"):
             raise ConfigError("analysis.blind is false, but no process has role: data.")
         _note_missing("uproot", "root", "datacard")
 
-    return {
-        "EvaluateModel": Result(
-            ("scores.parquet", "metrics.json"), write_scores, ignores=("analysis",)
-        ),
-        "ExportModel": Result(
-            ("model.json", "model.keras", "saved_model"),
-            write_export,
-            check=lambda: _note_missing("tf2onnx", "onnx", "ONNX file"),
-            ignores=("analysis",),
-        ),
-        "Sensitivity": Result(
-            ("sensitivity.json",), write_sensitivity, check_analysis, varied_parts
-        ),
-        "Report": Result(
-            ("report.html", "plots"),
-            write_page,
-            further_parts=varied_parts,
-            follows=("Sensitivity",) if settings.analysis else (),
-        ),
-    }
+    def _write_scores(self, record: Record, prepared: PreparedFiles, folder: Path) -> None:
+        from tfpipe.events.results.evaluation import evaluate
+
+        evaluate(self._analyse(prepared), _models(record), folder)
+
+    def _write_export(self, record: Record, prepared: PreparedFiles, folder: Path) -> None:
+        from tfpipe.events.results.export import export
+
+        export(self._analyse(prepared), _models(record), record.folder / "EvaluateModel", folder)
+
+    def _write_binning(self, record: Record, _: PreparedFiles, folder: Path) -> None:
+        from tfpipe.events.histograms.gathering import gather_binning
+
+        gather_binning(self._histogram_pieces(record).binned, folder)
+
+    def _write_histograms(self, record: Record, _: PreparedFiles, folder: Path) -> None:
+        from tfpipe.events.histograms.gathering import gather_histograms
+
+        gather_histograms(self._histogram_pieces(record), folder)
+
+    def _write_plots(self, record: Record, _: PreparedFiles, folder: Path) -> None:
+        from tfpipe.events.plots.page import write_plots
+
+        write_plots(self.plan, record, folder)
+
+    def _write_sensitivity(self, record: Record, _: PreparedFiles, folder: Path) -> None:
+        from tfpipe.events.histograms.table import Table
+        from tfpipe.events.statistics.sensitivity import write_sensitivity
+
+        write_sensitivity(self.plan, Table(record.folder / "Histograms"), folder)
+
+    def _write_report(self, record: Record, prepared: PreparedFiles, folder: Path) -> None:
+        from tfpipe.events.report.sections import write_report
+
+        write_report(self._analyse(prepared), _models(record), record, folder)
 
 
 def _models(record: Record) -> "FoldModels":

@@ -1,6 +1,7 @@
 """Scoring every row of a table, with the selection, definitions and fold rule of a version."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,11 +14,11 @@ from tfpipe.events.models.interface import read_interface
 from tfpipe.events.reading.extraction import Extraction
 from tfpipe.events.reading.files import ProcessFile
 from tfpipe.events.reading.parameters import Point, scored_points
-from tfpipe.events.reading.reader import Reading, Variation, read_as_process
+from tfpipe.events.reading.reader import Reading, read_as_process
 from tfpipe.events.reading.recognition import named_process, unknown_process
-from tfpipe.events.results.held_out import score_column
 from tfpipe.events.results.prediction_inputs import EventInput
 from tfpipe.events.results.scoring import FoldModels
+from tfpipe.events.results.tables import score_column
 from tfpipe.events.settings.processes import event_classes
 from tfpipe.events.settings.whole import EventSettings
 from tfpipe.recipes.prediction import Choices, PredictionInput, TablePredictor
@@ -45,11 +46,11 @@ class EventPredictor(TablePredictor):
         self._points = scored_points(settings.data)
         # A pattern stands for the columns that it matched in training, whatever this file has.
         features = self._interface.features if self._interface else settings.data.features
-        self._for_scores = Variation(model_features=features)
+        self._read = partial(read_as_process, settings, model_features=features)
 
     def predict(self, source: PredictionInput) -> Iterator[pa.Table]:
         assert isinstance(source, EventInput)
-        readings = [read_as_process(self._settings, f, self._for_scores) for f in source.readers]
+        readings = [self._read(file) for file in source.readers]
         return self._tables(readings, source.at)
 
     def predict_arrays(self, table: Tabular, choices: Choices) -> Iterator[pa.Table]:
@@ -58,7 +59,7 @@ class EventPredictor(TablePredictor):
         data = self._settings.data
         process = named_process(data, choices.process) or unknown_process(data)
         file = ProcessFile(process, [], "The table", first_id=0)
-        reading = read_as_process(self._settings, file, self._for_scores, table=list_arrays(table))
+        reading = self._read(file, table=list_arrays(table))
         return self._tables([reading], choices.at)
 
     def _tables(

@@ -12,7 +12,7 @@ from tfpipe.events.reading.files import ProcessFile
 from tfpipe.events.reading.overview import Analysis
 from tfpipe.events.reading.parameters import Point
 from tfpipe.events.reading.samples import PreparedProcess
-from tfpipe.events.results.held_out import score_column
+from tfpipe.events.results.tables import score_column
 from tfpipe.recipes.settings import RunSettings
 from tfpipe.recipes.user_code import load_model
 
@@ -21,7 +21,10 @@ BATCH = 2**11
 
 
 class StoredEvents(NamedTuple):
-    """A block of one file, with physics weights. `fold` is the model that never saw each, or -1."""
+    """A block of one file, with physics weights. `fold` is the model that never saw each, or -1.
+
+    `trainable` says which pass the training selection. Without one, all do.
+    """
 
     process: PreparedProcess
     file: ProcessFile
@@ -30,6 +33,7 @@ class StoredEvents(NamedTuple):
     event_id: Array
     fold: Array
     spectators: dict[str, Array]
+    trainable: Array
 
 
 def stored_events(
@@ -40,9 +44,20 @@ def stored_events(
     """Yield all selected events in the order of processes, files and rows."""
     draw = analysis.parameter_draw()
     for process in analysis.processes if processes is None else processes:
-        for file, (features, weight, ids, spectators, fold, _) in process.blocks(first_blocks):
-            features = draw.filled_by_id(features, ids) if draw else features
-            yield StoredEvents(process, file, features, weight, ids, fold, spectators)
+        for file, events in process.blocks(first_blocks):
+            ids = events.event_id
+            features = draw.filled_by_id(events.features, ids) if draw else events.features
+            trainable = np.ones(len(ids), bool) if events.trainable is None else events.trainable
+            yield StoredEvents(
+                process,
+                file,
+                features,
+                events.weight,
+                ids,
+                events.fold,
+                events.spectators,
+                trainable,
+            )
 
 
 class FoldModels:

@@ -7,12 +7,18 @@ import pyarrow as pa
 
 from tfpipe.base.arrays import Array
 from tfpipe.base.errors import DataError
-from tfpipe.events.reading.extraction import Events
 from tfpipe.events.reading.files import ProcessFile
 from tfpipe.events.reading.overview import Analysis
+from tfpipe.events.reading.parameters import Point
 from tfpipe.events.reading.samples import PreparedProcess
+from tfpipe.events.reading.selector import Events
 
 OUR_COLUMNS = ("event_id", "file", "row", "process", "class", "fold", "weight")
+TRAINABLE = "in_training_selection"
+
+
+def score_column(class_name: str, point: Point | None = None) -> str:
+    return f"score_{class_name}__{point.name}" if point else f"score_{class_name}"
 
 
 def free_name(name: str, taken: Iterable[str], prefix: str = "spectator") -> str:
@@ -33,8 +39,11 @@ def event_table(
         "class": pa.repeat(process.settings.class_name, count),
         "fold": events.fold.astype(np.int32),
         "weight": events.weight,
-        **further,
     }
+    if process.data.training_selection:
+        is_cut = events.trainable is not None and process.settings.role != "data"
+        columns[TRAINABLE] = events.trainable if is_cut else np.zeros(count, bool)
+    columns |= further
     for name, values in events.spectators.items():
         is_text = values.dtype.hasobject
         columns[free_name(name, columns)] = pa.array(values, pa.string() if is_text else None)

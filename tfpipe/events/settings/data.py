@@ -1,14 +1,12 @@
 """The `data` section of `kind: events`."""
 
 import math
-from fnmatch import fnmatchcase
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
-from tfpipe.base.errors import suggest
 from tfpipe.events.expressions.binding import number
-from tfpipe.events.expressions.parsing import check_definitions, is_pattern, parse
+from tfpipe.events.expressions.parsing import check_definitions, parse
 from tfpipe.recipes.csv_settings import CsvSettings
 from tfpipe.recipes.settings import (
     IMPORT_PATH,
@@ -104,7 +102,7 @@ Friends = Annotated[
 
 class ProcessSettings(Settings):
     name: Annotated[str, Field(min_length=1)]
-    files: Files
+    files: Texts = Field(default_factory=list)
     class_: str | None = Field(None, alias="class")
     share: Positive = 1.0
     label: Annotated[str | None, Marker.COSMETIC] = None
@@ -113,21 +111,39 @@ class ProcessSettings(Settings):
     selection: Selection = Field(default_factory=list)
     group: str | None = None
     csv: CsvSettings | None = None
-    role: Literal["train", "evaluate", "data"] = "train"
+    role: Literal["train", "evaluate", "data", "data_driven"] = "train"
     sum_of_weights: SumOfWeights | None = None
     weight: Expression | None = None
     define: dict[str, Expression] = Field(default_factory=dict)
     friends: Friends = Field(default_factory=list)
     drop_repeats: bool = False
+    lumi: Amount | None = None
+    subtract: Names | None = None
+    regions: Names | None = None
 
     @model_validator(mode="after")
     def _check_together(self) -> "ProcessSettings":
-        if self.role == "data" and (self.xsec or self.sum_of_weights or self.weight):
+        if self.role == "data_driven":
+            return self._check_data_driven()
+        if not self.files:
+            raise ValueError("files: this setting is required.")
+        if self.subtract is not None or self.regions is not None:
+            raise ValueError("subtract and regions are for role: data_driven.")
+        if self.role == "data" and (self.xsec or self.sum_of_weights or self.weight or self.lumi):
             raise ValueError(
-                "collision data have weight 1: remove xsec, sum_of_weights and weight."
+                "collision data have weight 1: remove xsec, lumi, sum_of_weights and weight."
             )
         if self.role != "data" and self.drop_repeats:
             raise ValueError("drop_repeats is for role: data. Remove a simulation's repeated file.")
+        return self
+
+    def _check_data_driven(self) -> "ProcessSettings":
+        of_files = ("files", "xsec", "lumi", "sum_of_weights", "group", "csv", "friends")
+        if given := [name for name in (*of_files, "drop_repeats") if getattr(self, name)]:
+            raise ValueError(
+                f"remove {given[0]}: role: data_driven reads the files of the other processes, "
+                "as those say."
+            )
         return self
 
     @property
@@ -165,6 +181,7 @@ class DataSettings(Settings):
     spectators: Names = Field(default_factory=list)
     define: dict[str, Expression] = Field(default_factory=dict)
     selection: Selection = Field(default_factory=list)
+    training_selection: Selection | None = None
     weight: Expression | None = None
     negative_weights: Literal["ignore", "abs", "handle", "keep"] = "ignore"
     event_id: str | Annotated[list[str], Field(min_length=1)] | None = None
@@ -188,14 +205,18 @@ class DataSettings(Settings):
     def id_columns(self) -> list[str]:
         return [self.event_id] if isinstance(self.event_id, str) else self.event_id or []
 
+    @property
+    def numeric_inputs(self) -> list[str]:
+        in_slots = (name for collection in self.objects.values() for name in collection.fields)
+        return [*self.features, *in_slots]
+
+    @property
+    def has_inputs(self) -> bool:
+        return bool(self.numeric_inputs or self.categorical)
+
     @model_validator(mode="after")
     def _check_together(self) -> "DataSettings":
-        numeric = [
-            *self.features,
-            *(name for collection in self.objects.values() for name in collection.fields),
-        ]
-        if not numeric and not self.categorical:
-            raise ValueError("name at least one input in features, categorical or objects.")
+        numeric = self.numeric_inputs
         slots = sum(
             (len(collection.fields) + 1) * collection.max for collection in self.objects.values()
         )
@@ -207,11 +228,6 @@ class DataSettings(Settings):
             raise ValueError(f"the spectator {both[0]!r} is also an input of the model.")
         if both := sorted(set(self.parameters) & {*self.features, *self.categorical}):
             raise ValueError(f"the parameter {both[0]!r} is an input already. List it only once.")
-        patterns = list(filter(is_pattern, self.features))
-        for name in sorted(self.missing.keys() - {"*", *numeric}):
-            if not any(fnmatchcase(name, pattern) for pattern in patterns):
-                hint = suggest(name, numeric)
-                raise ValueError(f"missing names {name!r}, which is no input. {hint}")
         if self.score_at and self.score_at.keys() != set(self.parameters):
             raise ValueError(f"score_at needs values for the parameters {self.parameters}.")
         if math.prod(map(len, self.score_at.values())) > MAX_POINTS:
@@ -219,12 +235,22 @@ class DataSettings(Settings):
         check_definitions(self.define)
         return self
 
-    def process_list(self) -> list[ProcessSettings]:
+    def every_process(self) -> list[ProcessSettings]:
         assert not isinstance(self.processes, str), "the recipe has turned trees into a list"
         return self.processes
 
+    def process_list(self) -> list[ProcessSettings]:
+        """Those that have files, which leaves out the data-driven ones."""
+        return [process for process in self.every_process() if process.role != "data_driven"]
+
+    def with_role(self, *roles: str) -> list[ProcessSettings]:
+        return [process for process in self.every_process() if process.role in roles]
+
+    def relative_lumi(self, process: ProcessSettings) -> float:
+        return process.lumi / self.lumi if process.lumi else 1.0
+
     def trained_processes(self) -> list[ProcessSettings]:
-        return [process for process in self.process_list() if process.role == "train"]
+        return self.with_role("train")
 
     def mix_of(self, class_name: str) -> Mix:
         return self.classes.get(class_name, ClassSettings()).mix or self.mix

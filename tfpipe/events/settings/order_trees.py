@@ -14,7 +14,7 @@ from tfpipe.events.settings.processes import event_classes
 
 _IN_AUX = (
     *("files", "share", "selection", "group", "role", "sum_of_weights", "weight", "define"),
-    *("friends", "drop_repeats"),
+    *("friends", "drop_repeats", "lumi", "subtract", "regions"),
 )
 
 
@@ -22,7 +22,7 @@ def as_trees(data: DataSettings, energy: float) -> list[order.Process]:
     """A tree for each class, whose leaves are its processes."""
     ids, trees = count(1), []
     for event_class in event_classes(data, every_role=True):
-        members = [found for found in data.process_list() if found.class_name == event_class.name]
+        members = [found for found in data.every_process() if found.class_name == event_class.name]
         leaves = [_as_leaf(member, next(ids), energy) for member in members]
         if [member.name for member in members] == [event_class.name]:
             trees += leaves
@@ -56,7 +56,8 @@ def from_trees(data: DataSettings, trees: Any) -> DataSettings:
         leaves = [leaf for tree in trees for leaf in _leaves(tree, {"class": tree.name})]
     except ValidationError as error:
         problem = error.errors()[0]
-        raise ConfigError(f"{data.processes}: {problem['loc'][0]}: {problem['msg']}") from None
+        message = ": ".join(map(str, [*problem["loc"][:1], problem["msg"]]))
+        raise ConfigError(f"{data.processes}: {message}") from None
     used = {leaf.class_name for leaf in leaves}
     classes = {tree.name: ClassSettings(**_looks(tree)) for tree in trees if tree.name in used}
     return data.model_copy(update={"processes": leaves, "classes": classes | data.classes})
@@ -72,11 +73,13 @@ def _leaves(process: order.Process, inherited: Json) -> Iterator[ProcessSettings
     if process.has_processes:
         return
     values = {key: process.x(key) for key in _IN_AUX if process.has_aux(key)}
-    if "files" not in values:
+    is_estimate = values.get("role") == "data_driven"
+    if "files" not in values and not is_estimate:
         raise ConfigError(f"data.processes: the order.Process {process.name!r} needs x.files.")
-    files = values["files"]
+    files = values.get("files", [])
     values["files"] = list(map(str, files)) if isinstance(files, list | tuple) else str(files)
-    if not isinstance(values.get("weight"), str):  # a number there means something else
+    # Otherwise a number there means something else.
+    if not is_estimate and not isinstance(values.get("weight"), str):
         values.pop("weight", None)
     values.setdefault("share", process.x("ml_process_weight", 1))
     energy = process.x("ecm", next(iter(process.xsecs), None))

@@ -18,18 +18,26 @@ class EventClass(NamedTuple):
 
 
 def check_processes(data: DataSettings) -> None:
-    processes = data.process_list()
+    processes = data.every_process()
     counts = Counter(process.name for process in processes)
     if twice := [name for name in counts if counts[name] > 1]:
         raise ConfigError(f"data.processes: {counts[twice[0]]} processes are named {twice[0]!r}.")
-    classes = list(dict.fromkeys(process.class_name for process in data.trained_processes()))
-    if len(classes) < 2:
-        raise ConfigError(f"data.processes: a classifier needs two classes or more, got {classes}.")
-    if unknown := sorted(data.classes.keys() - {process.class_name for process in processes}):
+    classes = dict.fromkeys(process.class_name for process in processes)
+    if unknown := sorted(data.classes.keys() - classes):
         name = unknown[0]
         raise ConfigError(
             f"data.classes: no process has the class {name!r}. {suggest(name, classes)}"
         )
+    for estimate in data.with_role("data_driven"):
+        if not data.with_role("data"):
+            raise ConfigError(f"Process {estimate.name!r} is data_driven, but none has role: data.")
+        if not estimate.define and not estimate.selection:
+            raise ConfigError(
+                f"Process {estimate.name!r} would estimate the data from themselves. Say in its "
+                "`define` how its events differ, as define: {opposite: q_1 * q_2 > 0}."
+            )
+        for process in data.process_list():
+            check_definitions(data.define | process.define | estimate.define)
     for process in processes:
         if process.define:
             check_definitions(data.define | process.define)
@@ -41,9 +49,26 @@ def check_processes(data: DataSettings) -> None:
         )
 
 
+def has_classifier(data: DataSettings) -> bool:
+    """Whether there is anything to train."""
+    return data.has_inputs and len(event_classes(data)) >= 2
+
+
+def require_classifier(data: DataSettings, use: str = "") -> None:
+    """`use` says what needs one, and how to do without."""
+    if not data.has_inputs:
+        raise ConfigError(
+            f"data: name at least one input in features, categorical or objects.{use}"
+        )
+    if len(classes := [each.name for each in event_classes(data)]) < 2:
+        raise ConfigError(
+            f"data.processes: a classifier needs two classes or more, got {classes}.{use}"
+        )
+
+
 def event_classes(data: DataSettings, every_role: bool = False) -> list[EventClass]:
     """The classes to train, in order of appearance. One with a single process takes its label."""
-    processes, classes = data.process_list() if every_role else data.trained_processes(), []
+    processes, classes = data.every_process() if every_role else data.trained_processes(), []
     for name in dict.fromkeys(process.class_name for process in processes):
         members = [process for process in processes if process.class_name == name]
         chosen = data.classes.get(name, ClassSettings())

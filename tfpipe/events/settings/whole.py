@@ -6,11 +6,12 @@ from typing import Annotated
 
 from pydantic import model_validator
 
+from tfpipe.base.errors import suggest
 from tfpipe.base.json_types import Json
 from tfpipe.events.expressions.parsing import is_pattern
 from tfpipe.events.reading.request import passed_over, request_for
 from tfpipe.events.settings.analysis import AnalysisSettings
-from tfpipe.events.settings.data import DataSettings
+from tfpipe.events.settings.data import DataSettings, ProcessSettings
 from tfpipe.events.settings.model import (
     MLP_DEMO,
     TRAINING_DEFAULTS,
@@ -19,6 +20,7 @@ from tfpipe.events.settings.model import (
     EventTrainingSettings,
     model_type,
 )
+from tfpipe.events.settings.plots import PlotSettings
 from tfpipe.recipes.settings import Marker, RunSettings
 
 
@@ -27,6 +29,7 @@ class EventSettings(RunSettings):
     model: EventModel = EnsembleSettings()
     training: EventTrainingSettings = EventTrainingSettings()
     analysis: Annotated[AnalysisSettings | None, Marker.COSMETIC] = None
+    plots: Annotated[PlotSettings | None, Marker.COSMETIC] = None
 
     @classmethod
     def completed(cls, values: Json, demo: Json | None) -> Json:
@@ -59,7 +62,25 @@ class EventSettings(RunSettings):
             )
         if self.model.type == "attention" and not self.data.objects:
             raise ValueError("model.type: attention needs data.objects.")
+        regions = self.analysis and self.analysis.regions
+        if not (self.data.has_inputs or self.plots or regions):
+            raise ValueError("data: name at least one input in features, categorical or objects.")
+        self._check_missing()
         return self
+
+    def _check_missing(self) -> None:
+        known = [*self.data.numeric_inputs, *(self.plots.variables if self.plots else ())]
+        patterns = list(filter(is_pattern, self.data.features))
+        for name in sorted(self.data.missing.keys() - {"*", *known}):
+            if not any(fnmatchcase(name, pattern) for pattern in patterns):
+                raise ValueError(
+                    f"data: missing names {name!r}, which is no input, nor among plots.variables. "
+                    f"{suggest(name, known)}"
+                )
+
+    def hides(self, process: ProcessSettings) -> bool:
+        """Whether the number of its events must stay unknown, since some of them are blinded."""
+        return process.role == "data" and self.analysis is not None and bool(self.analysis.blind)
 
     def config_code(self) -> dict[str, str]:
         trees = self.data.processes
@@ -89,11 +110,15 @@ def _shaping_the_model(data: DataSettings, fold_rule: str) -> DataSettings:
         defaults |= request.defaults.keys()
         kept: Json = {"define": _only(process.define, {*request.define, *data.parameters})}
         if process.class_name not in mixed_by_yield:
-            kept |= {"xsec": None, "sum_of_weights": None}
+            kept |= {"xsec": None, "sum_of_weights": None, "lumi": None}
+        elif process.lumi:
+            kept["lumi"] = data.relative_lumi(process)
         processes.append(process.model_copy(update=kept))
     # A spectator does count where it keeps a pattern from making it an input.
     withheld = [name for name in passed_over(data) if any(fnmatchcase(name, p) for p in patterns)]
     used = {"define": _only(data.define, definitions), "defaults": _only(data.defaults, defaults)}
+    of_inputs = {name for name in data.missing if any(fnmatchcase(name, p) for p in patterns)}
+    used["missing"] = _only(data.missing, {"*", *data.numeric_inputs, *of_inputs})
     return bare.model_copy(update={"processes": processes, "spectators": withheld, **used})
 
 

@@ -2,28 +2,27 @@
 
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 
+from tfpipe.base.arrays import Array
 from tfpipe.base.atomic import write_json
-from tfpipe.base.errors import listing
+from tfpipe.base.errors import DataError, listing
 from tfpipe.base.json_types import Json
 from tfpipe.base.names import name_key
 from tfpipe.base.summary import Summary
-from tfpipe.events.histograms.binning import variances, visible_bins
-from tfpipe.events.histograms.templates import Templates, add_systematics, nominal_templates
-from tfpipe.events.reading.overview import Analysis
-from tfpipe.events.report.stacks import limit_plot, result_plot
-from tfpipe.events.results.held_out import HeldOut, score_column
-from tfpipe.events.results.scoring import FoldModels
-from tfpipe.events.settings.analysis import AnalysisSettings
-from tfpipe.events.settings.hypotheses import analysis_of, hypotheses
-from tfpipe.events.statistics import workspace
+from tfpipe.events.histograms.plan import Plan
+from tfpipe.events.histograms.table import Table
+from tfpipe.events.plots.content import Stacks
+from tfpipe.events.plots.limits import limit_plot
+from tfpipe.events.plots.style import experiment_style
+from tfpipe.events.results.tables import score_column
+from tfpipe.events.statistics import datacard, workspace
+from tfpipe.events.statistics.channels import Channel, channels_by_signal, in_pyhf_order
 from tfpipe.events.statistics.likelihood import BANDS, Likelihood, asimov_significance
-from tfpipe.recipes.parts import PreparedFiles
 from tfpipe.recipes.stored import check_version
 from tfpipe.reporting.plots import plot_style, save_plot
 
@@ -32,72 +31,90 @@ logger = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 
 
-def write_sensitivity(
-    analysis: Analysis,
-    prepared: PreparedFiles,
-    models: Callable[[], FoldModels],
-    version_folder: Path,
-    folder: Path,
-) -> None:
+def write_sensitivity(plan: Plan, table: Table, folder: Path) -> None:
     """The result for all signals together, if there is one, is at the top; others in folders."""
-    settings = analysis_of(analysis.settings)
-    events = HeldOut(analysis, version_folder / "EvaluateModel")
-    wanted = hypotheses(analysis.settings)
-    possible = [h for h in wanted if events.physics[events.of(*h.signals)].sum() > 0] or wanted
-    if left_out := [hypothesis.name for hypothesis in wanted if hypothesis not in possible]:
-        logger.warning("warning: no result for %s, without a positive yield.", listing(left_out))
-    tests = [nominal_templates(analysis, events, hypothesis) for hypothesis in possible]
-    add_systematics(analysis, prepared.further, models, tests)
-    signals = {name for hypothesis in possible for name in hypothesis.signals}
-    main = possible[0].name if signals == set(possible[0].signals) else None
-    names = workspace.card_names(analysis, [hypothesis.name for hypothesis in possible])
+    tests = _possible_tests(plan, table)
+    first = next(iter(tests.values()))[0].hypothesis
+    signals = {name for channels in tests.values() for name in channels[0].hypothesis.signals}
+    main = first.name if signals == set(first.signals) else None
+    names = datacard.card_names(plan.settings.data, list(tests))
     results = {}
-    for test in tests:
-        name = test.hypothesis.name
+    for name, channels in tests.items():
         place = folder if name == main else folder / names[name]
         place.mkdir(exist_ok=True)
-        results[name] = _result(test, settings, names, place)
+        results[name] = _result(plan, channels, names, place)
+        results[name]["warnings"] += table.warnings
         results[name]["folder"] = str(place.relative_to(folder))
-        with plot_style():
-            save_plot(result_plot(analysis, results[name]), place / "scores")
+        with experiment_style(plan.plots):
+            for channel in channels:
+                stem = f"region_{channel.name}" if plan.analysis.regions else "scores"
+                save_plot(Stacks(plan).figure(channel.histogram), place / stem)
     if len(results) > 1:
         with plot_style():
             save_plot(limit_plot(results), folder / "limits")
-    top = {"format_version": FORMAT_VERSION, "blind": settings.blind, **results.get(main or "", {})}
+    top = {"format_version": FORMAT_VERSION, "blind": bool(plan.analysis.blind)}
+    top |= results.get(main or "", {})
     write_json(folder / "sensitivity.json", top | {"results": results, "names": name_key(names)})
     logger.info("%s", sensitivity_table(results))
     for line in sensitivity_warnings(results):
         logger.warning("warning: %s", line)
 
 
+def _possible_tests(plan: Plan, table: Table) -> dict[str, list[Channel]]:
+    """The channels of each signal that has a positive yield in them."""
+    wanted = channels_by_signal(plan, table)
+    yields = {name: sum(c.signal.values.sum() for c in wanted[name]) for name in wanted}
+    tests = {name: channels for name, channels in wanted.items() if yields[name] > 0}
+    if not tests:
+        name = next(iter(wanted))
+        raise DataError(
+            f"Signal {name!r} has the yield {yields[name]:g} in the fit. It must be positive."
+        )
+    if left_out := [name for name in wanted if name not in tests]:
+        logger.warning("warning: no result for %s, without a positive yield.", listing(left_out))
+    for channels in tests.values():
+        for channel in channels:
+            channel.check(has_regions=bool(plan.analysis.regions))
+    return tests
+
+
 def _result(
-    templates: Templates, settings: AnalysisSettings, names: dict[str, str], folder: Path
+    plan: Plan, channels: Sequence[Channel], names: Mapping[str, str], folder: Path
 ) -> Json:
-    hypothesis, signal, background = templates.hypothesis, templates.signal, templates.background
-    observed = background if settings.blind or templates.data is None else templates.data
-    likelihood = Likelihood(workspace.pyhf_workspace(templates, observed, 10.0), signal, background)
+    hypothesis = channels[0].hypothesis
+    is_blind = bool(plan.analysis.blind)
+    ordered = in_pyhf_order(channels)
+    signal = np.concatenate([channel.signal.values for channel in ordered])
+    background = np.concatenate([channel.background.values for channel in ordered])
+    observed = np.concatenate([channel.observed(is_blind) for channel in ordered])
+    likelihood = Likelihood(workspace.pyhf_workspace(channels, is_blind, 10.0), signal, background)
     limit = dict(zip(BANDS, likelihood.expected_limits(BANDS.values()), strict=True))
+    regions = {channel.name: _bins(channel) for channel in channels}
+    score = score_column(hypothesis.class_name, hypothesis.point)
     result: Json = {
         "signals": hypothesis.signals,
         "backgrounds": hypothesis.backgrounds,
         "class": hypothesis.class_name,
         "parameters": hypothesis.point.as_dict() if hypothesis.point else {},
-        "score": score_column(hypothesis.class_name, hypothesis.point),
+        "score": score if hypothesis.class_name in plan.outputs.classes else None,
         "significance": likelihood.expected_significance(),
         "significance_stat_only": asimov_significance(signal, background),
         "limit": limit,
-        **({} if settings.blind else likelihood.observed(observed)),
-        **_bins(templates, settings.blind),
+        **({} if is_blind else likelihood.observed(observed)),
+        **(regions[channels[0].name] if len(channels) == 1 else _joined_yields(channels)),
+        "regions": regions,
     }
-    result["impacts"] = _impacts(likelihood, templates, result)
+    result["impacts"] = _impacts(likelihood, channels, result)
     largest = max(10.0, 3 * limit["plus_2_sigma"], 3 * result.get("observed_limit", 0))
-    write_json(folder / "workspace.json", workspace.pyhf_workspace(templates, observed, largest))
-    effective = background**2 / variances(templates.total(hypothesis.backgrounds))
+    write_json(folder / "workspace.json", workspace.pyhf_workspace(channels, is_blind, largest))
     warnings = []
-    if effective.min() < settings.min_effective_events * (1 - 1e-6):
-        warnings.append(f"A bin has only {effective.min():.1f} effective background events.")
+    for channel in channels:
+        effective = (channel.background.values**2 / channel.background.variances).min()
+        if effective < plan.analysis.min_effective_events * (1 - 1e-6):
+            place = f" of {channel.name}" if plan.analysis.regions else ""
+            warnings.append(f"A bin{place} has only {effective:.1f} effective background events.")
     if find_spec("uproot"):
-        warnings += workspace.write_combine(templates, observed, names, folder)
+        warnings += datacard.write_combine(channels, is_blind, names, folder)
     else:
         warnings.append(
             'No datacard: it needs the root extra, pip install ".[root]" in a checkout.'
@@ -105,29 +122,47 @@ def _result(
     return result | {"warnings": warnings}
 
 
-def _bins(templates: Templates, blind: bool) -> Json:
-    nominal = {name: template.nominal for name, template in templates.processes.items()}
-    count = len(templates.edges) - 1
-    visible = visible_bins(templates.signal, templates.background) if blind else count
-    counts = None if templates.data is None else [int(n) for n in templates.data[:visible]]
+def _bins(channel: Channel) -> Json:
+    histogram = channel.histogram
+    backgrounds = channel.hypothesis.backgrounds
+    nominal = {name: template.nominal for name, template in channel.processes.items()}
+
+    def unless_hidden(values: Array) -> list[float | None]:
+        pairs = zip(values.tolist(), histogram.is_hidden, strict=True)
+        return [None if is_hidden else value for value, is_hidden in pairs]
+
     return {
-        "bin_edges": templates.edges.tolist(),
-        "yields": {name: each.values().tolist() for name, each in nominal.items()},
-        "yield_errors": {name: np.sqrt(variances(each)).tolist() for name, each in nominal.items()},
-        "background_error": templates.background_error().tolist(),
-        "visible_bins": visible,
-        "data": None if counts is None else [*counts, *[None] * (count - visible)],
+        "variable": histogram.axis.variable,
+        "bin_edges": histogram.axis.edges,
+        "yields": {name: sums.values.tolist() for name, sums in nominal.items()},
+        "yield_errors": {name: np.sqrt(sums.variances).tolist() for name, sums in nominal.items()},
+        "background_error": channel.prediction.error(backgrounds).tolist(),
+        "visible_bins": int(np.append(histogram.is_hidden, True).argmax()),
+        "data": None if histogram.data is None else unless_hidden(histogram.data.astype(int)),
+        "visible_background": unless_hidden(histogram.visible.total(backgrounds).values),
     }
 
 
-def _impacts(likelihood: Likelihood, templates: Templates, result: Json) -> Json:
+def _joined_yields(channels: Sequence[Channel]) -> Json:
+    """Those in the bins of all regions, end to end."""
+    yields = {
+        name: np.concatenate([each.prediction[name].nominal.values for each in channels]).tolist()
+        for name in channels[0].processes
+    }
+    return {"yields": yields}
+
+
+def _impacts(likelihood: Likelihood, channels: Sequence[Channel], result: Json) -> Json:
     """What each uncertainty costs: the figures without it, and their change when it is added."""
     groups = {
         name: [name]
-        for template in templates.processes.values()
+        for channel in channels
+        for template in channel.processes.values()
         for name in (*template.norms, *template.shapes)
     }
-    groups[workspace.MC_STAT] = [workspace.MC_STAT, f"{workspace.MC_STAT}_signal"]
+    groups[workspace.MC_STAT] = [
+        name for channel in channels for name in workspace.statistics_names(channel, channels)
+    ]
     impacts = {}
     for name, frozen in groups.items():
         significance = likelihood.expected_significance(frozen)
@@ -154,7 +189,7 @@ def sensitivity_table(results: Json) -> Summary:
         row = {
             "signal": name,
             "yield": sum(sum(result["yields"][process]) for process in result["signals"]),
-            "bins": len(result["bin_edges"]) - 1,
+            "bins": len(result["yields"][result["signals"][0]]),
             "significance": result["significance"],
             "without uncertainties": result["significance_stat_only"],
             "95% CL limit": limit["expected"],

@@ -82,6 +82,7 @@ def is_valid_stamp(
             return False
         if task in ("EvaluateModel", "ExportModel"):
             used.pop("analysis", None)
+            used.pop("plots", None)
         if task != "Sensitivity":
             doubts = _doubts_of_first(recipe)
     names = [_name(recipe, part, _second_settings(part, release), state) for part in further]
@@ -139,7 +140,7 @@ def _doubts_of_first(recipe: AnyRecipe) -> list[str]:
 def _second_may_be_wrong(settings: EventSettings, task: str) -> bool:
     """It checked too little of friends and repeats, and mixed up odd names.
 
-    Where it gave other files the wrong ids, their parts have other names now, and so has the stamp.
+    Its blinding let hidden counts be worked out, and it misread some variations.
     """
     data = settings.data
     processes = data.process_list()
@@ -147,5 +148,10 @@ def _second_may_be_wrong(settings: EventSettings, task: str) -> bool:
         return True
     if task in ("EvaluateModel", "ExportModel"):
         return False
+    systematics = settings.analysis.systematics.values() if settings.analysis else ()
+    if not all(systematic.norm for systematic in systematics):
+        return True
+    if any(map(settings.hides, processes)):
+        return True
     names = [*(process.name for process in processes), *data.spectators]
     return bool(name_key(plain_names(names)))

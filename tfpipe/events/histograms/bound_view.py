@@ -1,0 +1,136 @@
+"""One view of one file, with its names resolved: its events, weights and quantities."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from tfpipe.base.arrays import Array, Column, Jagged
+from tfpipe.base.errors import DataError, blaming
+from tfpipe.events.expressions import values
+from tfpipe.events.expressions.binding import Binder, Names
+from tfpipe.events.expressions.shifts import binder_for
+from tfpipe.events.expressions.terms import Scope, Term
+from tfpipe.events.histograms.plan import Plan
+from tfpipe.events.histograms.views import View
+from tfpipe.events.reading.inputs import per_event, spectator
+from tfpipe.events.reading.parameters import Point
+from tfpipe.events.reading.request import Request
+from tfpipe.events.reading.selector import Events, Selector
+from tfpipe.events.settings.effects import members_name
+from tfpipe.events.settings.systematics import MAX_MEMBERS
+from tfpipe.sources.listing import Listing
+
+
+class BoundView:
+    """`selector` gives the events, and the methods the rest for those."""
+
+    def __init__(self, plan: Plan, view: View, request: Request, table: Listing) -> None:
+        self.view = view
+        self._plan = plan
+        define = plan.settings.data.define | view.process.define
+        define = {"nominal_weight": request.weight or "1"} | define
+        names = Names(table.columns, table.holds, define)
+        self._binder = binder_for(names, view.shifts)
+        self.selector = Selector(request, self._binder)
+        self._weights = {
+            name: [(self._term(each.text), self._term(each.factor)) for each in weights]
+            for name, weights in view.weights.items()
+        }
+        self._members: dict[tuple[str, Term], int] = {}
+        # Only these know the outputs of the model, which its own inputs must not read.
+        self._by_point: dict[Point | None, Binder] = {}
+        self._quantities = {}
+        for quantity, setting in plan.quantities.items():
+            if quantity.point not in self._by_point:
+                with_outputs = names._replace(outputs=plan.outputs.columns(quantity.point))
+                self._by_point[quantity.point] = binder_for(with_outputs, view.shifts)
+            is_left_out = view.regions is not None and quantity.selects not in (None, *view.regions)
+            text = "false" if is_left_out else quantity.text
+            with blaming(setting):
+                self._quantities[quantity] = self._by_point[quantity.point].term(text)
+
+    def _term(self, text: str | None) -> Term | None:
+        return self._binder.term(text) if text else None
+
+    @property
+    def terms(self) -> list[Term]:
+        pairs = (pair for weights in self._weights.values() for pair in weights)
+        weights = (term for pair in pairs for term in pair if term)
+        return [*self.selector.terms, *weights, *self._quantities.values()]
+
+    @property
+    def shifts_read(self) -> set[str]:
+        return self._binder.shifts_read.union(*(b.shifts_read for b in self._by_point.values()))
+
+    def columns(self, scope: Scope, outputs: Mapping[str, Array]) -> dict[str, Array]:
+        """The value of each quantity. Only a split may be text."""
+        plan = self._plan
+        scope = scope.with_columns(outputs)
+        splits = {region.split for region in plan.regions}
+        variables = {variable.quantity for variable in plan.variables}
+        found = {}
+        for quantity, term in self._quantities.items():
+            with blaming(plan.quantities[quantity]):
+                column = scope.value(term)
+                if quantity in splits and quantity not in variables:
+                    found[quantity.column] = spectator(quantity.text, column, "split")
+                elif quantity in variables:
+                    found[quantity.column] = self._plotted(quantity.text, column)
+                else:
+                    found[quantity.column] = per_event(repr(quantity.text), column)
+        return found
+
+    def _plotted(self, text: str, column: Column) -> Array:
+        """Without the values that are declared missing."""
+        numbers = per_event(repr(text), column)
+        missing = self._plan.settings.data.missing
+        if declared := [*missing.get("*", ()), *missing.get(text, ())]:
+            is_missing = np.isin(numbers.astype(np.float32), np.array(declared, np.float32))
+            return np.where(is_missing, np.nan, numbers)
+        return numbers
+
+    def weights(self, scope: Scope, events: Events) -> dict[str, Array]:
+        """Those of each variation, of shape (events, members)."""
+        found = {}
+        for name, pairs in self._weights.items():
+            members = []
+            for term, factor in pairs:
+                weight = self._matrix(name, term, scope) if term else events.weight[:, None]
+                members.append(weight * self._matrix(name, factor, scope) if factor else weight)
+            found[name] = _checked(name, members, events.rows)
+        return found
+
+    def _matrix(self, name: str, term: Term, scope: Scope) -> Array:
+        column = values.as_lists(scope.value(term))
+        if not isinstance(column, Jagged):
+            return per_event(f"the weight of {name}", column)[:, None].astype(np.float64)
+        if not name.startswith(members_name("")):
+            raise DataError(
+                f"the weight of {name} is a list per event. Take one item, as in [0], or use "
+                "`envelope` or `rms`."
+            )
+        lists = values.widen(column)
+        assert isinstance(lists, Jagged)
+        lengths = lists.lengths
+        if not len(lengths):
+            return np.empty((0, 1))
+        count = self._members.setdefault((name, term), int(lengths[0]))
+        if (odd := np.flatnonzero((lengths != count) | (lengths == 0))).size:
+            raise DataError(
+                f"{name} are {lengths[odd[0]]} in row {scope.rows[odd[0]]}, but every event needs "
+                f"the same number{f', which is {count} before' if count else ', and at least one'}."
+            )
+        return values.nan_if_absent(values.items(lists)).reshape(-1, count).astype(np.float64)
+
+
+def _checked(name: str, members: Sequence[Array], rows: Array) -> Array:
+    weights = np.hstack(members)
+    if weights.shape[1] > MAX_MEMBERS:
+        raise DataError(f"{name} are {weights.shape[1]}, above the limit of {MAX_MEMBERS}.")
+    if not np.isfinite(weights).all():
+        event, member = np.argwhere(~np.isfinite(weights))[0]
+        raise DataError(
+            f"the weight of {name} is {weights[event, member]} in row {rows[event]} (counted from "
+            "0, below any header). Correct it, as with where(...), or cut that event."
+        )
+    return weights

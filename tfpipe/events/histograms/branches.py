@@ -1,0 +1,158 @@
+"""The tasks `Binning` and `Histograms`: what each branch does with its file, and the last step."""
+
+import hashlib
+import json
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import h5py
+
+from tfpipe.base.arrays import Array
+from tfpipe.base.json_types import Json
+from tfpipe.base.runtime import full_precision, start_tensorflow
+from tfpipe.events.histograms.binning_file import BinningFile
+from tfpipe.events.histograms.plan import Plan
+from tfpipe.events.histograms.scores import EvaluatedScores, Scorer
+from tfpipe.events.histograms.sweep import Sweep, describe_sweep
+from tfpipe.events.histograms.viewed import Viewed, store, stored_blocks
+from tfpipe.events.histograms.views import NOMINAL, SourceFile
+from tfpipe.events.reading.normalisation import InputLayout
+from tfpipe.events.reading.parameters import Point
+from tfpipe.events.reading.samples import check_same_inputs
+from tfpipe.events.reading.selector import Tally
+from tfpipe.recipes.pieces import Pieces
+from tfpipe.recipes.record import Record
+from tfpipe.sources.hdf5.source import open_hdf5
+from tfpipe.sources.locations import Location
+
+if TYPE_CHECKING:
+    from tfpipe.events.results.scoring import FoldModels
+
+logger = logging.getLogger(__name__)
+
+
+class _FilePieces(Pieces):
+    """One piece for each file."""
+
+    def __init__(
+        self, record: Record, task: str, plan: Plan, sources: Sequence[SourceFile]
+    ) -> None:
+        super().__init__(record, task, list(map(_piece_name, sources)))
+        self.plan = plan
+        self.sources = sources
+        self._described: dict[tuple[str, str], str] = {}
+
+    def inputs(self, index: int) -> Sequence[Location]:
+        return [file.path for file in self.sources[index].file.files]
+
+    def settings(self, index: int) -> Json:
+        source = self.sources[index]
+        # The files of a process differ in their first id alone.
+        sample = source.file.process.name, source.variation
+        if sample not in self._described:
+            without_id = source._replace(file=source.file._replace(first_id=0))
+            self._described[sample] = json.dumps(describe_sweep(self.plan, without_id))
+        partitions = [file.partition for file in source.file.files]
+        return {"sweep": self._described[sample], "file": [source.file.first_id, repr(partitions)]}
+
+    def runs_models(self, index: int) -> bool:
+        source = self.sources[index]
+        return self.plan.has_scores and (len(source.views) > 1 or not _is_evaluated(source))
+
+    def _blocks(self, sweep: Sweep, source: SourceFile) -> Iterator[Viewed]:
+        scorer = None
+        if self.plan.has_scores:
+            path = self.record.folder / "EvaluateModel" / "scores.parquet"
+            evaluated = EvaluatedScores(path, source.file, self.plan)
+            scorer = Scorer(self.plan, self._scores, evaluated if _is_evaluated(source) else None)
+        for block in sweep.blocks(scorer):
+            sweep.check_values(block)
+            yield block
+
+    def _scores(self, features: Array, fold: Array, point: Point | None) -> Array:
+        models = self._models
+        with full_precision():
+            return models.scores(features, fold, point)
+
+    @cached_property
+    def _models(self) -> "FoldModels":
+        start_tensorflow()
+        from tfpipe.events.results.scoring import FoldModels
+
+        return FoldModels(self.record.fold_folders, self.plan.settings)
+
+
+class BinningPieces(_FilePieces):
+    """Each holds the nominal events of a file, with their scores, regions and variables."""
+
+    def __init__(self, record: Record, plan: Plan, sources: Sequence[SourceFile]) -> None:
+        nominal = [source.for_binning() for source in sources if source.variation == NOMINAL]
+        super().__init__(record, "Binning", plan, nominal)
+
+    def fill(self, index: int, file: h5py.File) -> Json:
+        source = self.sources[index]
+        sweep = Sweep(self.plan, source)
+        for number, block in enumerate(self._blocks(sweep, source)):
+            store(file, number, source.views, block)
+        logger.info("Placed the events of %s, as %s", source.file.label, source.file.process.name)
+        return vars(sweep.tally)
+
+
+class HistogramPieces(_FilePieces):
+    """Each holds the sums of a file under all its variations. Those of `binned` come first."""
+
+    def __init__(self, binned: BinningPieces, sources: Sequence[SourceFile]) -> None:
+        super().__init__(binned.record, "Histograms", binned.plan, sources)
+        self.binned = binned
+        self.binning = BinningFile(binned.record.folder / "Binning")
+
+    def settings(self, index: int) -> Json:
+        return super().settings(index) | {"binning": self.binning.digest(self.names[index])}
+
+    def runs_models(self, index: int) -> bool:
+        return super().runs_models(index) and not self._is_stored(index)
+
+    def _is_stored(self, index: int) -> bool:
+        """Whether `Binning` has kept all that this file has to give."""
+        binned = self.binned
+        is_same = index < len(binned.sources) and binned.sources[index] == self.sources[index]
+        return is_same and binned.is_done(index)
+
+    def fill(self, index: int, file: h5py.File) -> Json:
+        from tfpipe.events.histograms.filling import counted
+        from tfpipe.events.histograms.sums import FileSums
+
+        source = self.sources[index]
+        if self._is_stored(index):
+            tally = Tally.from_header(self.binned.header(index))
+            blocks = self._stored_blocks(index, tally)
+        else:
+            sweep = Sweep(self.plan, source)
+            tally = sweep.tally
+            blocks = self._blocks(sweep, source)
+        check_same_inputs("the nominal files", self.binning.inputs, source.file.label, tally.inputs)
+        layout = self.binning.layout
+        repeats = self.binning.repeats(self.names[index])
+        FileSums.of_blocks(layout, counted(layout, blocks, repeats)).write(file)
+        logger.info("Filled the histograms of %s, as %s", source.file.label, source.views[0].owner)
+        return vars(tally) | {"has_scores": self.plan.has_scores}
+
+    def _stored_blocks(self, index: int, tally: Tally) -> Iterator[Viewed]:
+        inputs = InputLayout(tally.inputs, self.plan.settings.data)
+        with open_hdf5(self.binned.path(index)) as file:
+            yield from stored_blocks(file, self.sources[index].views, inputs)
+
+
+def _is_evaluated(source: SourceFile) -> bool:
+    """Whether `scores.parquet` has all events of its base view."""
+    return source.variation == NOMINAL and not source.file.process.drop_repeats
+
+
+def _piece_name(source: SourceFile) -> str:
+    file = source.file
+    readable = re.sub(r"[^\w+-]", "_", f"{file.process.name}-{file.path.stem}", flags=re.ASCII)
+    key = json.dumps([file.process.name, source.variation, file.label]).encode()
+    return f"{readable[:80]}-{hashlib.sha256(key).hexdigest()[:12]}"

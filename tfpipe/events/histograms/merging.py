@@ -1,0 +1,147 @@
+"""From the sums of each file to the histograms of each process, in physics weights."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from tfpipe.base.arrays import Array
+from tfpipe.events.histograms.layout import Layout
+from tfpipe.events.histograms.nominal import DoneFile, by_sample, totals_of
+from tfpipe.events.histograms.plan import Plan
+from tfpipe.events.histograms.sums import FileSums
+from tfpipe.events.histograms.table import ProcessSums
+from tfpipe.events.histograms.variations import scaled, sides_of
+from tfpipe.events.histograms.views import NOMINAL, estimates_from
+from tfpipe.events.settings.data import ProcessSettings
+from tfpipe.events.settings.effects import norms_of, systematics_of
+from tfpipe.events.settings.systematics import Systematic
+
+
+class _Estimate:
+    """A data-driven process, while the collision data are added and the simulation taken away.
+
+    `sizes` has, for each region, the magnitude of the simulated weights that count and of those
+    that are blinded.
+    """
+
+    def __init__(self, layout: Layout) -> None:
+        self.nominal = np.zeros((2, 2, layout.starts[-1]))
+        self.changes: dict[str, Array] = {}
+        self.sizes = np.zeros((len(layout.regions), 2))
+        self.lacks_data = np.zeros(len(layout.regions), bool)
+
+    def add(self, part: ProcessSums, sign: int) -> None:
+        signs = np.array([[sign], [1]])  # the squares always add up
+        self.nominal += signs * part.nominal
+        # A factor on one part is none on the difference.
+        of_norms = {
+            name: (scaled(part.nominal, factors.up), scaled(part.nominal, factors.down))
+            for name, factors in part.norms.items()
+        }
+        for name, sides in (part.shapes | of_norms).items():
+            change = signs * (np.array(sides) - part.nominal)
+            self.changes[name] = self.changes.get(name, 0) + change
+
+
+class Merger:
+    """`processes` yields one at a time, and has completed the `warnings` at its end."""
+
+    def __init__(self, plan: Plan, layout: Layout, files: Sequence[DoneFile]) -> None:
+        self._settings = plan.settings
+        self._layout = layout
+        self._samples = by_sample(files)
+        data_driven = plan.settings.data.with_role("data_driven")
+        self._estimates = {process.name: _Estimate(layout) for process in data_driven}
+        self.warnings: list[str] = []
+
+    def processes(self) -> Iterator[ProcessSums]:
+        settings = self._settings
+        for process in settings.data.process_list():
+            by_owner = self._sums_of(process)
+            systematics = systematics_of(settings, process)
+            yield self._finished(process, systematics, by_owner.get(process.name, {}))
+            for estimate in estimates_from(settings, process):
+                of_both = systematics | systematics_of(settings, estimate)
+                part = self._finished(process, of_both, by_owner.get(estimate.name, {}))
+                self._estimates[estimate.name].add(part, 1 if process.role == "data" else -1)
+        for process in settings.data.with_role("data_driven"):
+            yield self._finished_estimate(process)
+
+    def _sums_of(self, process: ProcessSettings) -> dict[str, dict[str, Array]]:
+        """By owner and variation, from its own files and those that stand in for them."""
+        by_owner: dict[str, dict[str, Array]] = {}
+        for (name, variation), files in self._samples.items():
+            if name != process.name:
+                continue
+            labels = [done.source.file.label for done in files]
+            sums = FileSums.of_files([done.path for done in files], labels)
+            scale = totals_of(self._settings.data, files).scale
+            for owner, found in sums.scaled(scale).items():
+                by_owner[owner] = by_owner.get(owner, {}) | found
+            for (owner, _), sizes in sums.withheld.items():
+                if process.role == "data":
+                    self._estimates[owner].lacks_data |= sizes[:, 1] > 0
+                else:
+                    self._estimates[owner].sizes += scale * sizes
+            if variation != NOMINAL:
+                self._warn_of_unpaired_rows(process, files)
+        return by_owner
+
+    def _finished(
+        self,
+        process: ProcessSettings,
+        systematics: Mapping[str, Systematic],
+        sums: Mapping[str, Array],
+    ) -> ProcessSums:
+        layout = self._layout
+        nominal = sums[NOMINAL][0] if NOMINAL in sums else np.zeros((2, 2, layout.starts[-1]))
+        shapes = {
+            name: sides_of(layout, name, systematic, nominal, sums)
+            for name, systematic in systematics.items()
+            if not systematic.norm
+        }
+        return ProcessSums(process, nominal, norms_of(self._settings, process), shapes)
+
+    def _finished_estimate(self, process: ProcessSettings) -> ProcessSums:
+        estimate = self._estimates[process.name]
+        norms = norms_of(self._settings, process)
+        shapes = {}
+        for name, change in estimate.changes.items():
+            up, down = estimate.nominal + change
+            if factors := norms.pop(name, None):  # it scales what is subtracted, and the result
+                up = scaled(up, factors.up)
+                down = scaled(down, factors.down)
+            shapes[name] = up, down
+        self._warn_of_blinded_events(process, estimate)
+        return ProcessSums(process, estimate.nominal, norms, shapes)
+
+    def _warn_of_blinded_events(self, process: ProcessSettings, estimate: _Estimate) -> None:
+        for index, region in enumerate(self._layout.regions):
+            used, blinded = estimate.sizes[index]
+            if blinded:
+                which = f"{100 * blinded / (used + blinded):.2g}% of the events"
+            elif estimate.lacks_data[index] and not used:
+                which = "some of the events"
+            else:
+                continue
+            self.warnings.append(
+                f"{process.name} is too small in {region.name}: {which} that it is estimated from "
+                "are blinded, and so left out."
+            )
+
+    def _warn_of_unpaired_rows(self, process: ProcessSettings, others: Sequence[DoneFile]) -> None:
+        """Without ids, only its row says which nominal event one of other files is."""
+        if self._settings.data.event_id or process.role != "train":
+            return
+        nominal = self._samples[process.name, NOMINAL]
+        rows = {done.source.file.first_id: done.tally.cut_flow[0][1] for done in nominal}
+        for other in others:
+            file = other.source.file
+            if other.header["has_scores"] and rows.get(file.first_id) != other.tally.cut_flow[0][1]:
+                self.warnings.append(
+                    f"{file.label} of {other.source.variation} matches no file of "
+                    f"{process.name!r} row for row, so it counts as other events. If it holds the "
+                    "same ones, set data.event_id, or models will score events that they have "
+                    "trained on."
+                )
+                return

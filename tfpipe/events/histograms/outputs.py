@@ -1,0 +1,93 @@
+"""The names by which an expression reads the model: `score_CLASS`, and `node`."""
+
+import ast
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from tfpipe.base.arrays import Array
+from tfpipe.base.errors import ConfigError, suggest
+from tfpipe.events.expressions.parsing import parse, used_definitions
+from tfpipe.events.reading.parameters import Point, scored_points
+from tfpipe.events.results.tables import score_column
+from tfpipe.events.settings.data import DataSettings
+from tfpipe.events.settings.processes import event_classes, has_classifier
+
+NODE = "node"
+
+
+def output_column(name: str) -> str:
+    """Where an output lies among the columns of a file, none of which it may hide."""
+    return f"output {name}"
+
+
+def _node_column(point: Point | None) -> str:
+    return f"{NODE}__{point.name}" if point else NODE
+
+
+class Outputs:
+    """The outputs of the classifier, if there is one.
+
+    Under a parametrised network, a bare name stands for the output at the point of the signal that
+    is tested, and `score_CLASS__POINT` for that at one point.
+    """
+
+    def __init__(self, data: DataSettings) -> None:
+        self._data = data
+        self.classes = [each.name for each in event_classes(data)] if has_classifier(data) else []
+        self.bare = self._names_at(None)
+        self._points = {
+            name: point for point in scored_points(data) for name in self._names_at(point)
+        }
+
+    def _names_at(self, point: Point | None) -> list[str]:
+        scores = [score_column(name, point) for name in self.classes]
+        return [*scores, _node_column(point)] if scores else []
+
+    def columns(self, point: Point | None) -> dict[str, str]:
+        """The column of each output, where the bare names stand for those at a point."""
+        named = dict(zip(self.bare, self._names_at(point), strict=True))
+        named |= {name: name for name in self._points}
+        return {name: output_column(column) for name, column in named.items()}
+
+    def values(self, scores: Array, point: Point | None) -> dict[str, Array]:
+        """The outputs at a point, by their columns, given the scores of all classes."""
+        node = np.array(self.classes, object)[scores.argmax(axis=1)]
+        values = [*scores.T, node]
+        return dict(zip(map(output_column, self._names_at(point)), values, strict=True))
+
+    def read_by(self, texts: Sequence[str]) -> set[str]:
+        """The outputs that these expressions read for any process, also through definitions."""
+        found = set[str]()
+        for define in self._definitions():
+            reached = [*texts, *used_definitions(texts, define).values()]
+            found |= {name for text in reached for name in parse(text).names} - define.keys()
+        return found & {*self.bare, *self._points}
+
+    def points_read_by(self, texts: Sequence[str]) -> set[Point]:
+        return {self._points[name] for name in self.read_by(texts) if name in self._points}
+
+    def check_nodes(self, texts: Sequence[str]) -> None:
+        """A misspelt class would only leave a region empty, or too full."""
+        for define in self._definitions() if NODE in self.read_by(texts) else ():
+            for text in (*texts, *used_definitions(texts, define).values()):
+                for name in _compared_with_node(parse(text).tree):
+                    if name not in self.classes:
+                        raise ConfigError(
+                            f"{text!r}: node is the class with the highest score, and is never "
+                            f"{name!r}. {suggest(name, self.classes)}"
+                        )
+
+    def _definitions(self) -> list[Mapping[str, str]]:
+        own = {tuple(process.define.items()) for process in self._data.every_process()}
+        return [self._data.define | dict(items) for items in own]
+
+
+def _compared_with_node(tree: ast.expr) -> Iterable[object]:
+    for comparison in ast.walk(tree):
+        if not isinstance(comparison, ast.Compare):
+            continue
+        operands = [comparison.left, *comparison.comparators]
+        if any(isinstance(each, ast.Name) and each.id == NODE for each in operands):
+            items = (item for each in operands for item in getattr(each, "elts", [each]))
+            yield from (item.value for item in items if isinstance(item, ast.Constant))

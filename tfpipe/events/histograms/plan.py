@@ -1,0 +1,239 @@
+"""What the config asks to have histogrammed: its regions and variables, before any file is read."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from tfpipe.base.errors import ConfigError, listing, suggest
+from tfpipe.events.histograms.outputs import NODE, Outputs, output_column
+from tfpipe.events.reading.parameters import Point, scored_points
+from tfpipe.events.results.tables import score_column
+from tfpipe.events.settings.analysis import AnalysisSettings, RegionSettings
+from tfpipe.events.settings.effects import affected
+from tfpipe.events.settings.hypotheses import Hypothesis, hypotheses, subtracted_for
+from tfpipe.events.settings.plots import Binned, PlotSettings, VariableSettings
+from tfpipe.events.settings.whole import EventSettings
+
+# The one region of an analysis that names none.
+WHOLE = "signal_region"
+
+_SCORE_BINS = VariableSettings(bins=20, range=[0, 1])
+
+
+class Quantity(NamedTuple):
+    """An expression, whose bare outputs of the model are those at a `point`.
+
+    `selects` names the region, if it is the selection of one.
+    """
+
+    text: str
+    point: Point | None = None
+    selects: str | None = None
+
+    @property
+    def column(self) -> str:
+        """What its values are called among those of an event."""
+        name = f"in {self.selects}" if self.selects else self.text
+        return f"{name}__{self.point.name}" if self.point else name
+
+
+class Variable(NamedTuple):
+    """`quantity` is `None` for a score that no expression has asked for."""
+
+    name: str
+    column: str
+    binned: Binned
+    quantity: Quantity | None = None
+    is_score: bool = False
+
+
+class PlannedRegion(NamedTuple):
+    """A region before it is split. One that reads a parametrised network exists for each `point`.
+
+    `own` has its variable by the signal that it is binned for, which is "" if there is none.
+    """
+
+    name: str
+    settings: RegionSettings
+    point: Point | None
+    selection: Quantity
+    split: Quantity | None
+    own: dict[str, Variable]
+
+
+class Plan:
+    """The regions and variables of an analysis.
+
+    Args:
+        settings: those of the version.
+        has_scores: whether there are trained models. Without, all that defaults to a score is left
+            out.
+    """
+
+    def __init__(self, settings: EventSettings, has_scores: bool) -> None:
+        self.settings = settings
+        self.analysis = settings.analysis or AnalysisSettings()
+        self.plots = settings.plots or PlotSettings()
+        self.outputs = Outputs(settings.data)
+        self.has_scores = has_scores and bool(self.outputs.classes)
+        self.hypotheses = hypotheses(settings)
+        self.region_settings = self.analysis.regions or {WHOLE: RegionSettings()}
+
+    @cached_property
+    def _written(self) -> list[str]:
+        """Every expression of the regions, the plots and the blinding."""
+        texts = [*self.plots.variables]
+        for region in self.region_settings.values():
+            texts += filter(None, [*region.selection, region.variable, region.split])
+        blind = self.analysis.blind
+        return [*texts, blind] if isinstance(blind, str) else texts
+
+    @cached_property
+    def names_a_score(self) -> bool:
+        return bool(self.outputs.read_by(self._written))
+
+    @property
+    def regions_fitting_the_score(self) -> list[str]:
+        """Those that name no variable, and so take the score of the signal."""
+        regions = self.region_settings.items() if self.hypotheses else ()
+        return [name for name, region in regions if region.fit and not region.variable]
+
+    def check(self) -> None:
+        """Raise for a name in the config that stands for nothing."""
+        self.outputs.check_nodes(self._written)
+        for estimate in self.settings.data.with_role("data_driven"):
+            subtracted_for(self.settings, estimate)
+            if unknown := sorted(set(estimate.regions or ()) - self.region_settings.keys()):
+                raise ConfigError(
+                    f"regions of {estimate.name!r}: analysis.regions has no {unknown[0]!r}. "
+                    f"{suggest(unknown[0], self.region_settings)}"
+                )
+        for name, systematic in self.analysis.systematics.items():
+            affected(self.settings, name, systematic)
+            for region in systematic.regions or ():
+                self._check_region(f"analysis.systematics.{name}.regions", region)
+        classes = self.outputs.classes
+        unscored = [each for each in self.hypotheses if each.class_name not in classes]
+        if classes and unscored and self.regions_fitting_the_score:
+            raise ConfigError(
+                f"analysis.signal: the model has no score for {unscored[0].signals[0]!r}. Give "
+                f"that process the class whose score is to be used: {listing(sorted(classes))}."
+            )
+
+    def _check_region(self, setting: str, name: str) -> None:
+        """The parts of a split are known only later."""
+        regions = self.region_settings
+        starts = tuple(f"{each}_" for each in regions if regions[each].split)
+        if name not in regions and not name.startswith(starts):
+            raise ConfigError(f"{setting}: no region is named {name!r}. {suggest(name, regions)}")
+
+    @cached_property
+    def _tested_points(self) -> list[Point | None]:
+        if not self.settings.data.parameters:
+            return [None]
+        points = [hypothesis.point for hypothesis in self.hypotheses]
+        return list(dict.fromkeys(points or scored_points(self.settings.data)))
+
+    def _points_for(self, texts: Sequence[str]) -> list[Point | None]:
+        is_bare = self.outputs.read_by(texts) & set(self.outputs.bare)
+        return self._tested_points if is_bare else [None]
+
+    @cached_property
+    def points(self) -> list[Point | None]:
+        """Where the model is run."""
+        if not self.has_scores:
+            return []
+        named = sorted(self.outputs.points_read_by(self._written))
+        return list(dict.fromkeys([*self._tested_points, *named]))
+
+    @cached_property
+    def regions(self) -> list[PlannedRegion]:
+        found = []
+        for name, region in self.region_settings.items():
+            selection = " and ".join(f"({text})" for text in region.selection) or "true"
+            for point in self._points_for([selection, region.split or "true"]):
+                split = Quantity(region.split, point) if region.split else None
+                own = dict(self._own_variables(region, point))
+                inside = Quantity(selection, point, selects=name)
+                found.append(PlannedRegion(name, region, point, inside, split, own))
+        return found
+
+    def _own_variables(
+        self, region: RegionSettings, point: Point | None
+    ) -> Iterator[tuple[str, Variable]]:
+        common = self.analysis.bins
+        if region.variable and not self.hypotheses:
+            yield "", self._variable(region.variable, point or self._tested_points[0], region)
+        for hypothesis in self.hypotheses:
+            if point not in (None, hypothesis.point):
+                continue
+            if region.variable:
+                yield hypothesis.name, self._variable(region.variable, hypothesis.point, region)
+            elif self.has_scores and hypothesis.class_name in self.outputs.classes:
+                is_open = region.bins is None and region.range is None
+                binned = Binned(bins=common) if is_open else region
+                yield hypothesis.name, _score(hypothesis.class_name, hypothesis.point, binned)
+
+    def _variable(self, text: str, point: Point | None, binned: Binned) -> Variable:
+        quantity = Quantity(text, point if self._points_for([text]) != [None] else None)
+        is_score = text in self.outputs.read_by([text]) and not text.startswith(NODE)
+        if is_score and isinstance(binned, VariableSettings) and not (binned.bins or binned.range):
+            binned = binned.model_copy(update={"bins": 20, "range": [0, 1]})
+        return Variable(quantity.column, quantity.column, binned, quantity, is_score)
+
+    @cached_property
+    def variables(self) -> list[Variable]:
+        """What is plotted in every region, beside the inputs."""
+        listed = [
+            self._variable(text, point, binned)
+            for text, binned in self.plots.variables.items()
+            for point in self._points_for([text])
+        ]
+        scores = [
+            _score(name, point, _SCORE_BINS)
+            for name in self._plotted_classes()
+            for point in self._tested_points
+        ]
+        names = {variable.name for variable in listed}
+        return listed + [score for score in scores if score.name not in names]
+
+    def _plotted_classes(self) -> list[str]:
+        classes = self.outputs.classes if self.has_scores else []
+        if len(classes) > 2 and not self.settings.data.parameters:
+            return classes
+        # Of two scores, one says it all.
+        signals = {hypothesis.class_name for hypothesis in self.hypotheses}
+        return [name for name in classes if name in signals] or classes[:1]
+
+    @cached_property
+    def blind(self) -> list[Quantity]:
+        """An event is hidden if any of these holds."""
+        text = self.analysis.blind
+        if not isinstance(text, str):
+            return []
+        return [Quantity(text, point) for point in self._points_for([text])]
+
+    @cached_property
+    def quantities(self) -> dict[Quantity, str]:
+        """All that is computed for each event, with the setting that asks for it."""
+        found = {v.quantity: "plots.variables" for v in self.variables if v.quantity}
+        for region in self.regions:
+            own = (variable.quantity for variable in region.own.values())
+            asked = filter(None, [region.selection, region.split, *own])
+            found |= dict.fromkeys(asked, f"analysis.regions.{region.name}")
+        return found | dict.fromkeys(self.blind, "analysis.blind")
+
+    @property
+    def has_fit(self) -> bool:
+        return bool(self.hypotheses) and any(each.fit for each in self.region_settings.values())
+
+    def is_fitted(self, region: PlannedRegion) -> bool:
+        return region.settings.fit and bool(self.hypotheses)
+
+    def hypothesis(self, name: str) -> Hypothesis | None:
+        return next((each for each in self.hypotheses if each.name == name), None)
+
+
+def _score(class_name: str, point: Point | None, binned: Binned) -> Variable:
+    name = score_column(class_name, point)
+    return Variable(name, output_column(name), binned, is_score=True)

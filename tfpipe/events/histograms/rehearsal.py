@@ -1,0 +1,64 @@
+"""Finding mistakes in the regions, variables and systematics before anything is trained."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tfpipe.base.arrays import Array
+from tfpipe.base.errors import ConfigError, listing
+from tfpipe.events.histograms.overlaps import Overlaps
+from tfpipe.events.histograms.plan import Plan
+from tfpipe.events.histograms.scores import Scorer
+from tfpipe.events.histograms.sweep import Sweep
+from tfpipe.events.histograms.views import NOMINAL, SourceFile
+from tfpipe.events.reading.parameters import Point
+from tfpipe.events.settings.effects import down_name, up_name
+
+
+def check_names(plan: Plan, sources: Sequence[SourceFile]) -> list[str]:
+    """Resolve every name in one file of each process, which reads no event. Returns warnings."""
+    further = _with_further_work(plan, sources)
+    firsts = {(each.file.process.name, each.variation): each for each in reversed(further)}
+    read: dict[str, set[str]] = {}
+    for source in reversed(firsts.values()):
+        for bound in Sweep(plan, source).views:
+            read.setdefault(bound.view.name, set()).update(bound.shifts_read)
+    warnings = []
+    for name, systematic in plan.analysis.systematics.items():
+        for side, shifts in ((up_name(name), systematic.up), (down_name(name), systematic.down)):
+            if not isinstance(shifts, dict):
+                continue
+            unread = [key for key in shifts if key not in read.get(side, ())]
+            names = listing(map(repr, unread))
+            line = f"analysis.systematics.{name}: no selection, input, weight or variable reads"
+            if len(unread) == len(shifts):
+                raise ConfigError(f"{line} the shifted {names}, so it would change nothing.")
+            if unread:
+                warnings.append(f"{line} the shifted {names}.")
+    return list(dict.fromkeys(warnings))
+
+
+def check_events(plan: Plan, sources: Sequence[SourceFile]) -> list[str]:
+    """Also compute all that needs no score, for every event. Returns warnings."""
+    warnings = check_names(plan, sources)
+    classes = len(plan.outputs.classes)
+
+    def undecided(features: Array, fold: Array, point: Point | None) -> Array:
+        return np.full((len(features), classes), 1 / classes)
+
+    overlaps = Overlaps(plan, with_scores=False)
+    for source in _with_further_work(plan, sources):
+        sweep = Sweep(plan, source)
+        for block in sweep.blocks(Scorer(plan, undecided) if plan.has_scores else None):
+            sweep.check_values(block, with_scores=False)
+            if not plan.settings.hides(source.file.process):
+                overlaps.add(block, np.ones(len(block), bool))
+    overlaps.refuse()
+    return warnings + overlaps.warnings()
+
+
+def _with_further_work(plan: Plan, sources: Sequence[SourceFile]) -> Sequence[SourceFile]:
+    """Those of which more is computed than the inputs and weight, which a training checks too."""
+    if plan.analysis.regions or plan.plots.variables or plan.blind:
+        return sources
+    return [each for each in sources if [list(view.weights) for view in each.views] != [[NOMINAL]]]

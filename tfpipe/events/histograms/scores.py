@@ -1,0 +1,110 @@
+"""The scores of one file under each view. A model runs only on inputs that it has not yet seen."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import pyarrow.dataset as ds
+
+from tfpipe.base.arrays import Array
+from tfpipe.base.errors import DataError
+from tfpipe.events.histograms.plan import Plan
+from tfpipe.events.reading.files import ProcessFile
+from tfpipe.events.reading.parameters import Point
+from tfpipe.events.reading.selector import Events
+from tfpipe.events.results.tables import score_column
+
+# From inputs, the fold of each and a point to the scores of all classes.
+Model: TypeAlias = Callable[[Array, Array, Point | None], Array]
+
+
+class _Scored(NamedTuple):
+    """`scores` has the shape (events, points, classes)."""
+
+    events: Events
+    scores: Array
+
+
+class EvaluatedScores:
+    """Those of one file in `scores.parquet`, handed out in order.
+
+    Scoring again could change their last bit, and so move the event that lies on an edge.
+    """
+
+    def __init__(self, path: Path, file: ProcessFile, plan: Plan) -> None:
+        self._path = path
+        self._shape = len(plan.points), len(plan.outputs.classes)
+        names = [score_column(c, point) for point in plan.points for c in plan.outputs.classes]
+        self._batches = self._read(file, names)
+        self._ids = np.empty(0, np.int64)
+        self._scores = np.empty((0, len(names)), np.float32)
+
+    def _read(self, file: ProcessFile, names: list[str]) -> Iterator[tuple[Array, Array]]:
+        of_file = (ds.field("process") == file.process.name) & (ds.field("file") == file.label)
+        with self._path.open("rb") as opened:
+            groups = ds.ParquetFileFormat().make_fragment(opened).split_by_row_group(of_file)
+            for group in groups:
+                table = group.to_table(
+                    columns=["event_id", *names], filter=of_file, use_threads=False
+                )
+                ids, *scores = (column.to_numpy() for column in table.columns)
+                yield ids.astype(np.int64), np.column_stack(scores)
+
+    def take(self, ids: Array) -> Array:
+        """The scores of the next events, which must have these ids."""
+        count = len(ids)
+        while len(self._ids) < count and (batch := next(self._batches, None)):
+            self._ids = np.concatenate([self._ids, batch[0]])
+            self._scores = np.concatenate([self._scores, batch[1]])
+        if not np.array_equal(self._ids[:count], ids.astype(np.int64)):
+            raise DataError(f"{self._path} holds other events. Delete its folder, and run again.")
+        scores = self._scores[:count]
+        self._ids = self._ids[count:]
+        self._scores = self._scores[count:]
+        return scores.reshape(count, *self._shape)
+
+
+class Scorer:
+    """Scores the views of one block after another. The base view of a block comes first."""
+
+    def __init__(self, plan: Plan, model: Model, evaluated: EvaluatedScores | None = None) -> None:
+        self._plan = plan
+        self._model = model
+        self._evaluated = evaluated
+        self._known: Sequence[_Scored] = []
+
+    def outputs(self, events: Events, is_base: bool) -> dict[str, Array]:
+        """Those of the model by their columns. They are NaN for events that it has trained on."""
+        plan = self._plan
+        shape = len(events.rows), len(plan.points), len(plan.outputs.classes)
+        scores = np.full(shape, np.nan, np.float32)
+        pending = np.flatnonzero(events.fold >= 0)
+        if is_base and self._evaluated:
+            scores[pending] = self._evaluated.take(events.event_id[pending])
+            pending = pending[:0]
+        for known in () if is_base else self._known:
+            places, is_same = _matches(known.events, events, pending)
+            scores[pending[is_same]] = known.scores[places[is_same]]
+            pending = pending[~is_same]
+        found: dict[str, Array] = {}
+        for index, point in enumerate(plan.points):
+            if len(pending):
+                features = events.features[pending]
+                scores[pending, index] = self._model(features, events.fold[pending], point)
+            found |= plan.outputs.values(scores[:, index], point)
+        scored = _Scored(events, scores)
+        self._known = [scored] if is_base else [self._known[0], scored]
+        return found
+
+
+def _matches(known: Events, events: Events, pending: Array) -> tuple[Array, Array]:
+    """For some events, the place of their row among the known, and whether nothing differs."""
+    if not len(known.rows):
+        return pending, np.zeros(len(pending), bool)
+    rows = events.rows[pending]
+    places = np.minimum(np.searchsorted(known.rows, rows), len(known.rows) - 1)
+    is_same = (known.rows[places] == rows) & (known.fold[places] == events.fold[pending])
+    # By their bits, since the parameters of a background are NaN.
+    bits = known.features.view(np.uint32)[places], events.features.view(np.uint32)[pending]
+    return places, is_same & (bits[0] == bits[1]).all(axis=1)

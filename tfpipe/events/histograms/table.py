@@ -1,0 +1,166 @@
+"""`histograms.parquet`: a row for each region, variable, process and variation."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
+
+from tfpipe.base.arrays import Array
+from tfpipe.events.histograms.layout import Axis, Layout, Region
+from tfpipe.events.histograms.plan import Plan
+from tfpipe.events.histograms.templates import (
+    Histogram,
+    Prediction,
+    Shape,
+    Sums,
+    Template,
+    mostly_hidden_bins,
+)
+from tfpipe.events.histograms.views import NOMINAL
+from tfpipe.events.settings.data import ProcessSettings
+from tfpipe.events.settings.effects import Factors, down_name, up_name
+from tfpipe.recipes.stored import check_version
+
+FILE = "histograms.parquet"
+FORMAT_VERSION = 1
+
+_HEADER = "tfpipe.histograms"
+_KEYS = ("region", "variable", "use", "signal", "process", "variation")
+_SUMS = ("sum_weights", "sum_squares", "visible_sum_weights", "visible_sum_squares")
+_SCHEMA = pa.schema(
+    [(name, pa.string()) for name in _KEYS]
+    + [(name, pa.list_(pa.float64())) for name in ("edges", *_SUMS)]
+)
+
+
+class ProcessSums(NamedTuple):
+    """All cells of one process. `shapes` has the sides up and down.
+
+    Each array has the shape (2, 2, cells): for all events and for the visible ones, the sums of
+    weights and of their squares.
+    """
+
+    process: ProcessSettings
+    nominal: Array
+    norms: dict[str, Factors]
+    shapes: dict[str, tuple[Array, Array]]
+
+
+def write_table(
+    folder: Path,
+    plan: Plan,
+    layout: Layout,
+    processes: Iterable[ProcessSums],
+    warnings: Sequence[Sequence[str]],
+) -> None:
+    """The lists of `warnings` are read only after the last of the `processes`."""
+    norms = defaultdict[str, dict[str, Mapping[str, Factors]]](dict)
+    with pq.ParquetWriter(folder / FILE, _SCHEMA, compression="zstd", store_schema=False) as writer:
+        for sums in processes:
+            for region in layout.regions:
+                writer.write_table(_rows(plan, layout, region, sums))
+                applied = {n: k for n, k in sums.norms.items() if _applies(plan, n, region)}
+                norms[region.name][sums.process.name] = applied
+        header = {
+            "format_version": FORMAT_VERSION,
+            "layout": layout.as_json(),
+            "collisions": [process.name for process in plan.settings.data.with_role("data")],
+            "norms": norms,
+            "warnings": [line for lines in warnings for line in lines],
+        }
+        writer.add_key_value_metadata({_HEADER: json.dumps(header)})
+
+
+def _applies(plan: Plan, systematic: str, region: Region) -> bool:
+    names = plan.analysis.systematics[systematic].regions
+    return names is None or region.origin in names or region.channel in names
+
+
+def _rows(plan: Plan, layout: Layout, region: Region, sums: ProcessSums) -> pa.Table:
+    variations = {NOMINAL: sums.nominal}
+    for name, (up, down) in sums.shapes.items():
+        if _applies(plan, name, region):
+            variations |= {up_name(name): up, down_name(name): down}
+    indices = layout.axes_by_region[region.name]
+    axes = [layout.axes[index] for index in indices]
+    cells = np.r_[tuple(map(layout.cells, indices))]
+    keys = [(*axis.key, sums.process.name, name) for name in variations for axis in axes]
+    columns = dict(zip(_KEYS, map(list, zip(*keys, strict=True)), strict=True))
+    bins = np.tile([len(axis.edges) - 1 for axis in axes], len(variations))
+    edges = np.tile(np.concatenate([axis.edges for axis in axes]), len(variations))
+    values = np.concatenate([each[..., cells] for each in variations.values()], axis=-1)
+    lists = {"edges": _lists(edges, bins + 1)}
+    lists |= {n: _lists(v, bins) for n, v in zip(_SUMS, values.reshape(4, -1), strict=True)}
+    if sums.process.role == "data" and plan.analysis.blind:  # they are not known
+        lists |= dict.fromkeys(_SUMS[:2], pa.nulls(len(keys), pa.list_(pa.float64())))
+    return pa.table({**columns, **lists}, _SCHEMA)
+
+
+def _lists(values: Array, lengths: Array) -> pa.Array:
+    return pa.ListArray.from_arrays(np.append(0, np.cumsum(lengths)), values)
+
+
+class Table:
+    """Reads the table in a folder, one region at a time."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / FILE
+        with self._path.open("rb") as file:
+            header = json.loads(pq.read_metadata(file).metadata[_HEADER.encode()])
+        check_version(self._path, header["format_version"], FORMAT_VERSION)
+        self.layout = Layout.from_json(header["layout"])
+        self.collisions: list[str] = header["collisions"]
+        self.warnings: list[str] = header["warnings"]
+        self._norms = header["norms"]
+
+    def histograms(self, region: Region, *uses: str) -> list[Histogram]:
+        """Those of some uses, in the order of the layout."""
+        wanted = (ds.field("region") == region.name) & ds.field("use").isin(uses)
+        found = defaultdict[tuple[str, ...], dict[str, dict[str, Array]]](lambda: defaultdict(dict))
+        for (*key, process, variation), sums in self._read(wanted):
+            found[tuple(key)][process][variation] = sums
+        axes = (self.layout.axes[index] for index in self.layout.axes_by_region[region.name])
+        return [self._histogram(region, a, found[a.key]) for a in axes if a.use in uses]
+
+    def _read(self, wanted: ds.Expression) -> Iterator[tuple[tuple[str, ...], Array]]:
+        with self._path.open("rb") as file:
+            rows = pq.read_table(file, filters=wanted)
+        keys = zip(*(rows[name].to_pylist() for name in _KEYS), strict=True)
+        columns = [rows[name].to_numpy() for name in _SUMS]
+        for key, *sums in zip(keys, *columns, strict=True):
+            # Of hidden collisions only the visible sums are there.
+            yield key, np.array([sums[2:] if sums[0] is None else sums[:2], sums[2:]])
+
+    def _histogram(
+        self, region: Region, axis: Axis, sums: Mapping[str, Mapping[str, Array]]
+    ) -> Histogram:
+        predicted = [name for name in sums if name not in self.collisions]
+        everything, visible = (
+            Prediction({n: self._template(region, n, sums[n], plane) for n in predicted})
+            for plane in range(2)
+        )
+        data = np.sum([sums[name][NOMINAL][1, 0] for name in self.collisions], axis=0)
+        is_hidden = mostly_hidden_bins(everything, visible) | self.layout.hides_all
+        for hiding, bins in self.layout.hidden_bins:
+            if hiding == axis:
+                is_hidden[bins] = True
+        return Histogram(
+            region, axis, everything, visible, data if self.collisions else None, is_hidden
+        )
+
+    def _template(
+        self, region: Region, process: str, sums: Mapping[str, Array], plane: int
+    ) -> Template:
+        norms = {name: Factors(*pair) for name, pair in self._norms[region.name][process].items()}
+        systematics = [name.removesuffix("Up") for name in sums if name.endswith("Up")]
+        shapes = {
+            name: Shape(Sums(*sums[up_name(name)][plane]), Sums(*sums[down_name(name)][plane]))
+            for name in systematics
+        }
+        return Template(Sums(*sums[NOMINAL][plane]), norms, shapes)

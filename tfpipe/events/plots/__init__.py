@@ -1,0 +1,1 @@
+"""The data against the stacked prediction, drawn from the table of histograms."""

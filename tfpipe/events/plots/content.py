@@ -1,0 +1,186 @@
+"""What the figure of a histogram shows: which processes, which events, and under which labels."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from tfpipe.base.arrays import Array
+from tfpipe.events.histograms.layout import Axis, Region
+from tfpipe.events.histograms.plan import Plan
+from tfpipe.events.histograms.regions import value_text
+from tfpipe.events.histograms.templates import Histogram, Prediction
+from tfpipe.events.plots.stack import Layer, Stack, draw_stack
+from tfpipe.events.reading.parameters import Point, scored_points
+from tfpipe.events.report.plots import Look, looks
+from tfpipe.events.results.tables import score_column
+from tfpipe.events.settings.data import ProcessSettings
+from tfpipe.events.settings.hypotheses import backgrounds_of, signals_of
+from tfpipe.events.settings.plots import VariableSettings
+from tfpipe.events.settings.processes import EventClass, event_classes
+from tfpipe.reporting.plots import drawable, literal
+
+# With more entries than this in the legend, each class is drawn as one.
+_MOST_ENTRIES = 8
+# A bin with less than this share of its events left looks like a dip.
+_DIP = 0.8
+
+
+class Stacks:
+    """Draws the histograms of one table. It must be used within the `experiment_style`."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._data = plan.settings.data
+        self._signals = [process.name for process in signals_of(plan.settings)]
+        self._backgrounds = [process.name for process in backgrounds_of(plan.settings)]
+        self._groups = self._legend_groups()
+
+    def _legend_groups(self) -> list[tuple[Look, list[ProcessSettings]]]:
+        """Processes with one label are drawn as one."""
+        predicted = self._data.with_role("train", "evaluate", "data_driven")
+        by_label: dict[str, list[ProcessSettings]] = {}
+        for process in predicted:
+            by_label.setdefault(process.label or process.name, []).append(process)
+        groups = list(by_label.values())
+        colors = [next((p.color for p in group if p.color), None) for group in groups]
+        entries = [EventClass("", *pair, "") for pair in zip(by_label, colors, strict=True)]
+        if len(entries) > _MOST_ENTRIES:
+            classes = event_classes(self._data, every_role=True)
+            members = {c: [p for p in predicted if p.class_name == c.name] for c in classes}
+            entries = [each for each in classes if members[each]]
+            groups = [members[each] for each in entries]
+        return list(zip(looks(entries), groups, strict=True))
+
+    def figure(self, histogram: Histogram) -> Figure:
+        return draw_stack(self.stack(histogram), self._plan.plots)
+
+    def stack(self, histogram: Histogram) -> Stack:
+        plots = self._plan.plots
+        axis = histogram.axis
+        hypothesis = self._plan.hypothesis(axis.signal)
+        signals = hypothesis.signals if hypothesis else self._signals
+        stacked_signals = signals if plots.signal == "stacked" else []
+        stacked = [*self._backgrounds, *stacked_signals]
+        hidden = bins_without_data(histogram)
+
+        def values(names: Sequence[str]) -> Array:
+            """Where data are shown, the prediction is that for the same events."""
+            pair = (each.total(names).values for each in (histogram.prediction, histogram.visible))
+            return np.where(hidden, *pair)
+
+        filled = [Layer(look, values(names)) for look, names in self._layers(self._backgrounds)]
+        # On a log axis, the small ones show only at the bottom.
+        filled.sort(key=lambda layer: layer.values.sum())
+        filled += [Layer(look, values(names)) for look, names in self._layers(stacked_signals)]
+        bands = (np.array(each.band(stacked)) for each in (histogram.prediction, histogram.visible))
+        below, above = np.where(hidden, *bands)
+        notes = self.region_notes(histogram.region)
+        if (histogram.is_partly_hidden & ~hidden).any():
+            notes.append("Without blinded events")
+        settings = self._variable_settings(axis)
+        logs = (settings.log, plots.log, axis.is_score or None)
+        return Stack(
+            edges=np.arange(float(len(axis.edges))) if axis.is_adaptive else histogram.edges,
+            filled=[layer for layer in filled if layer.values.any()] or filled[:1],
+            lines=[] if stacked_signals else self._lines(histogram.prediction, signals),
+            band=(below, above),
+            band_label="Stat. + syst." if _has_systematics(histogram, stacked) else "Stat. unc.",
+            data=None if histogram.data is None else np.where(hidden, np.nan, histogram.data),
+            label=drawable(settings.label) if settings.label else self._default_label(axis),
+            unit=settings.unit and drawable(settings.unit),
+            ratio_label="Data / bkg." if signals and not stacked_signals else "Data / pred.",
+            ticks=_edge_labels(axis.edges) if axis.is_adaptive else None,
+            notes=notes,
+            lumi=self._lumi(histogram.prediction),
+            log=next((log for log in logs if log is not None), None),
+        )
+
+    def _layers(self, names: Sequence[str]) -> list[tuple[Look, list[str]]]:
+        found = []
+        for look, members in self._groups:
+            drawn = [process for process in members if process.name in names]
+            if len(drawn) == 1 < len(members):
+                look = look._replace(label=drawable(drawn[0].label or drawn[0].name))
+            if drawn:
+                found.append((look, [process.name for process in drawn]))
+        return found
+
+    def _lines(self, prediction: Prediction, signals: Sequence[str]) -> list[Layer]:
+        """An overlaid signal is drawn whole, also where its events are hidden in the data."""
+        scale = self._plan.plots.signal_scale
+        suffix = "" if scale == 1 else f" \N{MULTIPLICATION SIGN} {scale:g}"
+        return [
+            Layer(look._replace(label=look.label + suffix), scale * prediction.total(names).values)
+            for look, names in self._layers(signals)
+        ]
+
+    def region_notes(self, region: Region) -> list[str]:
+        """The lines that say which region it is. An analysis without regions has none."""
+        if not self._plan.analysis.regions:
+            return []
+        settings = self._plan.region_settings[region.origin]
+        label = settings.label or region.origin
+        notes = [drawable(label)]
+        if region.value is not None and settings.split:
+            value = literal(value_text(region.value))
+            notes = [drawable(label.replace("{value}", value))]
+            if "{value}" not in label:
+                notes.append(f"{literal(settings.split)} = {value}")
+        points = (point for point in scored_points(self._data) if point.name == region.point)
+        return [*notes, *map(_point_text, points)]
+
+    def _variable_settings(self, axis: Axis) -> VariableSettings:
+        listed = self._plan.plots.variables
+        at_points = {f"{n}__{p.name}": listed[n] for p in scored_points(self._data) for n in listed}
+        return (at_points | listed).get(axis.variable, VariableSettings())
+
+    def _default_label(self, axis: Axis) -> str:
+        for class_ in event_classes(self._data) if axis.is_score else ():
+            for point in (None, *scored_points(self._data)):
+                if axis.variable == score_column(class_.name, point):
+                    place = f", {_point_text(point)}" if point else ""
+                    return f"Score for {drawable(class_.label)}{place}"
+        return literal(axis.variable)
+
+    def _lumi(self, prediction: Prediction) -> float | None:
+        """In 1/fb. Where all processes of a histogram have their own, each value counts once."""
+        if self._plan.plots.lumi:
+            return self._plan.plots.lumi
+        simulated = self._data.with_role("train", "evaluate")
+        own = {p.lumi for p in simulated if prediction[p.name].nominal.variances.any()}
+        if own and None not in own:
+            return sum(filter(None, own)) / 1000
+        return self._data.lumi / 1000 if self._data.lumi != 1 else None
+
+
+def bins_without_data(histogram: Histogram) -> Array:
+    """The hidden ones, and a partly hidden one at either end of those.
+
+    That is where a blind window ends within a bin, whose visible half would look like a dip.
+    """
+    hidden = histogram.is_hidden
+    if histogram.data is None:
+        return np.ones(len(hidden), bool)
+    padded = np.pad(hidden, 1)
+    everything, seen = (
+        each.total(list(each)).variances for each in (histogram.prediction, histogram.visible)
+    )
+    has_dip = seen < _DIP * everything
+    widened = hidden | (has_dip & (padded[:-2] | padded[2:]))
+    return hidden if (has_dip & ~widened).any() else widened
+
+
+def _has_systematics(histogram: Histogram, names: Sequence[str]) -> bool:
+    templates = (histogram.prediction[name] for name in names)
+    return any(template.norms or template.shapes for template in templates)
+
+
+def _point_text(point: Point) -> str:
+    return ", ".join(f"{literal(name)} = {value:g}" for name, value in point.as_dict().items())
+
+
+def _edge_labels(edges: Sequence[float]) -> list[str]:
+    """With as few digits as tell them apart."""
+    digits = next((n for n in range(3, 9) if len({f"{e:.{n}g}" for e in edges}) == len(edges)), 9)
+    return [f"{float(f'{edge:.{digits}g}'):.9g}" for edge in edges]
