@@ -48,7 +48,7 @@ $(VENV)/.dev: $(VENV)/.base
 	touch $@
 
 $(VENV)/.bench: $(VENV)/.base
-	$(BIN)/pip install --quiet --editable ".[bench,root]"
+	$(BIN)/pip install --quiet --editable ".[bench,onnx,root]"
 	touch $@
 
 # 2.16 is the oldest TensorFlow that tfpipe supports.

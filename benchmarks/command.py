@@ -22,17 +22,22 @@ from benchmarks.harness import load_page_cache
 ROOT = Path(__file__).parent.parent
 RELEASE = "99a01e5"
 COUNTS = (500_000, 300_000, 150_000, 50_000)
+_COMPILED = "tfpipe.events.models.job, tfpipe.events.histograms.kernels"
 FEATURES = [f"x{index}" for index in range(40)]
 
 
 class Command(NamedTuple):
-    """`check` raises unless the folder `store` holds the work asked for."""
+    """`check` raises unless the folder `store` holds the work asked for.
+
+    The store is empty at first, or a copy of the folder that the command `starts_from`.
+    """
 
     name: str
     arguments: list[str]
     check: Callable[[Path], None]
     files: int = 1
     environment: tuple[tuple[str, str], ...] = ()
+    starts_from: str | None = None
 
 
 def law(task: str, config: str = "tfpipe.yaml") -> list[str]:
@@ -193,6 +198,8 @@ def _cpu_seconds() -> float:
 
 def _run_once(command: Command, folder: Path) -> tuple[float, float, int]:
     shutil.rmtree(folder / "store", ignore_errors=True)
+    if command.starts_from:
+        shutil.copytree(folder / command.starts_from, folder / "store")
     load_page_cache(folder)
     environment = os.environ | {"TFPIPE_STORE": "store"} | dict(command.environment)
     memory, cpu, started = 0, _cpu_seconds(), time.perf_counter()
@@ -210,9 +217,9 @@ def _run_once(command: Command, folder: Path) -> tuple[float, float, int]:
 
 
 def measure(case: tuple[str, list[Command]], rounds: int, folder: Path) -> list[dict[str, Any]]:
-    """Run the commands alternately, each from an empty store; return a row of medians for each."""
+    """Run the commands alternately, each in a new store; return a row of medians for each."""
     # Compiling is paid once per install, like Python's own.
-    subprocess.run([sys.executable, "-c", "import tfpipe.events.models.job"], check=True)
+    subprocess.run([sys.executable, "-c", f"import {_COMPILED}"], check=True)
     title, commands = case
     runs = [[_run_once(command, folder) for command in commands] for _ in range(rounds)]
     rows = []

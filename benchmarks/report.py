@@ -27,11 +27,13 @@ def command_table(rows: list[dict[str, Any]]) -> str:
         "|---|---|--:|--:|--:|--:|--:|",
     ]
     for (title, _), group in groupby(rows, itemgetter("scenario", "scale")):
-        first, other = group
-        ratio = f"{other['seconds'] / first['seconds']:.2f}"
-        if first["files"] > 1:
-            ratio = f"{(other['cpu'] / other['files']) / (first['cpu'] / first['files']):.2f}"
-        for row, case, relative in ((first, title, "1"), (other, "", ratio)):
+        first, *others = group
+        for row in (first, *others):
+            case = title if row is first else ""
+            ratio = row["seconds"] / first["seconds"]
+            if first["files"] > 1:
+                ratio = (row["cpu"] / row["files"]) / (first["cpu"] / first["files"])
+            relative = "1" if row is first else f"{ratio:.2f}"
             spread = f"{row['lowest']:.1f} to {row['highest']:.1f}"
             cells = [case, row["name"], f"{row['seconds']:.1f}", spread, f"{row['cpu']:.1f}"]
             lines.append(f"| {' | '.join(cells)} | {relative} | {row['memory'] / 2**20:.0f} |")

@@ -7,8 +7,10 @@ import tempfile
 import threading
 import zipfile
 
+import pandas as pd
 import pytest
 from analyses import ROOT, command, law, outputs, wait_for, write_analysis
+from regions import row_of, write_study
 from slurm_cluster import running_slurm
 
 from tfpipe import ConfigError
@@ -86,6 +88,19 @@ def test_the_demo_trains_through_slurm_with_spaces_in_its_paths(project, slurm):
     jobs = subprocess.check_output(listing, env=os.environ | slurm, text=True).splitlines()
     assert "tfpipe-TrainModel-1 COMPLETED short 3G 20:00 100%$HOME" in jobs
     assert sum(job.startswith("tfpipe-Preprocess") and "3G" in job for job in jobs) == 5
+
+
+@pytest.mark.slow
+def test_histograms_are_filled_by_jobs_and_again_after_a_change(project, slurm):
+    write_study(analysis={"signal": "sig", "regions": {"sr": {"variable": "x"}}})
+    for cut in (0, 1):
+        selection = f"analysis.regions.sr.selection=x > {cut}"
+        options = "--workflow", "slurm", "--poll-interval", "2s", "--tasks-per-job", 2
+        assert "Filled" not in law("Histograms", *options, "--set", selection, env=slurm)
+        table = pd.read_parquet(outputs("Histograms") / "histograms.parquet")
+        expected = pd.read_parquet("bkg.parquet").query(f"x > {cut}").w.sum()
+        assert row_of(table, process="bkg").sum_weights == pytest.approx(expected)
+    assert "Filled" in (outputs("jobs") / "Histograms/branch_0.log").read_text()
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ from analyses import outputs, preprocessed
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from tfpipe.tasks import EvaluateModel, Predict, Sensitivity, TrainModel
-from untrained import fixed_models, new_project, scores_of, histograms_of, trained
+from untrained import fixed_models, histograms_of, new_project, scores_of, trained
 
 import tfpipe
 from tfpipe import ConfigError, DataError

@@ -16,8 +16,9 @@ KILLS = {
     "Preprocess": 10,
     "TrainModel": 30,
     "EvaluateModel": 12,
-    "Sensitivity": 12,
-    "Report": 12,
+    "Histograms": 8,
+    "Sensitivity": 6,
+    "Report": 10,
     "ExportModel": 12,
     "Predict": 12,
 }

@@ -45,6 +45,7 @@ def _load_models(models, folders, settings):
         return SimpleNamespace(numpy=partial(fixed_model, features, fold, classes))
 
     models._functions = [partial(scores, fold) for fold in range(len(folders))]
+    models._compiled = models._functions
 
 
 @contextmanager

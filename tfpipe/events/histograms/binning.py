@@ -13,7 +13,7 @@ _MOST_PLOT_BINS = 30
 _MOST_EQUAL_BINS = 64
 _MOST_HALVINGS = 5
 # A plotted bin is halved while it holds this much of a signal or of the background.
-_CROWDED_SHARE = 0.45
+_CROWDED_SHARE = 0.4
 # Or this much, of which the middle half lies within this share of the bin.
 _PEAK_SHARE = 0.03
 _PEAK_WIDTH = 0.25

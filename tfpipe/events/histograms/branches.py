@@ -72,10 +72,11 @@ class _FilePieces(Pieces):
             sweep.check_values(block)
             yield block
 
-    def _scores(self, features: Array, fold: Array, point: Point | None) -> Array:
+    def _scores(self, features: Array, fold: Array, point: Point | None, is_shifted: bool) -> Array:
         models = self._models
         with full_precision():
-            return models.scores(features, fold, point)
+            # Shifted events are the many, and have no earlier score to agree with bit for bit.
+            return models.scores(features, fold, point, compiled=is_shifted)
 
     @cached_property
     def _models(self) -> "FoldModels":

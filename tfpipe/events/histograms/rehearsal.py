@@ -11,7 +11,6 @@ from tfpipe.events.histograms.plan import Plan
 from tfpipe.events.histograms.scores import Scorer
 from tfpipe.events.histograms.sweep import Sweep
 from tfpipe.events.histograms.views import NOMINAL, SourceFile
-from tfpipe.events.reading.parameters import Point
 from tfpipe.events.settings.effects import down_name, up_name
 
 
@@ -43,7 +42,7 @@ def check_events(plan: Plan, sources: Sequence[SourceFile]) -> list[str]:
     warnings = check_names(plan, sources)
     classes = len(plan.outputs.classes)
 
-    def undecided(features: Array, fold: Array, point: Point | None) -> Array:
+    def undecided(features: Array, *_: object) -> Array:
         return np.full((len(features), classes), 1 / classes)
 
     overlaps = Overlaps(plan, with_scores=False)

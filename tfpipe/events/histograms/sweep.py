@@ -150,7 +150,8 @@ class Sweep:
     def _viewed(self, bound: BoundView, rows: Scope, scorer: Scorer | None) -> Viewed:
         events, scope = bound.selector.extract(*bound.selector.select(rows.afresh()))
         events = self._with_folds(events, scope)
-        outputs = scorer.outputs(events, is_base=bound is self.views[0]) if scorer else {}
+        is_base = bound is self.views[0]
+        outputs = scorer.outputs(events, is_base, bool(bound.view.shifts)) if scorer else {}
         scores = {name: values for name, values in outputs.items() if not values.dtype.hasobject}
         columns = scores | bound.columns(scope, outputs)
         return Viewed(bound.view, events, bound.weights(scope, events), columns, self.inputs)

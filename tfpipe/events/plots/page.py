@@ -66,6 +66,7 @@ def blinding_text(plan: Plan, table: Table) -> str:
     return (
         f"The analysis is blind: events {which} are hidden everywhere. Where data are shown, the "
         "stack has lost the same events. An overlaid signal is always whole."
+        + (" An expression in analysis.blind would let you choose them." if blind is True else "")
     )
 
 

@@ -13,6 +13,7 @@ from tfpipe.events.reading.overview import Analysis
 from tfpipe.events.reading.parameters import Point
 from tfpipe.events.reading.samples import PreparedProcess
 from tfpipe.events.results.tables import score_column
+from tfpipe.events.settings.model import EnsembleSettings
 from tfpipe.recipes.settings import RunSettings
 from tfpipe.recipes.user_code import load_model
 
@@ -67,15 +68,28 @@ class FoldModels:
         self._functions = [
             tf.function(model, input_signature=signature, autograph=False) for model in self.models
         ]
+        self._compiled = self._functions
+        if isinstance(settings.model, EnsembleSettings):
+            self._compiled = [
+                tf.function(model, input_signature=signature, autograph=False, jit_compile=True)
+                for model in self.models
+            ]
 
-    def scores(self, features: Array, fold: Array, point: Point | None = None) -> Array:
-        """Score each event with the model of its entry in `fold`, as it is or at a point."""
+    def scores(
+        self, features: Array, fold: Array, point: Point | None = None, *, compiled: bool = False
+    ) -> Array:
+        """Score each event with the model of its entry in `fold`, as it is or at a point.
+
+        With `compiled`, the ensemble takes whole batches through XLA. That is half as fast again,
+        and differs in the last bits.
+        """
         features = point.filled_in(features) if point else features
         scores = np.full((len(features), self.models[0].output_shape[1]), np.nan, np.float32)
-        for index, function in enumerate(self._functions):
+        for index, plain in enumerate(self._functions):
             held_out = np.flatnonzero(fold == index)
             for start in range(0, len(held_out), BATCH):
                 rows = held_out[start : start + BATCH]
+                function = self._compiled[index] if compiled and len(rows) == BATCH else plain
                 scores[rows] = function(features[rows]).numpy()
         return scores
 
