@@ -5,7 +5,6 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-import uproot
 from analyses import law, outputs
 from regions import WINDOW, events, qcd, row_of, write_config, write_study
 from untrained import fixed_models, histograms_of, opened, result_of, trained
@@ -26,15 +25,9 @@ def study(project):
 
 
 def published(*tasks):
-    """Every byte of every output. A ROOT file has its time in it, so there the contents count."""
-    found = {}
-    for path in (path for task in tasks for path in outputs(task).rglob("[!.]*.*")):
-        if path.suffix == ".root":
-            with uproot.open(path) as file:
-                found[path] = [h.values().tolist() for h in file.values(filter_classname="TH1D")]
-        elif path.parent.name != ".repeats":
-            found[path] = path.read_bytes()
-    return found
+    """Every byte of every output, but for the notes of what each folder was made from."""
+    paths = (path for task in tasks for path in outputs(task).rglob("[!.]*.*"))
+    return {path: path.read_bytes() for path in paths if path.parent.name != ".repeats"}
 
 
 def change_the_peak():

@@ -178,3 +178,16 @@ def test_branches_of_histograms_run_alone_and_the_last_one_completes_the_table(p
     assert len(pd.read_parquet(table)) == 3
     law("Histograms", "--remove-output", "0,a")
     assert not table.exists()
+
+
+def test_a_slot_and_a_quoted_input_take_the_settings_that_list_them(project):
+    variables = {"jets[1].pts": {"bins": [0, 4, 9], "unit": "GeV"}, "`a b`": {"label": "AB"}}
+    objects = {"jets": {"fields": ["pts"], "max": 2, "sort_by": "pts"}}
+    write_study({"features": ["a b"], "objects": objects}, plots={"variables": variables})
+    for name in ("sig", "bkg", "data"):
+        table = pd.read_parquet(f"{name}.parquet")[:3]
+        table.assign(pts=[[1.0, 5], [7.0], [6.0, 8]], **{"a b": 1}).to_parquet(f"{name}.parquet")
+    stack, *_ = drawn("jets[1].pts")
+    weights = sum(pd.read_parquet(f"{name}.parquet").w for name in ("sig", "bkg"))
+    assert (stack.unit, stack.total) == ("GeV", pytest.approx(weights[[0, 2]].tolist()))
+    assert drawn("a b")[0].label == "AB"

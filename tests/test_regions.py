@@ -285,3 +285,11 @@ def test_the_yields_of_the_tautau_example(project, public_data):
     expected = {"inclusive": (7527, 6059.2), "same_sign": (2438, 766.2), "wcr": (3842, 3926.1)}
     assert {name: (total(name, "data"), total(name, "dy ttbar w")) for name in expected} == expected
     assert total("inclusive", "qcd") == 1671.8
+
+
+def test_without_regions_or_variations_no_input_file_is_read_again(study, monkeypatch):
+    write_config(analysis={"signal": "sig", "systematics": {"lumi": 1.1}})
+    version = trained()
+    monkeypatch.setattr(sweep, "list_with_friends", None)
+    expected = pd.read_parquet("bkg.parquet").w.sum()
+    assert row_of(histograms_of(version), process="bkg").sum_weights == pytest.approx(expected)

@@ -36,5 +36,5 @@ class Result(NamedTuple):
     needs_models: bool = True
     runs_models: bool = True
     further_inputs: Callable[[], Sequence[Location]] | None = None
-    pieces: Callable[[Record], Pieces] | None = None
+    pieces: Callable[[Record, Callable[[], PreparedFiles]], Pieces] | None = None
     rehearse: Callable[[], object] | None = None

@@ -15,7 +15,7 @@ from tfpipe.workflow.shared_files import write_synthetic
 def pieces_of(version: OpenVersion, task: str) -> Pieces:
     result = result_of(version, task)
     assert result.pieces is not None
-    return result.pieces(version.record)
+    return result.pieces(version.record, version.prepared)
 
 
 @as_guest()

@@ -84,7 +84,7 @@ class BoundView:
         """Without the values that are declared missing."""
         numbers = per_event(repr(text), column)
         missing = self._plan.settings.data.missing
-        if declared := [*missing.get("*", ()), *missing.get(text, ())]:
+        if declared := [*missing.get("*", ()), *missing.get(text.strip("`"), ())]:
             is_missing = np.isin(numbers.astype(np.float32), np.array(declared, np.float32))
             return np.where(is_missing, np.nan, numbers)
         return numbers

@@ -4,8 +4,9 @@ import hashlib
 import json
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import h5py
@@ -15,7 +16,8 @@ from tfpipe.base.json_types import Json
 from tfpipe.base.runtime import full_precision, start_tensorflow
 from tfpipe.events.histograms.binning_file import BinningFile
 from tfpipe.events.histograms.plan import Plan
-from tfpipe.events.histograms.scores import EvaluatedScores, Scorer
+from tfpipe.events.histograms.prepared_sweep import PreparedSweep
+from tfpipe.events.histograms.scores import EvaluatedScores, Evaluation, Scorer
 from tfpipe.events.histograms.sweep import Sweep, describe_sweep
 from tfpipe.events.histograms.viewed import Viewed, store, stored_blocks
 from tfpipe.events.histograms.views import NOMINAL, SourceFile
@@ -23,6 +25,7 @@ from tfpipe.events.reading.normalisation import InputLayout
 from tfpipe.events.reading.parameters import Point
 from tfpipe.events.reading.samples import check_same_inputs
 from tfpipe.events.reading.selector import Tally
+from tfpipe.recipes.parts import PreparedFiles
 from tfpipe.recipes.pieces import Pieces
 from tfpipe.recipes.record import Record
 from tfpipe.sources.hdf5.source import open_hdf5
@@ -38,9 +41,15 @@ class _FilePieces(Pieces):
     """One piece for each file."""
 
     def __init__(
-        self, record: Record, task: str, plan: Plan, sources: Sequence[SourceFile]
+        self,
+        record: Record,
+        task: str,
+        plan: Plan,
+        sources: Sequence[SourceFile],
+        prepared: Callable[[], PreparedFiles],
     ) -> None:
         super().__init__(record, task, list(map(_piece_name, sources)))
+        self.prepared = prepared
         self.plan = plan
         self.sources = sources
         self._described: dict[tuple[str, str], str] = {}
@@ -62,15 +71,29 @@ class _FilePieces(Pieces):
         source = self.sources[index]
         return self.plan.has_scores and (len(source.views) > 1 or not _is_evaluated(source))
 
-    def _blocks(self, sweep: Sweep, source: SourceFile) -> Iterator[Viewed]:
+    def _read(self, index: int) -> tuple[Tally, Iterator[Viewed]]:
+        """The tally is complete only after the blocks."""
+        plan = self.plan
+        source = self.sources[index]
         scorer = None
-        if self.plan.has_scores:
-            path = self.record.folder / "EvaluateModel" / "scores.parquet"
-            evaluated = EvaluatedScores(path, source.file, self.plan)
-            scorer = Scorer(self.plan, self._scores, evaluated if _is_evaluated(source) else None)
-        for block in sweep.blocks(scorer):
-            sweep.check_values(block)
-            yield block
+        if plan.has_scores:
+            evaluated = EvaluatedScores(self._evaluation, source.file, plan)
+            scorer = Scorer(plan, self._scores, evaluated if _is_evaluated(source) else None)
+        sweep: Sweep | PreparedSweep
+        if plan.has_scores and plan.is_plain and source.is_plain:
+            sweep = PreparedSweep(plan, source, self._prepared_paths[index])
+        else:
+            sweep = Sweep(plan, source)
+        return sweep.tally, sweep.blocks(scorer)
+
+    @cached_property
+    def _prepared_paths(self) -> list[Path]:
+        """They are in the order of the nominal files."""
+        return self.prepared().paths
+
+    @cached_property
+    def _evaluation(self) -> Evaluation:
+        return Evaluation(self.record.folder / "EvaluateModel" / "scores.parquet")
 
     def _scores(self, features: Array, fold: Array, point: Point | None, is_shifted: bool) -> Array:
         models = self._models
@@ -89,24 +112,30 @@ class _FilePieces(Pieces):
 class BinningPieces(_FilePieces):
     """Each holds the nominal events of a file, with their scores, regions and variables."""
 
-    def __init__(self, record: Record, plan: Plan, sources: Sequence[SourceFile]) -> None:
+    def __init__(
+        self,
+        record: Record,
+        plan: Plan,
+        sources: Sequence[SourceFile],
+        prepared: Callable[[], PreparedFiles],
+    ) -> None:
         nominal = [source.for_binning() for source in sources if source.variation == NOMINAL]
-        super().__init__(record, "Binning", plan, nominal)
+        super().__init__(record, "Binning", plan, nominal, prepared)
 
     def fill(self, index: int, file: h5py.File) -> Json:
         source = self.sources[index]
-        sweep = Sweep(self.plan, source)
-        for number, block in enumerate(self._blocks(sweep, source)):
+        tally, blocks = self._read(index)
+        for number, block in enumerate(blocks):
             store(file, number, source.views, block)
         logger.info("Placed the events of %s, as %s", source.file.label, source.file.process.name)
-        return vars(sweep.tally)
+        return vars(tally)
 
 
 class HistogramPieces(_FilePieces):
     """Each holds the sums of a file under all its variations. Those of `binned` come first."""
 
     def __init__(self, binned: BinningPieces, sources: Sequence[SourceFile]) -> None:
-        super().__init__(binned.record, "Histograms", binned.plan, sources)
+        super().__init__(binned.record, "Histograms", binned.plan, sources, binned.prepared)
         self.binned = binned
         self.binning = BinningFile(binned.record.folder / "Binning")
 
@@ -131,9 +160,7 @@ class HistogramPieces(_FilePieces):
             tally = Tally.from_header(self.binned.header(index))
             blocks = self._stored_blocks(index, tally)
         else:
-            sweep = Sweep(self.plan, source)
-            tally = sweep.tally
-            blocks = self._blocks(sweep, source)
+            tally, blocks = self._read(index)
         check_same_inputs("the nominal files", self.binning.inputs, source.file.label, tally.inputs)
         layout = self.binning.layout
         repeats = self.binning.repeats(self.names[index])

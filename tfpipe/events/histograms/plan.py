@@ -5,7 +5,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from tfpipe.base.errors import ConfigError, listing, suggest
+from tfpipe.events.expressions.parsing import parse
 from tfpipe.events.histograms.outputs import NODE, Outputs, output_column
+from tfpipe.events.histograms.viewed import input_column
+from tfpipe.events.reading.inputs import slot_inputs
 from tfpipe.events.reading.parameters import Point, scored_points
 from tfpipe.events.results.tables import score_column
 from tfpipe.events.settings.analysis import AnalysisSettings, RegionSettings
@@ -38,7 +41,7 @@ class Quantity(NamedTuple):
 
 
 class Variable(NamedTuple):
-    """`quantity` is `None` for a score that no expression has asked for."""
+    """`quantity` is `None` for an input, and for a score that no expression has asked for."""
 
     name: str
     column: str
@@ -175,11 +178,21 @@ class Plan:
                 yield hypothesis.name, _score(hypothesis.class_name, hypothesis.point, binned)
 
     def _variable(self, text: str, point: Point | None, binned: Binned) -> Variable:
+        if isinstance(binned, VariableSettings) and text in self._slots:
+            return Variable(text, input_column(text), binned)
         quantity = Quantity(text, point if self._points_for([text]) != [None] else None)
         is_score = text in self.outputs.read_by([text]) and not text.startswith(NODE)
         if is_score and isinstance(binned, VariableSettings) and not (binned.bins or binned.range):
             binned = binned.model_copy(update={"bins": 20, "range": [0, 1]})
-        return Variable(quantity.column, quantity.column, binned, quantity, is_score)
+        # A quoted name then takes the place of the input that it names.
+        name = quantity.column.strip("`") if parse(text).is_name else quantity.column
+        return Variable(name, quantity.column, binned, quantity, is_score)
+
+    @cached_property
+    def _slots(self) -> set[str]:
+        """The names of the inputs among the objects. They need not be expressions."""
+        objects = self.settings.data.objects.items()
+        return {each.name for name, slots in objects for each in slot_inputs(name, slots)}
 
     @cached_property
     def variables(self) -> list[Variable]:
@@ -222,6 +235,11 @@ class Plan:
             asked = filter(None, [region.selection, region.split, *own])
             found |= dict.fromkeys(asked, f"analysis.regions.{region.name}")
         return found | dict.fromkeys(self.blind, "analysis.blind")
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the inputs, weights and scores of all selected events are all that it needs."""
+        return not self.analysis.regions and len(self.quantities) == 1
 
     @property
     def has_fit(self) -> bool:

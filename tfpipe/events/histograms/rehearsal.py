@@ -10,7 +10,7 @@ from tfpipe.events.histograms.overlaps import Overlaps
 from tfpipe.events.histograms.plan import Plan
 from tfpipe.events.histograms.scores import Scorer
 from tfpipe.events.histograms.sweep import Sweep
-from tfpipe.events.histograms.views import NOMINAL, SourceFile
+from tfpipe.events.histograms.views import SourceFile
 from tfpipe.events.settings.effects import down_name, up_name
 
 
@@ -47,9 +47,8 @@ def check_events(plan: Plan, sources: Sequence[SourceFile]) -> list[str]:
 
     overlaps = Overlaps(plan, with_scores=False)
     for source in _with_further_work(plan, sources):
-        sweep = Sweep(plan, source)
-        for block in sweep.blocks(Scorer(plan, undecided) if plan.has_scores else None):
-            sweep.check_values(block, with_scores=False)
+        scorer = Scorer(plan, undecided) if plan.has_scores else None
+        for block in Sweep(plan, source).blocks(scorer, has_true_scores=False):
             if not plan.settings.hides(source.file.process):
                 overlaps.add(block, np.ones(len(block), bool))
     overlaps.refuse()
@@ -58,6 +57,4 @@ def check_events(plan: Plan, sources: Sequence[SourceFile]) -> list[str]:
 
 def _with_further_work(plan: Plan, sources: Sequence[SourceFile]) -> Sequence[SourceFile]:
     """Those of which more is computed than the inputs and weight, which a training checks too."""
-    if plan.analysis.regions or plan.plots.variables or plan.blind:
-        return sources
-    return [each for each in sources if [list(view.weights) for view in each.views] != [[NOMINAL]]]
+    return [source for source in sources if not plan.is_plain or not source.is_plain]

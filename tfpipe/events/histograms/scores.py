@@ -1,11 +1,13 @@
 """The scores of one file under each view. A model runs only on inputs that it has not yet seen."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-import pyarrow.dataset as ds
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from tfpipe.base.arrays import Array
 from tfpipe.base.errors import DataError
@@ -26,30 +28,40 @@ class _Scored(NamedTuple):
     scores: Array
 
 
+class Evaluation:
+    """`scores.parquet`, in which no row group has the events of two files."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._file = pq.ParquetFile(pa.OSFile(str(path)), read_dictionary=["process", "file"])
+        self._groups = defaultdict[tuple[str, str], list[int]](list)
+        for group in range(self._file.num_row_groups):
+            names = self._file.read_row_group(group, ["process", "file"], use_threads=False)
+            for first in names[:1].to_pylist():
+                self._groups[first["process"], first["file"]].append(group)
+
+    def blocks(self, file: ProcessFile, columns: Sequence[str]) -> Iterator[tuple[Array, Array]]:
+        """The ids of a file's events, and some of their columns side by side."""
+        names = ["event_id", *columns]
+        for group in self._groups[file.process.name, file.label]:
+            table = self._file.read_row_group(group, names, use_threads=False)
+            ids, *values = (table[name].to_numpy() for name in names)
+            yield ids.astype(np.int64), np.column_stack(values)
+
+
 class EvaluatedScores:
-    """Those of one file in `scores.parquet`, handed out in order.
+    """Those of one file in the evaluation, handed out in order.
 
     Scoring again could change their last bit, and so move the event that lies on an edge.
     """
 
-    def __init__(self, path: Path, file: ProcessFile, plan: Plan) -> None:
-        self._path = path
+    def __init__(self, evaluation: Evaluation, file: ProcessFile, plan: Plan) -> None:
+        self._path = evaluation.path
         self._shape = len(plan.points), len(plan.outputs.classes)
         names = [score_column(c, point) for point in plan.points for c in plan.outputs.classes]
-        self._batches = self._read(file, names)
+        self._batches = evaluation.blocks(file, names)
         self._ids = np.empty(0, np.int64)
         self._scores = np.empty((0, len(names)), np.float32)
-
-    def _read(self, file: ProcessFile, names: list[str]) -> Iterator[tuple[Array, Array]]:
-        of_file = (ds.field("process") == file.process.name) & (ds.field("file") == file.label)
-        with self._path.open("rb") as opened:
-            groups = ds.ParquetFileFormat().make_fragment(opened).split_by_row_group(of_file)
-            for group in groups:
-                table = group.to_table(
-                    columns=["event_id", *names], filter=of_file, use_threads=False
-                )
-                ids, *scores = (column.to_numpy() for column in table.columns)
-                yield ids.astype(np.int64), np.column_stack(scores)
 
     def take(self, ids: Array) -> Array:
         """The scores of the next events, which must have these ids."""
@@ -98,6 +110,11 @@ class Scorer:
         scored = _Scored(events, scores)
         self._known = [scored] if is_base else [self._known[0], scored]
         return found
+
+
+def only_scores(outputs: Mapping[str, Array]) -> dict[str, Array]:
+    """Without the node, which is text and no variable."""
+    return {name: values for name, values in outputs.items() if not values.dtype.hasobject}
 
 
 def _matches(known: Events, events: Events, pending: Array) -> tuple[Array, Array]:

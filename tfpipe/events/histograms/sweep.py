@@ -5,7 +5,6 @@ from contextlib import AbstractContextManager
 
 import numpy as np
 
-from tfpipe.base.arrays import Array
 from tfpipe.base.errors import DataError, blaming
 from tfpipe.base.json_types import Json
 from tfpipe.events.expressions.parsing import used_definitions
@@ -13,7 +12,7 @@ from tfpipe.events.expressions.terms import Scope, columns_behind
 from tfpipe.events.histograms.bound_view import BoundView
 from tfpipe.events.histograms.outputs import output_column
 from tfpipe.events.histograms.plan import Plan
-from tfpipe.events.histograms.scores import Scorer
+from tfpipe.events.histograms.scores import Scorer, only_scores
 from tfpipe.events.histograms.viewed import Viewed
 from tfpipe.events.histograms.views import NOMINAL, SourceFile, View
 from tfpipe.events.reading.extraction import list_with_friends, read_stored_sum, scan, slices
@@ -134,7 +133,7 @@ class Sweep:
         place = f"Process {view.process.name!r}" + (f" for {', '.join(uses)}" if uses else "")
         return blaming(f"{place}: {self._file.file.path}" if with_file else place)
 
-    def blocks(self, scorer: Scorer | None) -> Iterator[Viewed]:
+    def blocks(self, scorer: Scorer | None, has_true_scores: bool = True) -> Iterator[Viewed]:
         """Each block of rows under each view, of which the base comes first."""
         with self._blaming(self.views[0].view):
             stored = self._request.stored_sum
@@ -145,6 +144,7 @@ class Sweep:
                 for bound in self.views:
                     with self._blaming(bound.view):
                         block = self._viewed(bound, rows, scorer)
+                        self._check_values(block, has_true_scores)
                     yield block
 
     def _viewed(self, bound: BoundView, rows: Scope, scorer: Scorer | None) -> Viewed:
@@ -152,8 +152,7 @@ class Sweep:
         events = self._with_folds(events, scope)
         is_base = bound is self.views[0]
         outputs = scorer.outputs(events, is_base, bool(bound.view.shifts)) if scorer else {}
-        scores = {name: values for name, values in outputs.items() if not values.dtype.hasobject}
-        columns = scores | bound.columns(scope, outputs)
+        columns = only_scores(outputs) | bound.columns(scope, outputs)
         return Viewed(bound.view, events, bound.weights(scope, events), columns, self.inputs)
 
     def _with_folds(self, events: Events, scope: Scope) -> Events:
@@ -166,7 +165,7 @@ class Sweep:
         folds = self._rule.scoring_folds(events.event_id, trainable)
         return events._replace(fold=folds, trainable=trainable)
 
-    def check_values(self, block: Viewed, with_scores: bool = True) -> None:
+    def _check_values(self, block: Viewed, has_true_scores: bool) -> None:
         """Raise if an event of a region would be in none of its parts, or in no bin of its fit."""
         plan = self._plan
         for region in plan.regions:
@@ -174,18 +173,15 @@ class Sweep:
             if plan.is_fitted(region):
                 needed += (variable.quantity for variable in region.own.values())
             for quantity in dict.fromkeys(filter(None, needed)):
-                absent = _absent(block.columns[quantity.column]) & (block.events.fold >= 0)
-                absent &= block.holds(region.selection.column)
-                if not absent.any():
+                values = block.columns[quantity.column]
+                if values.dtype.kind != "f":
                     continue
-                if with_scores or not plan.outputs.read_by([region.selection.text, quantity.text]):
-                    with self._blaming(block.view):
-                        raise DataError(
-                            f"analysis.regions.{region.name}: {quantity.text!r} has no value in "
-                            f"row {block.events.rows[absent][0]} (counted from 0, below any "
-                            "header). Cut such events in the selection, or use where(...)."
-                        )
-
-
-def _absent(values: Array) -> Array:
-    return np.isnan(values) if values.dtype.kind == "f" else np.zeros(len(values), bool)
+                absent = ~np.isfinite(values) if quantity == region.split else np.isnan(values)
+                absent &= block.holds(region.selection.column) & (block.events.fold >= 0)
+                texts = [region.selection.text, quantity.text]
+                if absent.any() and (has_true_scores or not plan.outputs.read_by(texts)):
+                    raise DataError(
+                        f"analysis.regions.{region.name}: {quantity.text!r} has no value in row "
+                        f"{block.events.rows[absent][0]} (counted from 0, below any header). Cut "
+                        "such events in the selection, or use where(...)."
+                    )

@@ -59,6 +59,11 @@ class SourceFile(NamedTuple):
         """`nominal`, or the systematic's side for which it stands in for the process's files."""
         return self.views[0].name
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is read in no other way than for the training."""
+        return [list(view.weights) for view in self.views] == [[NOMINAL]]
+
     def for_binning(self) -> "SourceFile":
         """With the views that the bins are chosen by.
 

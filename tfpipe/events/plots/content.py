@@ -131,9 +131,9 @@ class Stacks:
         return [*notes, *map(_point_text, points)]
 
     def _variable_settings(self, axis: Axis) -> VariableSettings:
-        listed = self._plan.plots.variables
-        at_points = {f"{n}__{p.name}": listed[n] for p in scored_points(self._data) for n in listed}
-        return (at_points | listed).get(axis.variable, VariableSettings())
+        listed = {each.name: each.binned for each in self._plan.variables}
+        found = listed.get(axis.variable)
+        return found if isinstance(found, VariableSettings) else VariableSettings()
 
     def _default_label(self, axis: Axis) -> str:
         for class_ in event_classes(self._data) if axis.is_score else ():

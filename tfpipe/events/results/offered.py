@@ -68,7 +68,7 @@ class EventResults:
         binning = Result(
             [binning_file.FILE],
             self._write_binning,
-            pieces=lambda record: self._histogram_pieces(record).binned,
+            pieces=lambda record, prepared: self._histogram_pieces(record, prepared).binned,
             rehearse=lambda: self._rehearsed,
         )
         histograms = Result(
@@ -119,14 +119,16 @@ class EventResults:
         for line in rehearsal.check_names(self.plan, self.sources):
             logger.warning("warning: %s", line)
 
-    def _histogram_pieces(self, record: Record) -> HistogramPieces:
+    def _histogram_pieces(
+        self, record: Record, prepared: Callable[[], PreparedFiles]
+    ) -> HistogramPieces:
         """They are kept until a training or `Binning` changes what they are."""
         models = record.model_states()
         binning = record.folder / "Binning" / binning_file.FILE
         state = repr([record.folder, models, binning.exists() and binning.stat().st_mtime_ns])
         if state not in self._pieces:
             plan = Plan(self._settings, has_scores=all(models))
-            binned = BinningPieces(record, plan, self.sources)
+            binned = BinningPieces(record, plan, self.sources, prepared)
             self._pieces = {state: HistogramPieces(binned, self.sources)}
         return self._pieces[state]
 
@@ -160,15 +162,15 @@ class EventResults:
 
         export(self._analyse(prepared), _models(record), record.folder / "EvaluateModel", folder)
 
-    def _write_binning(self, record: Record, _: PreparedFiles, folder: Path) -> None:
+    def _write_binning(self, record: Record, prepared: PreparedFiles, folder: Path) -> None:
         from tfpipe.events.histograms.gathering import gather_binning
 
-        gather_binning(self._histogram_pieces(record).binned, folder)
+        gather_binning(self._histogram_pieces(record, lambda: prepared).binned, folder)
 
-    def _write_histograms(self, record: Record, _: PreparedFiles, folder: Path) -> None:
+    def _write_histograms(self, record: Record, prepared: PreparedFiles, folder: Path) -> None:
         from tfpipe.events.histograms.gathering import gather_histograms
 
-        gather_histograms(self._histogram_pieces(record), folder)
+        gather_histograms(self._histogram_pieces(record, lambda: prepared), folder)
 
     def _write_plots(self, record: Record, _: PreparedFiles, folder: Path) -> None:
         from tfpipe.events.plots.page import write_plots

@@ -28,6 +28,8 @@ def check_processes(data: DataSettings) -> None:
         raise ConfigError(
             f"data.classes: no process has the class {name!r}. {suggest(name, classes)}"
         )
+    if not data.with_role("train", "evaluate", "data_driven"):
+        raise ConfigError("data.processes: name at least one process that is simulated.")
     for estimate in data.with_role("data_driven"):
         if not data.with_role("data"):
             raise ConfigError(f"Process {estimate.name!r} is data_driven, but none has role: data.")

@@ -69,7 +69,8 @@ class EventSettings(RunSettings):
         return self
 
     def _check_missing(self) -> None:
-        known = [*self.data.numeric_inputs, *(self.plots.variables if self.plots else ())]
+        plotted = [text.strip("`") for text in self.plots.variables] if self.plots else []
+        known = [*self.data.numeric_inputs, *plotted]
         patterns = list(filter(is_pattern, self.data.features))
         for name in sorted(self.data.missing.keys() - {"*", *known}):
             if not any(fnmatchcase(name, pattern) for pattern in patterns):

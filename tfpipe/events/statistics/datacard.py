@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import hist
 
 from tfpipe.base.arrays import Array
-from tfpipe.base.errors import import_extra
 from tfpipe.base.names import name_key, plain_names
 from tfpipe.events.histograms.templates import Sums, Template
 from tfpipe.events.settings.data import DataSettings
 from tfpipe.events.settings.effects import Factors, down_name, up_name
 from tfpipe.events.statistics.channels import Channel
+from tfpipe.events.statistics.uproot_private import timeless_root_file
 
 # Above this many effective events, Combine gives all processes of a bin one parameter.
 _POISSON_THRESHOLD = 10
@@ -38,9 +38,8 @@ def write_combine(
     channels: Sequence[Channel], is_blind: bool, names: Mapping[str, str], folder: Path
 ) -> list[str]:
     """Write both files, and return what Combine cannot be given."""
-    uproot = import_extra("uproot", "root", "Writing shapes.root")
     columns, notes = _columns(channels)
-    with uproot.recreate(folder / "shapes.root") as file:
+    with timeless_root_file(folder / "shapes.root") as file:
         for channel in channels:
             observed = channel.observed(is_blind)
             edges = channel.histogram.edges
