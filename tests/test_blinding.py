@@ -117,3 +117,14 @@ def test_no_command_prints_the_number_of_collisions(project):
     law("Report")
     law("Plot")
     assert published("Report", "Plot") == before
+
+
+def test_a_fit_whose_estimate_lacks_hidden_events_says_that_it_is_too_good(study):
+    regions = {"sr": REGIONS["sr"] | {"bins": [80, 120, 130, 900]}}
+    analysis = {"signal": "sig", "regions": regions, "blind": "120 <= mass < 125"}
+    write_config(processes=[qcd()], analysis=analysis)
+    same = pd.read_parquet("bkg.parquet").query("charge > 0 and 120 <= mass < 130")
+    share = 100 * same.w[same.mass < 125].sum() / same.w.sum()
+    result = json.loads((result_of(opened(), "Sensitivity") / "sensitivity.json").read_text())
+    (warning,) = (line for line in result["warnings"] if "qcd is too small in sr" in line)
+    assert f"In one bin of the fit, {share:.3g}% are. The expected significance" in warning

@@ -31,9 +31,9 @@ def drawn(variable="mass"):
     histograms = table.histograms(table.layout.regions[0], "plot")
     (histogram,) = (each for each in histograms if each.axis.variable == variable)
     with experiment_style(plan.plots):
-        figure = Stacks(plan).figure(histogram)
+        figure = Stacks(plan, table).figure(histogram)
         figure.canvas.draw()
-        return Stacks(plan).stack(histogram), *figure.axes
+        return Stacks(plan, table).stack(histogram), *figure.axes
 
 
 def counts(name, query="mass > 0", power=1):

@@ -50,6 +50,7 @@ def test_a_fit_over_regions_needs_no_model_and_is_the_same_for_pyhf_and_combine(
         {"processes": processes, "features": []},
         analysis=analysis(regions=regions, systematics=systematics),
     )
+    assert main(["check"]) == 0
     law("Sensitivity")
     assert not outputs("TrainModel").exists()
     assert not outputs("Preprocess", "shared").exists()
@@ -89,7 +90,10 @@ def test_a_fit_over_regions_needs_no_model_and_is_the_same_for_pyhf_and_combine(
     excluded = pyhf.infer.hypotest(result["observed_limit"], workspace.data(model), model)
     assert excluded == pytest.approx(0.05, rel=0.02)
     assert len(result["regions"]["a_tail"]["bin_edges"]) == 4  # though it has no signal
-    assert "name at least one input" in law("TrainModel", succeeds=False)
+    assert "This task needs a training" in law("Report", succeeds=False)
+    assert "1,600 of 1,600" in law("Preprocess")
+    with pytest.raises(ConfigError, match="mu is the signal strength"):
+        result_of(opened(**{"analysis.systematics.mu": "1.1"}), "Sensitivity")
 
 
 def test_an_event_that_a_shift_moves_to_another_node_changes_its_region(study):
@@ -198,6 +202,7 @@ def test_mistakes_in_a_region(study, region, message):
         (qcd(files="data.parquet"), "remove files"),
         (qcd(subtract=["bgk"]), "no simulated process or class is named 'bgk'"),
         (qcd(define={}), "would estimate the data from themselves"),
+        (qcd(define={"oposite": "charge > 0"}), "reads the defined 'oposite', so it would change"),
         (qcd(weight="w"), "Process 'data' for qcd: .*no column 'w'"),
         (qcd(regions=["pek"]), "has no 'pek'. Did you mean 'peak'"),
     ],
@@ -215,7 +220,7 @@ def test_a_column_that_is_named_like_an_output_is_never_taken_for_it(study):
     with pytest.raises(DataError, match="both a column of the file and an output of the model"):
         histograms_of(trained())
     table = histograms_of(opened(**{"data.define.score_sig": "score_sig"}))
-    fitted = row_of(table, use="fit", process="data")
+    fitted = row_of(table, use="own", process="data")
     assert (sum(fitted.sum_weights), fitted.edges[-1]) == (1600, 1)
 
 

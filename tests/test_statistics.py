@@ -39,7 +39,7 @@ def choose_edges(signal, background, bins, least_events):
 def likelihood_of(signal, background, observed=None):
     prediction = Prediction(s=signal, b=background)
     region = Region("r", "r", "r", True, None, "true")
-    axis = Axis("r", "x", "fit", "s", "x", list(range(len(signal.nominal.values) + 1)))
+    axis = Axis("r", "x", "own", "s", "x", list(range(len(signal.nominal.values) + 1)))
     found = Histogram(region, axis, prediction, prediction, observed, None)
     channel = Channel(Hypothesis("s", ["s"], ["b"], "s", None), found)
     workspace = pyhf_workspace([channel], False, 20.0)

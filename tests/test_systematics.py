@@ -100,7 +100,7 @@ def test_a_list_column_gives_a_weight_for_each_item(project, kind):
     table = pd.read_parquet("bkg.parquet")
     factors = 1 + np.outer(table.x, [9, 0.1, -0.05, 0.02])
     table.assign(pdf=list(factors)).to_parquet("bkg.parquet")
-    nominal, up, down = sides(use="fit")
+    nominal, up, down = sides(use="own")
     bins = np.clip(np.floor(2 * table.x + 6), 0, 11).astype(int)
     members = np.array([np.bincount(bins, table.w * each) for each in factors.T[1:]])
     spread = np.sqrt(np.mean((members - nominal) ** 2, axis=0))
@@ -114,9 +114,9 @@ def test_a_list_column_gives_a_weight_for_each_item(project, kind):
 def test_smoothing_brings_a_noisy_shape_nearer_to_the_truth_and_keeps_the_yield(project):
     noisy = {"up": "nominal_weight * (1 + x / 20) * (1 + 0.9 * sin(event))"}
     with_systematic(noisy)
-    nominal, rough, _ = sides(use="fit")
+    nominal, rough, _ = sides(use="own")
     with_systematic(noisy | {"smooth": True})
-    _, smooth, down = sides(use="fit")
+    _, smooth, down = sides(use="own")
     truth = 1 + np.arange(-2.75, 3, 0.5) / 20
     errors = [np.sum((each / nominal - truth) ** 2 * nominal) for each in (rough, smooth)]
     assert errors[1] < errors[0] / 2
@@ -173,3 +173,14 @@ def test_a_name_that_nothing_reads_is_only_a_warning_beside_one_that_is_read(pro
     assert (
         "no selection, input, weight or variable reads the shifted 'mas'" in capsys.readouterr().out
     )
+
+
+@pytest.mark.parametrize(("shift", "keeps"), [("gap * 1.01", True), ("x", False)])
+def test_a_shift_leaves_missing_values_missing(project, shift, keeps):
+    regions = {"sr": {"selection": "gap > -5"}, "none": {"selection": "gap == -999.9"}}
+    analysis = {"regions": regions, "systematics": {"s": {"up": {"gap": shift}}}}
+    data = {"features": ["gap"], "define": {"gap": "where(x > 0, x, -999.9)"}, "missing": -999.9}
+    write_study(data, analysis=analysis)
+    nominal, up, _ = sides(region="none")
+    assert nominal == pytest.approx(pd.read_parquet("bkg.parquet").query("x <= 0").w.sum())
+    assert up == (nominal if keeps else 0)

@@ -38,7 +38,7 @@ class Histograms:
         factor = own.get("weight", 1) if own else 1
         if isinstance(change, float | str) and self.names(form, estimate):
             factor = str(change).replace("nominal_weight", f"({factor})")
-            factor = f"{own.get('weight', 1)} * {factor}" if isinstance(change, float) else factor
+            factor = f"({own.get('weight', 1)}) * {factor}" if isinstance(change, float) else factor
         if isinstance(change, float):
             change = f"nominal_weight * {change}"
         if isinstance(change, str) and not self.applies(form, name):
@@ -108,7 +108,7 @@ class Histograms:
 
     def filled(self, events, row):
         events = events[self.inside(events, row.region)]
-        is_own = row.use == "fit" and row.variable in self.reference.features
+        is_own = row.use == "own" and row.variable in self.reference.features
         values = events[row.variable] if is_own else self.values(events, row.variable)
         bins = bins_of(np.asarray(values, float), row.edges)
         return np.array(

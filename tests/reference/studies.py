@@ -190,6 +190,8 @@ class Drawing:
             "lumi": self.one_of(1.0, 7.0),
             **self.one_of({}, {"weight": "gen * sf"}, {"generator_weight": "gen"}),
         }
+        if estimates and not has_regions:  # or nothing would read its definition
+            data["selection"] = ["trigger > 0", "side > 0"]
         if self.has_gaps:  # or a sum of weights before the selection would not be finite
             data |= {"nonfinite": "drop", "generator_weight": "gen"}
         if self.has_default:

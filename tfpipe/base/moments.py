@@ -18,7 +18,7 @@ class Moments:
         axes = (0, *range(2, values.ndim))
         absent = None if present.all() else ~present
         wide = values.astype(np.float64)
-        count = np.full(len(self.count), values.size // len(self.count))
+        count = np.full(len(self.count), values.size // max(1, len(self.count)))
         if absent is not None:
             wide[absent], count = 0, present.sum(axes)
         mean = wide.sum(axes) / np.maximum(count, 1)

@@ -56,7 +56,7 @@ class EventRecipe(Recipe[EventSettings]):
 
     @property
     def folds(self) -> int:
-        require_classifier(self.settings.data)
+        require_classifier(self.settings.data, " This task needs a training, unlike law run Plot.")
         return self.settings.training.folds
 
     @cached_property

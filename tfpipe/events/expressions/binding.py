@@ -69,6 +69,10 @@ class Binder:
         self.shifts_read: set[str] = set()
         self._definitions: dict[str, Bound | None] = {}
 
+    @property
+    def definitions_read(self) -> Collection[str]:
+        return self._definitions.keys()
+
     def knows(self, name: str) -> bool:
         return name in self.names.define or self.names.holds(name)
 

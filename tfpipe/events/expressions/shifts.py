@@ -1,13 +1,18 @@
 """Shifts: a name gets another value than its nominal one, and what derives from it follows."""
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+import numpy as np
 
 from tfpipe.base.errors import DataError, blaming
 from tfpipe.events.expressions.binding import SEPARATORS, Binder, Bound, Names, Place, as_term
 from tfpipe.events.expressions.objects import Objects
 from tfpipe.events.expressions.parsing import parse
 from tfpipe.events.expressions.terms import Term
+
+Missing: TypeAlias = Mapping[str, Sequence[float]]
 
 # For a field of a four-vector, the sets of other fields that fix it too. It must move with the
 # first of such a set, or the object would have two momenta.
@@ -21,9 +26,13 @@ _ALSO_FIXED_BY: dict[str, list[tuple[str, ...]]] = {
 
 
 class ShiftedBinder(Binder):
-    """Binds names under some shifts. The expression of a shift itself reads nominal values."""
+    """Binds names under some shifts. The expression of a shift itself reads nominal values.
 
-    def __init__(self, names: Names, shifts: Mapping[str, str]) -> None:
+    `missing` has the values that stand for none: for a name, or under "*" for all.
+    """
+
+    def __init__(self, names: Names, shifts: Mapping[str, str], missing: Missing) -> None:
+        self._missing = missing
         self._nominal = Binder(names)
         super().__init__(names, self._nominal.graph)
         self._shifts = shifts
@@ -40,8 +49,23 @@ class ShiftedBinder(Binder):
     def _replacement(self, name: str) -> Bound:
         key = self._keys[name]
         self.shifts_read.add(key)
-        with blaming(f"the shift of {key}, {self._shifts[key]!r}"):
-            return self._nominal._bind(parse(self._shifts[key]).tree, Place())
+        expression = parse(self._shifts[key])
+        with blaming(f"the shift of {key}, {expression.text!r}"):
+            bound = self._nominal._bind(expression.tree, Place())
+            is_computed_from_itself = not {key, name}.isdisjoint(expression.names)
+            if isinstance(bound, Term) and is_computed_from_itself:
+                return self._nominal._bind(self._unless_missing(key, expression.tree), Place())
+        return bound
+
+    def _unless_missing(self, key: str, shifted: ast.expr) -> ast.expr:
+        """-999 times 1.01 would pass for a value."""
+        declared = [*self._missing.get("*", ()), *self._missing.get(key, ())]
+        if not declared:
+            return shifted
+        as_stored = {*declared, *np.array(declared, np.float32).tolist()}
+        values = ast.List([ast.Constant(value) for value in sorted(as_stored)])
+        is_missing = ast.Compare(ast.Name(key), [ast.In()], [values])
+        return ast.Call(ast.Name("where"), [is_missing, ast.Name(key), shifted], [])
 
     def _name(self, name: str, place: Place) -> Bound:
         is_field = place.owner is not None and place.owner.has(name)
@@ -104,5 +128,5 @@ class ShiftedBinder(Binder):
         )
 
 
-def binder_for(names: Names, shifts: Mapping[str, str]) -> Binder:
-    return ShiftedBinder(names, shifts) if shifts else Binder(names)
+def binder_for(names: Names, shifts: Mapping[str, str], missing: Missing) -> Binder:
+    return ShiftedBinder(names, shifts, missing) if shifts else Binder(names)

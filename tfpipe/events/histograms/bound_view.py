@@ -29,8 +29,9 @@ class BoundView:
         self._plan = plan
         define = plan.settings.data.define | view.process.define
         define = {"nominal_weight": request.weight or "1"} | define
+        missing = plan.settings.data.missing
         names = Names(table.columns, table.holds, define)
-        self._binder = binder_for(names, view.shifts)
+        self._binder = binder_for(names, view.shifts, missing)
         self.selector = Selector(request, self._binder)
         self._weights = {
             name: [(self._term(each.text), self._term(each.factor)) for each in weights]
@@ -43,7 +44,7 @@ class BoundView:
         for quantity, setting in plan.quantities.items():
             if quantity.point not in self._by_point:
                 with_outputs = names._replace(outputs=plan.outputs.columns(quantity.point))
-                self._by_point[quantity.point] = binder_for(with_outputs, view.shifts)
+                self._by_point[quantity.point] = binder_for(with_outputs, view.shifts, missing)
             is_left_out = view.regions is not None and quantity.selects not in (None, *view.regions)
             text = "false" if is_left_out else quantity.text
             with blaming(setting):
@@ -62,12 +63,18 @@ class BoundView:
     def shifts_read(self) -> set[str]:
         return self._binder.shifts_read.union(*(b.shifts_read for b in self._by_point.values()))
 
+    @property
+    def definitions_read(self) -> set[str]:
+        binders = [self._binder, *self._by_point.values()]
+        return {name for binder in binders for name in binder.definitions_read}
+
     def columns(self, scope: Scope, outputs: Mapping[str, Array]) -> dict[str, Array]:
         """The value of each quantity. Only a split may be text."""
         plan = self._plan
         scope = scope.with_columns(outputs)
         splits = {region.split for region in plan.regions}
-        variables = {variable.quantity for variable in plan.variables}
+        own = (variable for region in plan.regions for variable in region.own.values())
+        variables = {variable.quantity for variable in (*plan.variables, *own)}
         found = {}
         for quantity, term in self._quantities.items():
             with blaming(plan.quantities[quantity]):
@@ -75,13 +82,12 @@ class BoundView:
                 if quantity in splits and quantity not in variables:
                     found[quantity.column] = spectator(quantity.text, column, "split")
                 elif quantity in variables:
-                    found[quantity.column] = self._plotted(quantity.text, column)
+                    found[quantity.column] = self._without_missing(quantity.text, column)
                 else:
                     found[quantity.column] = per_event(repr(quantity.text), column)
         return found
 
-    def _plotted(self, text: str, column: Column) -> Array:
-        """Without the values that are declared missing."""
+    def _without_missing(self, text: str, column: Column) -> Array:
         numbers = per_event(repr(text), column)
         missing = self._plan.settings.data.missing
         if declared := [*missing.get("*", ()), *missing.get(text.strip("`"), ())]:

@@ -219,5 +219,5 @@ def _yield_axis(region: Region) -> Axis:
 def _fit_axis(own: _Own, edges: list[float]) -> Axis:
     variable = own.variable
     signal = own.hypothesis.name if own.hypothesis else ""
-    axis = Axis(own.region.name, variable.name, "fit", signal, variable.column, edges)
+    axis = Axis(own.region.name, variable.name, "own", signal, variable.column, edges)
     return axis._replace(is_score=variable.is_score)

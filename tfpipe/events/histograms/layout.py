@@ -43,8 +43,8 @@ class Axis(NamedTuple):
     """The bins of one variable in one region.
 
     Attributes:
-        use: `fit` for the region's own variable, `plot` for the others, or `yield`.
-        signal: for a fit, the one that it is binned for.
+        use: `own` for the region's own variable, `plot` for the others, or `yield`.
+        signal: for its own variable, the one that it is binned for.
         column: the values that it bins. A yield has none.
         overflow: whether the outer bins take what lies beyond them.
         is_adaptive: whether the bins follow the signal, and so are best drawn equally wide.
@@ -52,7 +52,7 @@ class Axis(NamedTuple):
 
     region: str
     variable: str
-    use: Literal["fit", "plot", "yield"]
+    use: Literal["own", "plot", "yield"]
     signal: str
     column: str | None
     edges: list[float]

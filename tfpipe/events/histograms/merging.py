@@ -1,5 +1,6 @@
 """From the sums of each file to the histograms of each process, in physics weights."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -20,15 +21,15 @@ from tfpipe.events.settings.systematics import Systematic
 class _Estimate:
     """A data-driven process, while the collision data are added and the simulation taken away.
 
-    `sizes` has, for each region, the magnitude of the simulated weights that count and of those
+    `sizes` has, for each cell, the magnitude of the simulated weights that count and of those
     that are blinded.
     """
 
     def __init__(self, layout: Layout) -> None:
         self.nominal = np.zeros((2, 2, layout.starts[-1]))
         self.changes: dict[str, Array] = {}
-        self.sizes = np.zeros((len(layout.regions), 2))
-        self.lacks_data = np.zeros(len(layout.regions), bool)
+        self.sizes = np.zeros((2, layout.starts[-1]))
+        self.lacks_data = np.zeros(layout.starts[-1], bool)
 
     def add(self, part: ProcessSums, sign: int) -> None:
         signs = np.array([[sign], [1]])  # the squares always add up
@@ -80,7 +81,7 @@ class Merger:
                 by_owner[owner] = by_owner.get(owner, {}) | found
             for (owner, _), sizes in sums.withheld.items():
                 if process.role == "data":
-                    self._estimates[owner].lacks_data |= sizes[:, 1] > 0
+                    self._estimates[owner].lacks_data |= sizes[1] > 0
                 else:
                     self._estimates[owner].sizes += scale * sizes
             if variation != NOMINAL:
@@ -116,18 +117,32 @@ class Merger:
         return ProcessSums(process, estimate.nominal, norms, shapes)
 
     def _warn_of_blinded_events(self, process: ProcessSettings, estimate: _Estimate) -> None:
-        for index, region in enumerate(self._layout.regions):
-            used, blinded = estimate.sizes[index]
-            if blinded:
-                which = f"{100 * blinded / (used + blinded):.2g}% of the events"
-            elif estimate.lacks_data[index] and not used:
-                which = "some of the events"
+        """The simulation says how many they are, since the data must not."""
+        layout = self._layout
+        everything = estimate.sizes.sum(axis=0)
+        shares = np.divide(estimate.sizes[1], everything, out=0 * everything, where=everything > 0)
+        for region in layout.regions:
+            cells = defaultdict[str, list[int]](list)
+            for index in layout.axes_by_region[region.name]:
+                cells[layout.axes[index].use] += range(*layout.starts[index : index + 2])
+            (total,) = cells["yield"]
+            if shares[total]:
+                which = f"{100 * shares[total]:.3g}% of the events that it is estimated from"
+            elif estimate.lacks_data[total] and not everything[total]:
+                which = "some of the events that it is estimated from"
             else:
                 continue
-            self.warnings.append(
-                f"{process.name} is too small in {region.name}: {which} that it is estimated from "
-                "are blinded, and so left out."
+            line = (
+                f"{process.name} is too small in {region.name}: {which} are blinded, and left out."
             )
+            if region.is_fitted and (worst := shares[cells["own"]].max(initial=0)):
+                line += f" In one bin of the fit, {100 * worst:.3g}% are."
+            if region.is_fitted:
+                line += (
+                    " The expected significance and limit are therefore too good. Set "
+                    "analysis.blind to an expression that spares those events."
+                )
+            self.warnings.append(line)
 
     def _warn_of_unpaired_rows(self, process: ProcessSettings, others: Sequence[DoneFile]) -> None:
         """Without ids, only its row says which nominal event one of other files is."""

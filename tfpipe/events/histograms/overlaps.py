@@ -67,7 +67,8 @@ class Overlaps:
     def warnings(self) -> list[str]:
         return [
             f"{estimate} is estimated from events that are also fitted in {region}. The fit takes "
-            f"the two for independent; consider `fit: false` for {region}."
+            f"the two for independent. Make {region} read what the `define` of {estimate} changes, "
+            "or if it is the control region of the estimate, give it `fit: false`."
             for estimate, region in self._reused
         ]
 

@@ -1,6 +1,7 @@
 """Finding mistakes in the regions, variables and systematics before anything is trained."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -18,23 +19,35 @@ def check_names(plan: Plan, sources: Sequence[SourceFile]) -> list[str]:
     """Resolve every name in one file of each process, which reads no event. Returns warnings."""
     further = _with_further_work(plan, sources)
     firsts = {(each.file.process.name, each.variation): each for each in reversed(further)}
-    read: dict[str, set[str]] = {}
+    shifts_read = defaultdict[str, set[str]](set)
+    definitions_read = defaultdict[str, set[str]](set)
     for source in reversed(firsts.values()):
         for bound in Sweep(plan, source).views:
-            read.setdefault(bound.view.name, set()).update(bound.shifts_read)
+            shifts_read[bound.view.name] |= bound.shifts_read
+            definitions_read[bound.view.owner] |= bound.definitions_read
     warnings = []
     for name, systematic in plan.analysis.systematics.items():
         for side, shifts in ((up_name(name), systematic.up), (down_name(name), systematic.down)):
-            if not isinstance(shifts, dict):
-                continue
-            unread = [key for key in shifts if key not in read.get(side, ())]
-            names = listing(map(repr, unread))
-            line = f"analysis.systematics.{name}: no selection, input, weight or variable reads"
-            if len(unread) == len(shifts):
-                raise ConfigError(f"{line} the shifted {names}, so it would change nothing.")
-            if unread:
-                warnings.append(f"{line} the shifted {names}.")
+            if isinstance(shifts, dict):
+                setting = f"analysis.systematics.{name}"
+                warnings += _of_unread(setting, "shifted", shifts, shifts_read[side])
+    for estimate in plan.settings.data.with_role("data_driven"):
+        read = definitions_read[estimate.name]
+        warnings += _of_unread(f"Process {estimate.name!r}", "defined", estimate.define, read)
     return list(dict.fromkeys(warnings))
+
+
+def _of_unread(place: str, what: str, names: Collection[str], read: set[str]) -> list[str]:
+    """Raise if none of these names is read, and warn if only some are."""
+    if not (unread := [name for name in names if name not in read]):
+        return []
+    line = (
+        f"{place}: no selection, input, weight or variable reads the {what} "
+        f"{listing(map(repr, unread))}"
+    )
+    if len(unread) == len(names):
+        raise ConfigError(f"{line}, so it would change nothing.")
+    return [f"{line}."]
 
 
 def check_events(plan: Plan, sources: Sequence[SourceFile]) -> list[str]:

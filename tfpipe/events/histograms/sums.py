@@ -28,8 +28,8 @@ class FileSums:
     Attributes:
         cells: of shape (planes, cells, 2, members). The weights are unscaled.
         yields: what `yield_factor` needs, if a single model has trained on some of the events.
-        withheld: for a data-driven process, the magnitude of the weights in each region: of the
-            events that count, and of those that are blinded.
+        withheld: for a data-driven process, the magnitude of the weights in each cell: first of the
+            events that count, and then of those that are blinded.
     """
 
     def __init__(self) -> None:
@@ -66,9 +66,11 @@ class FileSums:
             for name, each in block.weights.items():
                 _add_to(self.yields, (view.owner, name), yield_sums(each[trainable], held_out))
         if view.is_estimate and view.name == NOMINAL:
-            sizes = np.abs(weights[:, 0]) * np.array([counted.counts, counted.withheld])
-            by_region = [sizes[:, region.holds(block)].sum(axis=1) for region in layout.regions]
-            _add_to(self.withheld, (view.owner, NOMINAL), np.array(by_region))
+            sizes = np.zeros((2, layout.starts[-1], 2, 1))
+            usable = counted.counts | counted.withheld
+            planes = counted.withheld.astype(np.int64)
+            fill(layout, block, usable, planes, np.abs(weights[:, :1]), sizes)
+            _add_to(self.withheld, (view.owner, NOMINAL), sizes[:, :, 0, 0])
 
     def write(self, file: h5py.File) -> None:
         for name, arrays in vars(self).items():

@@ -182,6 +182,7 @@ class Sweep:
                 if absent.any() and (has_true_scores or not plan.outputs.read_by(texts)):
                     raise DataError(
                         f"analysis.regions.{region.name}: {quantity.text!r} has no value in row "
-                        f"{block.events.rows[absent][0]} (counted from 0, below any header). Cut "
-                        "such events in the selection, or use where(...)."
+                        f"{block.events.rows[absent][0]} (counted from 0, below any header), or "
+                        "one that is `missing`. Cut such events in the selection, or use "
+                        "where(...)."
                     )

@@ -10,14 +10,16 @@ from tfpipe.events.settings.hypotheses import backgrounds_of
 
 
 def yield_table(plan: Plan, table: Table) -> Summary:
-    """A row for each region, with the sums of its backgrounds and of its signals."""
+    """A row for each region, with the sum of its backgrounds, and its first signal."""
     backgrounds = [process.name for process in backgrounds_of(plan.settings)]
     rows = []
     for region in table.layout.regions:
         (total,) = table.histograms(region, "yield")
         row = {"region": region.name, "background": _yield(total, backgrounds)}
-        for hypothesis in plan.hypotheses[:1]:
-            row[f"signal {hypothesis.name}"] = _yield(total, hypothesis.signals)
+        for hypothesis in plan.hypotheses:
+            if region.point in (None, hypothesis.point and hypothesis.point.name):
+                row["signal"] = f"{_yield(total, hypothesis.signals)} ({hypothesis.name})"
+                break
         rows.append(row | ({} if total.data is None else {"data": _data(total, backgrounds)}))
     return Summary("Yields, with their statistical errors", rows)
 

@@ -9,6 +9,7 @@ from tfpipe.base.arrays import Array
 from tfpipe.events.histograms.layout import Axis, Region
 from tfpipe.events.histograms.plan import Plan
 from tfpipe.events.histograms.regions import value_text
+from tfpipe.events.histograms.table import Table
 from tfpipe.events.histograms.templates import Histogram, Prediction
 from tfpipe.events.plots.stack import Layer, Stack, draw_stack
 from tfpipe.events.reading.parameters import Point, scored_points
@@ -27,14 +28,21 @@ _DIP = 0.8
 
 
 class Stacks:
-    """Draws the histograms of one table. It must be used within the `experiment_style`."""
+    """Draws the histograms of one table. A `figure` must be made within the `experiment_style`."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, table: Table) -> None:
         self._plan = plan
         self._data = plan.settings.data
         self._signals = [process.name for process in signals_of(plan.settings)]
         self._backgrounds = [process.name for process in backgrounds_of(plan.settings)]
-        self._groups = self._legend_groups()
+        totals = [table.histograms(region, "yield")[0] for region in table.layout.regions]
+
+        def size(group: tuple[Look, list[ProcessSettings]]) -> float:
+            names = [process.name for process in group[1]]
+            return sum(each.prediction.total(names).values[0] for each in totals)
+
+        # On a log axis, the small ones show only at the bottom. All regions have one order.
+        self._groups = sorted(self._legend_groups(), key=size)
 
     def _legend_groups(self) -> list[tuple[Look, list[ProcessSettings]]]:
         """Processes with one label are drawn as one."""
@@ -70,8 +78,6 @@ class Stacks:
             return np.where(hidden, *pair)
 
         filled = [Layer(look, values(names)) for look, names in self._layers(self._backgrounds)]
-        # On a log axis, the small ones show only at the bottom.
-        filled.sort(key=lambda layer: layer.values.sum())
         filled += [Layer(look, values(names)) for look, names in self._layers(stacked_signals)]
         bands = (np.array(each.band(stacked)) for each in (histogram.prediction, histogram.visible))
         below, above = np.where(hidden, *bands)

@@ -4,10 +4,11 @@ import logging
 from functools import partial
 from pathlib import Path
 
-from tfpipe.events.histograms.layout import Axis, Region
+from tfpipe.events.histograms.layout import Region
 from tfpipe.events.histograms.plan import Plan
 from tfpipe.events.histograms.regions import value_text
 from tfpipe.events.histograms.table import Table
+from tfpipe.events.histograms.templates import Histogram
 from tfpipe.events.histograms.yields import process_table, yield_table
 from tfpipe.events.plots.content import Stacks
 from tfpipe.events.plots.style import experiment_style
@@ -35,16 +36,16 @@ def write_plots(plan: Plan, record: Record, folder: Path) -> None:
         logger.warning("warning: %s", blinding_text(plan, table))
     page.table(yield_table(plan, table))
     with experiment_style(plan.plots):
-        stacks = Stacks(plan)
+        stacks = Stacks(plan, table)
         for region in table.layout.regions:
             page.section(region.name, _describe(plan, region))
-            histograms = table.histograms(region, "fit", "plot", "yield")
+            histograms = table.histograms(region, "own", "plot", "yield")
             total = next(each for each in histograms if each.axis.use == "yield")
             if not total.prediction.total(list(total.prediction)).variances.any():
                 page.warning("No simulated event is in this region.")
             page.table(process_table(plan, total), folded=True)
             # A region's variable may be binned alike for several signals, and is then drawn once.
-            drawn = {_name(plan, each.axis): each for each in histograms[::-1] if each is not total}
+            drawn = {_name(plan, each): each for each in histograms[::-1] if each is not total}
             page.plots_side_by_side(
                 {name: partial(stacks.figure, each) for name, each in reversed(drawn.items())}
             )
@@ -79,9 +80,11 @@ def _describe(plan: Plan, region: Region) -> str:
     return f"{events} It is {'' if region.is_fitted else 'not '}part of the fit."
 
 
-def _name(plan: Plan, axis: Axis) -> str:
+def _name(plan: Plan, histogram: Histogram) -> str:
+    axis = histogram.axis
     parts = [axis.region] if plan.analysis.regions else []
-    if axis.use == "fit":
-        is_for_one_signal = axis.is_adaptive and len(plan.hypotheses) > 1
-        parts += ["fit", axis.signal] if is_for_one_signal else ["fit"]
+    if axis.use == "own":
+        parts.append("fit" if histogram.region.is_fitted else "own")
+        if axis.is_adaptive and len(plan.hypotheses) > 1:
+            parts.append(axis.signal)
     return "__".join([*parts, axis.variable])

@@ -29,6 +29,7 @@ class Physics:
         self._page = page
         self._plan = plan
         self._table = table
+        self._stacks = Stacks(plan, table)
         self._region = table.layout.regions[0]
         self._plotted = {
             each.axis.variable: each for each in table.histograms(self._region, "plot")
@@ -37,8 +38,7 @@ class Physics:
 
     def _add_stacks(self, histograms: Mapping[str, Histogram], large: bool = False) -> None:
         with experiment_style(self._plan.plots):
-            stacks = Stacks(self._plan)
-            figures = ((name, stacks.figure(each)) for name, each in histograms.items())
+            figures = ((name, self._stacks.figure(each)) for name, each in histograms.items())
             self._page.plots(figures, large)
 
     def add_input_stacks(self, inputs: Mapping[int, str]) -> None:

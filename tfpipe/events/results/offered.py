@@ -142,6 +142,8 @@ class EventResults:
             )
         if not plan.has_fit:
             raise ConfigError("analysis.regions: all have fit: false, so there is nothing to fit.")
+        if "mu" in plan.analysis.systematics:
+            raise ConfigError("analysis.systematics: mu is the signal strength. Rename that one.")
         if regions := plan.regions_fitting_the_score:
             require_classifier(
                 data,

@@ -68,7 +68,7 @@ class Channel:
 def channels_by_signal(plan: Plan, table: Table) -> dict[str, list[Channel]]:
     found: dict[str, list[Channel]] = {hypothesis.name: [] for hypothesis in plan.hypotheses}
     for region in table.layout.regions:
-        for histogram in table.histograms(region, "fit") if region.is_fitted else ():
+        for histogram in table.histograms(region, "own") if region.is_fitted else ():
             hypothesis = plan.hypothesis(histogram.axis.signal)
             assert hypothesis is not None
             found[hypothesis.name].append(Channel(hypothesis, histogram))

@@ -38,6 +38,7 @@ def write_sensitivity(plan: Plan, table: Table, folder: Path) -> None:
     signals = {name for channels in tests.values() for name in channels[0].hypothesis.signals}
     main = first.name if signals == set(first.signals) else None
     names = datacard.card_names(plan.settings.data, list(tests))
+    stacks = Stacks(plan, table)
     results = {}
     for name, channels in tests.items():
         place = folder if name == main else folder / names[name]
@@ -48,7 +49,7 @@ def write_sensitivity(plan: Plan, table: Table, folder: Path) -> None:
         with experiment_style(plan.plots):
             for channel in channels:
                 stem = f"region_{channel.name}" if plan.analysis.regions else "scores"
-                save_plot(Stacks(plan).figure(channel.histogram), place / stem)
+                save_plot(stacks.figure(channel.histogram), place / stem)
     if len(results) > 1:
         with plot_style():
             save_plot(limit_plot(results), folder / "limits")
