@@ -128,3 +128,14 @@ def test_a_fit_whose_estimate_lacks_hidden_events_says_that_it_is_too_good(study
     result = json.loads((result_of(opened(), "Sensitivity") / "sensitivity.json").read_text())
     (warning,) = (line for line in result["warnings"] if "qcd is too small in sr" in line)
     assert f"In one bin of the fit, {share:.3g}% are. The expected significance" in warning
+
+
+def test_hidden_events_do_not_decide_what_is_hidden_through_an_estimate(study):
+    """With equal charges, the estimate comes from the peak, and so could swamp a signal there."""
+    events(1, 2000, peak=True, same_sign=0.3, weight=0.01).to_parquet("sig.parquet")
+    write_config(processes=[qcd(weight=20)], analysis={"signal": "sig", "regions": REGIONS})
+    histograms_of(opened())
+    before = published("Binning", "Histograms")
+    change_the_peak()
+    histograms_of(opened())
+    assert published("Binning", "Histograms") == before
