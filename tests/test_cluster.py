@@ -134,23 +134,39 @@ echo "1 job(s) submitted to cluster $$."
 """
 
 
-@pytest.mark.slow
-def test_htcondor_takes_the_job_which_fails_without_its_gpu(project):
+@pytest.fixture
+def htcondor(project):
+    """The environment in which jobs go to the stand-in."""
     if not os.environ.get("CI") and not shutil.which("condor_submit"):
         pytest.skip("needs condor_submit, from conda-forge's htcondor-utils")
-    write_analysis(project, training={"folds": 1, "epochs": 1})
     (project / "condor_submit").write_text(CONDOR_SUBMIT)
     (project / "condor_submit").chmod(0o755)
     lines = 'htcondor_lines:\n  +Note = "50%% of $HOME"\n  request_disk = 7'
-    environment = site(project, lines) | {
+    return site(project, lines) | {
         "PATH": f"{project}:{os.environ['PATH']}",
         "REAL_SUBMIT": shutil.which("condor_submit"),
         "CONDOR_CONFIG": "ONLY_ENV",
         "JOB_AD": str(project / "ad.txt"),
     }
+
+
+@pytest.mark.slow
+def test_htcondor_fills_the_histograms(project, htcondor):
+    write_study()
+    law("Binning")
+    options = "--workflow", "htcondor", "--no-poll", "--tasks-per-job", 3
+    assert "Filled" not in law("Histograms", *options, env=htcondor)
+    table = pd.read_parquet(outputs("Histograms") / "histograms.parquet")
+    expected = pd.read_parquet("bkg.parquet").w.sum()
+    assert row_of(table, process="bkg").sum_weights == pytest.approx(expected)
+
+
+@pytest.mark.slow
+def test_htcondor_takes_the_job_which_fails_without_its_gpu(project, htcondor):
+    write_analysis(project, training={"folds": 1, "epochs": 1})
     law("Preprocess")
     resources = "--gpus", 1, "--cpus", 3, "--memory", "2GB", "--max-runtime", "30min"
-    output = law("TrainModel", "--workflow", "htcondor", "--no-poll", *resources, env=environment)
+    output = law("TrainModel", "--workflow", "htcondor", "--no-poll", *resources, env=htcondor)
     jobs = outputs("jobs") / "TrainModel"
     assert {
         *("RequestGPUs=1", "RequestCpus=3", "RequestMemory=2048", "RequestDisk=7"),

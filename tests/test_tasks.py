@@ -234,6 +234,16 @@ def test_four_leptons_beat_a_mass_window(project, public_data):
     assert sum(result["data"]) == 90
 
 
+@pytest.mark.slow
+def test_the_tautau_example_fits_its_regions_blind(project, public_data):
+    short = "training.epochs=3,training.folds=2"
+    law("Sensitivity", "--set", short, *example("tautau", public_data / "tautau"))
+    result = json.loads((outputs("Sensitivity") / "sensitivity.json").read_text())
+    assert list(result["regions"]) == ["sr_0", "sr_1", "sr_2", "zcr", "wcr"]
+    assert sum(result["regions"]["wcr"]["data"]) == 3842
+    assert not [line for line in result["warnings"] if "blinded" in line]
+
+
 def example(name, data):
     return "--config", ROOT / "examples" / f"{name}.yaml", "--data-dir", data
 
