@@ -191,3 +191,18 @@ def test_a_slot_and_a_quoted_input_take_the_settings_that_list_them(project):
     weights = sum(pd.read_parquet(f"{name}.parquet").w for name in ("sig", "bkg"))
     assert (stack.unit, stack.total) == ("GeV", pytest.approx(weights[[0, 2]].tolist()))
     assert drawn("a b")[0].label == "AB"
+
+
+def test_a_shaded_bin_is_not_drawn_whole_beside_thinned_ones(project):
+    analysis = {"signal": "sig", "blind": "120 <= mass < 130 or x > 0"}
+    write_study(analysis=analysis, plots={"variables": {"mass": {"bins": EDGES}}})
+    stack, *_ = drawn()
+    assert np.isnan(stack.data).tolist() == [False, False, True, False, False]
+    np.testing.assert_allclose(stack.total, counts("bkg", "x <= 0 and not 120 <= mass < 130"))
+
+
+def test_the_ratio_panel_reaches_data_that_lie_far_above_the_prediction(project):
+    plots = {"variables": {"mass": {"bins": EDGES}}}
+    write_study({"weight": "w / 4"}, analysis={"signal": "sig", "blind": False}, plots=plots)
+    _, _, below = drawn()
+    assert below.get_ylim()[1] > (4 * counts("data") / counts("bkg")).max()

@@ -71,19 +71,24 @@ class Stacks:
         stacked_signals = signals if plots.signal == "stacked" else []
         stacked = [*self._backgrounds, *stacked_signals]
         hidden = bins_without_data(histogram)
+        # Beside bins that have lost many events, a whole one would look like a peak.
+        is_thinned = axis.use == "plot" and (_dips(histogram) & ~hidden).any()
+        whole = hidden & (not is_thinned)
 
         def values(names: Sequence[str]) -> Array:
             """Where data are shown, the prediction is that for the same events."""
             pair = (each.total(names).values for each in (histogram.prediction, histogram.visible))
-            return np.where(hidden, *pair)
+            return np.where(whole, *pair)
 
         filled = [Layer(look, values(names)) for look, names in self._layers(self._backgrounds)]
         filled += [Layer(look, values(names)) for look, names in self._layers(stacked_signals)]
         bands = (np.array(each.band(stacked)) for each in (histogram.prediction, histogram.visible))
-        below, above = np.where(hidden, *bands)
+        below, above = np.where(whole, *bands)
         notes = self.region_notes(histogram.region)
         if (histogram.is_partly_hidden & ~hidden).any():
             notes.append("Without blinded events")
+        if not histogram.prediction.total(list(histogram.prediction)).variances.any():
+            notes.append("No predicted event has a value")
         settings = self._variable_settings(axis)
         logs = (settings.log, plots.log, axis.is_score or None)
         return Stack(
@@ -169,12 +174,15 @@ def bins_without_data(histogram: Histogram) -> Array:
     if histogram.data is None:
         return np.ones(len(hidden), bool)
     padded = np.pad(hidden, 1)
-    everything, seen = (
-        each.total(list(each)).variances for each in (histogram.prediction, histogram.visible)
-    )
-    has_dip = seen < _DIP * everything
+    has_dip = _dips(histogram)
     widened = hidden | (has_dip & (padded[:-2] | padded[2:]))
     return hidden if (has_dip & ~widened).any() else widened
+
+
+def _dips(histogram: Histogram) -> Array:
+    names = list(histogram.prediction)
+    everything = histogram.prediction.total(names).variances
+    return histogram.visible.total(names).variances < _DIP * everything
 
 
 def _has_systematics(histogram: Histogram, names: Sequence[str]) -> bool:

@@ -28,6 +28,7 @@ _HIDDEN_COLOR = "0.92"
 # The height of a line of the legend, as a share of the upper panel.
 _LINE = 0.066
 _RATIO_REACHES = (0.1, 0.25, 0.5, 1.0)
+_FAR_ABOVE = 1.6
 
 _Entry = tuple[Artist | Container, str]
 
@@ -152,12 +153,16 @@ def _draw_ratio_band(below: Axes, stack: Stack) -> None:
     below.stairs(1 + up, stack.edges, baseline=1 - down, fill=True, **_BAND)
     below.axhline(1, color="0.3", linewidth=1.2)
     deviations = np.maximum(down, up)[stack.total > 0]
+    typical = 1.0
     if stack.data is not None and stack.shows_data:
         seen = (stack.data > 0) & (stack.total > 0)
+        typical = stack.data[seen].sum() / stack.total[seen].sum() if seen.any() else 1.0
         deviations = np.abs(_relative(stack, stack.data) - 1)[seen] + stack.data[seen] ** -0.5 / 2
     needed = np.quantile(deviations, 0.85) if len(deviations) else 1
     reach = next((reach for reach in _RATIO_REACHES if reach >= needed), 1.0)
     below.set_ylim(max(0, 1 - 1.2 * reach), 1 + (1.2 if reach < 1 else 1.45) * reach)
+    if typical > _FAR_ABOVE:  # as where a background is left out; or all points would be arrows
+        below.set_ylim(0, 2.2 * typical)
     below.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], min_n_ticks=3))
     label = stack.ratio_label if stack.shows_data else "Rel. unc."
     below.set_ylabel(label, loc="center", size=22)
