@@ -1,6 +1,7 @@
 # H -> tau tau with a muon and a hadronic tau at 8 TeV: regions, QCD from data, and a blind fit.
 #
 #   law run Plot --version tautau --config examples/tautau.yaml --data-dir DIR
+#   law run Fit --version tautau --config examples/tautau.yaml --data-dir DIR
 #   law run Report --version tautau --config examples/tautau.yaml --data-dir DIR
 #
 # Data: CMS Open Data of 2012, in the skims of the GitHub repository arsahasransu/root-short-exercise.
@@ -47,7 +48,7 @@ analysis:
   systematics:
     luminosity: 1.026
     dy_cross_section: {norm: 1.04, processes: dy}
-    w_norm: {norm: [0.85, 1.2], processes: w}
+    w_norm: {norm: free, processes: w}   # wcr determines it, also in what qcd subtracts
     qcd_transfer: {norm: 1.1, processes: qcd}
     tau_energy:
       up: {pt_2: pt_2 * 1.03, m_vis: m_vis * 1.015}

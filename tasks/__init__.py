@@ -1,6 +1,6 @@
 """The law tasks. They hold parameters, targets and requirements; `workflow` does the work."""
 
-from tfpipe.tasks.histograms import Binning, Histograms, Plot, Report, Sensitivity
+from tfpipe.tasks.histograms import Binning, Fit, Histograms, Plot, Report, Sensitivity, Toys
 from tfpipe.tasks.luigi_private import watch_builds
 from tfpipe.tasks.prediction import Predict
 from tfpipe.tasks.results import EvaluateModel, ExportModel
@@ -10,12 +10,14 @@ __all__ = [
     "Binning",
     "EvaluateModel",
     "ExportModel",
+    "Fit",
     "Histograms",
     "Plot",
     "Predict",
     "Preprocess",
     "Report",
     "Sensitivity",
+    "Toys",
     "TrainModel",
 ]
 

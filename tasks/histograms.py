@@ -73,8 +73,22 @@ class Plot(GivesWay, ResultTask):
         return {"histograms": Histograms.req(self, for_task=self.result_name)}
 
 
+class Toys(GivesWay, _ServesAnother, GatheringTask):
+    """Compute limits from the pseudo-experiments of `analysis.toys`, with a branch for each 100.
+
+    Example:
+        law run Toys --version v1 --workflow slurm
+    """
+
+    result_name = "Toys"
+
+    def earlier_tasks(self) -> dict[str, Task]:
+        histograms = Histograms.req(self, for_task=self.last_task, _exclude=ALL_BRANCHES)
+        return {"histograms": histograms}
+
+
 class Sensitivity(_ServesAnother):
-    """Compute the expected significance and limit, and write the model for pyhf and Combine.
+    """Compute the significance and limit, and write the model for pyhf and Combine.
 
     Example:
         law run Sensitivity --version v1
@@ -84,8 +98,20 @@ class Sensitivity(_ServesAnother):
     result_name = "Sensitivity"
 
     def requires(self) -> dict[str, Task]:
-        histograms = Histograms.req(self, for_task=self.last_task)
-        return {**self.scores_required(), "histograms": histograms}
+        return self.scores_required() | _followed(self, self.last_task)
+
+
+class Fit(GivesWay, _ServesAnother):
+    """Fit the signal strength in all regions, with pulls, impacts and post-fit plots.
+
+    Example:
+        law run Fit --version v1
+    """
+
+    result_name = "Fit"
+
+    def requires(self) -> dict[str, Task]:
+        return self.scores_required() | _followed(self, self.last_task)
 
 
 class Report(ResultTask):
@@ -99,8 +125,13 @@ class Report(ResultTask):
     result_name = "Report"
 
     def requires(self) -> dict[str, Task]:
-        needed = self.scores_required()
-        for task in (Histograms, Sensitivity):
-            if task.result_name in self.result.follows:
-                needed[task.result_name.lower()] = task.req(self, for_task=self.result_name)
-        return needed
+        return self.scores_required() | _followed(self, self.result_name)
+
+
+def _followed(task: ResultTask, last_task: str) -> dict[str, Task]:
+    """The tasks whose results this one reads."""
+    return {
+        earlier.result_name.lower(): earlier.req(task, for_task=last_task)
+        for earlier in (Histograms, Toys, Sensitivity, Fit)
+        if earlier.result_name in task.result.follows
+    }

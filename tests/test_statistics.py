@@ -4,6 +4,7 @@ import numpy as np
 import pyhf
 import pytest
 from scipy import optimize, stats
+from tfpipe.events.statistics.likelihood import BANDS, Likelihood, asimov_significance
 
 from tfpipe.events.histograms.binning import Weighted, merged_edges, quantile_edges
 from tfpipe.events.histograms.blinding import sensitive_bins
@@ -13,7 +14,6 @@ from tfpipe.events.report import checks
 from tfpipe.events.settings.effects import Factors
 from tfpipe.events.settings.hypotheses import Hypothesis
 from tfpipe.events.statistics.channels import Channel
-from tfpipe.events.statistics.likelihood import BANDS, Likelihood, asimov_significance
 from tfpipe.events.statistics.workspace import pyhf_workspace
 from tfpipe.reporting import metrics
 

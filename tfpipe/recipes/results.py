@@ -25,6 +25,7 @@ class Result(NamedTuple):
         further_inputs: lists the user's files that it reads beyond the parts.
         pieces: gives the branches, if it is made in those. `write` then gathers them.
         rehearse: raises for a wrong name before any of the work that it waits for.
+        figures: reads from its folder what `tfpipe compare` shows of it.
     """
 
     files: Sequence[str]
@@ -38,3 +39,4 @@ class Result(NamedTuple):
     further_inputs: Callable[[], Sequence[Location]] | None = None
     pieces: Callable[[Record, Callable[[], PreparedFiles]], Pieces] | None = None
     rehearse: Callable[[], object] | None = None
+    figures: Callable[[Path], dict[str, str]] | None = None

@@ -2,6 +2,8 @@
 
 import base64
 import io
+import json
+import shutil
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,14 +14,13 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 
 from tfpipe.base.atomic import write_json
-from tfpipe.base.forking import may_fork, run_forked, run_here
 from tfpipe.base.names import name_key, plain_names
-from tfpipe.base.resources import usable_cores
 from tfpipe.base.summary import Summary
-from tfpipe.reporting.plots import drawable, save_plot
+from tfpipe.reporting.plots import drawable, save_plot, save_plots
 
 _TEMPLATE = Path(__file__).with_name("page.html.j2")
-_MOST_LANES = 8
+_SUFFIXES = (".png", ".pdf")
+_KEY = "names.json"
 
 
 class _Plots(NamedTuple):
@@ -98,20 +99,22 @@ class Page:
     def plots_side_by_side(self, drawers: Mapping[str, Callable[[], Figure]]) -> None:
         """`plots`, with a process on each core to draw and save them."""
         first = len(self._plots)
-        functions = list(drawers.values())
         self._plots += drawers
+        stems = map(self._draft_stem, range(first, len(self._plots)))
+        save_plots(dict(zip(stems, drawers.values(), strict=True)))
+        self._sections[-1].blocks.append(_Plots(range(first, len(self._plots)), is_large=False))
 
-        def save(place: int) -> None:
-            save_plot(functions[place](), self._draft_stem(first + place))
-
-        places = range(len(functions))
-        lanes = min(usable_cores(), _MOST_LANES, len(functions) // 2)
-        if (
-            lanes > 1 and may_fork()
-        ):  # the children have no use for TensorFlow, whose threads they lack
-            run_forked(save, [places[lane::lanes] for lane in range(lanes)], lanes)
-        else:
-            run_here(save, places)
+    def plots_of(self, other: Path, names: Iterable[str]) -> None:
+        """Copy some plots of the page in another folder, in place of drawing them again."""
+        key = other / "plots" / _KEY
+        renamed = json.loads(key.read_text()) if key.is_file() else {}
+        stems = {name: stem for stem, name in renamed.items()}
+        first = len(self._plots)
+        for name in names:
+            for suffix in _SUFFIXES:
+                source = other / "plots" / f"{stems.get(name, name)}{suffix}"
+                shutil.copyfile(source, self._draft_stem(len(self._plots)).with_suffix(suffix))
+            self._plots.append(name)
         self._sections[-1].blocks.append(_Plots(range(first, len(self._plots)), is_large=False))
 
     def _draft_stem(self, number: int) -> Path:
@@ -121,11 +124,11 @@ class Page:
         """Only now is it known which names would clash."""
         stems = plain_names(self._plots)
         for number, name in enumerate(self._plots):
-            for suffix in (".png", ".pdf"):
+            for suffix in _SUFFIXES:
                 draft = self._draft_stem(number).with_suffix(suffix)
                 draft.rename(draft.with_stem(stems[name]))
         if key := name_key(stems):
-            write_json(self._folder / "plots" / "names.json", key)
+            write_json(self._folder / "plots" / _KEY, key)
         return stems
 
     def _plots_html(self, block: _Plots, stems: Mapping[str, str]) -> Markup:

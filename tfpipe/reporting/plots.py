@@ -1,7 +1,7 @@
 """The common look of all plots, and the learning curves."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,11 +11,16 @@ from matplotlib.figure import Figure
 from matplotlib.mathtext import MathTextParser
 from matplotlib.ticker import MaxNLocator
 
+from tfpipe.base.forking import may_fork, run_forked, run_here
+from tfpipe.base.resources import usable_cores
+
 # M. Petroff (2021), "Accessible Color Sequences for Data Visualization", with its greys moved last.
 PALETTE = (
     *("#3f90da", "#ffa90e", "#bd1f01", "#832db6", "#92dadd"),
     *("#a96b59", "#e76300", "#b9ac70", "#94a4a2", "#717581"),
 )
+
+_MOST_LANES = 8
 
 _STYLE: Any = {
     "font.size": 13,
@@ -40,6 +45,22 @@ def save_plot(figure: Figure, stem: Path) -> None:
     figure.savefig(f"{stem}.png")
     figure.set_layout_engine("none")  # the layout is found, and finding it is the slow part
     figure.savefig(f"{stem}.pdf", metadata={"CreationDate": None})
+
+
+def save_plots(drawers: Mapping[Path, Callable[[], Figure]]) -> None:
+    """Draw and save each under its stem, with a process on each core."""
+    stems = list(drawers)
+
+    def save(place: int) -> None:
+        save_plot(drawers[stems[place]](), stems[place])
+
+    places = range(len(stems))
+    lanes = min(usable_cores(), _MOST_LANES, len(stems) // 2)
+    # The children have no use for TensorFlow, whose threads they lack.
+    if lanes > 1 and may_fork():
+        run_forked(save, [places[lane::lanes] for lane in range(lanes)], lanes)
+    else:
+        run_here(save, places)
 
 
 def learning_curves(histories: Mapping[str, tuple[Mapping[str, Sequence[Any]], int]]) -> Figure:

@@ -3,32 +3,74 @@
 import json
 import statistics
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 from tfpipe.base.errors import USER_ERRORS
 from tfpipe.base.summary import Summary, with_error
 from tfpipe.recipes.record import Record
 from tfpipe.workflow.branches import preprocess_parts
 from tfpipe.workflow.changes import every_setting
-from tfpipe.workflow.deriving import derive, is_derived
+from tfpipe.workflow.deriving import derive, is_derived, is_trained
 from tfpipe.workflow.inputs import fingerprint
 from tfpipe.workflow.open_version import OpenVersion
 from tfpipe.workflow.opening import open_finished
+from tfpipe.workflow.record_files import read_record
 from tfpipe.workflow.trainer import figures
-from tfpipe.workflow.version_folder import find_version
+from tfpipe.workflow.version_folder import VersionFolder, find_version
 
 _SCORES = "EvaluateModel"
 
 
 def compare(names: Sequence[str]) -> list[Summary | str]:
-    versions = {name: open_finished(find_version(name)) for name in names}
+    versions = {name: _opened(find_version(name)) for name in names}
     settings = _side_by_side("setting", {n: _settings(v.record) for n, v in versions.items()})
     differing = [row for row in settings if len(set(list(row.values())[1:])) > 1]
     results = _side_by_side("figure", {n: _figures(v) for n, v in versions.items()})
-    return [
+    analyses = _side_by_side("figure", {n: _result_figures(v) for n, v in versions.items()})
+    found: list[Summary | str] = [
         Summary("Settings that differ", differing) if differing else "The settings are the same.",
-        Summary("Held-out figures; for val_ figures, the mean over the folds", results),
     ]
+    if results:
+        found.append(
+            Summary("Held-out figures; for val_ figures, the mean over the folds", results)
+        )
+    if analyses:
+        found.append(Summary("The analysis; a dash means that its task is still to run", analyses))
+    return found
+
+
+def _opened(path: Path) -> OpenVersion:
+    """An analysis that uses no score has results without a single fold."""
+    record = read_record(VersionFolder(path))
+    if record and not any(record.model_states()):
+        version = OpenVersion(record)
+        if any((path / task).is_dir() for task, _ in _with_figures(version)):
+            return version
+    return open_finished(path)
+
+
+def _with_figures(version: OpenVersion) -> list[tuple[str, Callable[[Path], dict[str, str]]]]:
+    results = version.recipe.results().items()
+    return [(task, result.figures) for task, result in results if result.figures]
+
+
+def _result_figures(version: OpenVersion) -> dict[str, str]:
+    """They are not made here, since that may mean reading every file under every variation."""
+    found: dict[str, str] = {}
+    for task, read in _with_figures(version):
+        folder = version.folder.path / task
+        if not folder.is_dir():
+            continue
+        try:
+            doubt = None if is_derived(version, task, task) else f"run law run {task} again"
+        except USER_ERRORS as error:
+            doubt = str(error)
+        if doubt:
+            message = f"The {task} of {version.record.name} may be outdated: {doubt}"
+            warnings.warn(message, stacklevel=1)
+        found |= {name: text + " (outdated)" * bool(doubt) for name, text in read(folder).items()}
+    return found
 
 
 def _side_by_side(heading: str, columns: Mapping[str, Mapping[str, str]]) -> list[dict[str, str]]:
@@ -52,7 +94,9 @@ def _settings(record: Record) -> dict[str, str]:
 
 
 def _figures(version: OpenVersion) -> dict[str, str]:
-    found = {}
+    found: dict[str, str] = {}
+    if not is_trained(version):
+        return found
     if _has_scores(version):
         held_out = version.recipe.held_out_figures(version.folder.path)
         found = {name: with_error(*pair) for name, pair in held_out.items()}

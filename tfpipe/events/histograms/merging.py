@@ -14,7 +14,7 @@ from tfpipe.events.histograms.table import ProcessSums
 from tfpipe.events.histograms.variations import scaled, sides_of
 from tfpipe.events.histograms.views import NOMINAL, estimates_from
 from tfpipe.events.settings.data import ProcessSettings
-from tfpipe.events.settings.effects import norms_of, systematics_of
+from tfpipe.events.settings.effects import free_factors_of, norms_of, systematics_of
 from tfpipe.events.settings.systematics import Systematic
 
 
@@ -28,12 +28,15 @@ class _Estimate:
     def __init__(self, layout: Layout) -> None:
         self.nominal = np.zeros((2, 2, layout.starts[-1]))
         self.changes: dict[str, Array] = {}
+        self.with_free_factor: dict[str, Array] = {}
         self.sizes = np.zeros((2, layout.starts[-1]))
         self.lacks_data = np.zeros(layout.starts[-1], bool)
 
-    def add(self, part: ProcessSums, sign: int) -> None:
+    def add(self, part: ProcessSums, sign: int, has_free_factor: bool) -> None:
         signs = np.array([[sign], [1]])  # the squares always add up
         self.nominal += signs * part.nominal
+        if has_free_factor:
+            self.with_free_factor[part.process.name] = signs * part.nominal
         # A factor on one part is none on the difference.
         of_norms = {
             name: (scaled(part.nominal, factors.up), scaled(part.nominal, factors.down))
@@ -64,7 +67,9 @@ class Merger:
             for estimate in estimates_from(settings, process):
                 of_both = systematics | systematics_of(settings, estimate)
                 part = self._finished(process, of_both, by_owner.get(estimate.name, {}))
-                self._estimates[estimate.name].add(part, 1 if process.role == "data" else -1)
+                sign = 1 if process.role == "data" else -1
+                has_free_factor = bool(free_factors_of(settings, process))
+                self._estimates[estimate.name].add(part, sign, has_free_factor)
         for process in settings.data.with_role("data_driven"):
             yield self._finished_estimate(process)
 
@@ -101,7 +106,7 @@ class Merger:
             for name, systematic in systematics.items()
             if not systematic.norm
         }
-        return ProcessSums(process, nominal, norms_of(self._settings, process), shapes)
+        return ProcessSums(process, nominal, norms_of(self._settings, process), shapes, {})
 
     def _finished_estimate(self, process: ProcessSettings) -> ProcessSums:
         estimate = self._estimates[process.name]
@@ -114,7 +119,7 @@ class Merger:
                 down = scaled(down, factors.down)
             shapes[name] = up, down
         self._warn_of_blinded_events(process, estimate)
-        return ProcessSums(process, estimate.nominal, norms, shapes)
+        return ProcessSums(process, estimate.nominal, norms, shapes, estimate.with_free_factor)
 
     def _warn_of_blinded_events(self, process: ProcessSettings, estimate: _Estimate) -> None:
         """The simulation says how many they are, since the data must not."""

@@ -24,7 +24,14 @@ from tfpipe.events.histograms.templates import (
 )
 from tfpipe.events.histograms.views import NOMINAL
 from tfpipe.events.settings.data import ProcessSettings
-from tfpipe.events.settings.effects import Factors, down_name, up_name
+from tfpipe.events.settings.effects import (
+    Factors,
+    down_name,
+    factor_name,
+    free_factors_of,
+    subtracted_name,
+    up_name,
+)
 from tfpipe.recipes.stored import check_version
 
 FILE = "histograms.parquet"
@@ -40,7 +47,7 @@ _SCHEMA = pa.schema(
 
 
 class ProcessSums(NamedTuple):
-    """All cells of one process. `shapes` has the sides up and down.
+    """All cells of one process. `shapes` has the sides up and down; see also `Template`.
 
     Each array has the shape (2, 2, cells): for all events and for the visible ones, the sums of
     weights and of their squares.
@@ -50,6 +57,7 @@ class ProcessSums(NamedTuple):
     nominal: Array
     norms: dict[str, Factors]
     shapes: dict[str, tuple[Array, Array]]
+    subtracted: dict[str, Array]
 
 
 def write_table(
@@ -61,17 +69,25 @@ def write_table(
 ) -> None:
     """The lists of `warnings` are read only after the last of the `processes`."""
     norms = defaultdict[str, dict[str, Mapping[str, Factors]]](dict)
+    free = defaultdict[str, dict[str, list[str]]](dict)
     with pq.ParquetWriter(folder / FILE, _SCHEMA, compression="zstd", store_schema=False) as writer:
         for sums in processes:
+            factors = free_factors_of(plan.settings, sums.process)
             for region in layout.regions:
                 writer.write_table(_rows(plan, layout, region, sums))
                 applied = {n: k for n, k in sums.norms.items() if _applies(plan, n, region)}
                 norms[region.name][sums.process.name] = applied
+                free[region.name][sums.process.name] = [
+                    factor_name(name, systematic, region.channel)
+                    for name, systematic in factors.items()
+                    if _applies(plan, name, region)
+                ]
         header = {
             "format_version": FORMAT_VERSION,
             "layout": layout.as_json(),
             "collisions": [process.name for process in plan.settings.data.with_role("data")],
             "norms": norms,
+            "free": free,
             "warnings": [line for lines in warnings for line in lines],
         }
         writer.add_key_value_metadata({_HEADER: json.dumps(header)})
@@ -84,6 +100,7 @@ def _applies(plan: Plan, systematic: str, region: Region) -> bool:
 
 def _rows(plan: Plan, layout: Layout, region: Region, sums: ProcessSums) -> pa.Table:
     variations = {NOMINAL: sums.nominal}
+    variations |= {subtracted_name(name): part for name, part in sums.subtracted.items()}
     for name, (up, down) in sums.shapes.items():
         if _applies(plan, name, region):
             variations |= {up_name(name): up, down_name(name): down}
@@ -118,6 +135,7 @@ class Table:
         self.collisions: list[str] = header["collisions"]
         self.warnings: list[str] = header["warnings"]
         self._norms = header["norms"]
+        self._free = header["free"]
 
     def histograms(self, region: Region, *uses: str) -> list[Histogram]:
         """Those of some uses, in the order of the layout."""
@@ -163,4 +181,11 @@ class Table:
             name: Shape(Sums(*sums[up_name(name)][plane]), Sums(*sums[down_name(name)][plane]))
             for name in systematics
         }
-        return Template(Sums(*sums[NOMINAL][plane]), norms, shapes)
+        free = self._free[region.name]
+        subtracted = {
+            name: sums[subtracted_name(name)][plane, 0]
+            for name in free
+            if subtracted_name(name) in sums
+        }
+        nominal = Sums(*sums[NOMINAL][plane])
+        return Template(nominal, norms, shapes, tuple(free[process]), subtracted)

@@ -29,11 +29,18 @@ class Shape(NamedTuple):
 
 @dataclass
 class Template:
-    """One process. Each systematic is a factor on its yield, or a pair of shapes."""
+    """One process. Each systematic is a factor on its yield, or a pair of shapes.
+
+    Attributes:
+        free: the names of its free factors.
+        subtracted: for a data-driven process, what each one with a free factor adds to its bins.
+    """
 
     nominal: Sums
     norms: dict[str, Factors] = field(default_factory=dict)
     shapes: dict[str, Shape] = field(default_factory=dict)
+    free: tuple[str, ...] = ()
+    subtracted: dict[str, Array] = field(default_factory=dict)
 
     def changes(self) -> dict[str, Array]:
         """For each systematic, how far each bin moves at one sigma up and down."""
@@ -53,24 +60,24 @@ class Prediction(dict[str, Template]):
 
     def error(self, names: Sequence[str]) -> Array:
         """Before any fit: the statistics, and half the spread of each systematic, in quadrature."""
-        spreads = [(up - down) / 2 for up, down in self._changes(names)]
+        spreads = [(up - down) / 2 for up, down in self.changes(names).values()]
         return np.sqrt(self.total(names).variances + sum(spread**2 for spread in spreads))
 
     def band(self, names: Sequence[str]) -> tuple[Array, Array]:
         """The errors below and above. A systematic counts in the direction in which it moves."""
         below = above = self.total(names).variances
-        for change in self._changes(names):
+        for change in self.changes(names).values():
             below = below + np.minimum(change.min(axis=0), 0) ** 2
             above = above + np.maximum(change.max(axis=0), 0) ** 2
         return np.sqrt(below), np.sqrt(above)
 
-    def _changes(self, names: Sequence[str]) -> list[Array]:
+    def changes(self, names: Sequence[str]) -> dict[str, Array]:
         """A systematic moves all processes together."""
         found: dict[str, Array] = {}
         for name in names:
             for systematic, change in self[name].changes().items():
                 found[systematic] = found.get(systematic, 0) + change
-        return list(found.values())
+        return found
 
 
 @dataclass
@@ -101,6 +108,10 @@ class Histogram:
     @property
     def edges(self) -> Array:
         return np.array(self.axis.edges)
+
+    def unless_hidden(self, values: Array) -> list[float | None]:
+        pairs = zip(values.tolist(), self.is_hidden, strict=True)
+        return [None if is_hidden else value for value, is_hidden in pairs]
 
 
 def mostly_hidden_bins(prediction: Prediction, visible: Prediction) -> Array:

@@ -34,7 +34,9 @@ def sides_of(
         up, down = map(smoothed_if_asked, spread(nominal, members(members_name(name))))
     else:
         up = smoothed_if_asked(members(up_name(name))[0])
-        if (systematic.files or systematic).down is None:
+        if systematic.mirror == "separately":
+            down = _mirrored_separately(layout, nominal, up)
+        elif systematic.is_mirrored:
             down = _mirrored(nominal, up)
         else:
             down = smoothed_if_asked(members(down_name(name))[0])
@@ -57,6 +59,16 @@ def _mirrored(nominal: Array, up: Array) -> Array:
     """As far below the nominal histogram as `up` is above it, but not below nothing."""
     floor = np.minimum(nominal[:, 0], 0)
     return _with_values(nominal, np.maximum(2 * nominal[:, 0] - up[:, 0], floor))
+
+
+def _mirrored_separately(layout: Layout, nominal: Array, up: Array) -> Array:
+    """The mirror of the shape, times that of the yield. Without a yield, that of the bins."""
+    starts = layout.starts[:-1]
+    wanted, found = (np.add.reduceat(each[0, 0], starts) for each in (nominal, up))
+    ratios = np.divide(found, wanted, out=np.ones_like(found), where=wanted * found > 0)
+    by_cell = np.repeat(ratios, np.diff(layout.starts))
+    shape = _mirrored(nominal, scaled(up, 1 / by_cell))
+    return scaled(shape, np.maximum(2 - by_cell, 0))
 
 
 def _envelope(nominal: Array, members: Array) -> tuple[Array, Array]:

@@ -64,11 +64,14 @@ class Stacks:
         return draw_stack(self.stack(histogram), self._plan.plots)
 
     def stack(self, histogram: Histogram) -> Stack:
+        hypothesis = self._plan.hypothesis(histogram.axis.signal)
+        signals = hypothesis.signals if hypothesis else self._signals
+        return self.stack_with(histogram, signals, self._plan.plots.signal == "stacked")
+
+    def stack_with(self, histogram: Histogram, signals: Sequence[str], are_stacked: bool) -> Stack:
         plots = self._plan.plots
         axis = histogram.axis
-        hypothesis = self._plan.hypothesis(axis.signal)
-        signals = hypothesis.signals if hypothesis else self._signals
-        stacked_signals = signals if plots.signal == "stacked" else []
+        stacked_signals = signals if are_stacked else []
         stacked = [*self._backgrounds, *stacked_signals]
         hidden = bins_without_data(histogram)
         # Beside bins that have lost many events, a whole one would look like a peak.

@@ -24,14 +24,16 @@ def limit_plot(results: Json) -> Figure:
     )
 
     def line(name: str) -> Array:
-        return np.repeat([result["limit"][name] for result in ordered], repeats)
+        """An observed limit is compared with what is expected after the fit."""
+        limits = [result.get("limit_after_fit", result["limit"])[name] for result in ordered]
+        return np.repeat(np.array(limits, float), repeats)
 
     for sigmas, color, label in ((2, "#85d1fb", "95% expected"), (1, "#ffdf7f", "68% expected")):
         bounds = line(f"minus_{sigmas}_sigma"), line(f"plus_{sigmas}_sigma")
         axes.fill_between(along, *bounds, color=color, linewidth=0, label=label)
     axes.plot(along, line("expected"), "k--", label="Expected")
     if "observed_limit" in ordered[0]:
-        observed = [result["observed_limit"] for result in ordered]
+        observed = np.array([result["observed_limit"] for result in ordered], float)
         axes.plot(places[order], observed, "ko-" if is_scan else "ko", label="Observed")
     if is_scan:
         wide = places.min() > 0 and places.max() > 30 * places.min()

@@ -50,6 +50,7 @@ class Stack:
         ticks: if given, the bins are drawn equally wide, with these labels on their edges.
         notes: lines for the upper left corner.
         lumi: in 1/fb.
+        is_asimov: whether the `data` are expected ones.
     """
 
     edges: Array
@@ -65,6 +66,7 @@ class Stack:
     notes: Sequence[str]
     lumi: float | None
     log: bool | None
+    is_asimov: bool = False
 
     @property
     def total(self) -> Array:
@@ -107,12 +109,14 @@ def draw_stack(stack: Stack, settings: PlotSettings) -> Figure:
     axes, below = figure.subplots(2, sharex=True, height_ratios=(3.2, 1))
     # mplhep draws the figure to place its label, which is quick while nothing else shows.
     axes.axison = below.axison = False
-    taken = add_label(axes, settings, stack.lumi, stack.data is not None)
+    taken = add_label(axes, settings, stack.lumi, stack.data is not None and not stack.is_asimov)
     axes.axison = below.axison = True
     entries = _draw_prediction(axes, stack)
     _draw_ratio_band(below, stack)
     if stack.shows_data:
-        entries.insert(0, (_draw_data(axes, below, stack), "Data"))
+        entries.insert(
+            0, (_draw_data(axes, below, stack), "Asimov data" if stack.is_asimov else "Data")
+        )
         entries += _shade_hidden(axes, below, stack)
     for line, note in enumerate(stack.notes, taken):
         place = 0.04, 0.955 - line * _LINE

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 from tfpipe.base.json_types import Json
-from tfpipe.base.summary import Summary
 from tfpipe.events.histograms.plan import Plan
 from tfpipe.events.histograms.table import Table
 from tfpipe.events.histograms.templates import Histogram
@@ -15,8 +14,8 @@ from tfpipe.events.plots.style import experiment_style
 from tfpipe.events.reading.check import Findings
 from tfpipe.events.reading.overview import Analysis
 from tfpipe.events.results.tables import score_column
+from tfpipe.events.statistics import summaries
 from tfpipe.events.statistics.channels import channels_by_signal
-from tfpipe.events.statistics.sensitivity import sensitivity_table, sensitivity_warnings
 from tfpipe.reporting.page import Page
 
 _MOST_RESULT_PLOTS = 12
@@ -80,26 +79,28 @@ class Physics:
 
     def add_sensitivity(self, results: Json) -> None:
         page = self._page
+        toys = self._plan.analysis.toys
+        limits = f" The limits are from {toys:,} toys." if toys else ""
         page.section(
             "Sensitivity",
-            "From a binned likelihood, in the asymptotic approximation. The bands hold the "
-            "simulation's statistics and the systematics, before any fit.",
+            f"From a binned likelihood, in the asymptotic approximation.{limits} The bands hold "
+            "the simulation's statistics and the systematics, before any fit.",
         )
         name, first = next(iter(results.items()))
         page.finding(
             f"The expected significance of {name} is {first['significance']:.3g} "
             f"({first['significance_stat_only']:.3g} without uncertainties), and the expected 95% "
-            f"CL limit on its strength {first['limit']['expected']:.3g}."
+            f"CL limit on its strength {summaries.number(first['limit']['expected'])}."
             + (f" {len(results) - 1} more signals follow below." if len(results) > 1 else "")
         )
         if "observed_limit" in first:
             page.finding(
                 f"The observed significance is {first['observed_significance']:.3g}, and the "
-                f"observed limit {first['observed_limit']:.3g}."
+                f"observed limit {summaries.number(first['observed_limit'])}."
             )
-        for warning in sensitivity_warnings(results):
+        for warning in summaries.all_warnings(results):
             page.warning(warning)
-        page.table(sensitivity_table(results))
+        page.table(summaries.sensitivity_table(results))
         if len(results) > 1:
             page.plots([("limits", limit_plot(results))], large=True)
         channels = channels_by_signal(self._plan, self._table)
@@ -109,20 +110,5 @@ class Physics:
             for each in channels[signal]
         ]
         self._add_stacks(dict(fitted[:_MOST_RESULT_PLOTS]), large=len(fitted) <= 2)
-        rows = [
-            {
-                "signal": signal,
-                "uncertainty": source,
-                "change of significance, %": _percent(impact, "significance"),
-                "change of limit, %": _percent(impact, "limit"),
-            }
-            for signal, result in results.items()
-            for source, impact in sorted(
-                result["impacts"].items(), key=lambda i: -i[1]["limit_change"]
-            )
-        ]
-        page.table(Summary("What each uncertainty costs", rows), folded=len(rows) > 12)
-
-
-def _percent(impact: Json, figure: str) -> float:
-    return round(100 * impact[f"{figure}_change"] / impact[f"{figure}_without"], 2) + 0.0
+        for table in filter(None, [summaries.region_table(results), summaries.cost_table(results)]):
+            page.table(table, folded=len(table.rows) > 12)

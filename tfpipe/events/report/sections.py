@@ -18,7 +18,8 @@ from tfpipe.events.report.sample import Sample, draw_sample
 from tfpipe.events.results.held_out import HeldOut
 from tfpipe.events.results.scoring import FoldModels
 from tfpipe.events.settings.whole import EventSettings
-from tfpipe.events.statistics.sensitivity import read_sensitivity
+from tfpipe.events.statistics import stored, summaries
+from tfpipe.events.statistics.fit_page import add_fit
 from tfpipe.recipes.record import Record
 from tfpipe.reporting.page import Page
 from tfpipe.reporting.plots import fold_curves, plot_style
@@ -39,7 +40,9 @@ def write_report(analysis: Analysis, models: FoldModels, record: Record, folder:
         page = Page(f"Classifier {record.name} ({origin})", folder)
         physics = Physics(page, plan, Table(record.folder / "Histograms"))
         if plan.has_fit:
-            physics.add_sensitivity(read_sensitivity(record.folder / "Sensitivity"))
+            results = stored.read_results(record.folder / "Sensitivity" / stored.SENSITIVITY)
+            physics.add_sensitivity(results)
+            add_fit(page, record.folder / "Fit", summaries.all_warnings(results))
         add_performance(page, analysis, events, sample, models)
         physics.add_yields(analysis)
         add_overtraining(page, analysis, events, sample, models)

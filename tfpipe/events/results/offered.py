@@ -16,6 +16,8 @@ from tfpipe.events.reading.catalogue import Catalogue
 from tfpipe.events.reading.overview import Analysis
 from tfpipe.events.settings.processes import require_classifier
 from tfpipe.events.settings.whole import EventSettings
+from tfpipe.events.statistics import stored
+from tfpipe.events.statistics.toy_pieces import ToyPieces, table_file
 from tfpipe.recipes.parts import PreparedFiles
 from tfpipe.recipes.record import Record
 from tfpipe.recipes.results import Result
@@ -53,6 +55,7 @@ class EventResults:
         self._analyse = analyse
         self.plan = Plan(settings, has_scores=True)
         self._pieces: dict[str, HistogramPieces] = {}
+        self._toys: dict[str, ToyPieces] = {}
 
     @cached_property
     def by_task(self) -> dict[str, Result]:
@@ -78,8 +81,26 @@ class EventResults:
             pieces=self._histogram_pieces,
             rehearse=lambda: self._rehearsed,
         )
+        toys = Result(
+            [stored.TOYS],
+            self._write_toys,
+            self._check_toys,
+            follows=["Histograms"],
+            pieces=lambda record, _: self._toy_pieces(record),
+        )
         sensitivity = Result(
-            ["sensitivity.json"], self._write_sensitivity, self._check_fit, follows=["Histograms"]
+            [stored.SENSITIVITY],
+            self._write_sensitivity,
+            self._check_sensitivity,
+            follows=["Histograms", *["Toys"] * bool(plan.analysis.toys)],
+            figures=stored.sensitivity_figures,
+        )
+        fit = Result(
+            [stored.FIT, "index.html", "plots"],
+            self._write_fit,
+            lambda: self._check_fit("Fit"),
+            follows=["Histograms"],
+            figures=stored.fit_figures,
         )
         plot = Result(["index.html", "plots"], self._write_plots, follows=["Histograms"])
         # Without a classifier, the table does without the scores that nothing has named.
@@ -97,11 +118,13 @@ class EventResults:
             "Binning": of_table(binning, table_needs_models),
             "Histograms": of_table(histograms, table_needs_models),
             "Plot": of_table(plot, plan.names_a_score),
+            "Toys": of_table(toys),
             "Sensitivity": of_table(sensitivity),
+            "Fit": of_table(fit),
             "Report": Result(
                 ["report.html", "plots"],
                 self._write_report,
-                follows=["Histograms", *["Sensitivity"] * plan.has_fit],
+                follows=["Histograms", *["Sensitivity", "Fit"] * plan.has_fit],
                 further_inputs=self._other_files,
             ),
         }
@@ -132,12 +155,29 @@ class EventResults:
             self._pieces = {state: HistogramPieces(binned, self.sources)}
         return self._pieces[state]
 
-    def _check_fit(self) -> None:
+    def _toy_pieces(self, record: Record) -> ToyPieces:
+        """They are kept until the table changes."""
+        table = table_file(record)
+        state = repr([table, table.exists() and table.stat().st_mtime_ns])
+        if state not in self._toys:
+            self._toys = {state: ToyPieces(record, self.plan)}
+        return self._toys[state]
+
+    def _check_toys(self) -> None:
+        self._check_fit("Toys")
+        if not self.plan.analysis.toys:
+            raise ConfigError("Toys needs their number. Add to the config: analysis: {toys: 2000}")
+
+    def _check_sensitivity(self) -> None:
+        self._check_fit("Sensitivity")
+        _note_missing("uproot", "root", "datacard")
+
+    def _check_fit(self, task: str) -> None:
         plan = self.plan
         data = self._settings.data
         if not plan.hypotheses:
             raise ConfigError(
-                "Sensitivity needs to know the signal. Add to the config: analysis: {signal: "
+                f"{task} needs to know the signal. Add to the config: analysis: {{signal: "
                 f"{data.process_list()[0].class_name}}}"
             )
         if not plan.has_fit:
@@ -152,7 +192,6 @@ class EventResults:
             )
         if not plan.analysis.blind and not data.with_role("data"):
             raise ConfigError("analysis.blind is false, but no process has role: data.")
-        _note_missing("uproot", "root", "datacard")
 
     def _write_scores(self, record: Record, prepared: PreparedFiles, folder: Path) -> None:
         from tfpipe.events.results.evaluation import evaluate
@@ -180,10 +219,17 @@ class EventResults:
         write_plots(self.plan, record, folder)
 
     def _write_sensitivity(self, record: Record, _: PreparedFiles, folder: Path) -> None:
-        from tfpipe.events.histograms.table import Table
         from tfpipe.events.statistics.sensitivity import write_sensitivity
 
-        write_sensitivity(self.plan, Table(record.folder / "Histograms"), folder)
+        write_sensitivity(self.plan, record.folder, folder)
+
+    def _write_toys(self, record: Record, _: PreparedFiles, folder: Path) -> None:
+        self._toy_pieces(record).gather(folder)
+
+    def _write_fit(self, record: Record, _: PreparedFiles, folder: Path) -> None:
+        from tfpipe.events.statistics.fit import write_fit
+
+        write_fit(self.plan, record, folder)
 
     def _write_report(self, record: Record, prepared: PreparedFiles, folder: Path) -> None:
         from tfpipe.events.report.sections import write_report

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from tfpipe.events.settings.data import Expression, Selection
 from tfpipe.events.settings.plots import Binned, Bins, empty_for_none
@@ -12,6 +12,8 @@ from tfpipe.recipes.settings import Names, Settings
 
 MAX_SYSTEMATICS = 500
 MAX_REGIONS = 200
+MIN_TOYS = 100
+MAX_TOYS = 100_000
 
 
 def _spanning_the_scores(bins: int | list[float]) -> int | list[float]:
@@ -53,3 +55,11 @@ class AnalysisSettings(Settings):
     bins: Annotated[Bins, AfterValidator(_spanning_the_scores)] = 10
     min_effective_events: Annotated[float, Field(ge=0)] = 10.0
     blind: Annotated[bool | Expression, Field(union_mode="left_to_right")] = True
+    toys: Annotated[int, Field(ge=MIN_TOYS, le=MAX_TOYS)] | None = None
+
+    @model_validator(mode="after")
+    def _check_together(self) -> "AnalysisSettings":
+        for name in (name for name, each in self.systematics.items() if each.per_region):
+            if taken := [other for other in self.systematics if other.startswith(f"{name}__")]:
+                raise ValueError(f"rename {taken[0]}: the factors of {name} are {name}__REGION.")
+        return self

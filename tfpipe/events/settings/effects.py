@@ -69,9 +69,23 @@ def norms_of(settings: EventSettings, process: ProcessSettings) -> dict[str, Fac
         norm = systematic.norm
         if isinstance(norm, dict):
             norm = norm.get(process.name) or norm[process.class_name]
-        if norm:
+        if norm and not isinstance(norm, str):
             found[name] = Factors(*norm) if isinstance(norm, list) else Factors(1 / norm, norm)
     return found
+
+
+def free_factors_of(settings: EventSettings, process: ProcessSettings) -> dict[str, Systematic]:
+    return {name: each for name, each in systematics_of(settings, process).items() if each.is_free}
+
+
+def factor_name(name: str, systematic: Systematic, channel: str) -> str:
+    """That of a free factor's parameter in one region."""
+    return f"{name}__{channel}" if systematic.per_region else name
+
+
+def subtracted_name(process: str) -> str:
+    """Of the part of a data-driven process that is this simulated one, with its sign."""
+    return f"{process} subtracted"
 
 
 def variations_of(settings: EventSettings, process: ProcessSettings) -> dict[str, Change]:

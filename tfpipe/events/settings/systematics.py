@@ -1,6 +1,6 @@
 """One entry of `analysis.systematics`."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
@@ -8,6 +8,7 @@ from tfpipe.events.settings.data import Amount, Expression, Friends, Selection, 
 from tfpipe.recipes.settings import Files, Names, Positive, Settings
 
 MAX_MEMBERS = 1000
+FREE = "free"
 
 
 class OtherFiles(Settings):
@@ -44,6 +45,8 @@ def _down_and_up(factors: list[float]) -> list[float]:
 def _shape_of(value: object) -> str:
     if isinstance(value, dict):
         return "[by process]"
+    if value == FREE:
+        return "[free]"
     return "[pair]" if isinstance(value, list) else "[factor]"
 
 
@@ -54,7 +57,8 @@ _ByProcess = Annotated[
     Field(min_length=1),
     Tag("[by process]"),
 ]
-Norm = Annotated[_Factor | _Pair | _ByProcess, Discriminator(_shape_of)]
+_Free = Annotated[Literal["free"], Tag("[free]")]
+Norm = Annotated[_Factor | _Pair | _ByProcess | _Free, Discriminator(_shape_of)]
 
 # Another weight, or shifted names.
 Side = Annotated[
@@ -76,10 +80,24 @@ class Systematic(Settings):
     regions: Annotated[Names, Field(min_length=1)] | None = None
     shape_only: bool | None = None
     smooth: bool | None = None
+    mirror: Literal["bins", "separately"] | None = None
+    per_region: bool | None = None
+
+    @property
+    def is_free(self) -> bool:
+        return self.norm == FREE
+
+    @property
+    def is_mirrored(self) -> bool:
+        sides = self.files or self
+        return sides.up is not None and sides.down is None
 
     @model_validator(mode="before")
     @classmethod
     def _from_number(cls, values: object) -> object:
+        norm = values.get("norm") if isinstance(values, dict) else None
+        if isinstance(norm, dict) and FREE in norm.values():
+            raise ValueError("give each free factor an entry, as {norm: free, processes: NAME}.")
         return values if isinstance(values, dict | Systematic) else {"norm": values}
 
     @model_validator(mode="after")
@@ -97,4 +115,10 @@ class Systematic(Settings):
             raise ValueError("this `norm` names its processes already: remove `processes`.")
         if self.norm and (self.shape_only or self.smooth):
             raise ValueError("a `norm` has no shape: remove `shape_only` and `smooth`.")
+        if self.is_free and not self.processes:
+            raise ValueError("say what this factor scales, as {norm: free, processes: NAME}.")
+        if self.per_region and not self.is_free:
+            raise ValueError("`per_region` is for `norm: free`. Limit others with `regions`.")
+        if self.mirror and not self.is_mirrored:
+            raise ValueError("`mirror` is for an `up` without a `down`.")
         return self

@@ -1,16 +1,22 @@
 """The histograms that one signal is fitted in."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from tfpipe.base.arrays import Array
-from tfpipe.base.errors import DataError
+from tfpipe.base.errors import DataError, listing
 from tfpipe.events.histograms.plan import Plan
 from tfpipe.events.histograms.table import Table
 from tfpipe.events.histograms.templates import Histogram, Prediction, Sums, Template
 from tfpipe.events.settings.hypotheses import Hypothesis
+from tfpipe.events.statistics.common_model import CommonModel, common_model
+from tfpipe.events.statistics.samples import Sample, samples_of
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -23,6 +29,10 @@ class Channel:
     @property
     def name(self) -> str:
         return self.histogram.region.channel
+
+    @property
+    def edges(self) -> list[float]:
+        return self.histogram.axis.edges
 
     @property
     def prediction(self) -> Prediction:
@@ -42,10 +52,21 @@ class Channel:
     def background(self) -> Sums:
         return self.prediction.total(self.hypothesis.backgrounds)
 
+    @cached_property
+    def samples(self) -> list[Sample]:
+        return samples_of(self.prediction, self.hypothesis)
+
+    @cached_property
+    def model(self) -> CommonModel:
+        """The samples as they are fitted, and written for other programs."""
+        return common_model(self.samples, self.name)
+
     def observed(self, is_blind: bool) -> Array:
         """While the analysis is blind, the expected background stands in for all data."""
-        data = self.histogram.data
-        return self.background.values if is_blind or data is None else data
+        if not is_blind and self.histogram.data is not None:
+            return self.histogram.data
+        backgrounds = (each.template for each in self.model.samples if not each.is_signal)
+        return np.sum([template.nominal.values for template in backgrounds], axis=0)
 
     def check(self, has_regions: bool) -> None:
         """A likelihood needs a positive background in every bin."""
@@ -75,6 +96,56 @@ def channels_by_signal(plan: Plan, table: Table) -> dict[str, list[Channel]]:
     return found
 
 
-def in_pyhf_order(channels: Sequence[Channel]) -> list[Channel]:
-    """pyhf puts the bins of its channels end to end in the order of their names."""
-    return sorted(channels, key=lambda channel: channel.name)
+def signals_to_fit(plan: Plan, table: Table) -> dict[str, list[Channel]]:
+    """The channels of each signal that has a positive yield in them."""
+    wanted = channels_by_signal(plan, table)
+    yields = {name: sum(c.signal.values.sum() for c in wanted[name]) for name in wanted}
+    tests = {name: channels for name, channels in wanted.items() if yields[name] > 0}
+    if not tests:
+        name = next(iter(wanted))
+        raise DataError(
+            f"Signal {name!r} has the yield {yields[name]:g} in the fit. It must be positive."
+        )
+    for channels in tests.values():
+        for channel in channels:
+            channel.check(has_regions=bool(plan.analysis.regions))
+    return tests
+
+
+def shown_channels(plan: Plan, table: Table, signals: Iterable[str]) -> dict[str, list[Channel]]:
+    """For each signal, every region. One without a variable of its own shows a plotted one."""
+    listed = [variable.name for variable in plan.variables]
+    found: dict[str, list[Channel]] = {name: [] for name in signals}
+    for region in table.layout.regions:
+        own = {each.axis.signal: each for each in table.histograms(region, "own")}
+        others = (
+            [] if own else table.histograms(region, "plot") or table.histograms(region, "yield")
+        )
+        others.sort(key=lambda each: each.axis.variable not in listed)
+        for hypothesis in (each for each in plan.hypotheses if each.name in found):
+            if hypothesis.name in own:
+                found[hypothesis.name].append(Channel(hypothesis, own[hypothesis.name]))
+            elif others and region.point in (None, hypothesis.point and hypothesis.point.name):
+                found[hypothesis.name].append(Channel(hypothesis, others[0]))
+    return found
+
+
+def warn_of_untested(plan: Plan, tests: Mapping[str, Sequence[Channel]]) -> None:
+    if left_out := [each.name for each in plan.hypotheses if each.name not in tests]:
+        logger.warning("warning: no result for %s, without a positive yield.", listing(left_out))
+
+
+def main_signal(tests: Mapping[str, Sequence[Channel]]) -> str | None:
+    """The one that covers all signal processes, if there is one."""
+    hypotheses = [channels[0].hypothesis for channels in tests.values()]
+    signals = {name for hypothesis in hypotheses for name in hypothesis.signals}
+    return hypotheses[0].name if signals == set(hypotheses[0].signals) else None
+
+
+def parameter_names(channels: Sequence[Channel]) -> list[str]:
+    """Those of the systematics and free factors in the model."""
+    names: list[str] = []
+    for template in (sample.template for each in channels for sample in each.model.samples):
+        names += [*template.norms, *template.shapes]
+        names += template.free if template.nominal.values.any() else ()
+    return list(dict.fromkeys(names))

@@ -3,21 +3,20 @@
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import hist
-
-from tfpipe.base.arrays import Array
-from tfpipe.base.names import name_key, plain_names
+from tfpipe.base.names import name_key
 from tfpipe.events.histograms.templates import Sums, Template
-from tfpipe.events.settings.data import DataSettings
 from tfpipe.events.settings.effects import Factors, down_name, up_name
-from tfpipe.events.statistics.channels import Channel
-from tfpipe.events.statistics.uproot_private import timeless_root_file
+from tfpipe.events.statistics.channels import Channel, parameter_names
+from tfpipe.events.statistics.names import combine_parameters, pyhf_parameters
+from tfpipe.events.statistics.uproot_private import write_histograms
+from tfpipe.events.statistics.workspace import Ranges
 
-# Above this many effective events, Combine gives all processes of a bin one parameter.
-_POISSON_THRESHOLD = 10
 _RULE = "-" * 40
+# With a threshold of zero, each bin has one Gaussian for its statistics, as it has in pyhf. The
+# last number says whether the yield of a shape is log-normal (1), or part of its bins (2).
+_STATISTICS = {False: "autoMCStats 0 0 1", True: "autoMCStats 0 0 2"}
 
 
 class _Column(NamedTuple):
@@ -28,126 +27,131 @@ class _Column(NamedTuple):
     template: Template
 
 
-def card_names(data: DataSettings, signals: Sequence[str]) -> dict[str, str]:
-    """What each predicted process and signal is called in a datacard, and as a folder."""
-    predicted = [process.name for process in data.with_role("train", "evaluate", "data_driven")]
-    return plain_names([*predicted, *signals], reserved=("data_obs", "plots"))
+class Datacard:
+    """`processes` has the name of each in the files."""
+
+    def __init__(
+        self,
+        channels: Sequence[Channel],
+        is_blind: bool,
+        processes: Mapping[str, str],
+        ranges: Ranges,
+    ) -> None:
+        self._channels = channels
+        self._observed = [channel.observed(is_blind) for channel in channels]
+        self._processes = processes
+        self._parameters = combine_parameters(parameter_names(channels))
+        self._ranges = ranges
+        self._columns = [
+            _Column(channel, sample.process, sample.template)
+            for channel in channels
+            for sample in channel.model.samples
+            if sample.template.nominal.values.any()
+        ]
+        hypothesis = channels[0].hypothesis
+        present = {column.process for column in self._columns}
+        self._signals = [name for name in hypothesis.signals if name in present]
+        self._present = self._signals + [name for name in hypothesis.backgrounds if name in present]
+
+    def write(self, folder: Path) -> None:
+        write_histograms(folder / "shapes.root", self._histograms())
+        (folder / "datacard.txt").write_text("\n".join(self._lines()) + "\n")
+
+    def _histograms(self) -> dict[str, tuple[Sequence[float], Sums]]:
+        found: dict[str, tuple[Sequence[float], Sums]] = {}
+        for channel, observed in zip(self._channels, self._observed, strict=True):
+            found[f"{channel.name}/data_obs"] = channel.edges, Sums(observed, observed)
+        for channel, process, template in self._columns:
+            path = f"{channel.name}/{self._processes[process]}"
+            found[path] = channel.edges, template.nominal
+            for name, shape in template.shapes.items():
+                found[f"{path}__{up_name(self._parameters[name])}"] = channel.edges, shape.up
+                found[f"{path}__{down_name(self._parameters[name])}"] = channel.edges, shape.down
+        return found
+
+    def _lines(self) -> list[str]:
+        channels = self._channels
+        columns = self._columns
+        # Signals count up to 0, and backgrounds from 1.
+        numbers = {name: place + 1 - len(self._signals) for place, name in enumerate(self._present)}
+        systematics = self._systematic_rows()
+        table = [
+            ["bin", *(column.channel.name for column in columns)],
+            ["process", *(self._processes[column.process] for column in columns)],
+            ["process", *(str(numbers[column.process]) for column in columns)],
+            ["rate", *(f"{column.template.nominal.values.sum():.10g}" for column in columns)],
+            *systematics,
+        ]
+        widths = [max(map(len, cells)) for cells in zip(*table, strict=True)]
+        rows = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+        return [
+            *self._comments(),
+            f"imax {len(channels)}",
+            f"jmax {len(self._present) - 1}",
+            f"kmax {len(systematics)}",
+            _RULE,
+            "shapes * * shapes.root $CHANNEL/$PROCESS $CHANNEL/$PROCESS__$SYSTEMATIC",
+            _RULE,
+            f"bin {' '.join(channel.name for channel in channels)}",
+            f"observation {' '.join(f'{counts.sum():.10g}' for counts in self._observed)}",
+            _RULE,
+            *rows[:4],
+            _RULE,
+            *rows[4:],
+            *self._free_factor_rows(),
+            *(f"{channel.name} {_STATISTICS[channel.model.is_linear]}" for channel in channels),
+        ]
+
+    def _comments(self) -> list[str]:
+        """The key to the names, and where a process is not what its name says."""
+        keys = [
+            ("", name_key({name: self._processes[name] for name in self._present})),
+            ("", name_key(self._parameters)),
+            (" in workspace.json", name_key(pyhf_parameters(self._parameters))),
+        ]
+        lines = [
+            f"{plain}{place} stands for {json.dumps(name)}"
+            for place, key in keys
+            for plain, name in key.items()
+        ]
+        for channel in self._channels:
+            lines += [
+                f"In {channel.name}, {sample.joins} is less what {sample.process} subtracts of it."
+                for sample in channel.samples
+                if sample.joins
+            ]
+            lines += channel.model.warnings
+        if self._ranges.largest_strength != Ranges().largest_strength:
+            lines.append(f"Run it with --rMax {self._ranges.largest_strength:.3g}")
+        # A name may hold a line break, or letters that Combine cannot read.
+        return [f"# {ascii(line)[1:-1]}" if not _is_plain(line) else f"# {line}" for line in lines]
+
+    def _systematic_rows(self) -> list[list[str]]:
+        """`shape?` is for one that is a norm for some processes, and a shape for others."""
+        cells: dict[str, list[str]] = {}
+        types: dict[str, set[str]] = {}
+        for place, column in enumerate(self._columns):
+            entries = {name: ("lnN", _norm_text(k)) for name, k in column.template.norms.items()}
+            entries |= dict.fromkeys(column.template.shapes, ("shape", "1"))
+            for name, (type_, text) in entries.items():
+                cells.setdefault(name, ["-"] * len(self._columns))[place] = text
+                types.setdefault(name, set()).add(type_)
+        kinds = {name: "shape?" if len(found) > 1 else min(found) for name, found in types.items()}
+        return [[f"{self._parameters[name]} {kinds[name]}", *row] for name, row in cells.items()]
+
+    def _free_factor_rows(self) -> list[str]:
+        return [
+            f"{self._parameters[name]} rateParam {channel.name} {self._processes[process]} "
+            f"1 [0,{self._ranges.largest_factor:g}]"
+            for channel, process, template in self._columns
+            for name in template.free
+        ]
 
 
-def write_combine(
-    channels: Sequence[Channel], is_blind: bool, names: Mapping[str, str], folder: Path
-) -> list[str]:
-    """Write both files, and return what Combine cannot be given."""
-    columns, notes = _columns(channels)
-    with timeless_root_file(folder / "shapes.root") as file:
-        for channel in channels:
-            observed = channel.observed(is_blind)
-            edges = channel.histogram.edges
-            file[f"{channel.name}/data_obs"] = _as_hist(edges, Sums(observed, observed))
-        for channel, process, template in columns:
-            edges = channel.histogram.edges
-            path = f"{channel.name}/{names[process]}"
-            file[path] = _as_hist(edges, template.nominal)
-            for systematic, shape in template.shapes.items():
-                file[f"{path}__{up_name(systematic)}"] = _as_hist(edges, shape.up)
-                file[f"{path}__{down_name(systematic)}"] = _as_hist(edges, shape.down)
-    (folder / "datacard.txt").write_text(
-        "\n".join(_card(channels, columns, is_blind, names)) + "\n"
-    )
-    return notes
-
-
-def _columns(channels: Sequence[Channel]) -> tuple[list[_Column], list[str]]:
-    """Combine takes only processes and shapes with a positive yield."""
-    columns = []
-    notes = []
-    for channel in channels:
-        place = f" in {channel.name}" if len(channels) > 1 else ""
-        for name, template in channel.processes.items():
-            total = template.nominal.values.sum()
-            if total < 0:
-                notes.append(f"The datacard lacks {name}{place}, whose yield is negative.")
-            if total <= 0:
-                continue
-            shapes = {}
-            for systematic, shape in template.shapes.items():
-                if min(shape.up.values.sum(), shape.down.values.sum()) > 0:
-                    shapes[systematic] = shape
-                else:
-                    notes.append(
-                        f"The datacard lacks {systematic} for {name}{place}: no yield is left."
-                    )
-            columns.append(
-                _Column(channel, name, Template(template.nominal, template.norms, shapes))
-            )
-    return columns, notes
-
-
-def _as_hist(edges: Array, sums: Sums) -> "hist.Hist[Any]":
-    filled = hist.Hist(hist.axis.Variable(edges, flow=False), storage=hist.storage.Weight())
-    filled.view()["value"] = sums.values
-    filled.view()["variance"] = sums.variances
-    return filled
-
-
-def _card(
-    channels: Sequence[Channel],
-    columns: Sequence[_Column],
-    is_blind: bool,
-    names: Mapping[str, str],
-) -> list[str]:
-    hypothesis = channels[0].hypothesis
-    present = {column.process for column in columns}
-    processes = [name for name in (*hypothesis.signals, *hypothesis.backgrounds) if name in present]
-    # Signals count up to 0, and backgrounds from 1.
-    first = 1 - len(present.intersection(hypothesis.signals))
-    systematics = _systematic_rows(columns)
-    table = [
-        ["bin", *(column.channel.name for column in columns)],
-        ["process", *(names[column.process] for column in columns)],
-        ["process", *(str(first + processes.index(column.process)) for column in columns)],
-        ["rate", *(f"{column.template.nominal.values.sum():.10g}" for column in columns)],
-        *systematics,
-    ]
-    widths = [max(map(len, cells)) for cells in zip(*table, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
-    key = name_key({name: names[name] for name in processes})
-    observed = (f"{channel.observed(is_blind).sum():.10g}" for channel in channels)
-    return [
-        *(f"# {plain} stands for {json.dumps(name)}" for plain, name in key.items()),
-        f"imax {len(channels)}",
-        f"jmax {len(processes) - 1}",
-        f"kmax {len(systematics)}",
-        _RULE,
-        "shapes * * shapes.root $CHANNEL/$PROCESS $CHANNEL/$PROCESS__$SYSTEMATIC",
-        _RULE,
-        f"bin {' '.join(channel.name for channel in channels)}",
-        f"observation {' '.join(observed)}",
-        _RULE,
-        *lines[:4],
-        _RULE,
-        *lines[4:],
-        *(f"{channel.name} autoMCStats {_POISSON_THRESHOLD}" for channel in channels),
-    ]
-
-
-def _systematic_rows(columns: Sequence[_Column]) -> list[list[str]]:
-    """`shape?` is for one that is a norm for some processes, and a shape for others."""
-    cells: dict[str, list[str]] = {}
-    types: dict[str, set[str]] = {}
-    for place, column in enumerate(columns):
-        entries = {name: ("lnN", _norm_text(k)) for name, k in column.template.norms.items()}
-        entries |= dict.fromkeys(column.template.shapes, ("shape", "1"))
-        for name, (type_, text) in entries.items():
-            cells.setdefault(name, ["-"] * len(columns))[place] = text
-            types.setdefault(name, set()).add(type_)
-    return [
-        [f"{name} {'shape?' if len(types[name]) > 1 else min(types[name])}", *row]
-        for name, row in cells.items()
-    ]
+def _is_plain(line: str) -> bool:
+    return line.isascii() and line.isprintable()
 
 
 def _norm_text(factors: Factors) -> str:
-    return (
-        repr(factors.up) if factors.down == 1 / factors.up else f"{factors.down!r}/{factors.up!r}"
-    )
+    is_symmetric = factors.down == 1 / factors.up
+    return repr(factors.up) if is_symmetric else f"{factors.down!r}/{factors.up!r}"

@@ -1,82 +1,78 @@
 """`Sensitivity`: the figures, models and plots of each signal."""
 
-import json
 import logging
 from collections.abc import Mapping, Sequence
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
-from tfpipe.base.arrays import Array
 from tfpipe.base.atomic import write_json
-from tfpipe.base.errors import DataError, listing
 from tfpipe.base.json_types import Json
 from tfpipe.base.names import name_key
-from tfpipe.base.summary import Summary
+from tfpipe.base.progress import with_progress
 from tfpipe.events.histograms.plan import Plan
 from tfpipe.events.histograms.table import Table
+from tfpipe.events.likelihood.asymptotics import asimov_significance
+from tfpipe.events.likelihood.deviance import Likelihood
 from tfpipe.events.plots.content import Stacks
 from tfpipe.events.plots.limits import limit_plot
 from tfpipe.events.plots.style import experiment_style
 from tfpipe.events.results.tables import score_column
-from tfpipe.events.statistics import datacard, workspace
-from tfpipe.events.statistics.channels import Channel, channels_by_signal, in_pyhf_order
-from tfpipe.events.statistics.likelihood import BANDS, Likelihood, asimov_significance
-from tfpipe.recipes.stored import check_version
-from tfpipe.reporting.plots import plot_style, save_plot
+from tfpipe.events.statistics import stored, summaries
+from tfpipe.events.statistics.channels import (
+    Channel,
+    main_signal,
+    parameter_names,
+    signals_to_fit,
+    warn_of_untested,
+)
+from tfpipe.events.statistics.datacard import Datacard
+from tfpipe.events.statistics.doubts import model_warnings
+from tfpipe.events.statistics.names import card_names, combine_parameters, pyhf_parameters
+from tfpipe.events.statistics.significance import Figures
+from tfpipe.events.statistics.workspace import for_other_programs, pyhf_workspace
+from tfpipe.reporting.plots import plot_style, save_plot, save_plots
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
 
-
-def write_sensitivity(plan: Plan, table: Table, folder: Path) -> None:
+def write_sensitivity(plan: Plan, version: Path, folder: Path) -> None:
     """The result for all signals together, if there is one, is at the top; others in folders."""
-    tests = _possible_tests(plan, table)
-    first = next(iter(tests.values()))[0].hypothesis
-    signals = {name for channels in tests.values() for name in channels[0].hypothesis.signals}
-    main = first.name if signals == set(first.signals) else None
-    names = datacard.card_names(plan.settings.data, list(tests))
+    table = Table(version / "Histograms")
+    tests = signals_to_fit(plan, table)
+    warn_of_untested(plan, tests)
+    main = main_signal(tests)
+    names = card_names(plan.settings.data, list(tests))
+    toys = stored.read_results(version / "Toys" / stored.TOYS) if plan.analysis.toys else {}
     stacks = Stacks(plan, table)
     results = {}
-    for name, channels in tests.items():
+    drawers = {}
+    for name, channels in with_progress(tests.items(), "signals"):
         place = folder if name == main else folder / names[name]
         place.mkdir(exist_ok=True)
-        results[name] = _result(plan, channels, names, place)
+        with threadpool_limits(1):  # on matrices this small, more threads only wait
+            result = _result(plan, channels, names, place)
+        results[name] = _with_toys(result, toys[name]) if name in toys else result
         results[name]["warnings"] += table.warnings
         results[name]["folder"] = str(place.relative_to(folder))
-        with experiment_style(plan.plots):
-            for channel in channels:
-                stem = f"region_{channel.name}" if plan.analysis.regions else "scores"
-                save_plot(stacks.figure(channel.histogram), place / stem)
+        for channel in channels:
+            stem = f"region_{channel.name}" if plan.analysis.regions else "scores"
+            drawers[place / stem] = partial(stacks.figure, channel.histogram)
+    with experiment_style(plan.plots):
+        save_plots(drawers)
     if len(results) > 1:
         with plot_style():
             save_plot(limit_plot(results), folder / "limits")
-    top = {"format_version": FORMAT_VERSION, "blind": bool(plan.analysis.blind)}
-    top |= results.get(main or "", {})
-    write_json(folder / "sensitivity.json", top | {"results": results, "names": name_key(names)})
-    logger.info("%s", sensitivity_table(results))
-    for line in sensitivity_warnings(results):
+    top = {"blind": bool(plan.analysis.blind), **results.get(main or "", {})}
+    stored.write_results(folder / stored.SENSITIVITY, results, top | {"names": name_key(names)})
+    logger.info("%s", summaries.sensitivity_table(results))
+    if gains := summaries.region_table(dict([next(iter(results.items()))])):
+        logger.info("%s", gains)
+    for line in summaries.all_warnings(results):
         logger.warning("warning: %s", line)
-
-
-def _possible_tests(plan: Plan, table: Table) -> dict[str, list[Channel]]:
-    """The channels of each signal that has a positive yield in them."""
-    wanted = channels_by_signal(plan, table)
-    yields = {name: sum(c.signal.values.sum() for c in wanted[name]) for name in wanted}
-    tests = {name: channels for name, channels in wanted.items() if yields[name] > 0}
-    if not tests:
-        name = next(iter(wanted))
-        raise DataError(
-            f"Signal {name!r} has the yield {yields[name]:g} in the fit. It must be positive."
-        )
-    if left_out := [name for name in wanted if name not in tests]:
-        logger.warning("warning: no result for %s, without a positive yield.", listing(left_out))
-    for channels in tests.values():
-        for channel in channels:
-            channel.check(has_regions=bool(plan.analysis.regions))
-    return tests
 
 
 def _result(
@@ -84,54 +80,57 @@ def _result(
 ) -> Json:
     hypothesis = channels[0].hypothesis
     is_blind = bool(plan.analysis.blind)
-    ordered = in_pyhf_order(channels)
-    signal = np.concatenate([channel.signal.values for channel in ordered])
-    background = np.concatenate([channel.background.values for channel in ordered])
-    observed = np.concatenate([channel.observed(is_blind) for channel in ordered])
-    likelihood = Likelihood(workspace.pyhf_workspace(channels, is_blind, 10.0), signal, background)
-    limit = dict(zip(BANDS, likelihood.expected_limits(BANDS.values()), strict=True))
+    workspace = pyhf_workspace(channels, is_blind)
+    likelihood = Likelihood.of_workspace(workspace)
+    figures = Figures(likelihood, is_blind)
     regions = {channel.name: _bins(channel) for channel in channels}
     score = score_column(hypothesis.class_name, hypothesis.point)
+    parameters = parameter_names(channels)
     result: Json = {
         "signals": hypothesis.signals,
         "backgrounds": hypothesis.backgrounds,
         "class": hypothesis.class_name,
         "parameters": hypothesis.point.as_dict() if hypothesis.point else {},
         "score": score if hypothesis.class_name in plan.outputs.classes else None,
-        "significance": likelihood.expected_significance(),
-        "significance_stat_only": asimov_significance(signal, background),
-        "limit": limit,
-        **({} if is_blind else likelihood.observed(observed)),
+        "significance": figures.significance,
+        "significance_stat_only": asimov_significance(*likelihood.signal_and_background),
+        "limit": figures.limit,
+        **figures.observed,
         **(regions[channels[0].name] if len(channels) == 1 else _joined_yields(channels)),
         "regions": regions,
+        "region_gains": figures.regions(),
+        "impacts": figures.impacts(),
+        "workspace_names": name_key(pyhf_parameters(parameters)),
+        "datacard_names": name_key(combine_parameters(parameters)),
+        "warnings": model_warnings(plan.analysis, channels),
     }
-    result["impacts"] = _impacts(likelihood, channels, result)
-    largest = max(10.0, 3 * limit["plus_2_sigma"], 3 * result.get("observed_limit", 0))
-    write_json(folder / "workspace.json", workspace.pyhf_workspace(channels, is_blind, largest))
-    warnings = []
-    for channel in channels:
-        effective = (channel.background.values**2 / channel.background.variances).min()
-        if effective < plan.analysis.min_effective_events * (1 - 1e-6):
-            place = f" of {channel.name}" if plan.analysis.regions else ""
-            warnings.append(f"A bin{place} has only {effective:.1f} effective background events.")
+    result["warnings"] += figures.warnings(has_toys=bool(plan.analysis.toys))
+    ranges = figures.ranges()
+    written = for_other_programs(workspace, ranges, pyhf_parameters(parameters))
+    write_json(folder / "workspace.json", written)
     if find_spec("uproot"):
-        warnings += datacard.write_combine(channels, is_blind, names, folder)
+        Datacard(channels, is_blind, names, ranges).write(folder)
     else:
-        warnings.append(
+        result["warnings"].append(
             'No datacard: it needs the root extra, pip install ".[root]" in a checkout.'
         )
-    return result | {"warnings": warnings}
+    return result
+
+
+def _with_toys(result: Json, toys: Json) -> Json:
+    """Their limits take the place of the asymptotic ones, which are kept beside them."""
+    limits = ("limit", "observed_limit", "limit_after_fit")
+    asymptotic = {key: result[key] for key in limits if key in result}
+    others = {key: value for key, value in result.items() if key not in limits}
+    warnings = [*result["warnings"], *toys["warnings"]]
+    return others | toys | {"asymptotic": asymptotic, "warnings": warnings}
 
 
 def _bins(channel: Channel) -> Json:
     histogram = channel.histogram
     backgrounds = channel.hypothesis.backgrounds
     nominal = {name: template.nominal for name, template in channel.processes.items()}
-
-    def unless_hidden(values: Array) -> list[float | None]:
-        pairs = zip(values.tolist(), histogram.is_hidden, strict=True)
-        return [None if is_hidden else value for value, is_hidden in pairs]
-
+    data = histogram.data
     return {
         "variable": histogram.axis.variable,
         "bin_edges": histogram.axis.edges,
@@ -139,8 +138,8 @@ def _bins(channel: Channel) -> Json:
         "yield_errors": {name: np.sqrt(sums.variances).tolist() for name, sums in nominal.items()},
         "background_error": channel.prediction.error(backgrounds).tolist(),
         "visible_bins": int(np.append(histogram.is_hidden, True).argmax()),
-        "data": None if histogram.data is None else unless_hidden(histogram.data.astype(int)),
-        "visible_background": unless_hidden(histogram.visible.total(backgrounds).values),
+        "data": None if data is None else histogram.unless_hidden(data.astype(int)),
+        "visible_background": histogram.unless_hidden(histogram.visible.total(backgrounds).values),
     }
 
 
@@ -151,55 +150,3 @@ def _joined_yields(channels: Sequence[Channel]) -> Json:
         for name in channels[0].processes
     }
     return {"yields": yields}
-
-
-def _impacts(likelihood: Likelihood, channels: Sequence[Channel], result: Json) -> Json:
-    """What each uncertainty costs: the figures without it, and their change when it is added."""
-    groups = {
-        name: [name]
-        for channel in channels
-        for template in channel.processes.values()
-        for name in (*template.norms, *template.shapes)
-    }
-    groups[workspace.MC_STAT] = [
-        name for channel in channels for name in workspace.statistics_names(channel, channels)
-    ]
-    impacts = {}
-    for name, frozen in groups.items():
-        significance = likelihood.expected_significance(frozen)
-        (limit,) = likelihood.expected_limits([0], frozen)
-        impacts[name] = {
-            "significance_without": significance,
-            "limit_without": limit,
-            "significance_change": result["significance"] - significance,
-            "limit_change": result["limit"]["expected"] - limit,
-        }
-    return impacts
-
-
-def read_sensitivity(folder: Path) -> Json:
-    content = json.loads((folder / "sensitivity.json").read_text())
-    check_version(folder / "sensitivity.json", content["format_version"], FORMAT_VERSION)
-    return content["results"]
-
-
-def sensitivity_table(results: Json) -> Summary:
-    rows = []
-    for name, result in results.items():
-        limit = result["limit"]
-        row = {
-            "signal": name,
-            "yield": sum(sum(result["yields"][process]) for process in result["signals"]),
-            "bins": len(result["yields"][result["signals"][0]]),
-            "significance": result["significance"],
-            "without uncertainties": result["significance_stat_only"],
-            "95% CL limit": limit["expected"],
-            "68% band": f"{limit['minus_1_sigma']:.3g} to {limit['plus_1_sigma']:.3g}",
-        }
-        observed = ("observed_significance", "observed_limit", "signal_strength")
-        rows.append(row | {key.replace("_", " "): result[key] for key in observed if key in result})
-    return Summary("Expected sensitivity; limits are on the signal strength", rows)
-
-
-def sensitivity_warnings(results: Json) -> list[str]:
-    return list({line: None for result in results.values() for line in result["warnings"]})

@@ -1,61 +1,72 @@
-"""The channels as a model for pyhf."""
+"""The channels as a model for pyhf. The fits read it too."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from tfpipe.base.json_types import Json
 from tfpipe.events.histograms.templates import Template
 from tfpipe.events.statistics.channels import Channel
+from tfpipe.events.statistics.samples import Sample
 
 STRENGTH = "mu"
 MC_STAT = "mc_stat"
+_PYHFS_LARGEST_PULL = 5.0
 
 
-def pyhf_workspace(channels: Sequence[Channel], is_blind: bool, largest_strength: float) -> Json:
-    strength = {"name": STRENGTH, "bounds": [[0.0, largest_strength]], "inits": [1.0]}
+class Ranges(NamedTuple):
+    """Where other programs start and may search. The fits here need none of it."""
+
+    first_strength: float = 1.0
+    largest_strength: float = 10.0
+    largest_factor: float = 10.0
+    largest_pull: float = _PYHFS_LARGEST_PULL
+
+
+def pyhf_workspace(channels: Sequence[Channel], is_blind: bool) -> Json:
+    is_alone = len(channels) == 1
+    return workspace_of(
+        [
+            channel_entry(each.name, each.model.samples, each.model.is_linear, is_alone)
+            for each in channels
+        ],
+        [{"name": each.name, "data": each.observed(is_blind).tolist()} for each in channels],
+    )
+
+
+def workspace_of(channels: list[Json], observations: list[Json]) -> Json:
     return {
         "version": "1.0.0",
-        "channels": [
-            {"name": channel.name, "samples": _samples(channel, channels)} for channel in channels
-        ],
-        "observations": [
-            {"name": channel.name, "data": channel.observed(is_blind).tolist()}
-            for channel in channels
-        ],
-        "measurements": [{"name": "tfpipe", "config": {"poi": STRENGTH, "parameters": [strength]}}],
+        "channels": channels,
+        "observations": observations,
+        "measurements": [{"name": "tfpipe", "config": {"poi": STRENGTH, "parameters": []}}],
     }
 
 
-def statistics_names(channel: Channel, channels: Sequence[Channel]) -> tuple[str, str]:
-    """Those of the parameters for the statistics of its background, and of its signal.
-
-    The signal has its own, or its size would dilute the error of the background.
-    """
-    suffix = f"__{channel.name}" if len(channels) > 1 else ""
-    return f"{MC_STAT}{suffix}", f"{MC_STAT}_signal{suffix}"
-
-
-def _samples(channel: Channel, channels: Sequence[Channel]) -> list[Json]:
-    of_background, of_signal = statistics_names(channel, channels)
-    samples = []
-    for name, template in channel.processes.items():
-        is_signal = name in channel.hypothesis.signals
-        errors = np.sqrt(template.nominal.variances).tolist()
-        modifiers = [_modifier(of_signal if is_signal else of_background, "staterror", errors)]
-        if is_signal:
-            modifiers.append(_modifier(STRENGTH, "normfactor", None))
-        modifiers += _systematics(template)
+def channel_entry(name: str, samples: Sequence[Sample], is_linear: bool, is_alone: bool) -> Json:
+    """The signal has statistical factors of its own, or its size would dilute the others'."""
+    suffix = "" if is_alone else f"__{name}"
+    entries = []
+    for sample in samples:
+        template = sample.template
+        group = f"{MC_STAT}_signal{suffix}" if sample.is_signal else f"{MC_STAT}{suffix}"
+        modifiers = [_modifier(group, "staterror", np.sqrt(template.nominal.variances).tolist())]
+        factors = [STRENGTH] * sample.is_signal
+        if template.nominal.values.any():  # or nothing would determine them
+            factors += template.free
+        modifiers += [_modifier(factor, "normfactor", None) for factor in factors]
+        modifiers += _systematics(template, is_linear)
         values = template.nominal.values.tolist()
-        samples.append({"name": name, "data": values, "modifiers": modifiers})
-    return samples
+        entries.append({"name": sample.process, "data": values, "modifiers": modifiers})
+    return {"name": name, "samples": entries}
 
 
 def _modifier(name: str, type_: str, data: object) -> Json:
     return {"name": name, "type": type_, "data": data}
 
 
-def _systematics(template: Template) -> list[Json]:
+def _systematics(template: Template, is_linear: bool) -> list[Json]:
     """As in Combine, a shape's yield varies log-normally, and the rest of it linearly."""
     total = template.nominal.values.sum()
     modifiers = [
@@ -65,7 +76,7 @@ def _systematics(template: Template) -> list[Json]:
     for name, shape in template.shapes.items():
         up = shape.up.values
         down = shape.down.values
-        if min(total, up.sum(), down.sum()) > 0:
+        if not is_linear and total > 0:
             ratios = {"hi": up.sum() / total, "lo": down.sum() / total}
             modifiers.append(_modifier(name, "normsys", ratios))
             up = up / ratios["hi"]
@@ -73,3 +84,34 @@ def _systematics(template: Template) -> list[Json]:
         sides = {"hi_data": up.tolist(), "lo_data": down.tolist()}
         modifiers.append(_modifier(name, "histosys", sides))
     return modifiers
+
+
+def for_other_programs(workspace: Json, ranges: Ranges, names: Mapping[str, str]) -> Json:
+    """With the ranges that their minimisers need, and with `names` in place of ours."""
+    types: dict[str, str] = {}
+
+    def renamed(modifier: Json) -> Json:
+        name = names.get(modifier["name"], modifier["name"])
+        types[name] = modifier["type"]
+        return modifier | {"name": name}
+
+    channels = []
+    for channel in workspace["channels"]:
+        samples = [
+            sample | {"modifiers": list(map(renamed, sample["modifiers"]))}
+            for sample in channel["samples"]
+        ]
+        channels.append(channel | {"samples": samples})
+    written = workspace_of(channels, workspace["observations"])
+    parameters = written["measurements"][0]["config"]["parameters"]
+    for name, type_ in types.items():
+        if name == STRENGTH:
+            bounds = [[0.0, ranges.largest_strength]]
+            parameters.append({"name": name, "bounds": bounds, "inits": [ranges.first_strength]})
+        elif type_ == "normfactor":
+            parameters.append({"name": name, "bounds": [[0.0, ranges.largest_factor]]})
+        elif type_ != "staterror" and ranges.largest_pull > _PYHFS_LARGEST_PULL:
+            parameters.append(
+                {"name": name, "bounds": [[-ranges.largest_pull, ranges.largest_pull]]}
+            )
+    return written

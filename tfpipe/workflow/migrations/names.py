@@ -140,7 +140,8 @@ def _doubts_of_first(recipe: AnyRecipe) -> list[str]:
 def _second_may_be_wrong(settings: EventSettings, task: str) -> bool:
     """It checked too little of friends and repeats, and mixed up odd names.
 
-    Its blinding let hidden counts be worked out, and it misread some variations.
+    In an analysis, it let hidden counts be worked out, misread some variations, could stop in the
+    wrong minimum, and wrote another model for Combine than it fitted.
     """
     data = settings.data
     processes = data.process_list()
@@ -148,10 +149,7 @@ def _second_may_be_wrong(settings: EventSettings, task: str) -> bool:
         return True
     if task in ("EvaluateModel", "ExportModel"):
         return False
-    systematics = settings.analysis.systematics.values() if settings.analysis else ()
-    if not all(systematic.norm for systematic in systematics):
-        return True
-    if any(map(settings.hides, processes)):
+    if settings.analysis:
         return True
     names = [*(process.name for process in processes), *data.spectators]
     return bool(name_key(plain_names(names)))

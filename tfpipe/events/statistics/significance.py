@@ -1,0 +1,146 @@
+"""The significances and limits of one signal, and what each uncertainty and region does to them."""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from tfpipe.base.json_types import Json
+from tfpipe.base.progress import with_progress
+from tfpipe.events.likelihood.asymptotics import (
+    Expectation,
+    Observation,
+    expected_limit,
+    expected_significance,
+)
+from tfpipe.events.likelihood.deviance import Likelihood, Point
+from tfpipe.events.statistics.doubts import few_events
+from tfpipe.events.statistics.workspace import MC_STAT, Ranges
+
+# Combine lets a shape go to 4 sigma, and any other constrained parameter to 7.
+_COMBINES_LARGEST_PULL = 4.0
+_COMBINES_LARGEST_BIN_PULL = 7.0
+# pyhf's minimisers work in the parameter's own units, and fail far below their starting point.
+_SMALL_LIMIT = 0.01
+
+
+class Figures:
+    """All are asymptotic. The expected ones are for the model before any fit."""
+
+    def __init__(self, likelihood: Likelihood, is_blind: bool) -> None:
+        self._likelihood = likelihood
+        self._discovery = Expectation(likelihood.asimov(1))
+        self._exclusion = Expectation(likelihood.asimov(0))
+        self._observation = None if is_blind else Observation(likelihood)
+        self.significance = self._discovery.separation(0)
+        self.limit = self._exclusion.limits()
+
+    @cached_property
+    def observed(self) -> Json:
+        observation = self._observation
+        if observation is None:
+            return {}
+        return {
+            "observed_significance": observation.significance,
+            "observed_limit": observation.limit(),
+            "limit_after_fit": observation.background.limits(),
+            "signal_strength": observation.best.strength,
+            "signal_strength_interval": list(observation.interval()),
+        }
+
+    def impacts(self) -> Json:
+        """What each uncertainty costs: the figures without it, and what adding it changes."""
+        likelihood = self._likelihood
+        model = likelihood.model
+        others = [name for place, name in enumerate(model.names) if place != model.strength]
+        without = {name: likelihood.fixing([model.places[name]]) for name in others}
+        without[MC_STAT] = likelihood.fixing_statistics(np.ones(model.shape))
+        return {
+            name: self._compared_with(reduced)
+            for name, reduced in with_progress(without.items(), "uncertainties")
+        }
+
+    def regions(self) -> Json:
+        """What each adds: the figures without it, their change when it is added, and its own."""
+        names = list(self._likelihood.model.spans)
+        found = {}
+        for name in with_progress(names if len(names) > 1 else [], "regions"):
+            others = self._likelihood.in_channels(set(names) - {name})
+            alone = self._likelihood.in_channels([name])
+            found[name] = self._compared_with(others) | {
+                "significance_alone": expected_significance(alone),
+                "limit_alone": expected_limit(alone),
+            }
+        return found
+
+    def _compared_with(self, reduced: Likelihood) -> Json:
+        significance = expected_significance(reduced)
+        limit = expected_limit(reduced)
+        whole = self.limit["expected"]
+        return {
+            "significance_without": significance,
+            "limit_without": limit,
+            "significance_change": self.significance - significance,
+            "limit_change": None if whole is None or limit is None else whole - limit,
+        }
+
+    @cached_property
+    def _limits(self) -> list[float]:
+        found = [*self.limit.values(), self.observed.get("observed_limit")]
+        return [limit for limit in found if limit is not None]
+
+    @cached_property
+    def _points(self) -> list[Point]:
+        """The fits that the figures come from, which another program must be able to reach."""
+        points = [self._discovery.point(0), *map(self._exclusion.point, self._limits)]
+        if self._observation:
+            points += [self._observation.best, self._observation.point(0)]
+        return points
+
+    def ranges(self) -> Ranges:
+        model = self._likelihood.model
+        reached = np.abs([point.parameters for point in self._points]).max(axis=0)
+        reached[model.strength] = 0
+        factor = reached[model.is_factor].max()
+        pull = reached[~model.is_factor].max(initial=0)
+        usual = Ranges()
+        largest_limit = max(self._limits, default=1.0)
+        is_small = largest_limit < _SMALL_LIMIT
+        return Ranges(
+            first_strength=min(self._limits) if is_small else usual.first_strength,
+            largest_strength=max(3 * largest_limit, 0 if is_small else usual.largest_strength),
+            largest_factor=max(usual.largest_factor, math.ceil(3 * factor)),
+            largest_pull=max(usual.largest_pull, math.ceil(1.5 * pull)),
+        )
+
+    def warnings(self, has_toys: bool) -> Iterator[str]:
+        if missing := [name for name, limit in self.limit.items() if limit is None]:
+            yield (
+                f"There is no limit for {', '.join(missing)}: the uncertainties, or a free factor, "
+                "can absorb any amount of this signal."
+            )
+        signal, background = self._likelihood.signal_and_background
+        reason = few_events(signal * (self.limit["expected"] or 1), background)
+        if reason and has_toys:
+            yield f"{reason}. The limits are from toys, but the significance is only asymptotic."
+        elif reason:
+            yield (
+                f"{reason}, too few for the asymptotic formulas, whose limit is then too low. Set "
+                "analysis.toys: 2000 for a limit from toys."
+            )
+        yield from self._far_pulls()
+
+    def _far_pulls(self) -> Iterator[str]:
+        model = self._likelihood.model
+        discoveries = [self._discovery, *filter(None, [self._observation])]
+        for point in (profile.point(0) for profile in discoveries):
+            pull = np.abs(point.parameters[~model.is_factor]).max(initial=0)
+            shifts = (point.bins.factors - 1) / np.where(model.stat_widths, model.stat_widths, 1)
+            of_bins = np.abs(shifts).max()
+            if pull > _COMBINES_LARGEST_PULL or of_bins > _COMBINES_LARGEST_BIN_PULL:
+                yield (
+                    f"Without the signal, an uncertainty is pulled by {max(pull, of_bins):.3g} "
+                    "sigma. Combine stops at 4 or 7, and so may give a higher significance."
+                )
+                return

@@ -1,0 +1,135 @@
+"""The results of `Sensitivity` and `Fit` as tables and sentences."""
+
+from collections.abc import Sequence
+
+from tfpipe.base.json_types import Json
+from tfpipe.base.summary import Summary, with_error
+from tfpipe.events.statistics.workspace import MC_STAT, STRENGTH
+
+_WHEN = ("before", "after")
+
+
+def all_warnings(results: Json) -> list[str]:
+    return list({line: None for result in results.values() for line in result["warnings"]})
+
+
+def number(value: float | None) -> str:
+    return "none" if value is None else f"{value:.3g}"
+
+
+def sensitivity_table(results: Json) -> Summary:
+    is_observed = any("observed_limit" in result for result in results.values())
+    prefix = "expected " * is_observed
+    rows = []
+    for name, result in results.items():
+        limit = result["limit"]
+        row = {
+            "signal": name,
+            "yield": sum(sum(result["yields"][process]) for process in result["signals"]),
+            "bins": len(result["yields"][result["signals"][0]]),
+            f"{prefix}significance": result["significance"],
+            "without uncertainties": result["significance_stat_only"],
+            f"{prefix}95% CL limit": limit["expected"],
+            "68% band": f"{number(limit['minus_1_sigma'])} to {number(limit['plus_1_sigma'])}",
+        }
+        observed = ("observed_significance", "observed_limit", "signal_strength")
+        rows.append(row | {key.replace("_", " "): result[key] for key in observed if key in result})
+    title = "Significance and limit" if is_observed else "Expected sensitivity"
+    source = ", from toys" if any("toys" in result for result in results.values()) else ""
+    return Summary(f"{title}; limits are on the signal strength{source}", rows)
+
+
+def region_table(results: Json) -> Summary | None:
+    rows = [
+        {
+            "signal": signal,
+            "region": region,
+            "significance alone": gain["significance_alone"],
+            "without it": gain["significance_without"],
+            "with all": gain["significance_without"] + gain["significance_change"],
+            "limit alone": gain["limit_alone"],
+            "limit without it": gain["limit_without"],
+        }
+        for signal, result in results.items()
+        for region, gain in result["region_gains"].items()
+    ]
+    return Summary("What each region adds, before any fit", rows) if rows else None
+
+
+def cost_table(results: Json) -> Summary:
+    rows = [
+        {
+            "signal": signal,
+            "uncertainty": source,
+            "change of significance, %": _percent(impact, "significance"),
+            "change of limit, %": _percent(impact, "limit"),
+        }
+        for signal, result in results.items()
+        for source, impact in sorted(
+            result["impacts"].items(), key=lambda item: -(item[1]["limit_change"] or 0)
+        )
+    ]
+    return Summary("What each uncertainty costs", rows)
+
+
+def _percent(impact: Json, figure: str) -> float | None:
+    change = impact[f"{figure}_change"]
+    without = impact[f"{figure}_without"]
+    return None if change is None or not without else round(100 * change / without, 2) + 0.0
+
+
+def strength_texts(result: Json) -> tuple[str, dict[str, list[str]]]:
+    """The strength, and each part of its error below and above, all to the same digit."""
+    errors = result["interval_errors"]
+    value = result["parameters"][STRENGTH]["value"]
+    smallest = min(filter(None, errors["total"]), default=abs(value) or 1)
+    digits = max(0, 2 - int(f"{smallest:e}".partition("e")[2]))
+
+    def text(size: float | None) -> str:
+        return "inf" if size is None else f"{round(size, digits) + 0.0:.{digits}f}"
+
+    return text(value), {part: list(map(text, sides)) for part, sides in errors.items()}
+
+
+def strength_table(results: Json) -> Summary:
+    rows = []
+    for name, result in results.items():
+        value, errors = strength_texts(result)
+        row: Json = {"signal": name, STRENGTH: value}
+        row["68% interval"] = " to ".join(map(number, result["interval"]))
+        row |= {part: f"-{below} +{above}" for part, (below, above) in errors.items()}
+        if goodness := result["goodness_of_fit"]:
+            row["goodness of fit"] = goodness["p_value"]
+        rows.append(row)
+    is_asimov = any(result["data"] == "asimov" for result in results.values())
+    return Summary(f"Signal strength in {'Asimov data' if is_asimov else 'the data'}", rows)
+
+
+def parameter_table(fit: Json, of_bins: bool = False) -> Summary | None:
+    """The strength, the free factors and the systematics; or the statistical factors."""
+    impacts = {each["name"]: each["after"] for each in fit.get("ranking", ())}
+    rows = []
+    for name, parameter in fit["parameters"].items():
+        if name.startswith(MC_STAT) == of_bins:
+            row = {"parameter": name, "value": with_error(parameter["value"], parameter["error"])}
+            row |= fit["pulls"].get(name, {"pull": None, "constraint": None})
+            if impacts:
+                row[f"impact on {STRENGTH}"] = ", ".join(f"{x:+.2g}" for x in impacts.get(name, ()))
+            rows.append(row | {"pull": row["pull"] and round(row["pull"], 3) + 0.0})
+    title = "Factors for the statistics of the bins" if of_bins else "Parameters"
+    return Summary(title, rows) if rows else None
+
+
+def fitted_yield_table(fit: Json, processes: Sequence[str]) -> Summary:
+    rows = []
+    for region, found in fit["yields"].items():
+        place = region if region in fit["regions"] else f"{region} (not fitted)"
+        sums = {name: [found[when]["processes"][name] for when in _WHEN] for name in processes}
+        sums["all backgrounds"] = [found[when]["background"] for when in _WHEN]
+        for name, estimates in sums.items():
+            before, after = (with_error(each["value"], each["error"]) for each in estimates)
+            rows.append({"region": place, "process": name, "before": before, "after": after})
+        if found["data"] and fit["data"] == "observed":
+            count = "hidden" if "visible_after" in found else f"{sum(found['data']):,}"
+            rows.append({"region": place, "process": "all data", "before": count, "after": count})
+    return Summary("Yields before and after the fit, with all uncertainties", rows)
