@@ -14,12 +14,14 @@ from benchmarks import command, harness, report
 MODULES = {
     **dict.fromkeys(("job", "higgs", "many_files", "nanoaod", "report"), "command"),
     "shifts": "histograms",
+    **dict.fromkeys(("sensitivity", "ranking"), "fits"),
     **dict.fromkeys(("multidataset", "fit"), "arrays"),
     **dict.fromkeys(("contiguous", "compressed", "parquet", "root", "preprocess"), "files"),
     **dict.fromkeys(("proteins", "fields", "embeddings", "mixture"), "kinds"),
 }
 # What does not fit into ten minutes with the rest.
-LONG = ("job", "higgs", "many_files", "nanoaod", "report", "shifts", "fit", "preprocess")
+OF_COMMANDS = [name for name in MODULES if MODULES[name] in ("command", "histograms", "fits")]
+LONG = (*OF_COMMANDS, "fit", "preprocess")
 DEFAULT = [name for name in MODULES if name not in LONG]
 WITH_TFIO = ("contiguous", "compressed")
 # oneDNN's allocator never frees, so each contender's copy of the data would stay for the next.
@@ -80,7 +82,7 @@ def main() -> None:
 
 def _run(name: str, scale: int, rounds: int, results: Path) -> None:
     scenarios = getattr(import_module(f"benchmarks.{MODULES[name]}"), name)
-    measure = command.measure if MODULES[name] in ("command", "histograms") else harness.measure
+    measure = command.measure if name in OF_COMMANDS else harness.measure
     with tempfile.TemporaryDirectory() as folder:
         rows = [
             row | {"scale": scale}

@@ -44,6 +44,18 @@ def law(task: str, config: str = "tfpipe.yaml") -> list[str]:
     return ["-m", "law", "run", f"tfpipe.tasks.{task}", "--version", "v1", "--config", config]
 
 
+def unpacked_release(commit: str, folder: Path) -> Path | None:
+    """A folder to put on the `PYTHONPATH`, if the git history has that commit."""
+    archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        return None
+    release = folder / "release"
+    release.mkdir()
+    subprocess.run(["tar", "x"], cwd=release, input=archive.stdout, check=True)
+    (release / "tasks").rename(release / "tfpipe/tasks")
+    return release
+
+
 def trained(folds: int, loss_below: float) -> Callable[[Path], None]:
     def check(store: Path) -> None:
         histories = [json.loads(path.read_text()) for path in store.rglob("history.json")]
@@ -91,15 +103,12 @@ def job(folder: Path, scale: int) -> Iterator[tuple[str, list[Command]]]:
 
 def higgs(folder: Path, scale: int) -> Iterator[tuple[str, list[Command]]]:
     path = Path(os.environ.get("TFPIPE_DATA", "")).absolute() / "higgs/Higgs_data.root"
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
-    if scale > 1 or not path.exists() or archive.returncode:
+    release = unpacked_release(RELEASE, folder)
+    if scale > 1 or not path.exists() or release is None:
         print(f"Skipped: it has one size, and needs TFPIPE_DATA and {RELEASE}", file=sys.stderr)
         return
     import uproot
 
-    (release := folder / "release").mkdir()
-    subprocess.run(["tar", "x"], cwd=release, input=archive.stdout, check=True)
-    (release / "tasks").rename(release / "tfpipe/tasks")
     processes = [
         {"name": name, "files": str(path), "group": f"{name}_tree"} for name in ("sig", "bkg")
     ]

@@ -3,7 +3,7 @@
 import json
 import statistics
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tfpipe.base.errors import USER_ERRORS
@@ -20,10 +20,12 @@ from tfpipe.workflow.trainer import figures
 from tfpipe.workflow.version_folder import VersionFolder, find_version
 
 _SCORES = "EvaluateModel"
+# An analysis that uses no score has results without a single fold.
+_BEGINNINGS = ("TrainModel", "Histograms")
 
 
 def compare(names: Sequence[str]) -> list[Summary | str]:
-    versions = {name: _opened(find_version(name)) for name in names}
+    versions = {name: _opened(find_version(name, _BEGINNINGS)) for name in names}
     settings = _side_by_side("setting", {n: _settings(v.record) for n, v in versions.items()})
     differing = [row for row in settings if len(set(list(row.values())[1:])) > 1]
     results = _side_by_side("figure", {n: _figures(v) for n, v in versions.items()})
@@ -41,26 +43,16 @@ def compare(names: Sequence[str]) -> list[Summary | str]:
 
 
 def _opened(path: Path) -> OpenVersion:
-    """An analysis that uses no score has results without a single fold."""
-    record = read_record(VersionFolder(path))
-    if record and not any(record.model_states()):
-        version = OpenVersion(record)
-        if any((path / task).is_dir() for task, _ in _with_figures(version)):
-            return version
-    return open_finished(path)
-
-
-def _with_figures(version: OpenVersion) -> list[tuple[str, Callable[[Path], dict[str, str]]]]:
-    results = version.recipe.results().items()
-    return [(task, result.figures) for task, result in results if result.figures]
+    record = None if (path / "TrainModel").is_dir() else read_record(VersionFolder(path))
+    return OpenVersion(record) if record else open_finished(path)
 
 
 def _result_figures(version: OpenVersion) -> dict[str, str]:
     """They are not made here, since that may mean reading every file under every variation."""
     found: dict[str, str] = {}
-    for task, read in _with_figures(version):
+    for task, result in version.recipe.results().items():
         folder = version.folder.path / task
-        if not folder.is_dir():
+        if not result.figures or not folder.is_dir():
             continue
         try:
             doubt = None if is_derived(version, task, task) else f"run law run {task} again"
@@ -69,7 +61,8 @@ def _result_figures(version: OpenVersion) -> dict[str, str]:
         if doubt:
             message = f"The {task} of {version.record.name} may be outdated: {doubt}"
             warnings.warn(message, stacklevel=1)
-        found |= {name: text + " (outdated)" * bool(doubt) for name, text in read(folder).items()}
+        mark = " (outdated)" if doubt else ""
+        found |= {name: text + mark for name, text in result.figures(folder).items()}
     return found
 
 

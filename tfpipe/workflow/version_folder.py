@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from tfpipe.base.errors import ConfigError, suggest
@@ -17,13 +18,13 @@ def check_name(version: str) -> str:
     return version
 
 
-def find_version(name: str | os.PathLike[str]) -> Path:
-    """A version's folder, or its name in the store."""
+def find_version(name: str | os.PathLike[str], tasks: Sequence[str] = ("TrainModel",)) -> Path:
+    """A version's folder, or its name in the store. One of the `tasks` must have run."""
     path = Path(name).expanduser()
     for folder in (path, store_path() / path):
-        if (folder / "TrainModel").is_dir():
+        if any((folder / task).is_dir() for task in tasks):
             return folder.absolute()
-    known = sorted(found.parent.name for found in store_path().glob("*/TrainModel"))
+    known = sorted({each.parent.name for task in tasks for each in store_path().glob(f"*/{task}")})
     raise ConfigError(
         f"{name} is no trained version, here or in {store_path()}. {suggest(path.name, known)}"
     )

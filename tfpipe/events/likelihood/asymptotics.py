@@ -6,6 +6,7 @@ A limit or the end of an interval is `None` where no strength is far enough.
 import math
 from collections.abc import Callable
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, special
@@ -24,6 +25,12 @@ BANDS = {
 }
 
 _MOST_DOUBLINGS = 24
+_ROUNDING = 1e-13
+
+
+class _Fitted(NamedTuple):
+    parameters: Array
+    deviance: float
 
 
 def asimov_significance(signal: Array, background: Array) -> float:
@@ -40,55 +47,85 @@ def unit_strength(likelihood: Likelihood) -> float:
 
 
 class Profile:
-    """The best fit at each strength. Each starts from the nearest one that is known."""
+    """The best fit at each strength. Each starts from the nearest one that is known.
 
-    def __init__(self, likelihood: Likelihood, start: Array) -> None:
-        self.likelihood = likelihood
-        self.unit = unit_strength(likelihood)
-        self._start = start
-        self._known: dict[float, tuple[Array, float]] = {}
+    Only a strength that a figure rests on gets the thorough search, through `search_at`.
+    """
 
-    def _fitted(self, strength: float) -> tuple[Array, float]:
+    def __init__(self, best: Point) -> None:
+        self.best = best
+        self.likelihood = best.likelihood
+        self.unit = unit_strength(best.likelihood)
+        self._known = {best.strength: _Fitted(best.parameters, best.deviance)}
+
+    def _fit(self, strength: float, start: Array, is_thorough: bool = False) -> bool:
+        """Keep the result if it is the lowest yet, and return whether it is."""
+        point = minimise_at(self.likelihood, strength, start, is_thorough)
+        known = self._known.get(strength)
+        is_lower = known is None or point.deviance < known.deviance * (1 - 1e-6) - _ROUNDING
+        if is_lower:
+            self._known[strength] = _Fitted(point.parameters, point.deviance)
+        return is_lower
+
+    def _fitted(self, strength: float) -> _Fitted:
         if strength not in self._known:
-            nearest = min(self._known, key=lambda known: abs(known - strength), default=None)
-            start = self._start if nearest is None else self._known[nearest][0]
-            point = minimise_at(self.likelihood, strength, start)
-            self._known[strength] = point.parameters, point.deviance
+            nearest = min(self._known, key=lambda known: abs(known - strength))
+            self._fit(strength, self._known[nearest].parameters)
         return self._known[strength]
 
     def point(self, strength: float) -> Point:
-        return Point(self.likelihood, self._fitted(strength)[0])
+        return Point(self.likelihood, self._fitted(strength).parameters)
 
     def deviance(self, strength: float) -> float:
-        return self._fitted(strength)[1]
+        return self._fitted(strength).deviance
+
+    def rise(self, strength: float) -> float:
+        rise = self.deviance(strength) - self.best.deviance
+        return rise if rise > _ROUNDING else 0.0
+
+    def separation(self, strength: float) -> float:
+        """From the best strength, in sigmas."""
+        return math.sqrt(self.rise(strength))
+
+    def significance(self) -> float:
+        self.search_at(0)
+        return self.separation(0) if self.best.strength > 0 else 0.0
+
+    def search_at(self, strength: float) -> bool:
+        """Return whether there is a lower minimum, which is then tried at all known strengths."""
+        is_lower = self._fit(strength, self._fitted(strength).parameters, is_thorough=True)
+        for other in self._known if is_lower else ():
+            self._fit(other, self._known[strength].parameters)
+        return is_lower
 
     def crossing(
         self, rising: Callable[[float], float], level: float, start: float, direction: int = 1
     ) -> float | None:
-        """The first strength from `start` on at which a function reaches a level."""
-        step = direction * self.unit
-        for _ in range(_MOST_DOUBLINGS):
-            if rising(start + step) >= level:
-                return optimize.brentq(
-                    lambda strength: rising(strength) - level,
-                    start,
-                    start + step,
-                    xtol=1e-6 * abs(step),
-                )
-            start += step
-            step *= 2
-        return None
+        """The first strength from `start` on at which a function of this profile has a level."""
+        found = _first_crossing(rising, level, start, direction * self.unit)
+        while found is not None and self.search_at(found):
+            found = _first_crossing(rising, level, start, direction * self.unit)
+        return found
+
+
+def _first_crossing(
+    rising: Callable[[float], float], level: float, start: float, step: float
+) -> float | None:
+    for _ in range(_MOST_DOUBLINGS):
+        end = start + step
+        if rising(end) >= level:
+            precision = 1e-6 * abs(step)
+            return optimize.brentq(lambda each: rising(each) - level, start, end, xtol=precision)
+        start = end
+        step *= 2
+    return None
 
 
 class Expectation(Profile):
     """The profile of Asimov data, whose centres are also their true parameters."""
 
     def __init__(self, asimov: Likelihood) -> None:
-        super().__init__(asimov, asimov.centres)
-
-    def separation(self, strength: float) -> float:
-        """In sigmas, from the true strength."""
-        return math.sqrt(max(0, self.deviance(strength)))
+        super().__init__(Point(asimov, asimov.centres))
 
     def limit(self, sigma: int = 0) -> float | None:
         """The 95% CLs limit, for a background that has fluctuated by this much."""
@@ -103,34 +140,19 @@ class Expectation(Profile):
         return float(2 * special.ndtr(-self.separation(strength)))
 
 
-def expected_significance(likelihood: Likelihood) -> float:
-    return Expectation(likelihood.asimov(1)).separation(0)
-
-
-def expected_limit(likelihood: Likelihood) -> float | None:
-    return Expectation(likelihood.asimov(0)).limit()
-
-
 class Observation(Profile):
-    """The profile of a likelihood's own data, and its `best` point."""
+    """The profile of a likelihood's own data."""
 
     def __init__(self, likelihood: Likelihood, start: Array | None = None) -> None:
         # The strength and a systematic may each explain an excess, in minima of their own.
         starts = map(likelihood.nominal, (1, 0)) if start is None else [start]
         fits = [minimise(likelihood, each) for each in starts]
-        self.best = min(fits, key=lambda point: round(point.deviance, 7))
-        super().__init__(likelihood, self.best.parameters)
-
-    def rise(self, strength: float) -> float:
-        return max(0.0, self.deviance(strength) - self.best.deviance)
-
-    @property
-    def significance(self) -> float:
-        return math.sqrt(self.rise(0)) if self.best.strength > 0 else 0.0
+        super().__init__(min(fits, key=lambda point: round(point.deviance, 7)))
 
     @cached_property
     def background(self) -> Expectation:
         """What is expected of the background as these data have it."""
+        self.search_at(0)
         return Expectation(self.likelihood.asimov_at(self.point(0)))
 
     def cls(self, strength: float) -> float:
@@ -148,14 +170,10 @@ class Observation(Profile):
     def interval(self) -> tuple[float | None, float | None]:
         """At 68%, where the deviance has risen by one. It spans every minimum that was met."""
         inside = [self.best.strength, *(each for each in self._known if self.rise(each) < 1)]
-
-        def sigmas(strength: float) -> float:
-            return math.sqrt(self.rise(strength))
-
-        upper = self.crossing(sigmas, 1, max(inside))
+        upper = self.crossing(self.separation, 1, max(inside))
         if self.likelihood.lowest[self.likelihood.model.strength] < 0:
-            return self.crossing(sigmas, 1, min(inside), direction=-1), upper
-        if sigmas(0) <= 1:
+            return self.crossing(self.separation, 1, min(inside), direction=-1), upper
+        if self.separation(0) <= 1:
             return 0.0, upper
         low = min(inside)
-        return optimize.brentq(lambda each: sigmas(each) - 1, 0, low, xtol=1e-7 * low), upper
+        return optimize.brentq(lambda each: self.rise(each) - 1, 0, low, xtol=1e-7 * low), upper

@@ -10,7 +10,8 @@ from tfpipe.base.json_types import Json
 from tfpipe.base.progress import with_progress
 from tfpipe.events.likelihood.asymptotics import Observation
 from tfpipe.events.likelihood.deviance import Likelihood, Point
-from tfpipe.events.likelihood.minimiser import descend, minimise
+from tfpipe.events.likelihood.minimiser import minimise
+from tfpipe.events.likelihood.newton import descend
 from tfpipe.events.likelihood.toys import toys_around
 from tfpipe.events.likelihood.uncertainty import Uncertainty
 
@@ -94,7 +95,10 @@ def goodness_of_fit(best: Point, seed: Sequence[int]) -> Json:
     if best.bins.means.min() >= _LEAST_COUNT_FOR_CHI_SQUARE:
         return found | {"p_value": float(stats.chi2.sf(best.deviance, freedom))}
     toys = list(toys_around(best, _GOODNESS_TOYS, seed))
-    deviances = [minimise(toy, best.parameters).deviance for toy in with_progress(toys, "toys")]
+    fits = (
+        minimise(toy, best.parameters, is_thorough=False) for toy in with_progress(toys, "toys")
+    )
+    deviances = [fit.deviance for fit in fits]
     as_bad = sum(deviance >= best.deviance - 1e-6 for deviance in deviances)
     return found | {"p_value": (as_bad + 1) / (len(toys) + 1), "toys": deviances}
 

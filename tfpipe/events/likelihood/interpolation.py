@@ -51,14 +51,16 @@ class YieldFactors:
         coefficients = np.tensordot(np.linalg.inv(at_ends), [*below, *above], axes=1)
         self._coefficients = np.ascontiguousarray(coefficients.transpose(2, 0, 1))
 
-    def at(self, pulls: Array) -> Smooth:
-        monomials = _monomials(np.clip(pulls, -1, 1)).transpose(2, 0, 1)
-        found = (monomials @ self._coefficients).transpose(1, 2, 0)
+    def at(self, pulls: Array, places: Array) -> Smooth:
+        """The factors of the parameters at these `places`, each with its pull."""
+        monomials = _monomials(pulls.clip(-1, 1)).transpose(2, 0, 1)
+        found = (monomials @ self._coefficients[places]).transpose(1, 2, 0)
         found[0] += 1
-        beyond = np.flatnonzero(np.abs(pulls) > 1)
+        (beyond,) = (np.abs(pulls) > 1).nonzero()
         if beyond.size:
             far = pulls[beyond]
-            rates = np.where(far > 0, self._rate_above[:, beyond], self._rate_below[:, beyond])
+            columns = places[beyond]
+            rates = np.where(far > 0, self._rate_above[:, columns], self._rate_below[:, columns])
             factors = np.exp(rates * far)
             found[:, :, beyond] = factors, factors * rates, factors * rates**2
         return Smooth(*found)

@@ -18,6 +18,8 @@ _FACTORS = ("normfactor", "lumi")
 _PULLS = ("normsys", "histosys")
 # It stands in for a factor of zero, so that derivatives can be taken relative to the yield.
 _NEXT_TO_NOTHING = 1e-60
+# From this size of what up and down have in common, beside their difference, minima multiply.
+_LOPSIDED = 0.3
 
 
 class Span(NamedTuple):
@@ -118,6 +120,21 @@ class Model:
         is_skewed = ~np.isclose(factors.prod(axis=0), 1, rtol=1e-9).all(axis=0)
         self.is_asymmetric = is_skewed | self.even.any(axis=0)
 
+    @cached_property
+    def is_lopsided(self) -> Array:
+        """For each parameter, whether its sides have much in common for some group of a channel."""
+        nominal = Yields(self, self.nominal)
+        totals = self.by_group(nominal.cells)[..., None]
+        places = np.arange(len(self.names))
+        ones = np.ones(len(places))
+        up, down = (self.by_group(nominal.changes(places, side)) for side in (ones, -ones))
+        weights = np.divide(1, totals, out=np.zeros_like(totals), where=totals > 0)
+        starts = [span.bins.start for span in self.spans.values()]
+        common, opposed = (
+            np.add.reduceat(weights * (up + sign * down) ** 2, starts, axis=1) for sign in (1, -1)
+        )
+        return self.is_asymmetric & (common > _LOPSIDED**2 * opposed).any(axis=(0, 1))
+
     def by_group(self, cells: Array) -> Array:
         """Add up the first axis of an array, from cells to (groups, bins)."""
         return (self._into_groups @ cells).reshape(*self.shape, *cells.shape[1:])
@@ -125,11 +142,12 @@ class Model:
     def by_cell(self, groups: Array) -> Array:
         return groups[self.group_of_cell, self.bin_of_cell]
 
-    def factors(self, parameters: Array) -> Smooth:
-        """What each parameter multiplies each sample by."""
-        value, slope, curvature = self._yield_factors.at(parameters)
-        nonzero = np.where(parameters == 0, _NEXT_TO_NOTHING, parameters)
-        return Smooth(np.where(self.has_factor, nonzero, value), slope + self.has_factor, curvature)
+    def factors(self, values: Array, places: Array) -> Smooth:
+        """What each of some parameters multiplies each sample by, at these values."""
+        value, slope, curvature = self._yield_factors.at(values, places)
+        has_factor = self.has_factor[:, places]
+        nonzero = np.where(values == 0, _NEXT_TO_NOTHING, values)
+        return Smooth(np.where(has_factor, nonzero, value), slope + has_factor, curvature)
 
 
 class Yields:
@@ -138,7 +156,7 @@ class Yields:
     def __init__(self, model: Model, parameters: Array) -> None:
         self._model = model
         self._parameters = parameters
-        self._factors = model.factors(parameters)
+        self._factors = model.factors(parameters, np.arange(len(parameters)))
         self._magnitude = smooth_magnitude(parameters)
         self._scales = self._factors.value.prod(axis=1)[model.sample_of_cell]
         self._shapes = model.cells + model.odd @ parameters + model.even @ self._magnitude.value
@@ -169,14 +187,14 @@ class Yields:
         of_shapes = (weights * self._scales) @ model.even * self._magnitude.curvature
         return of_factors + mixed + mixed.T + np.diag(of_shapes)
 
-    def with_each_moved(self, values: Array) -> Array:
-        """For each parameter, the cells if it alone takes its value in `values`."""
+    def changes(self, places: Array, values: Array) -> Array:
+        """A column for each place: how the cells change if that parameter alone takes its value."""
         model = self._model
-        ratios = model.factors(values).value / self._factors.value
-        shapes = model.odd * (values - self._parameters)
-        shapes += model.even * (smooth_magnitude(values).value - self._magnitude.value)
-        shapes += self._shapes[:, None]
-        return self._scales[:, None] * ratios[model.sample_of_cell] * shapes
+        ratios = model.factors(values, places).value / self._factors.value[:, places]
+        magnitudes = smooth_magnitude(values).value - self._magnitude.value[places]
+        shapes = model.odd[:, places] * (values - self._parameters[places])
+        shapes += model.even[:, places] * magnitudes + self._shapes[:, None]
+        return self._scales[:, None] * ratios[model.sample_of_cell] * shapes - self.cells[:, None]
 
 
 def _statistics_of(sample: Json) -> tuple[str | None, list[float]]:

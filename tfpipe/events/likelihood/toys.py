@@ -70,11 +70,11 @@ def draw_statistics(observation: Observation, count: int, seed: Sequence[int]) -
 
 
 def _statistics(toy: Likelihood, truth: Point, strengths: Sequence[float] | Array) -> list[float]:
-    point = best = minimise(toy, truth.parameters)
+    point = best = minimise(toy, truth.parameters, is_thorough=False)
     found = []
     for strength in strengths:
         if strength > best.strength:
-            point = minimise_at(toy, strength, point.parameters)
+            point = minimise_at(toy, strength, point.parameters, is_thorough=False)
         found.append(max(0.0, point.deviance - best.deviance))
     return found
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from tfpipe.base.arrays import Array
 from tfpipe.events.likelihood.deviance import Point
-from tfpipe.events.likelihood.minimiser import in_own_units, moving_parameters
+from tfpipe.events.likelihood.newton import in_own_units, moving_parameters
 
 # Along a direction with less curvature, in the parameters' own units, nothing is determined.
 _FLAT = 1e-10

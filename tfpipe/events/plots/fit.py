@@ -168,6 +168,7 @@ def yield_plot(fit: Json) -> Figure:
     regions = [fit["yields"][name] for name in names]
     labels = [name if name in fit["regions"] else f"({name})" for name in names]
     figure, axes = _rows(labels, height=0.45)
+    axes.use_sticky_edges = False
     places = np.arange(len(names))
     scales = np.array([region["before"][part]["value"] for region in regions])
     for when, color, height in (("before", "0.85", 0.8), ("after", _BLUE, 0.45)):
@@ -182,7 +183,6 @@ def yield_plot(fit: Json) -> Figure:
         label = "Asimov data" if fit["data"] == "asimov" else "Data"
         axes.errorbar(counts / scales[is_seen], places[is_seen], xerr=bars, label=label, **_POINTS)
     axes.axvline(1, color="0.4", linewidth=1, linestyle="--")
-    axes.use_sticky_edges = False
     axes.set_xlabel("Yield / prediction before the fit")
     figure.legend(loc="outside lower center", ncols=3, fontsize=11)
     _title(axes, fit, len(names), len(filled))

@@ -48,9 +48,7 @@ def post_fit_stack(
         data = np.array(found["data"]).clip(0)
         shown = replace(shown, visible=prediction, data=data, is_hidden=np.zeros(len(data), bool))
     stack = stacks.stack_with(shown, signals, are_stacked=has_signal)
-    note = "Post-fit" if has_signal else "Background-only fit"
+    notes = [*stack.notes, "Post-fit" if has_signal else "Background-only fit"]
     if region not in fit["regions"]:
-        note += ", not fitted"
-    return replace(
-        stack, notes=[*stack.notes, note], band_label="Post-fit unc.", is_asimov=is_asimov
-    )
+        notes.append("Region not in the fit")
+    return replace(stack, notes=notes, band_label="Post-fit unc.", is_asimov=is_asimov)

@@ -162,6 +162,7 @@ def _draw_ratio_band(below: Axes, stack: Stack) -> None:
         seen = (stack.data > 0) & (stack.total > 0)
         typical = stack.data[seen].sum() / stack.total[seen].sum() if seen.any() else 1.0
         deviations = np.abs(_relative(stack, stack.data) - 1)[seen] + stack.data[seen] ** -0.5 / 2
+        deviations = np.maximum(deviations, np.maximum(down, up)[seen])
     needed = np.quantile(deviations, 0.85) if len(deviations) else 1
     reach = next((reach for reach in _RATIO_REACHES if reach >= needed), 1.0)
     below.set_ylim(max(0, 1 - 1.2 * reach), 1 + (1.2 if reach < 1 else 1.45) * reach)

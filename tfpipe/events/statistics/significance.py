@@ -8,12 +8,7 @@ import numpy as np
 
 from tfpipe.base.json_types import Json
 from tfpipe.base.progress import with_progress
-from tfpipe.events.likelihood.asymptotics import (
-    Expectation,
-    Observation,
-    expected_limit,
-    expected_significance,
-)
+from tfpipe.events.likelihood.asymptotics import Expectation, Observation
 from tfpipe.events.likelihood.deviance import Likelihood, Point
 from tfpipe.events.statistics.doubts import few_events
 from tfpipe.events.statistics.workspace import MC_STAT, Ranges
@@ -33,7 +28,7 @@ class Figures:
         self._discovery = Expectation(likelihood.asimov(1))
         self._exclusion = Expectation(likelihood.asimov(0))
         self._observation = None if is_blind else Observation(likelihood)
-        self.significance = self._discovery.separation(0)
+        self.significance = self._discovery.significance()
         self.limit = self._exclusion.limits()
 
     @cached_property
@@ -42,7 +37,7 @@ class Figures:
         if observation is None:
             return {}
         return {
-            "observed_significance": observation.significance,
+            "observed_significance": observation.significance(),
             "observed_limit": observation.limit(),
             "limit_after_fit": observation.background.limits(),
             "signal_strength": observation.best.strength,
@@ -68,15 +63,13 @@ class Figures:
         for name in with_progress(names if len(names) > 1 else [], "regions"):
             others = self._likelihood.in_channels(set(names) - {name})
             alone = self._likelihood.in_channels([name])
-            found[name] = self._compared_with(others) | {
-                "significance_alone": expected_significance(alone),
-                "limit_alone": expected_limit(alone),
-            }
+            significance, limit = _expected(alone)
+            own = {"significance_alone": significance, "limit_alone": limit}
+            found[name] = self._compared_with(others) | own
         return found
 
     def _compared_with(self, reduced: Likelihood) -> Json:
-        significance = expected_significance(reduced)
-        limit = expected_limit(reduced)
+        significance, limit = _expected(reduced)
         whole = self.limit["expected"]
         return {
             "significance_without": significance,
@@ -144,3 +137,9 @@ class Figures:
                     "sigma. Combine stops at 4 or 7, and so may give a higher significance."
                 )
                 return
+
+
+def _expected(likelihood: Likelihood) -> tuple[float, float | None]:
+    """The significance and the median limit."""
+    significance = Expectation(likelihood.asimov(1)).significance()
+    return significance, Expectation(likelihood.asimov(0)).limit()
