@@ -39,6 +39,12 @@ class Region(NamedTuple):
         return inside & (block.columns[self.split] == self.value) if self.split else inside
 
 
+def value_text(value: float | str) -> str:
+    if isinstance(value, str):
+        return value
+    return str(int(value)) if float(value).is_integer() else f"{value:.7g}"
+
+
 class Axis(NamedTuple):
     """The bins of one variable in one region.
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from tfpipe.base.errors import ConfigError, DataError, listing, suggest
 from tfpipe.base.names import plain_names
-from tfpipe.events.histograms.layout import Region
+from tfpipe.events.histograms.layout import Region, value_text
 from tfpipe.events.histograms.nominal import Predicted
 from tfpipe.events.histograms.plan import Plan, PlannedRegion
 from tfpipe.events.settings.analysis import MAX_REGIONS
@@ -58,12 +58,6 @@ def _parts(plan: Plan, planned: PlannedRegion, values: set[float | str]) -> list
         region(plain[name])._replace(split=planned.split.column, value=value)
         for value, name in names.items()
     ]
-
-
-def value_text(value: float | str) -> str:
-    if isinstance(value, str):
-        return value
-    return str(int(value)) if float(value).is_integer() else f"{value:.7g}"
 
 
 def _in_name(value: float | str) -> str:

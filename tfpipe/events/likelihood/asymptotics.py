@@ -49,10 +49,16 @@ def unit_strength(likelihood: Likelihood) -> float:
 class Profile:
     """The best fit at each strength. Each starts from the nearest one that is known.
 
-    Only a strength that a figure rests on gets the thorough search, through `search_at`.
+    Only a strength that a figure rests on gets the thorough search, through `search_at`, and
+    only if the profile `is_thorough`.
+
+    Attributes:
+        needed_search: whether that search has found a minimum that the quick one had missed.
     """
 
-    def __init__(self, best: Point) -> None:
+    def __init__(self, best: Point, is_thorough: bool = True) -> None:
+        self._is_thorough = is_thorough
+        self.needed_search = False
         self.best = best
         self.likelihood = best.likelihood
         self.unit = unit_strength(best.likelihood)
@@ -93,10 +99,13 @@ class Profile:
 
     def search_at(self, strength: float) -> bool:
         """Return whether there is a lower minimum, which is then tried at all known strengths."""
-        is_lower = self._fit(strength, self._fitted(strength).parameters, is_thorough=True)
-        for other in self._known if is_lower else ():
+        start = self._fitted(strength).parameters
+        if not (self._is_thorough and self._fit(strength, start, is_thorough=True)):
+            return False
+        self.needed_search = True
+        for other in self._known:
             self._fit(other, self._known[strength].parameters)
-        return is_lower
+        return True
 
     def crossing(
         self, rising: Callable[[float], float], level: float, start: float, direction: int = 1
@@ -124,8 +133,8 @@ def _first_crossing(
 class Expectation(Profile):
     """The profile of Asimov data, whose centres are also their true parameters."""
 
-    def __init__(self, asimov: Likelihood) -> None:
-        super().__init__(Point(asimov, asimov.centres))
+    def __init__(self, asimov: Likelihood, is_thorough: bool = True) -> None:
+        super().__init__(Point(asimov, asimov.centres), is_thorough)
 
     def limit(self, sigma: int = 0) -> float | None:
         """The 95% CLs limit, for a background that has fluctuated by this much."""

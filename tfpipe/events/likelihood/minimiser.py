@@ -22,6 +22,8 @@ from tfpipe.events.likelihood.newton import (
 # The pulls at which each systematic is tried, and the predicted loss up to which a fit follows.
 _TRIED_PULLS = np.array([-3, -2.2, -1.5, -1, -0.6, -0.3, -0.1, 0.1, 0.3, 0.6, 1, 1.5, 2.2, 3])
 _MOST_PREDICTED_LOSS = 2.0
+# The interpolation multiplies it by up to 3.75.
+_LEAST_BENDING = 0.1
 _MOST_CORNERS = 16
 _SYSTEMATICS_AT_ONCE = 8
 
@@ -29,16 +31,15 @@ _SYSTEMATICS_AT_ONCE = 8
 def minimise(likelihood: Likelihood, start: Array, is_thorough: bool = True) -> Point:
     """The lowest minimum that the search finds. A fixed parameter keeps its value in `start`.
 
-    Each lopsided systematic is tried in other valleys, one at a time. A thorough search does so
-    for every asymmetric one. It also starts afresh with the lopsided ones on either side, which
-    finds a minimum that needs several of them to change at once.
+    Each systematic that may bend the likelihood is tried in other valleys, one at a time. A
+    thorough search also starts afresh with those on either side, which finds a minimum that needs
+    several of them to change at once.
     """
-    model = likelihood.model
     best = descend(likelihood, start)
-    for corner in _corners(likelihood, start) if is_thorough else ():
+    suspects = _suspects(best)
+    for corner in _corners(likelihood, start, suspects) if is_thorough else ():
         best = _first_lower(best, [corner]) or best
-    is_tried = likelihood.is_free & (model.is_asymmetric if is_thorough else model.is_lopsided)
-    while is_tried.any() and (lower := _first_lower(best, _other_starts(best, is_tried))):
+    while suspects.size and (lower := _first_lower(best, _other_starts(best, suspects))):
         best = lower
     return best
 
@@ -60,11 +61,32 @@ def _first_lower(best: Point, starts: Iterable[Array]) -> Point | None:
     return None
 
 
-def _corners(likelihood: Likelihood, start: Array) -> Iterator[Array]:
-    """Each lopsided systematic at one sigma up or down: in all combinations, or in seeded ones."""
+def _suspects(point: Point) -> Array:
+    """The places of the systematics whose sides have enough in common to make a second minimum.
+
+    That needs a curvature against the constraint's, which is 1. What the sides have in common
+    gives one in proportion to how far the bins are from their counts, or can be moved from them.
+    """
+    (places,) = (point.likelihood.is_free & point.likelihood.model.is_asymmetric).nonzero()
+    if not places.size:
+        return places
+    changes = _bin_changes(point, places.repeat(3), np.tile([-1.0, 0.0, 1.0], len(places)))
+    common = changes.reshape(-1, len(places), 3) @ [0.5, -1, 0.5]
+    bending = np.abs(point.bins.excess @ common) + point.bins.information @ common**2
+    return places[bending > _LEAST_BENDING]
+
+
+def _bin_changes(point: Point, places: Array, pulls: Array) -> Array:
+    """For each place and pull, how the bins that count change."""
+    model = point.likelihood.model
+    weights = model.by_cell(point.bins.factors * point.likelihood.is_used)
+    return model.into_bins @ (weights[:, None] * point.yields.changes(places, pulls))
+
+
+def _corners(likelihood: Likelihood, start: Array, places: Array) -> Iterator[Array]:
+    """These systematics at one sigma up or down: in all combinations, or in seeded ones."""
     model = likelihood.model
     is_constrained = likelihood.is_free & np.isfinite(model.widths)
-    places = np.flatnonzero(is_constrained & model.is_lopsided)
     sides: Iterable[object] = itertools.product((-1, 1), repeat=len(places))
     if 2 ** len(places) > _MOST_CORNERS:
         sides = np.random.default_rng(0).choice([-1, 1], (_MOST_CORNERS, len(places)))
@@ -74,10 +96,9 @@ def _corners(likelihood: Likelihood, start: Array) -> Iterator[Array]:
         yield corner
 
 
-def _other_starts(point: Point, is_tried: Array) -> Iterator[Array]:
+def _other_starts(point: Point, tried: Array) -> Iterator[Array]:
     """The parameters with one systematic in another valley, the most promising first."""
     covariance = _linear_covariance(point)
-    tried = np.flatnonzero(is_tried)
     valleys: list[tuple[float, Array]] = []
     for first in range(0, len(tried), _SYSTEMATICS_AT_ONCE):
         places = tried[first : first + _SYSTEMATICS_AT_ONCE]
@@ -113,13 +134,10 @@ def _predicted(point: Point, covariance: Array, places: Array, pulls: Array) -> 
 
     The other parameters follow in the linear approximation. The second array has where they go.
     """
-    likelihood = point.likelihood
-    model = likelihood.model
-    weights = model.by_cell(point.bins.factors * likelihood.is_used)
-    changes = model.into_bins @ (weights[:, None] * point.yields.changes(places, pulls))
+    changes = _bin_changes(point, places, pulls)
     weighted = point.bins.information[:, None] * changes
     of_bins = 2 * point.bins.excess @ changes + (changes * weighted).sum(axis=0)
-    centres = likelihood.centres[places]
+    centres = point.likelihood.centres[places]
     of_constraints = (pulls - centres) ** 2 - (point.parameters[places] - centres) ** 2
 
     forces = point.slopes.T @ weighted

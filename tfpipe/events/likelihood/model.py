@@ -18,8 +18,6 @@ _FACTORS = ("normfactor", "lumi")
 _PULLS = ("normsys", "histosys")
 # It stands in for a factor of zero, so that derivatives can be taken relative to the yield.
 _NEXT_TO_NOTHING = 1e-60
-# From this size of what up and down have in common, beside their difference, minima multiply.
-_LOPSIDED = 0.3
 
 
 class Span(NamedTuple):
@@ -119,21 +117,6 @@ class Model:
         self._yield_factors = YieldFactors(*factors)
         is_skewed = ~np.isclose(factors.prod(axis=0), 1, rtol=1e-9).all(axis=0)
         self.is_asymmetric = is_skewed | self.even.any(axis=0)
-
-    @cached_property
-    def is_lopsided(self) -> Array:
-        """For each parameter, whether its sides have much in common for some group of a channel."""
-        nominal = Yields(self, self.nominal)
-        totals = self.by_group(nominal.cells)[..., None]
-        places = np.arange(len(self.names))
-        ones = np.ones(len(places))
-        up, down = (self.by_group(nominal.changes(places, side)) for side in (ones, -ones))
-        weights = np.divide(1, totals, out=np.zeros_like(totals), where=totals > 0)
-        starts = [span.bins.start for span in self.spans.values()]
-        common, opposed = (
-            np.add.reduceat(weights * (up + sign * down) ** 2, starts, axis=1) for sign in (1, -1)
-        )
-        return self.is_asymmetric & (common > _LOPSIDED**2 * opposed).any(axis=(0, 1))
 
     def by_group(self, cells: Array) -> Array:
         """Add up the first axis of an array, from cells to (groups, bins)."""

@@ -6,9 +6,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from tfpipe.base.arrays import Array
-from tfpipe.events.histograms.layout import Axis, Region
+from tfpipe.events.histograms.layout import Axis, Region, value_text
 from tfpipe.events.histograms.plan import Plan
-from tfpipe.events.histograms.regions import value_text
 from tfpipe.events.histograms.table import Table
 from tfpipe.events.histograms.templates import Histogram, Prediction
 from tfpipe.events.plots.stack import Layer, Stack, draw_stack

@@ -4,9 +4,8 @@ import logging
 from functools import partial
 from pathlib import Path
 
-from tfpipe.events.histograms.layout import Region
+from tfpipe.events.histograms.layout import Region, value_text
 from tfpipe.events.histograms.plan import Plan
-from tfpipe.events.histograms.regions import value_text
 from tfpipe.events.histograms.table import Table
 from tfpipe.events.histograms.templates import Histogram
 from tfpipe.events.histograms.yields import process_table, yield_table

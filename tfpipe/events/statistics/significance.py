@@ -63,13 +63,19 @@ class Figures:
         for name in with_progress(names if len(names) > 1 else [], "regions"):
             others = self._likelihood.in_channels(set(names) - {name})
             alone = self._likelihood.in_channels([name])
-            significance, limit = _expected(alone)
+            significance, limit = self._expected(alone)
             own = {"significance_alone": significance, "limit_alone": limit}
             found[name] = self._compared_with(others) | own
         return found
 
+    def _expected(self, reduced: Likelihood) -> tuple[float, float | None]:
+        """The significance and the median limit, with the search that the whole model needed."""
+        is_thorough = self._discovery.needed_search or self._exclusion.needed_search
+        significance = Expectation(reduced.asimov(1), is_thorough).significance()
+        return significance, Expectation(reduced.asimov(0), is_thorough).limit()
+
     def _compared_with(self, reduced: Likelihood) -> Json:
-        significance, limit = _expected(reduced)
+        significance, limit = self._expected(reduced)
         whole = self.limit["expected"]
         return {
             "significance_without": significance,
@@ -137,9 +143,3 @@ class Figures:
                     "sigma. Combine stops at 4 or 7, and so may give a higher significance."
                 )
                 return
-
-
-def _expected(likelihood: Likelihood) -> tuple[float, float | None]:
-    """The significance and the median limit."""
-    significance = Expectation(likelihood.asimov(1)).significance()
-    return significance, Expectation(likelihood.asimov(0)).limit()
