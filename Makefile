@@ -37,6 +37,7 @@ bench-all: $(VENV)/.bench $(VENV)-tfio/.tfio
 	$(BIN)/python -m benchmarks.models
 	$(BIN)/python -m benchmarks.embeddings
 	$(BIN)/python -m benchmarks.workers
+	$(BIN)/python -m benchmarks.coverage
 
 $(VENV)/.base: setup.cfg setup.py
 	$(PYTHON) -m venv $(VENV)

@@ -50,11 +50,12 @@ def test_changing_the_hidden_events_changes_no_byte_and_no_line(study, blind, ca
 
     def everything():
         caplog.clear()
-        for task in ("Sensitivity", "Plot"):
+        for task in ("Sensitivity", "Fit", "Plot"):
             result_of(trained(overrides=overrides), task)
         assert main(["check", "--set", "data.processes.data.drop_repeats=true"]) == 0
         lines = set(caplog.messages)
-        return published("Binning", "Histograms", "Sensitivity", "Plot"), capsys.readouterr(), lines
+        files = published("Binning", "Histograms", "Sensitivity", "Fit", "Plot")
+        return files, capsys.readouterr(), lines
 
     files, checked, lines = everything()
     assert {path.suffix for path in files} == {

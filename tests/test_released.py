@@ -66,7 +66,7 @@ def test_a_version_opens_with_its_settings_files_checkpoints_and_results(project
         assert all(path.exists() for path in begun.prepared().paths)
         results = [path.parent.name for path in outputs("", "finished").glob("*/.made-from")]
         outdated = [task for task in results if not is_derived(finished, task, task)]
-        assert outdated == (["Sensitivity"] if name == "study" else [])  # which has variations
+        assert outdated == (["Sensitivity"] if name == "study" else [])  # which has an analysis
         finished.keep()
         stored = json.loads(outputs("version.json", "finished").read_text())
         assert stored["tfpipe"] == tfpipe.__version__
@@ -201,7 +201,8 @@ def test_without_regions_the_sensitivity_is_that_of_the_release(project):
     assert found["bin_edges"] == expected["bin_edges"]
     for key in ("significance", "limit", "background_error", "visible_bins"):
         assert found[key] == pytest.approx(expected[key], rel=1e-6)
-    assert (folder / "datacard.txt").read_text() == (released / "datacard.txt").read_text()
+    card = (released / "datacard.txt").read_text().replace("autoMCStats 10", "autoMCStats 0 0 1")
+    assert (folder / "datacard.txt").read_text().endswith(card)
     with uproot.open(folder / "shapes.root") as file, uproot.open(released / "shapes.root") as old:
         assert file.keys() == old.keys()
         for name in old.keys(filter_classname="TH1D"):

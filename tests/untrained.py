@@ -68,8 +68,8 @@ def new_project():
             yield Path(folder)
 
 
-def trained(config="tfpipe.yaml", name="v1", overrides=None):
-    version = preprocessed(config, name, overrides=overrides)
+def trained(config="tfpipe.yaml", name="v1", overrides=None, data_dir=None):
+    version = preprocessed(config, name, data_dir, overrides)
     train_folds(version, range(version.recipe.folds), 0, None, 0)
     version.refuse_changes()
     return version

@@ -37,5 +37,5 @@ model: {type: ensemble}
 # The batch size and the steps follow the number of events, unless you set them.
 training: {folds: 3, seed: 0}
 
-# For law run Sensitivity: the expected significance and limit.
+# For law run Sensitivity and law run Fit: the significance, the limit and the signal strength.
 # analysis: {signal: zh, systematics: {lumi: 1.02}}

@@ -144,10 +144,6 @@ class Expectation(Profile):
     def limits(self) -> dict[str, float | None]:
         return {name: self.limit(sigma) for name, sigma in BANDS.items()}
 
-    def cls(self, strength: float) -> float:
-        """The median CLs of a strength."""
-        return float(2 * special.ndtr(-self.separation(strength)))
-
 
 class Observation(Profile):
     """The profile of a likelihood's own data."""

@@ -1,1 +1,1 @@
-"""From held-out scores to an expected significance and limit."""
+"""From the table of histograms to a model, and to what its fits say."""
