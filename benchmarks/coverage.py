@@ -17,9 +17,9 @@ from unittest import mock
 import luigi
 import numpy as np
 import pandas as pd
+from tfpipe.tasks import Fit
 
 from tfpipe.base import runtime
-from tfpipe.tasks import Fit
 
 MEANS = {"sig": [1.2, 0.6, 0], "near": [0, 0, 0], "far": [0, 1, 1.5]}
 YIELDS = {"sig": 150, "near": 2000, "far": 1000}

@@ -27,7 +27,9 @@ def process(values, errors=0.0, free=(), **systematics):
         if isinstance(given, list):
             template.shapes[name] = Shape(*(filled(side, errors) for side in given))
         else:
-            template.norms[name] = Factors(*given if isinstance(given, tuple) else (1 / given, given))
+            template.norms[name] = Factors(
+                *given if isinstance(given, tuple) else (1 / given, given)
+            )
     return template
 
 
@@ -78,7 +80,7 @@ def random_channels(seed, negative=False):
     return found
 
 
-def pyhf_parameters(model, **values):
+def pyhf_parameters(model, /, **values):
     parameters = np.array(model.config.suggested_init())
     for name, value in values.items():
         parameters[model.config.par_slice(name)] = value

@@ -41,7 +41,10 @@ def stacks(monkeypatch):
 
     def write_page(plan, table, shown, results, *_):
         drawing = fit_page.Stacks(plan, table)
-        for name, fit in (("fit", results["sig"]), ("alone", results["sig"].get("background_only"))):
+        for name, fit in (
+            ("fit", results["sig"]),
+            ("alone", results["sig"].get("background_only")),
+        ):
             for each in shown["sig"] if fit else ():
                 stack = post_fit_stack(drawing, each.histogram, ["sig"], fit, each.name)
                 found[name, each.name] = stack
@@ -63,8 +66,8 @@ def test_the_tutorial_of_cabinetry_from_a_config_alone(project, public_data):
     fit = read(outputs("Fit"), "fit")
     # Minuit's finite differences give an error that is 1% below the exact one.
     assert fit["parameters"]["mu"] == pytest.approx({"value": 1.62, "error": 0.98}, abs=0.015)
-    figures = "scan ranking pulls correlations goodness_of_fit yields post_fit__sr".split()
-    assert {path.stem for path in outputs("Fit").glob("plots/*.pdf")} == set(figures)
+    figures = {"scan", "ranking", "pulls", "correlations", "goodness_of_fit", "yields"}
+    assert {path.stem for path in outputs("Fit").glob("plots/*.pdf")} == {*figures, "post_fit__sr"}
     assert "Yields before and after" in (outputs("Fit") / "index.html").read_text()
     assert "mu, signal  1.62 ± 0.99" in command("compare", "v1")
 
@@ -111,9 +114,15 @@ def test_a_free_factor_in_a_fit_that_can_be_done_by_hand(project, stacks):
     low = fit["yields"]["low"]["after"]["background"]
     assert low["value"] == pytest.approx(k * sums["bkg"][0], rel=1e-5)
     simulated = pd.read_parquet("bkg.parquet").query("charge < 0 and mass < 110").w
-    shares = [np.log(1.5), fit["parameters"]["k"]["error"] / k, np.hypot.reduce(simulated) / simulated.sum()]
+    shares = [
+        np.log(1.5),
+        fit["parameters"]["k"]["error"] / k,
+        np.hypot.reduce(simulated) / simulated.sum(),
+    ]
     assert low["error"] / low["value"] == pytest.approx(np.hypot.reduce(shares), rel=1e-3)
-    np.testing.assert_allclose(stacks["fit", "low"].total, fit["yields"]["low"]["after"]["total"]["bins"])
+    np.testing.assert_allclose(
+        stacks["fit", "low"].total, fit["yields"]["low"]["after"]["total"]["bins"]
+    )
     np.testing.assert_allclose(stacks["fit", "sr"].total, sums["data"][1], rtol=1e-5)
     assert stacks["fit", "low"].notes[-1] == "Region not in the fit"
 
@@ -145,7 +154,8 @@ def test_a_free_factor_also_scales_what_an_estimate_subtracts(project, stacks):
     fit = fitted()
     k = fit["parameters"]["k"]["value"]
     data, simulated = (
-        pd.read_parquet(f"{name}.parquet").query("charge > 0 and mass < 110") for name in ("data", "bkg")
+        pd.read_parquet(f"{name}.parquet").query("charge > 0 and mass < 110")
+        for name in ("data", "bkg")
     )
     assert abs(k - 1) > 0.01
     estimate = fit["yields"]["low"]["after"]["processes"]["qcd"]["value"]
@@ -153,7 +163,9 @@ def test_a_free_factor_also_scales_what_an_estimate_subtracts(project, stacks):
     samples = read(result_of(opened(), "Sensitivity"), "workspace")["channels"][1]["samples"]
     control = pd.read_parquet("bkg.parquet").query("mass >= 140")
     assert sum(samples[1]["data"]) == pytest.approx(-control.w @ control.charge)
-    assert sum(samples[2]["data"]) == len(pd.read_parquet("data.parquet").query("charge > 0 and mass >= 140"))
+    assert sum(samples[2]["data"]) == len(
+        pd.read_parquet("data.parquet").query("charge > 0 and mass >= 140")
+    )
 
 
 def test_while_blind_no_hidden_event_reaches_the_fit(project, stacks):
@@ -270,7 +282,9 @@ def test_compare_shows_significance_and_limit_and_no_observed_table_is_expected(
     assert "Significance and limit;" in caplog.text
     assert "Expected" not in caplog.text
     rows = {row["figure "]: row["v2"] for row in compare(["v1", "v2"])[-1].rows}
-    assert float(rows["expected significance, sig"]) == pytest.approx(result["significance"], rel=1e-3)
+    assert float(rows["expected significance, sig"]) == pytest.approx(
+        result["significance"], rel=1e-3
+    )
     assert float(rows["observed limit, sig"]) == pytest.approx(result["observed_limit"], rel=1e-3)
     write_config(analysis=analysis(systematics={"lumi": 1.1}))
     opened("v2").keep()

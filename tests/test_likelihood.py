@@ -46,7 +46,9 @@ def significance(likelihood):
 def anywhere(likelihood, seed):
     rng = np.random.default_rng(seed)
     is_factor = likelihood.model.is_factor
-    return np.where(is_factor, rng.uniform(0.5, 2, is_factor.shape), rng.normal(0, 1.2, is_factor.shape))
+    return np.where(
+        is_factor, rng.uniform(0.5, 2, is_factor.shape), rng.normal(0, 1.2, is_factor.shape)
+    )
 
 
 def in_pyhfs_order(model, point):
@@ -171,8 +173,8 @@ def test_no_start_leads_lower_than_the_search(seed):
 def test_a_minimum_that_needs_two_systematics_to_change_their_side():
     """Either alone spoils the first bin; only up and up together mimic the signal."""
     flat = np.full(3, 1e4)
-    first = [flat + [900, 100, 0], flat + [300, 0, 40]]
-    second = [flat + [-900, 100, 0], flat + [-300, 30, 40]]
+    first = list(np.add(flat, [[900, 100, 0], [300, 0, 40]]))
+    second = list(np.add(flat, [[-900, 100, 0], [-300, 30, 40]]))
     found = channel(s=process([0, 300, 150]), b=process(flat, first=first, second=second))
     likelihood = likelihood_of(found).asimov(1)
     lowest = min(
@@ -185,12 +187,20 @@ def test_a_minimum_that_needs_two_systematics_to_change_their_side():
 
 def test_the_published_likelihood_of_the_atlas_bottom_squark_search(public_data):
     with tarfile.open(next(public_data.glob("published_fits/pyhf-*.tar.gz"))) as archive:
-        files = {member.name.split("RegionA/")[-1]: member for member in archive if "RegionA/" in member.name}
+        files = {
+            member.name.split("RegionA/")[-1]: member
+            for member in archive
+            if "RegionA/" in member.name
+        }
         names = ("BkgOnly.json", "patch.sbottom_1300_205_60.json")
-        workspace = jsonpatch.apply_patch(*(json.load(archive.extractfile(files[n])) for n in names))
+        workspace = jsonpatch.apply_patch(
+            *(json.load(archive.extractfile(files[n])) for n in names)
+        )
     observation = Observation(Likelihood.of_workspace(workspace))
     assert observation.cls(1) == pytest.approx(0.24444, abs=1e-5)
-    assert 2 * stats.norm.sf(observation.background.separation(1)) == pytest.approx(0.38432, abs=1e-5)
+    assert 2 * stats.norm.sf(observation.background.separation(1)) == pytest.approx(
+        0.38432, abs=1e-5
+    )
 
 
 def test_the_diagnostics_against_cabinetry():
@@ -223,7 +233,9 @@ def test_the_diagnostics_against_cabinetry():
     np.testing.assert_allclose(errors, theirs.uncertainty, rtol=0.02)
     correlations = diagnostics.correlations(best, uncertainty)
     places = [theirs.labels.index(name) for name in correlations["names"]]
-    np.testing.assert_allclose(correlations["matrix"], theirs.corr_mat[np.ix_(places, places)], atol=0.02)
+    np.testing.assert_allclose(
+        correlations["matrix"], theirs.corr_mat[np.ix_(places, places)], atol=0.02
+    )
     goodness = diagnostics.goodness_of_fit(best, [0])
     assert goodness["p_value"] == pytest.approx(theirs.goodness_of_fit, rel=1e-3)
     interval = diagnostics.strength_interval(observation, strengths)["interval_errors"]
@@ -261,7 +273,9 @@ def test_the_diagnostics_against_cabinetry():
     for row, names in enumerate([*([name] for name in model.config.samples), ["s", "b", "c"]]):
         estimate = fitted.of(names)
         assert estimate.errors == pytest.approx(after.total_stdev_model_bins[place][row], rel=0.04)
-        assert estimate.total_error == pytest.approx(after.total_stdev_model_channels[place][row], rel=0.04)
+        assert estimate.total_error == pytest.approx(
+            after.total_stdev_model_channels[place][row], rel=0.04
+        )
     assert estimate.values == pytest.approx(np.sum(after.model_yields[place], axis=0), rel=1e-3)
 
 

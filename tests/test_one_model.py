@@ -59,7 +59,20 @@ CASES = {
 }
 # The significance and the median limit that Combine 10.6.0 has printed for each datacard, with
 # `-M Significance -t -1 --expectSignal 1` and `-M AsymptoticLimits --run blind --rRelAcc 0.001`.
-BY_COMBINE = {}
+BY_COMBINE = {
+    "ten events": (1.57919, 1.2578),
+    "three events": (1.27068, 1.5078),
+    "negative bin": (1.99316, 1.0332),
+    "names of the programs": (1.63484, 1.2422),
+    "free": (1.63956, 1.2617),
+    "negative total": (1.703, 1.1328),
+    "cancelling": (1.77368, 1.1289),
+    "only under a variation": (1.4694, 1.1445),
+    "regions": (1.78713, 1.0840),
+    "tautau": (1.35702, 1.4375),
+}
+# pyhf's statistical errors follow a shape, and Combine's do not. These shapes are large.
+LARGE_SHAPES = ("negative total", "cancelling", "only under a variation")
 
 
 def write_card(channels, folder):
@@ -80,9 +93,12 @@ def test_all_three_give_the_figures_of_combine(tmp_path, case):
     assert card.significance() == pytest.approx(significance, rel=1e-3)
     assert min(values.min() for values in card.shapes.values()) >= 0
     figures = Figures(likelihood_of(*channels), is_blind=True)
-    assert figures.significance == pytest.approx(significance, rel=5e-3)
-    assert figures.limit["expected"] == pytest.approx(limit, rel=5e-3)
-    assert significance_by_pyhf(workspace_of(*channels)) == pytest.approx(figures.significance, rel=1e-3)
+    tolerance = 0.02 if case in LARGE_SHAPES else 2e-3
+    assert figures.significance == pytest.approx(significance, rel=tolerance)
+    assert figures.limit["expected"] == pytest.approx(limit, rel=tolerance)
+    assert significance_by_pyhf(workspace_of(*channels)) == pytest.approx(
+        figures.significance, rel=1e-3
+    )
 
 
 def regions_study():
@@ -109,13 +125,14 @@ def tautau(public_data):
 
 @pytest.mark.parametrize("case", ["regions", "tautau"])
 def test_an_analysis_with_regions_in_combine(project, request, case):
-    """pyhf's statistical errors follow the shapes, and Combine's do not. That costs a percent."""
-    folder = regions_study() if case == "regions" else tautau(request.getfixturevalue("public_data"))
+    folder = (
+        regions_study() if case == "regions" else tautau(request.getfixturevalue("public_data"))
+    )
     significance, limit = BY_COMBINE[case]
     assert Card(folder).significance() == pytest.approx(significance, rel=2e-3)
     result = read(folder, "sensitivity")
-    assert result["significance"] == pytest.approx(significance, rel=0.03)
-    assert result["limit"]["expected"] == pytest.approx(limit, rel=0.03)
+    assert result["significance"] == pytest.approx(significance, rel=5e-3)
+    assert result["limit"]["expected"] == pytest.approx(limit, rel=5e-3)
 
 
 @given(st.integers(0, 10**6))
@@ -160,7 +177,9 @@ def test_a_yield_that_nearly_cancels_is_interpolated_bin_by_bin():
     assert "x takes c from 0.01 events to 1.2 and -0.2" in warnings_of(found)
     model = pyhf.Workspace(workspace_of(found)).model()
     expected = np.add(BACKGROUND, [3, -2, -0.99]) + 2.5 * np.array([0.6, 0.1, 0.49])
-    np.testing.assert_allclose(model.expected_actualdata(pyhf_parameters(model, mu=0, x=2.5)), expected)
+    np.testing.assert_allclose(
+        model.expected_actualdata(pyhf_parameters(model, mu=0, x=2.5)), expected
+    )
 
 
 def test_the_workspace_gives_each_template_at_one_sigma():
@@ -211,7 +230,7 @@ def test_names_that_a_program_owns_are_mapped_and_have_a_key(project):
     assert read(folder, "sensitivity")["impacts"].keys() == {*systematics, "mc_stat"}
 
 
-@pytest.mark.parametrize("scale", [2e5, 1e3, 30, 1e-4])
+@pytest.mark.parametrize("scale", [2e5, 200, 55, 1e-4])
 def test_pyhf_finds_a_limit_of_any_size_in_the_workspace(scale):
     signal = process(scale * np.array([2.0, 4, 5]))
     found = channel(s=signal, b=process(BACKGROUND, [3, 2, 1], lumi=1.05))

@@ -77,4 +77,7 @@ class Card:
             of_bins += (best - mean) ** 2 / variance
             return of_bins.sum() + sum(values[name] ** 2 for name in self.systematics)
 
-        return optimize.minimize(deviance, [*nominal.values(), 0], method="Powell", tol=1e-8).fun ** 0.5
+        return (
+            optimize.minimize(deviance, [*nominal.values(), 0], method="Powell", tol=1e-8).fun
+            ** 0.5
+        )

@@ -113,7 +113,7 @@ class OpenVersion:
 
         The command may have had nothing to do, so new settings are first put to the test.
         """
-        if not self.is_from_config or not (self.given or self.folder.has_begun()):
+        if not self.is_from_config or not (self.folder.has_begun() or self._is_worth_keeping()):
             return
         try:
             with locked(self.folder.path / ".version.lock"):
@@ -123,6 +123,11 @@ class OpenVersion:
                 raise
             if not isinstance(error, OSError):  # a store that cannot be written is no fault
                 logger.warning("warning: %s keeps its settings. %s", self.record.name, error)
+
+    def _is_worth_keeping(self) -> bool:
+        """Without a training: whether there are overrides, or figures that `compare` shows."""
+        compared = (task for task, result in self.recipe.results().items() if result.figures)
+        return bool(self.given) or any((self.folder.path / task).is_dir() for task in compared)
 
     def _keep(self) -> None:
         stored = record_files.read_record(self.folder)
@@ -135,7 +140,7 @@ class OpenVersion:
                 return
             else:
                 self.refuse_changes()
-        elif not self.given:
+        elif not self._is_worth_keeping():
             return
         record = replace(self.record, training=training)
         if record_files.is_stored(record):

@@ -122,7 +122,7 @@ class Datacard:
             ]
             lines += channel.model.warnings
         if self._ranges.largest_strength != Ranges().largest_strength:
-            lines.append(f"Run it with --rMax {self._ranges.largest_strength:.3g}")
+            lines.append(f"For a limit, run it with --rMax {self._ranges.largest_strength:.3g}")
         # A name may hold a line break, or letters that Combine cannot read.
         return [f"# {ascii(line)[1:-1]}" if not _is_plain(line) else f"# {line}" for line in lines]
 

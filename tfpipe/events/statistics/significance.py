@@ -105,9 +105,9 @@ class Figures:
         pull = reached[~model.is_factor].max(initial=0)
         usual = Ranges()
         largest_limit = max(self._limits, default=1.0)
-        is_small = largest_limit < _SMALL_LIMIT
+        is_small = min(self._limits, default=1.0) < _SMALL_LIMIT
         return Ranges(
-            first_strength=min(self._limits) if is_small else usual.first_strength,
+            first_strength=0.0 if is_small else usual.first_strength,
             largest_strength=max(3 * largest_limit, 0 if is_small else usual.largest_strength),
             largest_factor=max(usual.largest_factor, math.ceil(3 * factor)),
             largest_pull=max(usual.largest_pull, math.ceil(1.5 * pull)),
