@@ -241,6 +241,7 @@ def write_few_events(**settings):
     return pd.read_parquet("sig.parquet").w.sum()
 
 
+@pytest.mark.slow
 def test_with_few_events_the_limit_comes_from_toys_in_branches(project):
     signal = write_few_events()
     asymptotic = read(result_of(opened(), "Sensitivity"), "sensitivity")

@@ -78,7 +78,7 @@ def test_a_fit_over_regions_needs_no_model_and_is_the_same_for_pyhf_and_combine(
         *("imax 3", "jmax 2", "bin peak_2017 peak_2018 a_tail", "process 0 1 2 0 1 2 1 2"),
         "lumi shape? 1.1 1.1 1 1.1 1.1 1 1.1 1",
         "tail shape? - - - - - - 0.8/1.3 1",
-        "a_tail autoMCStats 10",
+        "a_tail autoMCStats 0 0 1",
     ):
         assert line.split() in card
     workspace = pyhf.Workspace(json.loads((folder / "workspace.json").read_text()))

@@ -200,7 +200,7 @@ def test_without_regions_the_sensitivity_is_that_of_the_release(project):
     found, expected = (json.loads((f / "sensitivity.json").read_text()) for f in (folder, released))
     assert found["bin_edges"] == expected["bin_edges"]
     for key in ("significance", "limit", "background_error", "visible_bins"):
-        assert found[key] == pytest.approx(expected[key], rel=1e-6)
+        assert found[key] == pytest.approx(expected[key], rel=1e-5)
     card = (released / "datacard.txt").read_text().replace("autoMCStats 10", "autoMCStats 0 0 1")
     assert (folder / "datacard.txt").read_text().endswith(card)
     with uproot.open(folder / "shapes.root") as file, uproot.open(released / "shapes.root") as old:

@@ -195,7 +195,7 @@ def test_systematics_and_the_files_for_combine(version):
     card = [line.split() for line in (folder / "datacard.txt").read_text().splitlines()]
     lines = "imax 1|jmax 1|kmax 4|process 0 1|lumi lnN 1.05 1.05|sf shape - 1|scale shape 1 1"
     assert all(line.split() in card for line in lines.split("|"))
-    assert card[-1] == ["signal_region", "autoMCStats", "10"]
+    assert card[-1] == ["signal_region", "autoMCStats", "0", "0", "1"]
     np.testing.assert_allclose(result["yields"]["tt"], nominal)
     assert 0 < result["significance"] < result["significance_stat_only"]
     assert list(result["impacts"]) == ["lumi", "scale", "model", "sf", "mc_stat"]
@@ -205,7 +205,8 @@ def test_systematics_and_the_files_for_combine(version):
 def test_no_output_of_a_blind_analysis_depends_on_the_hidden_data(version):
     def published():
         derived("EvaluateModel")
-        files = [*derived("Sensitivity").glob("*.*"), derived("Report") / "report.html"]
+        files = [*derived("Sensitivity").glob("*.*"), *derived("Fit").glob("*.*")]
+        files.append(derived("Report") / "report.html")
         return {
             path.name: path.read_bytes()
             for path in files
