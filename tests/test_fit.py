@@ -17,7 +17,7 @@ from tfpipe.events.likelihood.asymptotics import Observation
 from tfpipe.events.likelihood.deviance import Likelihood, Point
 from tfpipe.events.likelihood.toys import toys_around
 from tfpipe.events.plots.post_fit import post_fit_stack
-from tfpipe.events.statistics import fit_page
+from tfpipe.events.statistics import fit_page, summaries
 from tfpipe.workflow.comparing import compare
 from tfpipe.workflow.opening import open_configured
 
@@ -312,3 +312,8 @@ def test_on_toys_of_a_score_the_fit_is_unbiased_and_its_intervals_cover(project)
     for each in fits[:10]:
         low, high = each.interval()
         assert (low < 2 < high) == (each.rise(2) < 1)
+
+
+def test_a_warning_about_some_of_the_signals_names_them():
+    results = {"a": {"warnings": ["Both.", "One."]}, "b": {"warnings": ["Both."]}}
+    assert summaries.all_warnings(results) == ["Both.", "For a: One."]

@@ -249,6 +249,9 @@ def _set_count_axis(axes: Axes, stack: Stack, free_share: float) -> None:
     if _is_log(stack):
         heights = np.array([stack.total, counts]) / stack.divisors
         peaks = [peak / 30 for line in lines if (peak := (line / stack.divisors).max()) > 0]
+        # Each process that makes up a thousandth of the stack is to show somewhere.
+        layers = ((layer.values / stack.divisors).max() for layer in stack.filled)
+        peaks += [peak for peak in layers if peak > highest / 1000]
         lowest = max(min([*heights[heights > 0], *peaks, highest]), highest * 1e-7) / 3
         axes.set(yscale="log", ylim=(lowest, lowest * (highest / lowest) ** (1 / free_share)))
     else:

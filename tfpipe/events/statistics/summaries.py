@@ -1,7 +1,9 @@
 """The results of `Sensitivity` and `Fit` as tables and sentences."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
+from tfpipe.base.errors import listing
 from tfpipe.base.json_types import Json
 from tfpipe.base.summary import Summary, with_error
 from tfpipe.events.statistics.workspace import MC_STAT, STRENGTH
@@ -10,7 +12,15 @@ _WHEN = ("before", "after")
 
 
 def all_warnings(results: Json) -> list[str]:
-    return list({line: None for result in results.values() for line in result["warnings"]})
+    """Each once. One that does not hold for every signal names those that it is about."""
+    signals = defaultdict[str, list[str]](list)
+    for name, result in results.items():
+        for line in dict.fromkeys(result["warnings"]):
+            signals[line].append(name)
+    return [
+        line if len(names) == len(results) else f"For {listing(names, 5)}: {line}"
+        for line, names in signals.items()
+    ]
 
 
 def number(value: float | None) -> str:
