@@ -17,7 +17,7 @@ from fits import (
     significance_by_pyhf,
     workspace_of,
 )
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy import optimize, stats
 
@@ -158,15 +158,18 @@ def test_of_two_minima_the_lower_one_is_found(tail):
     sides = [1.1 * background, background * [1, 1, 1, tail, tail]]
     found = channel(s=process([12.0] * 5), b=process(background, 0.05 * background, model=sides))
     expected = significance_by_pyhf(workspace_of(found), ["model"])
-    assert significance(likelihood_of(found)) == pytest.approx(expected, rel=1e-4)
+    for is_thorough in (True, False):
+        profile = Expectation(likelihood_of(found).asimov(1), is_thorough)
+        assert profile.significance() == pytest.approx(expected, rel=1e-4)
 
 
-@given(SEEDS)
-def test_no_start_leads_lower_than_the_search(seed):
+@given(SEEDS, st.just(0))
+@example(51, 10)  # here, no single systematic leads to the lowest minimum
+def test_no_start_leads_lower_than_the_search(seed, strength):
     likelihood = likelihood_of(*random_channels(seed)).fixing([0])
-    starts = (likelihood.with_strength(anywhere(likelihood, k), 0) for k in range(25))
+    starts = (likelihood.with_strength(anywhere(likelihood, k), strength) for k in range(25))
     lowest = min(descend(likelihood, start).deviance for start in starts)
-    found = minimise_at(likelihood, 0, likelihood.model.nominal)
+    found = minimise_at(likelihood, strength, likelihood.model.nominal)
     assert found.deviance <= lowest * (1 + 1e-4)
 
 
@@ -324,3 +327,15 @@ def test_with_few_events_the_goodness_of_fit_comes_from_toys():
 def test_the_deciding_count_is_that_of_the_sensitive_bins():
     assert deciding_count(np.array([3.0]), np.array([2.0])) == pytest.approx(2)
     assert deciding_count(np.array([1.0, 1, 0]), np.array([4.0, 4, 1e5])) == pytest.approx(8)
+
+
+def test_after_a_fit_with_merged_bins_the_processes_add_up_to_what_pyhf_expects():
+    signed = process([20.0, -6], 1, xsec=2.0)
+    found = channel(data=[190, 20], s=process([0.0, 1]), b=process([100.0, 40], 2), c=signed)
+    workspace = workspace_of(found)
+    best = Observation(Likelihood.of_workspace(workspace)).best
+    fitted = AfterFit(found, best, Uncertainty(best))
+    parts = [fitted.of([name]).values for name in "sbc"]
+    model = pyhf.Workspace(workspace).model()
+    assert parts[2][1] < 0
+    np.testing.assert_allclose(sum(parts), model.expected_actualdata(in_pyhfs_order(model, best)))

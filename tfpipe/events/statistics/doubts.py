@@ -12,7 +12,7 @@ from tfpipe.events.settings.analysis import AnalysisSettings
 from tfpipe.events.statistics.channels import Channel, parameter_names
 from tfpipe.events.statistics.samples import floating_parts
 
-# Below this, an asymptotic limit in a single bin is more than 5% too low.
+# Below this, an asymptotic limit in a single bin is on average 5% or more too low.
 _LEAST_COUNT = 10.0
 # Beyond it, pyhf's and Combine's interpolations of a log-normal part ways.
 _LARGEST_NORM = 5.0
