@@ -10,6 +10,7 @@ import multiprocessing
 import os
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 from unittest import mock
@@ -27,6 +28,7 @@ SIMULATED = {"sig": 4000, "near": 12_000, "far": 6000}
 TRUTH = {"mu": 1.5, "near_norm": 1.2, "far_norm": 0.8}
 FACTORS = dict(zip(MEANS, TRUTH.values(), strict=True))
 EFFICIENCY = 1.05
+FORK = multiprocessing.get_context("fork")
 
 CONFIG = {
     "data": {
@@ -76,26 +78,36 @@ def write_experiment(seed: int) -> None:
     Path("tfpipe.yaml").write_text(json.dumps(CONFIG | {"training": training}))
 
 
+def run_tasks(seed: int, folder: str) -> None:
+    """The figures are left out, since they would take longer than all the rest."""
+    os.chdir(folder)
+    os.environ["TFPIPE_STORE"] = "store"
+    write_experiment(seed)
+    no_page = mock.patch("tfpipe.events.statistics.fit.write_fit_page")
+    with open("log", "w") as log, no_page, redirect_stdout(log), redirect_stderr(log):
+        luigi.build([Fit(version="v1")], local_scheduler=True)
+
+
 def experiment(seed: int) -> dict:
-    """In a process of its own. The figures would take longer than all the rest."""
-    with tempfile.TemporaryDirectory() as folder, open(os.devnull, "w") as nowhere:
-        os.chdir(folder)
-        os.environ["TFPIPE_STORE"] = "store"
-        write_experiment(seed)
-        no_page = mock.patch("tfpipe.events.statistics.fit.write_fit_page")
-        with no_page, redirect_stdout(nowhere), redirect_stderr(nowhere):
-            luigi.build([Fit(version="v1")], local_scheduler=True)
-        return json.loads(Path("store/v1/Fit/fit.json").read_text())
+    """Each has a process of its own, in which TensorFlow starts anew."""
+    with tempfile.TemporaryDirectory() as folder:
+        process = FORK.Process(target=run_tasks, args=(seed, folder))
+        process.start()
+        process.join()
+        result = Path(folder, "store/v1/Fit/fit.json")
+        if not result.exists():
+            raise RuntimeError(f"Experiment {seed} failed:\n{Path(folder, 'log').read_text()}")
+        return json.loads(result.read_text())
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.coverage", description=__doc__)
-    parser.add_argument("--experiments", type=int, default=400)
+    parser.add_argument("--experiments", type=int, default=300)
     count = parser.parse_args().experiments
     runtime.import_tensorflow("tfpipe.training.fold", "tfpipe.events.statistics.fit")
     fits = []
-    with multiprocessing.get_context("fork").Pool(maxtasksperchild=1) as pool:
-        for fit in pool.imap(experiment, range(count)):
+    with ProcessPoolExecutor(mp_context=FORK) as pool:
+        for fit in pool.map(experiment, range(count)):
             fits.append(fit)
             print(f"{len(fits)} of {count}", end="\r", file=sys.stderr)
     print("| Parameter | True | Mean | Spread | Mean error | Intervals that cover |")

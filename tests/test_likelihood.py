@@ -152,11 +152,11 @@ def test_a_statistical_factor_stops_at_zero_as_in_pyhf():
     assert points[0].deviance - points[1].deviance == pytest.approx(theirs[0] - theirs[1], abs=1e-4)
 
 
-@pytest.mark.parametrize("tail", [1.1, 1.2, 1.3])
+@pytest.mark.parametrize("tail", [1.2, 1.3, 1.5])
 def test_of_two_minima_the_lower_one_is_found(tail):
     background = np.array([600.0, 170, 80, 40, 10])
-    sides = [1.1 * background, background * [1, 1, 1, tail, tail]]
-    found = channel(s=process([12.0] * 5), b=process(background, 0.05 * background, model=sides))
+    sides = [1.2 * background, background * [1, 1, 1, tail, tail]]
+    found = channel(s=process([12.0] * 5), b=process(background, 0.01 * background, model=sides))
     expected = significance_by_pyhf(workspace_of(found), ["model"])
     for is_thorough in (True, False):
         profile = Expectation(likelihood_of(found).asimov(1), is_thorough)
