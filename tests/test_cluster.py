@@ -104,6 +104,18 @@ def test_histograms_are_filled_by_jobs_and_again_after_a_change(project, slurm):
 
 
 @pytest.mark.slow
+def test_toys_from_jobs_are_those_from_here(project, slurm):
+    regions = {"sr": {"variable": "x", "bins": 1}}
+    write_study(analysis={"signal": "sig", "regions": regions, "toys": 200})
+    law("Histograms")
+    assert "Fitted" not in law("Toys", "--workflow", "slurm", "--poll-interval", "2s", env=slurm)
+    from_jobs = (outputs("Toys") / "toys.json").read_text()
+    law("Toys", "--remove-output", "0,a")
+    assert law("Toys").count("Fitted") == 2
+    assert (outputs("Toys") / "toys.json").read_text() == from_jobs
+
+
+@pytest.mark.slow
 def test_the_tasks_of_a_slurm_step_train_together(project, slurm):
     write_analysis(project)
     line = [

@@ -69,7 +69,7 @@ def test_the_tutorial_of_cabinetry_from_a_config_alone(project, public_data):
     figures = {"scan", "ranking", "pulls", "correlations", "goodness_of_fit", "yields"}
     assert {path.stem for path in outputs("Fit").glob("plots/*.pdf")} == {*figures, "post_fit__sr"}
     assert "Yields before and after" in (outputs("Fit") / "index.html").read_text()
-    assert "mu, signal  1.62 ± 0.99" in command("compare", "v1")
+    assert re.search(r"mu, signal +1\.624 \(0\.62\d+ to 2\.56\d\)", command("compare", "v1"))
 
     workspace = read(result_of(open_configured("v1", config, data), "Sensitivity"), "workspace")
     del workspace["channels"][0]["samples"][0]["modifiers"][0]  # the signal's statistical error
@@ -175,10 +175,11 @@ def test_while_blind_no_hidden_event_reaches_the_fit(project, stacks):
     assert fit["parameters"]["mu"]["value"] == pytest.approx(1)
     alone = fit["background_only"]
     assert alone["regions"] == ["cr"]
-    assert "mu" not in alone["parameters"]
+    assert alone["parameters"].keys() == {"k", "lumi", "mc_stat__cr[0]", "mc_stat__cr[1]"}
     control = alone["yields"]["cr"]
     k = sum(control["data"]) / control["before"]["background"]["value"]
     assert alone["parameters"]["k"]["value"] == pytest.approx(k, rel=2e-3)
+    assert f"k = {k:.2f}" in str(summaries.background_only_table(fit["results"]))
     peak = alone["yields"]["sr"]
     assert peak["data"][1] is None
     expected = k * np.array(peak["before"]["background"]["bins"])
@@ -204,6 +205,7 @@ def test_what_the_data_do_not_determine_has_no_error(project, stacks):
     warnings = "\n".join(fit["warnings"])
     assert "do not determine mu, k" in warnings
     assert "elsewhere scales no event in the fit" in warnings
+    assert "elsewhere is not in this fit, so the yields of low take it as 1" in warnings
 
 
 @pytest.mark.parametrize("blind", [True, False])

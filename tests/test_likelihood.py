@@ -19,7 +19,7 @@ from fits import (
 )
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 from tfpipe.events.likelihood import diagnostics, toys
 from tfpipe.events.likelihood.asymptotics import (
@@ -339,3 +339,26 @@ def test_after_a_fit_with_merged_bins_the_processes_add_up_to_what_pyhf_expects(
     model = pyhf.Workspace(workspace).model()
     assert parts[2][1] < 0
     np.testing.assert_allclose(sum(parts), model.expected_actualdata(in_pyhfs_order(model, best)))
+
+
+@pytest.mark.parametrize("others", [(), ("k",)])
+def test_a_factor_on_a_sample_that_is_zero_does_not_bring_it_back(others):
+    """The signal is zero without `mu`, and the second process once `j` has stopped there."""
+    signal, background, counts = np.array([[2.0, 9], [100, 30], [90, 45]])
+    absent = process([5.0, 0], free=["j", *others])
+    found = channel(data=counts, s=process(signal, free=["f"]), b=process(background), c=absent)
+    likelihood = likelihood_of(found)
+    null = Observation(likelihood).point(0)
+    assert null.deviance == pytest.approx(2 * special.kl_div(counts, background).sum())
+    assert null.parameters.max() < 100
+    assert significance(likelihood) == pytest.approx(
+        significance_by_pyhf(workspace_of(found)), rel=1e-3
+    )
+
+
+def test_the_bands_from_few_toys_are_in_order():
+    found = channel(data=[1], s=process([3.0], 0.05), b=process([2.0], 0.05))
+    limits = toys.toy_limits(toys.draw_statistics(Observation(likelihood_of(found)), 100, [0]))
+    bands = [limits[name] for name in BANDS if limits[name]]
+    assert len(bands) > 2
+    assert bands == sorted(bands)

@@ -158,6 +158,10 @@ def test_a_negative_bin_goes_to_a_process_with_the_same_free_factors():
     values = {each.process: each.template.nominal.values.tolist() for each in found.model.samples}
     assert values == {"s": [1, 1], "large": [90, 90], "small": [9, 7], "signed": [5, 0]}
     assert "1 bin of signed (-2 events) into small" in warnings_of(found)
+    assert "float as" not in warnings_of(found)
+    del processes["small"]
+    text = warnings_of(channel(s=process([1, 1]), **processes))
+    assert "the -2 events of signed now float as large does, which is right only where k" in text
 
 
 def test_what_cannot_be_merged_is_changed_for_all_and_its_size_is_given(tmp_path):

@@ -9,7 +9,7 @@ import numpy as np
 from tfpipe.base.arrays import Array
 from tfpipe.base.json_types import Json
 from tfpipe.events.likelihood.bins import fit_bins
-from tfpipe.events.likelihood.model import Model, Yields
+from tfpipe.events.likelihood.model import NEXT_TO_NOTHING, Model, Yields
 
 
 @dataclass(frozen=True)
@@ -75,6 +75,15 @@ class Likelihood:
         centres = np.where(where, factors, self.stat_centres)
         return replace(self, stat_centres=centres, stat_widths=np.where(where, 0, self.stat_widths))
 
+    def without_signal(self) -> "Likelihood":
+        """All that acts on the signal alone is fixed, for a fit that starts at a strength of 0."""
+        model = self.model
+        is_background = ~model.has_factor[:, model.strength]
+        is_idle = ~model.has_parameter[is_background].any(axis=0)
+        backgrounds = model.by_group(model.cells * is_background[model.sample_of_cell])
+        fixed = self.fixing(np.flatnonzero(is_idle))
+        return fixed.fixing_statistics(self.stat_centres, backgrounds == 0)
+
     def with_signed_strength(self) -> "Likelihood":
         return replace(self, lowest=_with_value(self.lowest, self.model.strength, -np.inf))
 
@@ -135,6 +144,11 @@ class Point:
         """Fisher's. Unlike the Hessian, it is never negative."""
         of_bins = self.slopes.T @ (self.bins.information[:, None] * self.slopes)
         return of_bins + np.diag(self.likelihood.model.widths**-2)
+
+    @property
+    def has_effect(self) -> Array:
+        """For each parameter. A factor has none if another one has made its samples zero."""
+        return self.information.diagonal() > NEXT_TO_NOTHING
 
     @cached_property
     def profiled_slopes(self) -> Array:

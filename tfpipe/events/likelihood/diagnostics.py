@@ -82,8 +82,7 @@ def goodness_of_fit(best: Point, seed: Sequence[int]) -> Json:
     """Against the saturated model. With few events in a bin, toys replace the chi-square."""
     likelihood = best.likelihood
     is_unconstrained = np.isinf(likelihood.model.widths) & likelihood.is_free
-    has_effect = best.information.diagonal() > 0
-    freedom = len(likelihood.counts) - int((is_unconstrained & has_effect).sum())
+    freedom = len(likelihood.counts) - int((is_unconstrained & best.has_effect).sum())
     found: Json = {
         "deviance": best.deviance,
         "degrees_of_freedom": freedom,

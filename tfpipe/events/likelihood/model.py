@@ -17,7 +17,7 @@ from tfpipe.events.likelihood.interpolation import Smooth, YieldFactors, smooth_
 _FACTORS = ("normfactor", "lumi")
 _PULLS = ("normsys", "histosys")
 # It stands in for a factor of zero, so that derivatives can be taken relative to the yield.
-_NEXT_TO_NOTHING = 1e-60
+NEXT_TO_NOTHING = 1e-60
 
 
 class Span(NamedTuple):
@@ -36,6 +36,8 @@ class Model:
         nominal: their values before any fit.
         widths: those of their Gaussian constraints, which are infinite for a free factor.
         stat_widths: the same for each group and bin, where zero means that it is fixed.
+        has_parameter, has_factor: for each sample and parameter, whether the one depends on the
+            other, and whether it is simply multiplied by it.
         odd, even: for each cell and parameter, half the difference of up and down, and how far
             their mean is from the nominal value.
     """
@@ -97,7 +99,7 @@ class Model:
 
     def _read_systematics(self, samples: list[Json]) -> None:
         factors = np.ones((2, len(samples), len(self.names)))
-        self.has_factor = np.zeros(factors.shape[1:], bool)
+        self.has_factor, self.has_parameter = np.zeros(factors.shape, bool)
         self.odd, self.even = np.zeros((2, len(self.cells), len(self.names)))
         first = 0
         for number, sample in enumerate(samples):
@@ -105,6 +107,9 @@ class Model:
             first = cells.stop
             for modifier in sample["modifiers"]:
                 place = self.places.get(modifier["name"])
+                if place is None:
+                    continue
+                self.has_parameter[number, place] = True
                 sides = modifier["data"]
                 if modifier["type"] in _FACTORS:
                     self.has_factor[number, place] = True
@@ -129,7 +134,7 @@ class Model:
         """What each of some parameters multiplies each sample by, at these values."""
         value, slope, curvature = self._yield_factors.at(values, places)
         has_factor = self.has_factor[:, places]
-        nonzero = np.where(values == 0, _NEXT_TO_NOTHING, values)
+        nonzero = np.where(values == 0, NEXT_TO_NOTHING, values)
         return Smooth(np.where(has_factor, nonzero, value), slope + has_factor, curvature)
 
 

@@ -45,7 +45,7 @@ def moving_parameters(point: Point) -> Array:
     """The places of those that are free, have an effect, and do not press against their bound."""
     likelihood = point.likelihood
     is_held = (point.parameters <= likelihood.lowest) & (point.gradient > 0)
-    return np.flatnonzero(likelihood.is_free & ~is_held & (point.information.diagonal() > 0))
+    return np.flatnonzero(likelihood.is_free & ~is_held & point.has_effect)
 
 
 def in_own_units(point: Point, matrix: Array, places: Array) -> tuple[Array, Array]:

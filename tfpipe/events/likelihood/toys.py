@@ -83,8 +83,16 @@ def toy_limits(statistics: Statistics) -> dict[str, float | None]:
     """The `observed` limit and the bands. One that these toys cannot resolve is `None`."""
     shares = special.ndtr(-np.array(list(BANDS.values())))
     typical = np.quantile(statistics.background, shares, axis=1, method="inverted_cdf")
-    thresholds = dict(zip(BANDS, typical, strict=True)) | {"observed": statistics.observed}
-    return {name: _limit(statistics, threshold) for name, threshold in thresholds.items()}
+    limits = {}
+    higher = np.inf
+    for name, thresholds in reversed(list(zip(BANDS, typical, strict=True))):
+        limit = _limit(statistics, thresholds)
+        # A lower band rests on fewer toys, whose noise must not lift it above a higher one.
+        if limit is not None:
+            limit = higher = min(limit, higher)
+        limits[name] = limit
+    bands = {name: limits[name] for name in BANDS}
+    return bands | {"observed": _limit(statistics, statistics.observed)}
 
 
 def toy_errors(statistics: Statistics) -> dict[str, float | None]:

@@ -148,6 +148,13 @@ class _Cells:
                 f"In {region}, bins that are negative or have a negative variation are merged, "
                 f"since Combine takes none: {listing(moves, 5)}. The sum stays the same."
             )
+        factors = {each.process: set(each.template.free) for each in self._samples}
+        for (source, target), amounts in self._moved.items():
+            if differing := sorted(factors[source] ^ factors[target]):
+                lines.append(
+                    f"In {region}, the {sum(amounts):.3g} events of {source} now float as {target} "
+                    f"does, which is right only where {listing(differing)} is 1. Widen those bins."
+                )
         for place in np.flatnonzero(self._added.any(axis=(1, 2))).tolist():
             nominal, *varied = self._added[place].sum(axis=1)
             total = self.values[self._is_signal == self._is_signal[place], 0].sum()

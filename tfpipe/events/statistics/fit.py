@@ -1,6 +1,7 @@
 """`Fit`: the strength of each signal, and all that the fit has done to get it."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -52,6 +53,8 @@ def write_fit(plan: Plan, record: Record, folder: Path) -> None:
     top = {"blind": bool(plan.analysis.blind), **results.get(main_signal(tests) or "", {})}
     stored.write_results(folder / stored.FIT, results, top)
     logger.info("%s", summaries.strength_table(results))
+    if alone := summaries.background_only_table(results):
+        logger.info("%s", alone)
     for line in summaries.all_warnings(results):
         logger.warning("warning: %s", line)
     write_fit_page(plan, table, shown, results, f"Fit of {record.name}", folder)
@@ -89,11 +92,13 @@ def _with_signal(plan: Plan, channels: Sequence[Channel], shown: Sequence[Channe
         )
         for each in shown
     }
+    result["warnings"] += _unfitted_factors(shown, best, has_signal=True)
     signal, background = likelihood.signal_and_background
     expected = background + max(0, best.strength) * signal
     if reason := few_events(observation.unit * signal, expected):
         result["warnings"].append(f"{reason}, so the interval may not cover 68%.")
     if None in result["interval"]:
+        result["parameters"][STRENGTH]["error"] = None
         result["warnings"].append(
             f"The interval on {STRENGTH} has no end: the uncertainties, or a free factor, can "
             "absorb any amount of this signal."
@@ -112,10 +117,12 @@ def _background_only(
     ]
     if not open_channels:
         return None
-    likelihood = Likelihood.of_workspace(pyhf_workspace(open_channels, is_blind=False))
+    workspace = pyhf_workspace(open_channels, is_blind=False, is_part=len(channels) > 1)
+    likelihood = Likelihood.of_workspace(workspace).without_signal()
     best = minimise_at(likelihood, 0, likelihood.model.nominal)
     uncertainty = Uncertainty(best)
     result = _described(plan, best, uncertainty, is_asimov=False)
+    result["warnings"] += _unfitted_factors(shown, best, has_signal=False)
     result["yields"] = {each.name: _region(each, best, uncertainty, _data(each)) for each in shown}
     for each in (each for each in shown if each.histogram.is_partly_hidden.any()):
         visible = AfterFit(_visible(each), best, uncertainty)
@@ -161,6 +168,20 @@ def _warnings(result: Json) -> Iterator[str]:
     p_value = (result["goodness_of_fit"] or {}).get("p_value")
     if p_value is not None and p_value < _POOR_FIT:
         yield f"The model does not describe the data: the goodness of fit is {p_value:.2g}."
+
+
+def _unfitted_factors(shown: Sequence[Channel], best: Point, has_signal: bool) -> Iterator[str]:
+    regions = defaultdict[str, dict[str, None]](dict)
+    for channel in shown:
+        for sample in channel.samples:
+            if sample.template.nominal.values.any() and (has_signal or not sample.is_signal):
+                for name in sample.template.free:
+                    regions[name][channel.name] = None
+    for name in (name for name in regions if name not in best.likelihood.model.places):
+        yield (
+            f"{name} is not in this fit, so the yields of {listing(regions[name], 5)} take it as "
+            "1, and their errors leave it out."
+        )
 
 
 def _region(

@@ -42,6 +42,7 @@ def fit_figures(folder: Path) -> dict[str, str]:
     found = {}
     for signal, result in read_results(folder / FIT).items():
         data = " in Asimov data" if result["data"] == "asimov" else ""
-        strength = result["parameters"]["mu"]
-        found[f"mu{data}, {signal}"] = with_error(strength["value"], strength["error"])
+        values = [result["parameters"]["mu"]["value"], *result["interval"]]
+        value, low, high = ("none" if each is None else with_error(each, None) for each in values)
+        found[f"mu{data}, {signal}"] = f"{value} ({low} to {high})"
     return found

@@ -27,6 +27,16 @@ def number(value: float | None) -> str:
     return "none" if value is None else f"{value:.3g}"
 
 
+def _range(ends: Sequence[float | None]) -> str:
+    return " to ".join(map(number, ends))
+
+
+def _limit(result: Json, limit: float | None, name: str) -> float | str | None:
+    """One from toys has the error that their number gives it."""
+    errors = result.get("limit_errors")
+    return with_error(limit, errors[name]) if errors else limit
+
+
 def sensitivity_table(results: Json) -> Summary:
     is_observed = any("observed_limit" in result for result in results.values())
     prefix = "expected " * is_observed
@@ -39,11 +49,18 @@ def sensitivity_table(results: Json) -> Summary:
             "bins": len(result["yields"][result["signals"][0]]),
             f"{prefix}significance": result["significance"],
             "without uncertainties": result["significance_stat_only"],
-            f"{prefix}95% CL limit": limit["expected"],
-            "68% band": f"{number(limit['minus_1_sigma'])} to {number(limit['plus_1_sigma'])}",
+            f"{prefix}95% CL limit": _limit(result, limit["expected"], "expected"),
+            "68% band": _range([limit["minus_1_sigma"], limit["plus_1_sigma"]]),
         }
-        observed = ("observed_significance", "observed_limit", "signal_strength")
-        rows.append(row | {key.replace("_", " "): result[key] for key in observed if key in result})
+        if is_observed:
+            strength = number(result["signal_strength"])
+            row |= {
+                "after the fit": result.get("limit_after_fit", limit)["expected"],
+                "observed limit": _limit(result, result["observed_limit"], "observed"),
+                "observed significance": result["observed_significance"],
+                "signal strength": f"{strength} ({_range(result['signal_strength_interval'])})",
+            }
+        rows.append(row)
     title = "Significance and limit" if is_observed else "Expected sensitivity"
     source = ", from toys" if any("toys" in result for result in results.values()) else ""
     return Summary(f"{title}; limits are on the signal strength{source}", rows)
@@ -106,13 +123,25 @@ def strength_table(results: Json) -> Summary:
     for name, result in results.items():
         value, errors = strength_texts(result)
         row: Json = {"signal": name, STRENGTH: value}
-        row["68% interval"] = " to ".join(map(number, result["interval"]))
+        row["68% interval"] = _range(result["interval"])
         row |= {part: f"-{below} +{above}" for part, (below, above) in errors.items()}
         if goodness := result["goodness_of_fit"]:
             row["goodness of fit"] = goodness["p_value"]
         rows.append(row)
     is_asimov = any(result["data"] == "asimov" for result in results.values())
     return Summary(f"Signal strength in {'Asimov data' if is_asimov else 'the data'}", rows)
+
+
+def background_only_table(results: Json) -> Summary | None:
+    rows = []
+    for name, result in results.items():
+        if fit := result.get("background_only"):
+            free = {key: each for key, each in fit["parameters"].items() if key not in fit["pulls"]}
+            factors = [f"{key} = {with_error(**each)}" for key, each in free.items()]
+            row = {"binned for": name, "regions": listing(fit["regions"], 5)}
+            row["goodness of fit"] = fit["goodness_of_fit"]["p_value"]
+            rows.append(row | {"free factors": listing(factors)})
+    return Summary("The background alone, in the data with nothing hidden", rows) if rows else None
 
 
 def parameter_table(fit: Json, of_bins: bool = False) -> Summary | None:

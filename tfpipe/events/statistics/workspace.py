@@ -24,8 +24,9 @@ class Ranges(NamedTuple):
     largest_pull: float = _PYHFS_LARGEST_PULL
 
 
-def pyhf_workspace(channels: Sequence[Channel], is_blind: bool) -> Json:
-    is_alone = len(channels) == 1
+def pyhf_workspace(channels: Sequence[Channel], is_blind: bool, is_part: bool = False) -> Json:
+    """The parameters of bins name their region, unless the whole analysis has only one."""
+    is_alone = len(channels) == 1 and not is_part
     return workspace_of(
         [
             channel_entry(each.name, each.model.samples, each.model.is_linear, is_alone)
