@@ -15,7 +15,7 @@ from benchmarks.command import Command, law, unpacked_release
 
 RELEASE = "624a475"
 # cabinetry would take hours to rank all parameters, so it is given this many.
-RANKED_BY_CABINETRY = 10
+RANKED_BY_CABINETRY = 3
 
 BY_CABINETRY = f"""
 import json, cabinetry
