@@ -96,7 +96,7 @@ def test_schedules(schedule, expected):
     ],
 )
 def test_losses_get_probabilities_or_know_that_they_get_logits(loss, expected):
-    made = components.make_loss(TrainingSettings(loss=loss), LOGITS)
+    made = components.make_loss(TrainingSettings(loss=loss), LOGITS, lambda: (None, 2))
     found = made(tf.constant([[1.0, 0]]), tf.math.log([[6.0, 2.0]]))
     assert float(tf.reduce_mean(found)) == pytest.approx(expected, rel=1e-4)
 

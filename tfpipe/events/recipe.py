@@ -7,12 +7,15 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from tfpipe.base.errors import ConfigError
 from tfpipe.base.json_types import Json
 from tfpipe.base.summary import Summary
 from tfpipe.events.histograms import rehearsal
 from tfpipe.events.models.budget import resolved_training
 from tfpipe.events.models.warm_start import check_start
+from tfpipe.events.objectives.choice import check_objective
 from tfpipe.events.reading import synthetic
+from tfpipe.events.reading.blind_training import refuse_blind_training, refuse_blinded_events
 from tfpipe.events.reading.catalogue import Catalogue, EventPart, first_of_each
 from tfpipe.events.reading.check import Findings
 from tfpipe.events.reading.overview import Analysis
@@ -24,7 +27,7 @@ from tfpipe.events.results.figures import held_out_figures
 from tfpipe.events.results.offered import EventResults
 from tfpipe.events.results.prediction_inputs import configured_inputs, named_inputs
 from tfpipe.events.results.tables import all_events
-from tfpipe.events.settings.processes import check_processes, require_classifier
+from tfpipe.events.settings.processes import check_processes
 from tfpipe.events.settings.whole import EventSettings
 from tfpipe.recipes.job import Job, Jobs
 from tfpipe.recipes.parts import Part, PreparedFiles, Relatives
@@ -50,13 +53,16 @@ class EventRecipe(Recipe[EventSettings]):
             data = from_trees(data, load_object("data.processes", data.processes))
         check_processes(data)
         super().__init__(settings.model_copy(update={"data": data}), data_dir, rules)
+        check_objective(self.settings.objective())
+        refuse_blind_training(self.settings)
         self._analyses: dict[tuple[Path, ...], Analysis] = {}
         self._results = EventResults(self.settings, lambda: self.catalogue, self.analysis)
         self._results.plan.check()
 
     @property
     def folds(self) -> int:
-        require_classifier(self.settings.data, " This task needs a training, unlike law run Plot.")
+        if lack := self.settings.objective().lack():
+            raise ConfigError(f"{lack} This task needs a training, unlike law run Plot.")
         return self.settings.training.folds
 
     @cached_property
@@ -104,6 +110,8 @@ class EventRecipe(Recipe[EventSettings]):
             self._read(part)  # which finds a wrong name
         if any(place.startswith(("analysis", "plots", "data.processes")) for place in changed):
             rehearsal.check_names(self._results.plan, self._results.sources)
+        if any(place.startswith(("analysis", "data")) for place in changed):
+            refuse_blinded_events(self.settings, self.catalogue.files)
 
     def job(self, prepared: PreparedFiles, fold: int) -> Job:
         return self.jobs(prepared).for_fold(fold)
@@ -131,8 +139,10 @@ class EventRecipe(Recipe[EventSettings]):
 
     def check(self, relatives: Relatives) -> tuple[list[Summary], list[str]]:
         settings = self.settings
-        if not settings.plots and not (settings.analysis and settings.analysis.regions):
-            require_classifier(settings.data)
+        only_trains = not settings.plots and not (settings.analysis and settings.analysis.regions)
+        if only_trains and (lack := settings.objective().lack()):
+            raise ConfigError(lack)
+        refuse_blinded_events(settings, self.catalogue.files)
         findings = Findings(settings, (self._read(p, relatives(p)) for p in self.parts()))
         further = rehearsal.check_events(self._results.plan, self._results.sources)
         return findings.tables(), findings.warnings() + further
@@ -157,7 +167,7 @@ class EventRecipe(Recipe[EventSettings]):
         return all_events(self.analysis(prepared))
 
     def held_out_figures(self, folder: Path) -> dict[str, tuple[float | None, float | None]]:
-        return held_out_figures(folder)
+        return held_out_figures(self.settings.objective(), folder)
 
     def write_synthetic(self, folder: Path) -> None:
         synthetic.write_collisions(folder)

@@ -19,12 +19,11 @@ if TYPE_CHECKING:
 class Job(ABC):
     """One fold's datasets and model.
 
-    `validation_metric` is one that the training model updates in validation only. `suits_xla`
-    says that the step is small and of fixed shapes, so that a GPU gains from compiling it.
+    `suits_xla` says that the step is small and of fixed shapes, so that a GPU gains from compiling
+    it.
     """
 
     suits_xla = False
-    validation_metric: keras.Metric | None = None
 
     @abstractmethod
     def training_data(self, start_step: int) -> StreamDataset: ...
@@ -44,12 +43,20 @@ class Job(ABC):
     def loss(self) -> keras.Loss | None:
         """Return the loss, or `None` for a model that adds one itself."""
 
+    def loss_shape(self, model: keras.Model) -> tuple[int | None, ...]:
+        """Return the shape of the training model's outputs, as a user's loss gets them."""
+        return tuple(model.output_shape)
+
     def keras_batch(self, batch: Batch) -> Batch:
         """Return a batch as the model's `train_step` takes it."""
         return batch
 
     def steps_per_epoch(self, training_data: StreamDataset) -> int:
         return training_data.steps_per_epoch
+
+    def validated(self, logs: dict[str, float]) -> dict[str, float]:
+        """Return the figures of a finished validation, with any that need all of its batches."""
+        return logs
 
     def final_model(self, trained: keras.Model) -> keras.Model:
         """Return the model to save."""

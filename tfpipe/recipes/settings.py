@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from enum import Enum
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -28,7 +29,7 @@ IMPORT_PATH = re.compile(r"[^\W\d][\w.]*:[^\W\d]\w*")
 Section = TypeVar("Section", bound="Settings")
 
 
-def as_list(value: object) -> object:
+def as_list(value: object) -> Sequence[object]:
     return value if isinstance(value, list | tuple) else [value]
 
 

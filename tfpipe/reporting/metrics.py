@@ -1,4 +1,4 @@
-"""ROC curves, AUC and the confusion matrix for signed weights."""
+"""ROC curves, AUC, the confusion matrix, means and quantiles, all for signed weights."""
 
 from collections.abc import Sequence
 
@@ -67,3 +67,23 @@ def mix_weights(weights: Array, process: Array, shares: Sequence[float]) -> Arra
     # A sum that is not positive cannot be scaled to a share; the magnitudes stand in for it.
     totals = np.where(totals > 0, totals, np.bincount(process, np.abs(weights), len(shares)))
     return weights * np.divide(shares, totals, out=np.zeros(len(shares)), where=totals > 0)[process]
+
+
+def weighted_quantile(values: Array, weights: Array, level: float) -> float:
+    """The value with the least pinball loss, which is a single one under signed weights too."""
+    order = np.argsort(values, kind="stable")
+    ordered = values[order].astype(np.float64)
+    slopes = np.cumsum(weights[order])[:-1] - level * weights.sum()
+    losses = np.append(0, np.cumsum(slopes * np.diff(ordered)))
+    return float(ordered[losses.argmin()])
+
+
+def weighted_mean(values: Array, weights: Array) -> tuple[float, float]:
+    """With its standard error."""
+    mean = float(weights @ values / weights.sum())
+    return mean, float(np.linalg.norm(weights * (values - mean)) / abs(weights.sum()))
+
+
+def effective_events(weights: Array) -> float:
+    """The number of unweighted events that are as precise."""
+    return float(weights.sum() ** 2 / np.square(weights).sum()) if weights.any() else 0.0

@@ -13,10 +13,10 @@ from tfpipe.base.errors import ConfigError, suggest
 from tfpipe.base.json_types import Json
 from tfpipe.recipes.settings import IMPORT_PATH, TrainingSettings
 from tfpipe.recipes.user_code import load_object
+from tfpipe.training.endings import Ending, Shape, fitting_loss
 from tfpipe.training.keras_private import FusedAdam
 
 Schedule: TypeAlias = keras.optimizers.schedules.LearningRateSchedule
-Squash: TypeAlias = Callable[[tf.Tensor], tf.Tensor]
 
 _WARM_UP = 0.05
 _OUR_SCHEDULES = ("plateau", "constant", "cosine")
@@ -130,31 +130,25 @@ def make_optimizer(settings: TrainingSettings, steps: int) -> keras.Optimizer:
     return _expect("training.optimizer", made, keras.Optimizer)
 
 
-def _squash_for(default_loss: keras.Loss | None, setting: str) -> Squash:
-    """What turns the model's outputs into the probabilities that losses and metrics take."""
-    if default_loss is None:
-        raise ConfigError(f"{setting}: this kind's model computes its loss and metrics itself.")
-    if not getattr(default_loss, "from_logits", False):
-        return tf.identity
-    is_binary = isinstance(default_loss, keras.losses.BinaryCrossentropy)
-    return keras.activations.sigmoid if is_binary else keras.activations.softmax
-
-
-def make_loss(settings: TrainingSettings, default: keras.Loss | None) -> Any:
+def make_loss(
+    settings: TrainingSettings, default: keras.Loss | None, shape: Callable[[], Shape]
+) -> Any:
+    """The user's loss, made to judge what the saved model gives, which has that `shape`."""
     if settings.loss is None:
         return default
-    squash = _squash_for(default, "training.loss")
-    offered = {"from_logits": squash is not tf.identity}
-    loss = _make("training.loss", settings.loss, keras.losses, offered)
-    loss = _expect("training.loss", loss, keras.Loss, or_function=True)
-    if getattr(loss, "from_logits", False):
-        return loss
-    per_row = loss.call if isinstance(loss, keras.Loss) else loss
-    return lambda target, outputs: per_row(target, squash(outputs))
+    ending = Ending.of(default, "training.loss")
+
+    def made(changes: Json) -> Any:
+        assert settings.loss is not None
+        offered = {"from_logits": ending.has_logits}
+        loss = _make("training.loss", settings.loss | changes, keras.losses, offered)
+        return _expect("training.loss", loss, keras.Loss, or_function=True)
+
+    return fitting_loss(settings.loss["name"], made, ending, shape())
 
 
 class _OfProbabilities(keras.Metric):
-    def __init__(self, metric: keras.Metric, squash: Squash) -> None:
+    def __init__(self, metric: keras.Metric, squash: Callable[[tf.Tensor], tf.Tensor]) -> None:
         # Our own validation AUC has the plain name.
         super().__init__(name="keras_auc" if metric.name.startswith("auc") else metric.name)
         self._metric, self._squash = metric, squash
@@ -173,16 +167,16 @@ class _OfProbabilities(keras.Metric):
 def make_metrics(settings: TrainingSettings, default_loss: keras.Loss | None) -> list[keras.Metric]:
     metrics = []
     for component in settings.metrics:
-        squash = _squash_for(default_loss, "training.metrics")
+        ending = Ending.of(default_loss, "training.metrics")
         if component["name"] in ("accuracy", "acc"):
-            form = "Binary" if squash is keras.activations.sigmoid else "Categorical"
+            form = "Binary" if ending.name == "sigmoid" else "Categorical"
             made = getattr(keras.metrics, f"{form}Accuracy")(name=component["name"])
         else:
             made = _make("training.metrics", component, keras.metrics, {})
         if not isinstance(_expect("training.metrics", made, keras.Metric, True), keras.Metric):
             made = keras.metrics.MeanMetricWrapper(made, name=made.__name__)
         metrics.append(
-            _OfProbabilities(made, tf.identity if component.get("from_logits") else squash)
+            _OfProbabilities(made, tf.identity if component.get("from_logits") else ending.apply)
         )
     return metrics
 

@@ -73,7 +73,7 @@ def train_fold(
             devices.lower_precision(model)
         model.compile(
             components.make_optimizer(settings, steps * settings.epochs),
-            components.make_loss(settings, job.loss()),
+            components.make_loss(settings, job.loss(), lambda: job.loss_shape(model)),
             weighted_metrics=components.make_metrics(settings, job.loss()) or None,
             jit_compile=False,
         )

@@ -133,9 +133,7 @@ def _validate(
         done += count
         logs = _finite_logs(model, step)
         hooks.on_test_batch_end(done - 1, logs)
-    if metric := job.validation_metric:
-        logs[metric.name] = float(metric.result())
-        metric.reset_state()
+    logs = job.validated(logs)
     hooks.on_test_end(logs)
     return {f"val_{name}": value for name, value in logs.items()}
 

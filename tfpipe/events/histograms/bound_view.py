@@ -33,6 +33,10 @@ class BoundView:
         names = Names(table.columns, table.holds, define)
         self._binder = binder_for(names, view.shifts, missing)
         self.selector = Selector(request, self._binder)
+        self._weight_binder = self._binder
+        if plan.has_scores and plan.outputs.weight_columns:
+            with_weights = names._replace(outputs=plan.outputs.weight_columns)
+            self._weight_binder = binder_for(with_weights, view.shifts, missing)
         self._weights = {
             name: [(self._term(each.text), self._term(each.factor)) for each in weights]
             for name, weights in view.weights.items()
@@ -51,7 +55,7 @@ class BoundView:
                 self._quantities[quantity] = self._by_point[quantity.point].term(text)
 
     def _term(self, text: str | None) -> Term | None:
-        return self._binder.term(text) if text else None
+        return self._weight_binder.term(text) if text else None
 
     @property
     def terms(self) -> list[Term]:
@@ -60,13 +64,16 @@ class BoundView:
         return [*self.selector.terms, *weights, *self._quantities.values()]
 
     @property
+    def _binders(self) -> list[Binder]:
+        return [self._binder, self._weight_binder, *self._by_point.values()]
+
+    @property
     def shifts_read(self) -> set[str]:
-        return self._binder.shifts_read.union(*(b.shifts_read for b in self._by_point.values()))
+        return {name for binder in self._binders for name in binder.shifts_read}
 
     @property
     def definitions_read(self) -> set[str]:
-        binders = [self._binder, *self._by_point.values()]
-        return {name for binder in binders for name in binder.definitions_read}
+        return {name for binder in self._binders for name in binder.definitions_read}
 
     def columns(self, scope: Scope, outputs: Mapping[str, Array]) -> dict[str, Array]:
         """The value of each quantity. Only a split may be text."""
@@ -95,8 +102,12 @@ class BoundView:
             return np.where(is_missing, np.nan, numbers)
         return numbers
 
-    def weights(self, scope: Scope, events: Events) -> dict[str, Array]:
+    def weights(
+        self, scope: Scope, events: Events, outputs: Mapping[str, Array]
+    ) -> dict[str, Array]:
         """Those of each variation, of shape (events, members)."""
+        if self._weight_binder is not self._binder:
+            scope = scope.with_columns(outputs)
         found = {}
         for name, pairs in self._weights.items():
             members = []

@@ -83,7 +83,7 @@ class Chooser:
         plan = self._plan
         sums_of = partial(self._events.sums, counting=cautious)
         # Before a training, the rest of a fit says nothing of where its sensitivity lies.
-        if plan.has_scores or not plan.regions_fitting_the_score:
+        if (plan.has_scores and plan.outputs.scores) or not plan.regions_fitting_the_score:
             sums = sums_of(self.layout)
             self.layout = blinding.with_hidden_fit_bins(self.layout, plan.hypotheses, sums)
         if plan.settings.data.with_role("data"):

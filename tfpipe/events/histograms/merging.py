@@ -151,7 +151,7 @@ class Merger:
 
     def _warn_of_unpaired_rows(self, process: ProcessSettings, others: Sequence[DoneFile]) -> None:
         """Without ids, only its row says which nominal event one of other files is."""
-        if self._settings.data.event_id or process.role != "train":
+        if self._settings.data.event_id or not self._settings.data.is_trained(process):
             return
         nominal = self._samples[process.name, NOMINAL]
         rows = {done.source.file.first_id: done.tally.cut_flow[0][1] for done in nominal}

@@ -1,4 +1,4 @@
-"""The names by which an expression reads the model: `score_CLASS`, and `node`."""
+"""The names by which an expression reads the model: its outputs, and for classes `node`."""
 
 import ast
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,10 +8,8 @@ import numpy as np
 from tfpipe.base.arrays import Array
 from tfpipe.base.errors import ConfigError, suggest
 from tfpipe.events.expressions.parsing import parse, used_definitions
-from tfpipe.events.reading.parameters import Point, scored_points
-from tfpipe.events.results.tables import score_column
-from tfpipe.events.settings.data import DataSettings
-from tfpipe.events.settings.processes import event_classes, has_classifier
+from tfpipe.events.reading.parameters import Point, at_point, scored_points
+from tfpipe.events.settings.whole import EventSettings
 
 NODE = "node"
 
@@ -21,28 +19,42 @@ def output_column(name: str) -> str:
     return f"output {name}"
 
 
-def _node_column(point: Point | None) -> str:
-    return f"{NODE}__{point.name}" if point else NODE
-
-
 class Outputs:
-    """The outputs of the classifier, if there is one.
+    """The outputs of the model, if there is one.
 
     Under a parametrised network, a bare name stands for the output at the point of the signal that
     is tested, and `score_CLASS__POINT` for that at one point.
+
+    Attributes:
+        of_model: in the order in which the model gives them.
+        scores: those that are the probability of a class, by that class.
     """
 
-    def __init__(self, data: DataSettings) -> None:
-        self._data = data
-        self.classes = [each.name for each in event_classes(data)] if has_classifier(data) else []
+    def __init__(self, settings: EventSettings) -> None:
+        self._data = data = settings.data
+        objective = settings.objective()
+        self.of_model = [] if objective.lack() else objective.outputs
+        self.scores = {each.class_name: each for each in self.of_model if each.class_name}
         self.bare = self._names_at(None)
         self._points = {
             name: point for point in scored_points(data) for name in self._names_at(point)
         }
 
     def _names_at(self, point: Point | None) -> list[str]:
-        scores = [score_column(name, point) for name in self.classes]
-        return [*scores, _node_column(point)] if scores else []
+        names = [output.name for output in self.of_model]
+        if self.scores:
+            names.append(NODE)
+        return [at_point(name, point) for name in names]
+
+    @property
+    def weight_columns(self) -> dict[str, str]:
+        """The column of each output that a weight may read."""
+        return {each.name: output_column(each.name) for each in self.of_model if each.is_weight}
+
+    def is_score(self, name: str) -> bool:
+        """Whether it names the probability of a class, as it is or at a point."""
+        point = self._points.get(name)
+        return any(name == at_point(score.name, point) for score in self.scores.values())
 
     def columns(self, point: Point | None) -> dict[str, str]:
         """The column of each output, where the bare names stand for those at a point."""
@@ -51,9 +63,10 @@ class Outputs:
         return {name: output_column(column) for name, column in named.items()}
 
     def values(self, scores: Array, point: Point | None) -> dict[str, Array]:
-        """The outputs at a point, by their columns, given the scores of all classes."""
-        node = np.array(self.classes, object)[scores.argmax(axis=1)]
-        values = [*scores.T, node]
+        """The outputs at a point, by their columns, given those of the model."""
+        values = list(scores.T)
+        if self.scores:
+            values.append(np.array(list(self.scores), object)[scores.argmax(axis=1)])
         return dict(zip(map(output_column, self._names_at(point)), values, strict=True))
 
     def read_by(self, texts: Sequence[str]) -> set[str]:
@@ -72,10 +85,10 @@ class Outputs:
         for define in self._definitions() if NODE in self.read_by(texts) else ():
             for text in (*texts, *used_definitions(texts, define).values()):
                 for name in _compared_with_node(parse(text).tree):
-                    if name not in self.classes:
+                    if name not in self.scores:
                         raise ConfigError(
                             f"{text!r}: node is the class with the highest score, and is never "
-                            f"{name!r}. {suggest(name, self.classes)}"
+                            f"{name!r}. {suggest(name, self.scores)}"
                         )
 
     def _definitions(self) -> list[Mapping[str, str]]:

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from tfpipe.base.errors import ConfigError, listing, suggest
 from tfpipe.events.expressions.parsing import parse
-from tfpipe.events.histograms.outputs import NODE, Outputs, output_column
+from tfpipe.events.histograms.outputs import Outputs, output_column
 from tfpipe.events.histograms.viewed import input_column
+from tfpipe.events.objectives.base import Output
 from tfpipe.events.reading.inputs import slot_inputs
-from tfpipe.events.reading.parameters import Point, scored_points
-from tfpipe.events.results.tables import score_column
+from tfpipe.events.reading.parameters import Point, at_point, scored_points
 from tfpipe.events.settings.analysis import AnalysisSettings, RegionSettings
-from tfpipe.events.settings.effects import affected
+from tfpipe.events.settings.effects import affected, weight_texts
 from tfpipe.events.settings.hypotheses import Hypothesis, hypotheses, subtracted_for
 from tfpipe.events.settings.plots import Binned, PlotSettings, VariableSettings
 from tfpipe.events.settings.whole import EventSettings
@@ -77,8 +77,8 @@ class Plan:
         self.settings = settings
         self.analysis = settings.analysis or AnalysisSettings()
         self.plots = settings.plots or PlotSettings()
-        self.outputs = Outputs(settings.data)
-        self.has_scores = has_scores and bool(self.outputs.classes)
+        self.outputs = Outputs(settings)
+        self.has_scores = has_scores and bool(self.outputs.of_model)
         self.hypotheses = hypotheses(settings)
         self.region_settings = self.analysis.regions or {WHOLE: RegionSettings()}
 
@@ -93,7 +93,12 @@ class Plan:
 
     @cached_property
     def names_a_score(self) -> bool:
-        return bool(self.outputs.read_by(self._written))
+        return bool(self.outputs.read_by(self._written) or self._outputs_in_weights)
+
+    @cached_property
+    def _outputs_in_weights(self) -> set[str]:
+        usable = self.outputs.weight_columns.keys()
+        return self.outputs.read_by(weight_texts(self.settings)) & usable if usable else set()
 
     @property
     def regions_fitting_the_score(self) -> list[str]:
@@ -104,6 +109,11 @@ class Plan:
     def check(self) -> None:
         """Raise for a name in the config that stands for nothing."""
         self.outputs.check_nodes(self._written)
+        if self._outputs_in_weights and self.settings.training.folds == 1:
+            raise ConfigError(
+                f"The histograms are to be weighted by {listing(self._outputs_in_weights)}, which "
+                "a single model gives for its test events alone. Use two folds or more."
+            )
         for estimate in self.settings.data.with_role("data_driven"):
             subtracted_for(self.settings, estimate)
             if unknown := sorted(set(estimate.regions or ()) - self.region_settings.keys()):
@@ -115,7 +125,7 @@ class Plan:
             affected(self.settings, name, systematic)
             for region in systematic.regions or ():
                 self._check_region(f"analysis.systematics.{name}.regions", region)
-        classes = self.outputs.classes
+        classes = self.outputs.scores
         unscored = [each for each in self.hypotheses if each.class_name not in classes]
         if classes and unscored and self.regions_fitting_the_score:
             raise ConfigError(
@@ -172,16 +182,17 @@ class Plan:
                 continue
             if region.variable:
                 yield hypothesis.name, self._variable(region.variable, hypothesis.point, region)
-            elif self.has_scores and hypothesis.class_name in self.outputs.classes:
+            elif self.has_scores and hypothesis.class_name in self.outputs.scores:
                 is_open = region.bins is None and region.range is None
                 binned = Binned(bins=common) if is_open else region
-                yield hypothesis.name, _score(hypothesis.class_name, hypothesis.point, binned)
+                score = self.outputs.scores[hypothesis.class_name]
+                yield hypothesis.name, _of_output(score, hypothesis.point, binned)
 
     def _variable(self, text: str, point: Point | None, binned: Binned) -> Variable:
         if isinstance(binned, VariableSettings) and text in self._slots:
             return Variable(text, input_column(text), binned)
         quantity = Quantity(text, point if self._points_for([text]) != [None] else None)
-        is_score = text in self.outputs.read_by([text]) and not text.startswith(NODE)
+        is_score = text in self.outputs.read_by([text]) and self.outputs.is_score(text)
         if is_score and isinstance(binned, VariableSettings) and not (binned.bins or binned.range):
             binned = binned.model_copy(update={"bins": 20, "range": [0, 1]})
         # A quoted name then takes the place of the input that it names.
@@ -203,20 +214,17 @@ class Plan:
             for point in self._points_for([text])
         ]
         scores = [
-            _score(name, point, _SCORE_BINS)
-            for name in self._plotted_classes()
+            _of_output(output, point, _SCORE_BINS if output.class_name else VariableSettings())
+            for output in self.plotted_outputs
             for point in self._tested_points
         ]
         names = {variable.name for variable in listed}
         return listed + [score for score in scores if score.name not in names]
 
-    def _plotted_classes(self) -> list[str]:
-        classes = self.outputs.classes if self.has_scores else []
-        if len(classes) > 2 and not self.settings.data.parameters:
-            return classes
-        # Of two scores, one says it all.
+    @property
+    def plotted_outputs(self) -> list[Output]:
         signals = {hypothesis.class_name for hypothesis in self.hypotheses}
-        return [name for name in classes if name in signals] or classes[:1]
+        return self.settings.objective().plotted(signals) if self.has_scores else []
 
     @cached_property
     def blind(self) -> list[Quantity]:
@@ -252,6 +260,6 @@ class Plan:
         return next((each for each in self.hypotheses if each.name == name), None)
 
 
-def _score(class_name: str, point: Point | None, binned: Binned) -> Variable:
-    name = score_column(class_name, point)
-    return Variable(name, output_column(name), binned, is_score=True)
+def _of_output(output: Output, point: Point | None, binned: Binned) -> Variable:
+    name = at_point(output.name, point)
+    return Variable(name, output_column(name), binned, is_score=bool(output.class_name))

@@ -53,10 +53,10 @@ def _of_unread(place: str, what: str, names: Collection[str], read: set[str]) ->
 def check_events(plan: Plan, sources: Sequence[SourceFile]) -> list[str]:
     """Also compute all that needs no score, for every event. Returns warnings."""
     warnings = check_names(plan, sources)
-    classes = len(plan.outputs.classes)
+    width = len(plan.outputs.of_model)
 
     def undecided(features: Array, *_: object) -> Array:
-        return np.full((len(features), classes), 1 / classes)
+        return np.full((len(features), width), 1 / width)
 
     overlaps = Overlaps(plan, with_scores=False)
     for source in _with_further_work(plan, sources):

@@ -13,16 +13,15 @@ from tfpipe.base.arrays import Array
 from tfpipe.base.errors import DataError
 from tfpipe.events.histograms.plan import Plan
 from tfpipe.events.reading.files import ProcessFile
-from tfpipe.events.reading.parameters import Point
+from tfpipe.events.reading.parameters import Point, at_point
 from tfpipe.events.reading.selector import Events
-from tfpipe.events.results.tables import score_column
 
-# From inputs, the fold of each, a point and whether they are shifted to the scores of all classes.
+# From inputs, the fold of each, a point and whether they are shifted to all outputs.
 Model: TypeAlias = Callable[[Array, Array, Point | None, bool], Array]
 
 
 class _Scored(NamedTuple):
-    """`scores` has the shape (events, points, classes)."""
+    """`scores` has the shape (events, points, outputs)."""
 
     events: Events
     scores: Array
@@ -57,8 +56,9 @@ class EvaluatedScores:
 
     def __init__(self, evaluation: Evaluation, file: ProcessFile, plan: Plan) -> None:
         self._path = evaluation.path
-        self._shape = len(plan.points), len(plan.outputs.classes)
-        names = [score_column(c, point) for point in plan.points for c in plan.outputs.classes]
+        outputs = plan.outputs.of_model
+        self._shape = len(plan.points), len(outputs)
+        names = [at_point(output.name, point) for point in plan.points for output in outputs]
         self._batches = evaluation.blocks(file, names)
         self._ids = np.empty(0, np.int64)
         self._scores = np.empty((0, len(names)), np.float32)
@@ -89,7 +89,7 @@ class Scorer:
     def outputs(self, events: Events, is_base: bool, is_shifted: bool) -> dict[str, Array]:
         """Those of the model by their columns. They are NaN for events that it has trained on."""
         plan = self._plan
-        shape = len(events.rows), len(plan.points), len(plan.outputs.classes)
+        shape = len(events.rows), len(plan.points), len(plan.outputs.of_model)
         scores = np.full(shape, np.nan, np.float32)
         pending = np.flatnonzero(events.fold >= 0)
         if is_base and self._evaluated:

@@ -36,15 +36,20 @@ def request_of_view(plan: Plan, source: SourceFile, view: View) -> Request:
         changes["spectators"] = []
     if view != source.views[0]:
         changes |= {"generator_weight": None, "stored_sum": None}
+    # A truth matters only in that an event is dropped for the lack of it.
+    drops_for_truths = request.nonfinite == "drop" and any(t.is_needed for t in request.truths)
+    if not drops_for_truths:
+        changes["truths"] = []
     # It says which events a single model has never seen.
-    if view != source.views[0] or not has_unscored_events(plan, source):
+    marks_unscored = view == source.views[0] and has_unscored_events(plan, source)
+    if not marks_unscored and not drops_for_truths:
         changes["training_selection"] = []
     return request.model_copy(update=changes)
 
 
 def has_unscored_events(plan: Plan, source: SourceFile) -> bool:
     """Whether a single model has trained on some events, so that the others stand in for those."""
-    is_trained = source.file.process.role == "train"
+    is_trained = plan.settings.data.is_trained(source.file.process)
     return plan.has_scores and is_trained and plan.settings.training.folds == 1
 
 
@@ -149,11 +154,13 @@ class Sweep:
 
     def _viewed(self, bound: BoundView, rows: Scope, scorer: Scorer | None) -> Viewed:
         events, scope = bound.selector.extract(*bound.selector.select(rows.afresh()))
-        events = self._with_folds(events, scope)
+        events = self._with_folds(events._replace(trainable=None), scope)
         is_base = bound is self.views[0]
         outputs = scorer.outputs(events, is_base, bool(bound.view.shifts)) if scorer else {}
         columns = only_scores(outputs) | bound.columns(scope, outputs)
-        return Viewed(bound.view, events, bound.weights(scope, events), columns, self.inputs)
+        return Viewed(
+            bound.view, events, bound.weights(scope, events, outputs), columns, self.inputs
+        )
 
     def _with_folds(self, events: Events, scope: Scope) -> Events:
         if not self._plan.has_scores:

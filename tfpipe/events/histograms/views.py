@@ -62,7 +62,7 @@ class SourceFile(NamedTuple):
     @property
     def is_plain(self) -> bool:
         """Whether it is read in no other way than for the training."""
-        return [list(view.weights) for view in self.views] == [[NOMINAL]]
+        return [view.weights for view in self.views] == [{NOMINAL: [Weight()]}]
 
     def for_binning(self) -> "SourceFile":
         """With the views that the bins are chosen by.
@@ -83,15 +83,29 @@ def source_files(settings: EventSettings, catalogue: Catalogue) -> list[SourceFi
     """Those of all processes, and then those that stand in for them."""
     nominal: list[SourceFile] = []
     others: list[SourceFile] = []
+    objective = settings.objective()
     for process in settings.data.process_list():
         estimates = estimates_from(settings, process)
-        views = _views(settings, process, estimates)
+        factor = objective.factor_for(process)
+        views = [_scaled(view, factor) for view in _views(settings, process, estimates)]
         nominal += (SourceFile(file, views) for file in catalogue.files_of(process))
         for name, other in other_files_of(settings, process).items():
             for file in catalogue.other_files(process, other):
                 own = [_view(file.process, each, name, {}) for each in (None, *estimates)]
-                others.append(SourceFile(file, own))
+                others.append(SourceFile(file, [_scaled(view, factor) for view in own]))
     return nominal + others
+
+
+def _scaled(view: View, factor: str | None) -> View:
+    """With a further factor on each of its weights."""
+    if factor is None:
+        return view
+
+    def scaled(weight: Weight) -> Weight:
+        return weight._replace(factor=f"({weight.factor or 1}) * ({factor})")
+
+    weights = {name: list(map(scaled, members)) for name, members in view.weights.items()}
+    return view._replace(weights=weights)
 
 
 def estimates_from(settings: EventSettings, process: ProcessSettings) -> list[ProcessSettings]:

@@ -8,7 +8,7 @@ from tfpipe.events.settings.model import AttentionSettings
 
 
 def attention_logits(
-    raw: keras.KerasTensor, settings: AttentionSettings, encoding: Encoding, classes: int
+    raw: keras.KerasTensor, settings: AttentionSettings, encoding: Encoding, outputs: int
 ) -> keras.KerasTensor:
     tokens, filled = _tokens(raw, settings, encoding)
     for _ in range(settings.blocks):
@@ -20,7 +20,7 @@ def attention_logits(
         tokens += _dropped(_two_layers(normalised, settings.size, settings), settings)
     weights = ops.expand_dims(ops.cast(filled, "float32"), 2)
     pooled = ops.sum(tokens * weights, axis=1) / tokens.shape[1]
-    return _two_layers(joined([tokens[:, 0], pooled]), classes, settings)
+    return _two_layers(joined([tokens[:, 0], pooled]), outputs, settings)
 
 
 def _two_layers(

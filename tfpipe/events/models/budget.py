@@ -22,6 +22,7 @@ def resolved_training(settings: EventSettings, events: int) -> TrainingSettings:
     epochs, steps_per_epoch = training.epochs, training.steps_per_epoch
     if epochs is None:
         rows = min(_MOST_PASSES * count, _ROWS * max(1, count / _REFERENCE_EVENTS) ** _GROWTH)
+        rows *= settings.objective().effort
         steps = max(_LEAST_STEPS, max(rows, count) / batch_size)
         epochs = min(max(round(2 * rows / count), _LEAST_EPOCHS), _MOST_EPOCHS)
         epochs = math.ceil(steps / steps_per_epoch) if steps_per_epoch else epochs

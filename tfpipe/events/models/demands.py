@@ -1,8 +1,7 @@
-"""What one fold of an event classifier needs, known before TensorFlow starts."""
+"""What one fold of a model of events needs, known before TensorFlow starts."""
 
 from itertools import pairwise
 
-from tfpipe.events.models.splits import INDEX_BYTES
 from tfpipe.events.models.survey import Survey
 from tfpipe.events.settings.model import AttentionSettings, EnsembleSettings
 from tfpipe.events.settings.whole import EventSettings
@@ -13,11 +12,13 @@ from tfpipe.recipes.settings import TrainingSettings
 _SMALL_STEP = 2**25
 # Up to this many, it saves less than another fold gains from that core.
 _MEDIUM_STEP = 2**27
+# The address of an event's inputs and its weight, beside which lie its targets.
+_INDEX_BYTES = 12
 # A float32 for the value, gradient and moments of a weight, or for the stages of a unit's output.
 _BYTES_PER_WEIGHT, _BYTES_PER_OUTPUT = 32, 64
 
 
-def network_size(settings: EventSettings, inputs: int, classes: int) -> tuple[int, int]:
+def network_size(settings: EventSettings, inputs: int, outputs: int) -> tuple[int, int]:
     """About how many products the model computes for one event, and how many values."""
     model = settings.model
     if isinstance(model, AttentionSettings):
@@ -25,23 +26,25 @@ def network_size(settings: EventSettings, inputs: int, classes: int) -> tuple[in
         per_token = model.blocks * (8 * model.size + 2 * tokens)
         return tokens * per_token * model.size, tokens * per_token * 2
     is_ensemble = isinstance(model, EnsembleSettings)
-    widths = [max(2 * inputs, inputs + 64) if is_ensemble else inputs, *model.layers, classes]
+    widths = [max(2 * inputs, inputs + 64) if is_ensemble else inputs, *model.layers, outputs]
     members = model.members if isinstance(model, EnsembleSettings) else 1
     return members * sum(a * b for a, b in pairwise(widths)), members * sum(widths)
 
 
 def fold_demands(survey: Survey, training: TrainingSettings) -> Demands:
-    settings, classes = survey.analysis.settings, len(survey.analysis.classes)
+    settings = survey.analysis.settings
+    outputs = survey.analysis.objective.width
     inputs = len(survey.analysis.layout.inputs)
     events = sum(len(process.events) for process in survey.processes)
     # The events stay in their files. A fold holds an index of those that would fit the budget.
-    indexed = min(events, training.memory_budget // (4 * (inputs + classes + 1)) + 1)
+    indexed = min(events, training.memory_budget // (4 * (inputs + outputs + 1)) + 1)
+    index_bytes = indexed * (_INDEX_BYTES + 4 * outputs)
     if "model" in settings.training_code():
-        return Demands(indexed * INDEX_BYTES)
-    products, values = network_size(settings, inputs, classes)
+        return Demands(index_bytes)
+    products, values = network_size(settings, inputs, outputs)
     has_neighbours = settings.model.type != "mlp" and settings.training.folds > 1
     return Demands(
-        indexed * INDEX_BYTES,
+        index_bytes,
         products * _BYTES_PER_WEIGHT + values * training.batch_size * _BYTES_PER_OUTPUT,
         products * training.batch_size <= (_MEDIUM_STEP if has_neighbours else _SMALL_STEP),
     )

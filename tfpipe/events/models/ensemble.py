@@ -33,10 +33,10 @@ def member_logits(
     raw: keras.KerasTensor,
     settings: EnsembleSettings,
     encoding: Encoding,
-    classes: int,
+    outputs: int,
     cpu_batch_size: int | None,
 ) -> keras.KerasTensor:
-    """Of shape (rows, members, classes)."""
+    """Of shape (rows, members, outputs)."""
     present, scaling, numbers = (
         encoding.present(raw),
         encoding.robust_scaling(),
@@ -48,7 +48,7 @@ def member_logits(
     if others := encoding.beside_numbers(raw, present, settings.embedding_size):
         inputs["others"] = joined(others)
     ramps = _ramps(encoding, scaling)
-    network = _network({name: x.shape[1] for name, x in inputs.items()}, ramps, settings, classes)
+    network = _network({name: x.shape[1] for name, x in inputs.items()}, ramps, settings, outputs)
     if cpu_batch_size:
         return FastEnsemble(network, settings, ramps, cpu_batch_size)(inputs)
     return network(inputs)
@@ -101,7 +101,7 @@ def _embedded(numbers: keras.KerasTensor, ramps: Array) -> keras.KerasTensor:
 
 
 def _network(
-    widths: dict[str, int], ramps: Array, settings: EnsembleSettings, classes: int
+    widths: dict[str, int], ramps: Array, settings: EnsembleSettings, outputs: int
 ) -> keras.Model:
     inputs, members = (
         {name: keras.Input((n,), name=name) for name, n in widths.items()},
@@ -125,6 +125,6 @@ def _network(
         if settings.dropout:
             hidden = layers.Dropout(settings.dropout, name=f"dropout_{index}")(hidden)
     heads = layers.EinsumDense(
-        "bkh,khc->bkc", (members, classes), None, "kc", _uniform(hidden.shape[2]), name="heads"
+        "bkh,khc->bkc", (members, outputs), None, "kc", _uniform(hidden.shape[2]), name="heads"
     )
     return keras.Model(inputs, heads(hidden), name="ensemble")

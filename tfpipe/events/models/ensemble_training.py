@@ -70,12 +70,12 @@ class FastEnsemble(keras.Layer):
             else:
                 hidden = dense.activation(hidden)
         # All heads as one block-diagonal matrix.
-        heads, classes = layer("heads"), layer("heads").bias.shape[1]
+        heads, outputs = layer("heads"), layer("heads").bias.shape[1]
         diagonal = gain * np.eye(members)[:, None]
         blocks = tf.matmul(tf.reshape(heads.kernel, (members, -1, 1)), diagonal.astype(np.float32))
-        logits = tf.matmul(hidden, tf.reshape(blocks, (-1, classes * members)))
+        logits = tf.matmul(hidden, tf.reshape(blocks, (-1, outputs * members)))
         logits = tf.nn.bias_add(logits, tf.reshape(tf.transpose(heads.bias), [-1]))
-        return tf.transpose(tf.reshape(logits, (-1, classes, members)), (0, 2, 1))
+        return tf.transpose(tf.reshape(logits, (-1, outputs, members)), (0, 2, 1))
 
     def _embedded(self, numbers: tf.Tensor) -> tf.Tensor:
         phases, waves, ramps = map(self._network.get_layer, ("phases", "waves", "ramps"))

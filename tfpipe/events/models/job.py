@@ -1,7 +1,8 @@
-"""One fold of an event classifier: its datasets, model and loss."""
+"""One fold of a model of events: its datasets, model and loss."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,12 @@ from tfpipe.base.arrays import Array, Columns
 from tfpipe.base.errors import DataError
 from tfpipe.base.json_types import Json
 from tfpipe.base.summary import Summary
-from tfpipe.events.models import classifier
-from tfpipe.events.models.encoding import Encoding
+from tfpipe.events.models import network
+from tfpipe.events.models.head import Head
 from tfpipe.events.models.interface import write_interface
 from tfpipe.events.models.splits import SplitEvents
-from tfpipe.events.models.survey import Survey
-from tfpipe.events.models.validation import MemberCrossentropy, Trainee, WeightedAuc
+from tfpipe.events.models.survey import ProcessSurvey, Survey
+from tfpipe.events.models.trainee import Trainee
 from tfpipe.mixture.multidataset import MultiDataset
 from tfpipe.order.hashing import derive_key
 from tfpipe.order.shares import plan_exact
@@ -41,44 +42,62 @@ def batch_summary(survey: Survey, training: TrainingSettings) -> Summary:
 
 
 class EventJob(Job):
-    def __init__(self, survey: Survey, training: TrainingSettings, fold: int) -> None:
+    """`head` takes the place of the objective's own."""
+
+    def __init__(
+        self, survey: Survey, training: TrainingSettings, fold: int, head: Head | None = None
+    ) -> None:
         self._analysis = analysis = survey.analysis
-        self._training, self._fold = training, fold
+        self._training = training
+        self._fold = fold
         self.suits_xla = "model" not in analysis.settings.training_code()
-        self._classes, self._train, self._valid = len(analysis.classes), {}, {}
         train, valid = (analysis.fold_rule.split(fold, name) for name in ("train", "valid"))
-        filled = {p.class_index for p in survey.processes if p.weight_sum(train) > 0}
-        for process in survey.processes:
-            targets, weight_sum = self._targets(process.class_index), process.weight_sum(train)
-            if weight_sum <= 0 and (process.count(train) or process.class_index not in filled):
-                rule = analysis.fold_rule
-                advice = rule.explain_empty(fold, process.held_out(rule)) or (
+        self._head: Head = head or analysis.objective.module("head").HEAD(survey, fold)
+        trained = self._trained_processes(survey, train)
+        validated = self._validated_processes(trained, valid)
+        self._shares = analysis.objective.shares([each.prepared for each in trained])
+        self._train = self._split(trained, train)
+        self._valid = self._split(validated, valid)
+        sample = partial(survey.sample, fold)
+        self._encoding = self._head.encoding_type(survey.statistics(fold), sample)
+        self._monitors: list[keras.Metric] = []
+
+    def _trained_processes(self, survey: Survey, groups: Array) -> list[ProcessSurvey]:
+        """A process without training events is left out, unless its class would then be empty."""
+        usable = [each for each in survey.processes if self._head.can_weigh(each, groups)]
+        filled = {process.class_index for process in usable}
+        for process in (each for each in survey.processes if each not in usable):
+            if process.count(groups) or process.class_index not in filled:
+                rule = self._analysis.fold_rule
+                advice = rule.explain_empty(self._fold, process.held_out(rule)) or (
                     " Merge it into another process, loosen its selection, or change "
                     "data.negative_weights."
                 )
                 raise DataError(
-                    f"Process {process.name!r} has {process.count(train)} training events in fold "
-                    f"{fold}, whose weights sum to {weight_sum:g}.{advice}"
+                    f"Process {process.name!r} has {process.count(groups)} training events in fold "
+                    f"{self._fold}, whose weights sum to {process.weight_sum(groups):g}.{advice}"
                 )
-            if weight_sum <= 0:
-                logger.warning("Fold %d has no event of %r to train on.", fold, process.name)
-                continue
-            self._train[process.name] = SplitEvents(process, train, targets)
-            if process.weight_sum(valid) > 0:
-                self._valid[process.name] = SplitEvents(process, valid, targets)
-            else:
-                logger.warning("Fold %d has no weight of %r to validate on.", fold, process.name)
-        if not self._valid:
-            raise DataError(
-                f"Fold {fold} has no validation events. Raise training.validation_fraction."
-            )
-        self._shares = analysis.shares_of([p for p in analysis.trained if p.name in self._train])
-        self._encoding = Encoding(survey.statistics(fold), lambda: survey.sample(fold))
+            logger.warning("Fold %d has no event of %r to train on.", self._fold, process.name)
+        return usable
 
-    def _targets(self, class_index: int) -> Array:
-        one_hot = np.eye(self._classes, dtype=np.float32)[class_index]
-        flipped = self._analysis.settings.data.negative_weights == "handle"
-        return np.stack([one_hot, 1 - one_hot if flipped else one_hot])
+    def _validated_processes(
+        self, trained: Sequence[ProcessSurvey], groups: Array
+    ) -> list[ProcessSurvey]:
+        usable = [each for each in trained if self._head.can_weigh(each, groups)]
+        for process in (each for each in trained if each not in usable):
+            logger.warning("Fold %d has no weight of %r to validate on.", self._fold, process.name)
+        if not usable:
+            raise DataError(
+                f"Fold {self._fold} has no validation events. Raise training.validation_fraction."
+            )
+        return usable
+
+    def _split(self, processes: Sequence[ProcessSurvey], groups: Array) -> dict[str, SplitEvents]:
+        factors = self._head.weight_factors(processes, groups, self._shares)
+        return {
+            each.name: SplitEvents(each, groups, self._head, factors[each.name])
+            for each in processes
+        }
 
     def training_data(self, start_step: int) -> StreamDataset:
         seed = derive_key(self._training.seed, "fold", self._fold)
@@ -113,22 +132,37 @@ class EventJob(Job):
         # A pass over the smallest process may be a single step, so an epoch counts all events.
         return -(-sum(map(len, self._train.values())) // self._training.batch_size)
 
+    def _network(self, cpu_batch_size: int | None = None) -> keras.Model:
+        analysis = self._analysis
+        return network.build(
+            analysis.settings.model, self._encoding, analysis.objective.width, cpu_batch_size
+        )
+
     def build_model(self) -> keras.Model:
-        return classifier.build(self._analysis.settings.model, self._encoding, self._classes)
+        return self._network()
 
     def build_training_model(self) -> keras.Model:
-        settings, on_cpu = self._analysis.settings.model, not tf.config.list_logical_devices("GPU")
-        is_plain = self._training.jit_compile or self._training.mixed_precision or not on_cpu
-        rows = None if is_plain else self._training.batch_size
-        model = classifier.build(settings, self._encoding, self._classes, rows)
-        self.validation_metric = WeightedAuc(self._classes)
-        return Trainee(model.input, model.output, self.validation_metric.update_state)
+        training = self._training
+        has_gpu = bool(tf.config.list_logical_devices("GPU"))
+        is_plain = training.jit_compile or training.mixed_precision or has_gpu
+        model = self._network(None if is_plain else training.batch_size)
+        self._monitors = self._head.monitors()
+        return Trainee(model, self._head, self._monitors, training.loss is not None)
 
     def loss(self) -> keras.Loss:
-        return MemberCrossentropy()
+        return self._head.loss()
+
+    def loss_shape(self, model: keras.Model) -> tuple[int | None, ...]:
+        return None, self._analysis.objective.width
+
+    def validated(self, logs: dict[str, float]) -> dict[str, float]:
+        seen = {monitor.name: float(monitor.result()) for monitor in self._monitors}
+        for monitor in self._monitors:
+            monitor.reset_state()
+        return logs | seen | {"loss": logs["loss"] + seen.get("penalty", 0.0)}
 
     def final_model(self, trained: keras.Model) -> keras.Model:
-        return classifier.with_probabilities(trained)
+        return self._head.final_model(trained)
 
     def finish(self, trained: keras.Model, folder: Path) -> Json:
         write_interface(folder, self._analysis)

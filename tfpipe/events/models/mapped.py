@@ -22,7 +22,9 @@ class MappedEvents:
     `block_edges` are those of the files as a source, and so decide the windows of a stream.
     """
 
-    def __init__(self, paths: Sequence[Path], inputs: int, has_training_selection: bool) -> None:
+    def __init__(
+        self, paths: Sequence[Path], inputs: int, truths: int, has_training_selection: bool
+    ) -> None:
         self.schema = {
             "features": ColumnType(np.dtype(np.float32), (inputs,)),
             "weight": ColumnType(np.dtype(np.float64)),
@@ -31,6 +33,8 @@ class MappedEvents:
         self.row_bytes = sum(type_.row_bytes for type_ in self.schema.values())
         if has_training_selection:
             self.schema["trainable"] = ColumnType(np.dtype(np.bool_))
+        if truths:
+            self.schema["truths"] = ColumnType(np.dtype(np.float64), (truths,))
         self._maps: list[Array] = []
         chunk_starts, block_starts, addresses, total = [], [], [], 0
         for path in paths:

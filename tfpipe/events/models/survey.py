@@ -5,6 +5,7 @@ Any split of any fold is a union of groups, and so are its counts, weights and i
 """
 
 from collections import defaultdict
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -24,19 +25,17 @@ class ProcessSurvey:
     """`groups` holds the group of each event, in a byte."""
 
     def __init__(self, process: PreparedProcess, analysis: Analysis) -> None:
-        self.name, self.class_index = process.name, analysis.class_index(process)
+        self.prepared = process
+        self.name = process.name
+        self.class_index = analysis.class_index(process)
         rule = analysis.fold_rule
         paths = [
             each.origin.path for each in process.readings if isinstance(each.origin, PreparedFile)
         ]
+        truths = len(analysis.objective.truths(process.settings))
         has_cuts = bool(analysis.settings.data.training_selection)
-        self.events = events = MappedEvents(paths, len(analysis.layout.inputs), has_cuts)
-        self._negative_factor = {
-            "ignore": 0.0,
-            "abs": -1.0,
-            "handle": -1.0 / (len(analysis.classes) - 1),
-            "keep": 1.0,
-        }[analysis.settings.data.negative_weights]
+        self.events = events = MappedEvents(paths, len(analysis.layout.inputs), truths, has_cuts)
+        self._negative_factor = analysis.objective.negative_factor
         self.groups = np.empty(len(events), np.uint8)
         self.counts_by_block = np.zeros((len(events.block_edges) - 1, rule.group_count), np.int64)
         self._weight_sums = np.zeros(rule.group_count)
@@ -61,11 +60,27 @@ class ProcessSurvey:
         """The number of events that each fold holds out."""
         return np.array([self.count(rule.split(fold, "test")) for fold in range(rule.folds)])
 
-    def spaced_inputs(self, groups: Array, count: int) -> Array:
-        """The inputs of `count` events that are evenly spaced among those of the chosen groups."""
+    def is_trainable(self, rows: Array) -> Array | None:
+        """Which of these pass the training selection and are no dropped repeats, unless all do."""
+        passes = self.events.take("trainable", rows) if "trainable" in self.events.schema else None
+        dropped = self.prepared.dropped
+        if dropped is None:
+            return passes
+        return ~dropped[rows] if passes is None else passes & ~dropped[rows]
+
+    def spaced_rows(self, groups: Array, most: int) -> Array:
+        """Up to so many events, evenly spaced among those of the chosen groups."""
         candidates = np.flatnonzero(groups[self.groups])
-        places = np.arange(count) * len(candidates) // max(1, count)
-        return self.events.take("features", candidates[places])
+        count = min(most, len(candidates))
+        return candidates[np.arange(count) * len(candidates) // max(1, count)]
+
+    def in_pieces(self, groups: Array) -> Iterator[Array]:
+        """All events of the chosen groups, as few at a time as are cheap to hold."""
+        step = max(1, _SCAN_BYTES // self.events.row_bytes)
+        for start in range(0, len(self.events), step):
+            rows = start + np.flatnonzero(groups[self.groups[start : start + step]])
+            if len(rows):
+                yield rows
 
     def weight_sum(self, groups: Array) -> float:
         """The summed training weights of the chosen groups."""
@@ -82,8 +97,7 @@ class Survey:
             events, step = process.events, max(1, _SCAN_BYTES // process.events.row_bytes)
             for start in range(0, len(events), step):
                 rows = np.arange(start, min(start + step, len(events)))
-                trainable = events.take("trainable", rows) if "trainable" in events.schema else None
-                groups = rule.groups(events.take("event_id", rows), trainable)
+                groups = rule.groups(events.take("event_id", rows), process.is_trainable(rows))
                 process.add(rows, groups)
                 for group in np.unique(groups[trained_on[groups]]).tolist():
                     self._statistics[group].add(events.take("features", rows[groups == group]))
@@ -104,7 +118,7 @@ class Survey:
         for process in self.processes:
             quota = -(-wanted // len(self.processes))
             if "trainable" in process.events.schema:  # which may be few of all
-                pieces.append(process.spaced_inputs(training, min(quota, process.count(training))))
+                pieces.append(process.events.take("features", process.spaced_rows(training, quota)))
                 continue
             count = min(len(process.events), quota)
             rows = np.arange(count) * len(process.events) // count
@@ -112,10 +126,17 @@ class Survey:
             expected = count * process.count(training) // len(process.events)
             if self.analysis.fold_rule.modulo and len(rows) < expected / 2:
                 # The spacing is in step with the ids, and so has mostly met held-out events.
-                pieces.append(process.spaced_inputs(training, expected))
-            else:
-                pieces.append(process.events.take("features", rows))
+                rows = process.spaced_rows(training, expected)
+            pieces.append(process.events.take("features", rows))
         return np.concatenate(pieces)
+
+    def inputs(self, process: ProcessSurvey, rows: Array) -> Array:
+        """As they are scored: a background has the parameters that its ids draw."""
+        features = process.events.take("features", rows)
+        draw = self.analysis.parameter_draw()
+        return (
+            draw.filled_by_id(features, process.events.take("event_id", rows)) if draw else features
+        )
 
     def _no_statistics(self) -> InputStatistics:
         return InputStatistics(self.analysis.layout)

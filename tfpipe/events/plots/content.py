@@ -11,9 +11,8 @@ from tfpipe.events.histograms.plan import Plan
 from tfpipe.events.histograms.table import Table
 from tfpipe.events.histograms.templates import Histogram, Prediction
 from tfpipe.events.plots.stack import Layer, Stack, draw_stack
-from tfpipe.events.reading.parameters import Point, scored_points
+from tfpipe.events.reading.parameters import Point, at_point, scored_points
 from tfpipe.events.report.plots import Look, looks
-from tfpipe.events.results.tables import score_column
 from tfpipe.events.settings.data import ProcessSettings
 from tfpipe.events.settings.hypotheses import backgrounds_of, signals_of
 from tfpipe.events.settings.plots import VariableSettings
@@ -149,11 +148,11 @@ class Stacks:
         return found if isinstance(found, VariableSettings) else VariableSettings()
 
     def _default_label(self, axis: Axis) -> str:
-        for class_ in event_classes(self._data) if axis.is_score else ():
+        for output in self._plan.outputs.of_model:
             for point in (None, *scored_points(self._data)):
-                if axis.variable == score_column(class_.name, point):
+                if axis.variable == at_point(output.name, point):
                     place = f", {_point_text(point)}" if point else ""
-                    return f"Score for {drawable(class_.label)}{place}"
+                    return f"{drawable(output.label)}{place}"
         return literal(axis.variable)
 
     def _lumi(self, prediction: Prediction) -> float | None:

@@ -56,7 +56,7 @@ class Catalogue:
         ]
         if len(found) > MAX_FILES:  # training maps them all
             raise DataError(f"{len(found)} files are above the limit of {MAX_FILES}. Merge some.")
-        trained = {files[0].path: None for process, files in found if process.role == "train"}
+        trained = {files[0].path: None for process, files in found if data.is_trained(process)}
         others = [files[0].path for _, files in found if files[0].path not in trained]
         labels = file_labels(trained, others, data_dir)
         first_ids = dict.fromkeys(labels, 0)
@@ -68,7 +68,7 @@ class Catalogue:
         ]
 
     def ids_to_record(self) -> dict[str, int]:
-        trained = (file for file in self.files if file.process.role == "train")
+        trained = (file for file in self.files if self._settings.data.is_trained(file.process))
         return {name_within(file.path, self._data_dir): file.first_id for file in trained}
 
     def files_of(self, process: ProcessSettings) -> list[ProcessFile]:
@@ -118,7 +118,7 @@ class Catalogue:
                 settings | ids,
                 process.name,
                 process.role,
-                shapes_model=process.role == "train",
+                shapes_model=self._settings.data.is_trained(process),
                 family=family | ids,
                 file=file,
             )

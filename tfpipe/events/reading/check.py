@@ -64,8 +64,9 @@ class Findings:
         totals = [Totals(settings.data, c.process, c.tallies) for c in self._censuses.values()]
         self._overview = Overview(settings, totals)
         training = {p.name: self._censuses[p.name].training for p in self._overview.trained}
-        classes = {self._censuses[name].process.class_name for name in training if training[name]}
-        if lacking := [p for p in self._overview.trained if p.settings.class_name not in classes]:
+        class_index = self._overview.class_index
+        classes = {class_index(p) for p in self._overview.trained if training[p.name]}
+        if lacking := [p for p in self._overview.trained if class_index(p) not in classes]:
             flow = lacking[0].describe_flow()
             cause = self._overview.fold_rule.explain_empty(
                 0, self._censuses[lacking[0].name].held_out
@@ -94,7 +95,7 @@ class Findings:
             check_same_inputs(first, statistics.layout.inputs, label, reading.tally.inputs)
             for events in reading:
                 census.add(events)
-                if process.role == "train":
+                if data.is_trained(process):
                     trainable = slice(None) if events.trainable is None else events.trainable
                     statistics.add(events.features[trainable])
             census.tallies[label] = reading.tally
@@ -106,10 +107,12 @@ class Findings:
     def _row(self, process: Totals, batch_size: int, steps: int) -> dict[str, object]:
         census, dropped = self._censuses[process.name], self._dropped.get(process.name, 0)
         share, total = self._overview.shares.get(process.name), process.cut_flow[-1][2]
-        role = process.settings.role
+        role = "evaluate" if process.settings.role == "train" else process.settings.role
+        is_trained = self._settings.data.is_trained(process.settings)
+        class_name = self._overview.objective.class_of(process.settings)
         row: dict[str, object] = {
             "process": process.name,
-            "class": process.settings.class_name if role == "train" else f"({role})",
+            "class": class_name if is_trained else f"({role})",
             "events": process.events - dropped,
             "sum of weights": process.total_weight - dropped,
             "negative fraction": census.negative / max(1, process.events),
@@ -129,7 +132,8 @@ class Findings:
             hidden = dict.fromkeys(("events", "sum of weights"), "hidden")
             yield {"process": process.name, "cut": "(the analysis is blind)", **hidden}
             return
-        if process.settings.role == "train" and self._settings.data.training_selection:
+        data = self._settings.data
+        if data.is_trained(process.settings) and data.training_selection:
             events, weight = process.trainable
             flow.append(("training_selection", events, weight * process.scale))
         if process.name in self._dropped:

@@ -8,38 +8,35 @@ from tfpipe.events.reading.normalisation import InputLayout
 from tfpipe.events.reading.parameters import ParameterDraw
 from tfpipe.events.reading.reader import fold_rule
 from tfpipe.events.reading.samples import PreparedProcess, Totals, common_inputs
-from tfpipe.events.settings.processes import event_classes, has_classifier, training_shares
 from tfpipe.events.settings.whole import EventSettings
 
 Process = TypeVar("Process", bound=Totals)
 
 
 class Overview(Generic[Process]):
-    """`trained` are the processes that fill the batches, and `shares` their parts of one."""
+    """The processes of an analysis, as its objective sees them.
+
+    Attributes:
+        classes: those of the objective, or none if there is nothing to train.
+        trained: the processes that fill the batches.
+        shares: their parts of one.
+    """
 
     def __init__(self, settings: EventSettings, processes: Sequence[Process]) -> None:
         self.settings, self.processes = settings, processes
-        self.classes = event_classes(settings.data) if has_classifier(settings.data) else []
+        self.objective = settings.objective()
+        self.classes = [] if self.objective.lack() else self.objective.classes
         self.fold_rule = fold_rule(settings)
-        wanted = [p for p in processes if self.classes and p.settings.role == "train"]
+        wanted = [p for p in processes if self.classes and settings.data.is_trained(p.settings)]
         self.trained = [process for process in wanted if process.trainable[0]]
-        filled = {process.settings.class_name for process in self.trained}
-        if empty := [process for process in wanted if process.settings.class_name not in filled]:
+        filled = set(map(self.class_index, self.trained))
+        if empty := [process for process in wanted if self.class_index(process) not in filled]:
             raise DataError(
                 f"Process {empty[0].name!r} has no events left ({empty[0].describe_flow()}), and "
-                f"so the class {empty[0].settings.class_name!r} has none."
+                f"so the class {self.objective.class_of(empty[0].settings)!r} has none."
             )
-        self.shares = self.shares_of(self.trained) if self.classes else {}
+        self.shares = self.objective.shares(self.trained) if self.classes else {}
         self.layout = InputLayout(common_inputs(processes), settings.data)
-
-    def shares_of(self, processes: Sequence[Process]) -> dict[str, float]:
-        data = self.settings.data
-        yields = {p.name: 1.0 for p in processes}
-        for process in processes:
-            if data.mix_of(process.settings.class_name) == "xsec":
-                lumi = data.relative_lumi(process.settings)
-                yields[process.name] = process.cross_section_scale * process.trainable[1] * lumi
-        return training_shares(data, yields)
 
     @property
     def training_events(self) -> int:
@@ -47,9 +44,10 @@ class Overview(Generic[Process]):
         return sum(process.trainable[0] for process in self.trained)
 
     def class_index(self, process: Totals) -> int:
-        """The output of the model for a process's class, or -1 if there is none."""
-        names, name = [class_.name for class_ in self.classes], process.settings.class_name
-        return names.index(name) if name in names and process.settings.role != "data" else -1
+        """The place of a process's class among the `classes`, or -1 if it is not there."""
+        names = [class_.name for class_ in self.classes]
+        name = self.objective.class_of(process.settings)
+        return names.index(name) if name in names else -1
 
     def yields(self) -> dict[str, float]:
         """Raises for a process whose physics weights cannot be known."""
@@ -70,7 +68,7 @@ class Overview(Generic[Process]):
                 continue
             if not process.events:
                 lines.append(f"{process.name}: no events are left ({process.describe_flow()}).")
-            elif process.settings.role == "train" and not process.trainable[0]:
+            elif self.settings.data.is_trained(process.settings) and not process.trainable[0]:
                 lines.append(f"{process.name}: no event passes the training_selection.")
         return lines
 

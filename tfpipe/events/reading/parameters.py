@@ -30,6 +30,11 @@ class Point(NamedTuple):
         return features
 
 
+def at_point(column: str, point: Point | None) -> str:
+    """The name of an output of the model, where it is run at a point."""
+    return f"{column}__{point.name}" if point else column
+
+
 def point_of(data: DataSettings, process: ProcessSettings) -> Point | None:
     values = tuple(value for value in parameters_of(data, process).values() if value is not None)
     return Point(tuple(data.parameters), values) if values else None

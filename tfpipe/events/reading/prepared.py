@@ -38,7 +38,7 @@ class PreparedFile:
             weight = table["weight"]
             features = table.get("features", np.empty((len(weight), 0), np.float32))
             events = Events(features[:, self._columns], weight, table["event_id"], spectators)
-            yield events._replace(trainable=table.get("trainable"))
+            yield events._replace(trainable=table.get("trainable"), truths=table.get("truths"))
 
     def narrow_to(self, request: Request) -> bool:
         """Keep only the columns of a request for the same rows, if all of them are here."""
@@ -54,6 +54,7 @@ class PreparedFile:
         ):
             return False
         names = {"weight", *(input_.name for input_ in inputs)}
+        names |= {truth.column for truth in request.truths}
         if request.nonfinite == "drop" and not tally.nonfinite.keys() <= names:
             return False  # an input that is no longer wanted has cost events
         places = {input_: place for place, input_ in enumerate(tally.inputs)}
@@ -104,6 +105,8 @@ def write_events(
             columns |= {f"spectator_{i}": v for i, v in enumerate(events.spectators.values())}
             if events.trainable is not None:
                 columns["trainable"] = events.trainable
+            if events.truths is not None:
+                columns["truths"] = events.truths
             if not origin.tally.inputs:  # HDF5 has no chunks without a width
                 del columns["features"]
             append_rows(file, columns, chunk_rows)

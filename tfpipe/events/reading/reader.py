@@ -21,17 +21,18 @@ class Reading:
     """
 
     def __init__(
-        self, file: ProcessFile, origin: Extraction | PreparedFile, rule: FoldRule
+        self, file: ProcessFile, origin: Extraction | PreparedFile, settings: EventSettings
     ) -> None:
         self.file = file
         self.origin = origin
         self.tally = origin.tally
-        self._rule = rule
+        self._rule = fold_rule(settings)
+        self._is_trained = settings.data.is_trained(file.process)
 
     def __iter__(self) -> Iterator[Events]:
-        is_trained = self.file.process.role == "train"
         for events in self.origin:
-            may_be_known = is_trained & (True if events.trainable is None else events.trainable)
+            trainable = True if events.trainable is None else events.trainable
+            may_be_known = self._is_trained & trainable
             yield events._replace(fold=self._rule.scoring_folds(events.event_id, may_be_known))
 
 
@@ -56,19 +57,18 @@ def read_as_process(
         engine: what reads HDF5.
     """
     request = request_of(settings, file, model_features)
-    rule = fold_rule(settings)
     for stored in map(PreparedFile, preprocessed):
         if stored.narrow_to(request):
-            return Reading(file, stored, rule)
+            return Reading(file, stored, settings)
     if table is not None:
-        return Reading(file, Extraction(request, table), rule)
+        return Reading(file, Extraction(request, table), settings)
     with blaming(f"Process {file.process.name!r}"):
-        return Reading(file, extract_file(request, file.files, engine), rule)
+        return Reading(file, extract_file(request, file.files, engine), settings)
 
 
 def read_preprocessed(settings: EventSettings, file: ProcessFile, path: Path) -> Reading:
     """The same rows again, from the file that `Preprocess` has written of that very reading."""
-    return Reading(file, PreparedFile(path), fold_rule(settings))
+    return Reading(file, PreparedFile(path), settings)
 
 
 def fold_rule(settings: EventSettings) -> FoldRule:
@@ -85,13 +85,14 @@ def request_of(
     process = file.process
     if model_features is not None:
         data = data.model_copy(update={"features": list(model_features)})
-    request = request_for(data, process, settings.training.fold_rule)
+    truths = settings.objective().truths(process) if model_features is None else []
+    request = request_for(data, process, settings.training.fold_rule, truths)
     changes: dict[str, object] = {} if request.event_id else {"first_id": file.first_id}
     if model_features is not None:
         # A weight matters only in that an event is dropped where it is not finite.
         weight = request.weight if data.nonfinite == "drop" else None
         changes |= {"weight": weight, "generator_weight": None, "stored_sum": None}
         changes |= {"spectators": [], "is_data": True}
-        if settings.training.folds > 1 or process.role != "train":  # it then decides no fold
+        if settings.training.folds > 1 or not data.is_trained(process):  # it then decides no fold
             changes["training_selection"] = []
     return request.model_copy(update=changes).using(data.define | process.define, data.defaults)

@@ -3,18 +3,39 @@
 import ast
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from tfpipe.base.errors import ConfigError
 from tfpipe.base.json_types import Json
 from tfpipe.events.expressions.binding import number
-from tfpipe.events.expressions.parsing import is_pattern, parse, used_definitions
+from tfpipe.events.expressions.parsing import is_pattern, parse, parse_if_possible, used_definitions
 from tfpipe.events.settings.data import DataSettings, ObjectSettings, ProcessSettings, StoredSum
 from tfpipe.recipes.csv_settings import stated
 
 _COLUMN_SETTINGS = {"features", "categorical", "objects", "spectators", "passed_over", "parameters"}
+
+
+class Truth(NamedTuple):
+    """A number for each event that the training must know, and that a prediction does without.
+
+    Attributes:
+        column: its name among the scores.
+        text: its name in the file, or an expression.
+        setting: where the config asks for it.
+        missing: the values that stand for none.
+        is_needed: whether each event in the training selection must have it. If not, the file may
+            lack its columns.
+        may_be_input: whether the model may be shown it.
+    """
+
+    column: str
+    text: str
+    setting: str
+    missing: list[float]
+    is_needed: bool
+    may_be_input: bool
 
 
 class Request(BaseModel):
@@ -48,12 +69,14 @@ class Request(BaseModel):
     define: dict[str, str] = Field(default_factory=dict)
     defaults: dict[str, bool | int | float | str] = Field(default_factory=dict)
     training_selection: list[str] = Field(default_factory=list)
+    truths: list[Truth] = Field(default_factory=list)
 
     def texts(self) -> Iterator[str]:
         """Every name, pattern and expression that it starts from."""
         yield from (*self.features, *self.categorical, *self.spectators, *self.event_id)
         yield from (*self.selection, *filter(None, [self.weight, self.generator_weight]))
         yield from self.training_selection
+        yield from (truth.text for truth in self.truths)
         for name, collection in self.objects.items():
             for text in (*collection.fields, *filter(None, [collection.sort_by])):
                 yield from (text, f"{name}.{text}")
@@ -73,7 +96,8 @@ class Request(BaseModel):
 
     def as_dict(self) -> Json:
         """As it names a preprocessed file. The names of earlier files decide which keys it has."""
-        unset = {name for name in ("csv", "training_selection") if not getattr(self, name)}
+        added = ("csv", "training_selection", "truths")
+        unset = {name for name in added if not getattr(self, name)}
         return self.model_dump(mode="json", exclude=unset) | {"shifts": {}}
 
     def of_rows(self) -> Json:
@@ -82,19 +106,25 @@ class Request(BaseModel):
         return {key: value for key, value in self.as_dict().items() if key not in of_columns}
 
 
-def request_for(data: DataSettings, process: ProcessSettings, fold_rule: str) -> Request:
+def request_for(
+    data: DataSettings, process: ProcessSettings, fold_rule: str, truths: list[Truth]
+) -> Request:
     is_data, ids = process.role == "data", data.id_columns
     has_patterns = any(map(is_pattern, data.features))
     stored = process.sum_of_weights
+    define = data.define | process.define
+    withheld = {*passed_over(data), *_giving_away(truths, define)} if has_patterns else set()
+    has_training_cuts = not is_data or data.is_trained(process)
     request = Request(
         features=data.features,
-        passed_over=passed_over(data) if has_patterns else [],
+        passed_over=sorted(withheld),
         categorical=data.categorical,
         objects=data.objects,
         parameters=parameters_of(data, process),
         spectators=list(dict.fromkeys([*(ids if len(ids) > 1 else []), *data.spectators])),
         selection=data.selection + process.selection,
-        training_selection=[] if is_data else data.training_selection or [],
+        training_selection=(data.training_selection or []) if has_training_cuts else [],
+        truths=truths,
         weight=None if is_data else process.weight or data.weight or data.generator_weight,
         generator_weight=None if is_data else data.generator_weight,
         stored_sum=stored if isinstance(stored, StoredSum) else None,
@@ -107,7 +137,7 @@ def request_for(data: DataSettings, process: ProcessSettings, fold_rule: str) ->
         csv=stated(data.csv, process.csv),
         friends=[(friend.group, friend.prefix) for friend in data.friends + process.friends],
     )
-    return request.using(data.define | process.define, data.defaults)
+    return request.using(define, data.defaults)
 
 
 def parameters_of(data: DataSettings, process: ProcessSettings) -> dict[str, float | None]:
@@ -132,6 +162,19 @@ def passed_over(data: DataSettings) -> list[str]:
     weights = filter(None, [data.weight, data.generator_weight, *own_weights])
     names = [*data.categorical, *data.spectators, *data.id_columns, *data.parameters]
     return sorted({*names, *(name for text in weights for name in _factors(parse(text).tree))})
+
+
+def _giving_away(truths: Sequence[Truth], define: Mapping[str, str]) -> Iterator[str]:
+    """The names of a target, and that of its column if it is computed from only one."""
+    for truth in truths:
+        if truth.may_be_input:
+            continue
+        yield truth.text
+        used = used_definitions([truth.text], define)
+        expressions = filter(None, map(parse_if_possible, [truth.text, *used.values()]))
+        names = {name for expression in expressions for name in expression.names}
+        if len(names - used.keys()) <= 1:
+            yield from names
 
 
 def _factors(node: ast.expr) -> Sequence[str]:

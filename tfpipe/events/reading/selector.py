@@ -18,6 +18,7 @@ from tfpipe.events.expressions.values import truth
 from tfpipe.events.reading.folds import combined_id
 from tfpipe.events.reading.inputs import Input, InputTerms, event_ids, per_event, spectator
 from tfpipe.events.reading.request import Request, expand_patterns
+from tfpipe.events.reading.truths import TruthTerms
 from tfpipe.events.settings.data import MAX_INPUTS
 from tfpipe.sources.paths import natural_key
 
@@ -31,7 +32,8 @@ class Events(NamedTuple):
     """A block of selected events.
 
     A `Reading` adds the `fold` whose model scores each. Only an input file has their `rows`.
-    `trainable` says which pass the training selection, if there is one.
+    `trainable` says which pass the training selection, if there is one. `truths` has a column for
+    each that the request names, if it names any.
     """
 
     features: Array
@@ -41,6 +43,7 @@ class Events(NamedTuple):
     fold: Array = _NONE
     rows: Array = _NONE
     trainable: Array | None = None
+    truths: Array | None = None
 
     def where(self, keep: Array | slice) -> "Events":
         return Events(
@@ -51,6 +54,7 @@ class Events(NamedTuple):
             self.fold[keep] if len(self.fold) else self.fold,
             self.rows[keep] if len(self.rows) else self.rows,
             None if self.trainable is None else self.trainable[keep],
+            None if self.truths is None else self.truths[keep],
         )
 
 
@@ -116,6 +120,7 @@ class Selector:
                 self._weight = weight
         self.features = expand_patterns(request, matches)
         self._inputs = InputTerms(request, self.features, binder)
+        self._truths = TruthTerms(request.truths, binder)
         self._ids = {name: binder.named(name) for name in request.event_id}
         self._spectators = {}
         for name in request.spectators:
@@ -132,7 +137,7 @@ class Selector:
     @property
     def terms(self) -> list[Term]:
         terms = [self._weight, *self._cuts.values(), *self._inputs.terms, *self._ids.values()]
-        terms += [*self._spectators.values(), *self._training_cuts.values()]
+        terms += [*self._spectators.values(), *self._training_cuts.values(), *self._truths.terms]
         return [*terms, *filter(None, [self._generator_weight])]
 
     def begin(self, blank: Columns) -> Tally:
@@ -140,6 +145,7 @@ class Selector:
         inputs = self._inputs.inputs(Scope(blank.__getitem__, np.arange(0)))
         if len(inputs) > MAX_INPUTS:
             raise DataError(f"{len(inputs)} inputs exceed the limit of {MAX_INPUTS}.")
+        self._truths.refuse_among(self._inputs.terms, blank)
         steps = ["all events", *(text for _, text in self._cuts)]
         if self._request.nonfinite == "drop":
             steps.append("finite inputs")
@@ -185,6 +191,11 @@ class Selector:
         keep = self._treat_nonfinite(features, weight, scope.rows)
         if keep is not None:
             scope, weight, features = scope.subset(keep), weight[keep], features[keep]
+        truths = None
+        if request.truths:
+            truths, keep = self._known_truths(scope)
+            scope = scope.subset(keep)
+            weight, features, truths = (each[keep] for each in (weight, features, truths))
         if request.nonfinite == "drop":
             self.tally.count(-1, weight)
         if request.parameters:
@@ -192,13 +203,28 @@ class Selector:
                 [*request.parameters.values()], float
             )
         spectators = {name: spectator(name, scope.value(t)) for name, t in self._spectators.items()}
-        events = Events(features, weight, self._event_ids(scope), spectators, rows=scope.rows)
+        events = Events(
+            features, weight, self._event_ids(scope), spectators, rows=scope.rows, truths=truths
+        )
         if self.tally.trainable is None:
             return events, scope
         trainable = self.is_trainable(scope)
         self.tally.trainable[0] += int(trainable.sum())
         self.tally.trainable[1] += float(weight[trainable].sum())
         return events._replace(trainable=trainable), scope
+
+    def _known_truths(self, scope: Scope) -> tuple[Array, Array]:
+        """The truths of some rows, and which of those to keep. Filling one in would falsify it."""
+        truths = self._truths.matrix(scope)
+        lacking = self._truths.lacking(truths, self.is_trainable(scope))
+        if self._request.nonfinite != "drop":
+            self._truths.refuse_lacking(lacking, scope.rows)
+        self._count_nonfinite([truth.column for truth in self._request.truths], lacking)
+        return truths, ~np.any(lacking, axis=1)
+
+    def _count_nonfinite(self, names: list[str], bad: Array) -> None:
+        counts = Counter(dict(zip(names, bad.sum(axis=0).tolist(), strict=True)))
+        self.tally.nonfinite = dict(Counter(self.tally.nonfinite) + counts)
 
     def _event_ids(self, scope: Scope) -> Array:
         parts = [event_ids(name, scope.value(term), scope.rows) for name, term in self._ids.items()]
@@ -226,8 +252,7 @@ class Selector:
                 "header). Correct it, cut it in the selection, or set data.nonfinite to "
                 f"{'drop' if is_weight else 'drop or fill'}."
             )
-        counts = Counter(dict(zip(names, bad.sum(axis=0).tolist(), strict=True)))
-        self.tally.nonfinite = dict(Counter(self.tally.nonfinite) + counts)
+        self._count_nonfinite(names, bad)
         if rule == "drop":
             return ~bad.any(axis=1)
         features[bad[:, :-1]] = self._request.fill_value

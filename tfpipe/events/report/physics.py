@@ -13,7 +13,7 @@ from tfpipe.events.plots.page import blinding_text
 from tfpipe.events.plots.style import experiment_style
 from tfpipe.events.reading.check import Findings
 from tfpipe.events.reading.overview import Analysis
-from tfpipe.events.results.tables import score_column
+from tfpipe.events.reading.parameters import at_point
 from tfpipe.events.statistics import summaries
 from tfpipe.events.statistics.channels import channels_by_signal
 from tfpipe.reporting.page import Page
@@ -60,7 +60,11 @@ class Physics:
         page.section("Yields", text)
         # Even the number of all data would give away that of the hidden ones.
         is_blind = bool(self._plan.analysis.blind)
-        shown = [p for p in analysis.processes if not (is_blind and p.settings.role == "data")]
+        shown = [
+            process
+            for process in analysis.processes
+            if not (is_blind and process.settings.role == "data") or process in analysis.trained
+        ]
         findings = Findings(analysis.settings, (each for p in shown for each in p.readings))
         for warning in findings.warnings():
             page.warning(warning)
@@ -69,9 +73,9 @@ class Physics:
         page.table(process_table(self._plan, *self._table.histograms(self._region, "yield")))
         scores = {
             f"stacked_score_{index}_{column.removeprefix('score_')}": self._plotted[column]
-            for index, name in enumerate(self._plan.outputs.classes)
+            for index, output in enumerate(self._plan.outputs.of_model)
             for point in self._plan.points
-            if (column := score_column(name, point)) in self._plotted
+            if (column := at_point(output.name, point)) in self._plotted
         }
         self._add_stacks(dict(list(scores.items())[:_MOST_RESULT_PLOTS]), large=len(scores) == 1)
         for table in findings.tables():

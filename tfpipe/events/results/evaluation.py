@@ -12,11 +12,10 @@ from tfpipe.base.arrays import Array
 from tfpipe.base.atomic import write_json
 from tfpipe.base.errors import listing
 from tfpipe.base.json_types import Json
-from tfpipe.base.summary import Summary, with_error
 from tfpipe.events.reading.overview import Analysis
 from tfpipe.events.reading.parameters import scored_points
 from tfpipe.events.reading.selector import Events
-from tfpipe.events.results.figures import FORMAT_VERSION, distinct_classes, held_out_metrics
+from tfpipe.events.results.figures import FORMAT_VERSION, figures_of, held_out_metrics
 from tfpipe.events.results.held_out import HeldOut
 from tfpipe.events.results.scoring import FoldModels, StoredEvents, stored_events
 from tfpipe.events.results.tables import (
@@ -25,6 +24,7 @@ from tfpipe.events.results.tables import (
     conformed,
     event_table,
     free_name,
+    truth_columns,
 )
 from tfpipe.events.results.yield_factor import yield_factor, yield_sums
 
@@ -34,11 +34,13 @@ logger = logging.getLogger(__name__)
 def evaluate(analysis: Analysis, models: FoldModels, folder: Path) -> None:
     """Write `scores.parquet` and `metrics.json`."""
     data, factors = analysis.settings.data, _yield_factors(analysis)
-    classes, points = [class_.name for class_ in analysis.classes], scored_points(data)
+    points = scored_points(data)
 
     def scored(events: StoredEvents, rows: Array) -> pa.Table:
         features, fold = events.features[rows], events.fold[rows]
-        columns = models.columns(features, fold, classes, points)
+        columns = models.columns(features, fold, analysis.objective.outputs, points)
+        if events.truths is not None:
+            columns |= truth_columns(analysis, events.process, events.truths[rows])
         values = features[:, features.shape[1] - len(data.parameters) :].T
         columns |= {
             free_name(n, OUR_COLUMNS, "input"): v
@@ -60,7 +62,7 @@ def evaluate(analysis: Analysis, models: FoldModels, folder: Path) -> None:
             writer.write_table(conformed(scored(events, np.flatnonzero(events.fold >= 0)), schema))
     results = held_out_metrics(analysis, HeldOut(analysis, folder)) | {"weight_factors": factors}
     write_json(folder / "metrics.json", results)
-    _log(results, factors)
+    _log(analysis, results, factors)
     for process in analysis.processes:
         if process.dropped is not None and not analysis.settings.hides(process.settings):
             logger.info(
@@ -81,19 +83,9 @@ def _yield_factors(analysis: Analysis) -> dict[str, float]:
     return {name: float(yield_factor(each)) for name, each in sums.items()}
 
 
-def _log(results: Json, factors: Mapping[str, float]) -> None:
-    names = distinct_classes(results["classes"])
-    rows = [
-        {
-            "class": name,
-            "training mix": with_error(results["auc"][name], results["auc_error"][name]),
-            "physics weights": with_error(
-                *(results["physics"][k][name] for k in ("auc", "auc_error"))
-            ),
-        }
-        for name in names
-    ]
-    logger.info("%s", Summary("Held-out AUC of each class against the rest", rows))
+def _log(analysis: Analysis, results: Json, factors: Mapping[str, float]) -> None:
+    for table in figures_of(analysis.objective).tables(results):
+        logger.info("%s", table)
     if factors:
         logger.info(
             "With folds: 1, only the test fraction is scored. Its weights are scaled to the full "

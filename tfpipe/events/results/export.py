@@ -26,7 +26,9 @@ from tfpipe.recipes.user_code import load_model
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
+# For a probability. Any other output may differ by more, in units of its size.
 TOLERANCE = 1e-5
+RELATIVE_TOLERANCE = 1e-4
 
 Serve: TypeAlias = Callable[[tf.Tensor, tf.Tensor], dict[str, tf.Tensor]]
 Scorer = Callable[[Array, Array], Array]
@@ -97,17 +99,23 @@ def _export_saved_model(
 def verify(analysis: Analysis, expected: Array, scorers: dict[str, Scorer]) -> dict[str, float]:
     """Score every held-out event with each reloaded export, and return the largest deviations."""
     deviations, done = dict.fromkeys(scorers, 0.0), 0
+    are_scores = all(output.class_name for output in analysis.objective.outputs)
+    tolerance = TOLERANCE if are_scores else RELATIVE_TOLERANCE
+    # Near zero, the spread of a column stands in for the size of a value.
+    spreads = np.maximum(expected.std(axis=0, dtype=np.float64), np.finfo(np.float32).tiny)
     for events in stored_events(analysis):
         held_out = np.flatnonzero(events.fold >= 0)
         for start in range(0, len(held_out), BATCH):
             rows = held_out[start : start + BATCH]
+            wanted = expected[done : done + len(rows)]
+            sizes = 1.0 if are_scores else np.abs(wanted) + spreads
             for name, score in scorers.items():
                 scores = score(events.features[rows], events.event_id[rows].astype(np.int64))
-                deviation = float(np.abs(scores - expected[done : done + len(rows)]).max())
-                if not deviation <= TOLERANCE:
+                deviation = float((np.abs(scores - wanted) / sizes).max())
+                if not deviation <= tolerance:
                     raise DataError(
                         f"{name} differs from the evaluation by {deviation:.2g} on "
-                        f"{events.file.label}, above the {TOLERANCE:g} allowed. Nothing was "
+                        f"{events.file.label}, above the {tolerance:g} allowed. Nothing was "
                         "exported."
                     )
                 deviations[name] = max(deviations[name], deviation)
@@ -117,6 +125,7 @@ def verify(analysis: Analysis, expected: Array, scorers: dict[str, Scorer]) -> d
 
 def _description(analysis: Analysis) -> Json:
     data, layout = analysis.settings.data, analysis.layout
+    outputs = [output.name for output in analysis.objective.outputs]
     event_id: Json = {"column": data.event_id}
     if len(columns := data.id_columns) > 1:
         steps = [f"event_id = event_id * {ID_MULTIPLIER} + {column}" for column in columns[1:]]
@@ -140,9 +149,10 @@ def _description(analysis: Analysis) -> Json:
             "features": ["float32", [None, len(layout.inputs)]],
             "event_id": ["int64", [None]],
         },
-        "outputs": {"scores": ["float32", [None, len(analysis.classes)]]},
+        "outputs": {"scores": ["float32", [None, len(outputs)]]},
         "features": [input_.name for input_ in layout.inputs],
-        "classes": [class_.name for class_ in analysis.classes],
+        "columns": outputs,
+        **analysis.objective.describe(),
         "categorical": data.categorical,
         "objects": {name: collection.as_dict() for name, collection in data.objects.items()},
         "missing": {

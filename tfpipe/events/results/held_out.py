@@ -11,12 +11,12 @@ import pyarrow.parquet as pq
 from tfpipe.base.arrays import Array
 from tfpipe.base.errors import ConfigError
 from tfpipe.events.reading.overview import Analysis
-from tfpipe.events.results.tables import TRAINABLE, score_column
+from tfpipe.events.results.tables import TRAINABLE
 from tfpipe.reporting import metrics
 
 
 class HeldOut:
-    """`process` numbers the analysis's processes. `truth` is -1 where the model has no such class.
+    """`process` numbers the analysis's processes. `truth` numbers its classes, or is -1.
 
     `mix` scales each process to its share of a training batch, and is 0 for the events that are
     not `trained`: those of other processes, and those outside the training selection.
@@ -53,4 +53,12 @@ class HeldOut:
 
     @cached_property
     def scores(self) -> Array:
-        return np.column_stack([self.column(score_column(c.name)) for c in self._analysis.classes])
+        return np.column_stack(
+            [self.column(each.name) for each in self._analysis.objective.outputs]
+        )
+
+    @cached_property
+    def truths(self) -> Array:
+        """A column for each that the objective names, with NaN where an event has none."""
+        truths = self._analysis.objective.truths(self._analysis.trained[0].settings)
+        return np.column_stack([self.column(truth.column) for truth in truths])

@@ -14,7 +14,6 @@ from tfpipe.events.histograms.plan import Plan
 from tfpipe.events.histograms.views import NOMINAL, SourceFile, source_files
 from tfpipe.events.reading.catalogue import Catalogue
 from tfpipe.events.reading.overview import Analysis
-from tfpipe.events.settings.processes import require_classifier
 from tfpipe.events.settings.whole import EventSettings
 from tfpipe.events.statistics import stored
 from tfpipe.events.statistics.toy_pieces import ToyPieces, table_file
@@ -103,7 +102,7 @@ class EventResults:
             figures=stored.fit_figures,
         )
         plot = Result(["index.html", "plots"], self._write_plots, follows=["Histograms"])
-        # Without a classifier, the table does without the scores that nothing has named.
+        # Without a model, the table does without the scores that nothing has named.
         table_needs_models = fit_needs_models and plan.has_scores
         return {
             "EvaluateModel": Result(
@@ -184,11 +183,12 @@ class EventResults:
             raise ConfigError("analysis.regions: all have fit: false, so there is nothing to fit.")
         if "mu" in plan.analysis.systematics:
             raise ConfigError("analysis.systematics: mu is the signal strength. Rename that one.")
-        if regions := plan.regions_fitting_the_score:
-            require_classifier(
-                data,
-                f" The fit of {regions[0]} needs a score, unless it names a `variable` in "
-                "analysis.regions.",
+        if plan.regions_fitting_the_score and not plan.outputs.scores:
+            objective = self._settings.objective()
+            cause = objective.lack() or f"A {objective.name} gives no score for a class."
+            raise ConfigError(
+                f"{cause} The fit of {plan.regions_fitting_the_score[0]} needs a score, unless it "
+                "names a `variable` in analysis.regions."
             )
         if not plan.analysis.blind and not data.with_role("data"):
             raise ConfigError("analysis.blind is false, but no process has role: data.")

@@ -13,13 +13,11 @@ from tfpipe.base.errors import ConfigError, DataError, listing
 from tfpipe.events.models.interface import read_interface
 from tfpipe.events.reading.extraction import Extraction
 from tfpipe.events.reading.files import ProcessFile
-from tfpipe.events.reading.parameters import Point, scored_points
+from tfpipe.events.reading.parameters import Point, at_point, scored_points
 from tfpipe.events.reading.reader import Reading, read_as_process
 from tfpipe.events.reading.recognition import named_process, unknown_process
 from tfpipe.events.results.prediction_inputs import EventInput
 from tfpipe.events.results.scoring import FoldModels
-from tfpipe.events.results.tables import score_column
-from tfpipe.events.settings.processes import event_classes
 from tfpipe.events.settings.whole import EventSettings
 from tfpipe.recipes.prediction import Choices, PredictionInput, TablePredictor
 from tfpipe.sources.listing import list_arrays
@@ -42,7 +40,7 @@ class EventPredictor(TablePredictor):
         self._settings = settings
         self._interface = read_interface(fold_folders[0])
         self._models = FoldModels(fold_folders, settings)
-        self._classes = [class_.name for class_ in event_classes(settings.data)]
+        self._objective = settings.objective()
         self._points = scored_points(settings.data)
         # A pattern stands for the columns that it matched in training, whatever this file has.
         features = self._interface.features if self._interface else settings.data.features
@@ -68,12 +66,13 @@ class EventPredictor(TablePredictor):
         point = self._point(at)
         assert isinstance(readings[0].origin, Extraction)
         count = len(readings[0].origin.source)
-        names = [score_column(name, p) for p in (None, *self._points) for name in self._classes]
+        outputs = self._objective.outputs
+        names = [at_point(each.name, p) for p in (None, *self._points) for each in outputs]
         streams = [_in_ranges(self._scored(reading, point), count) for reading in readings[::-1]]
         for start in range(0, max(1, count), _ROWS_PER_TABLE):
             size = min(_ROWS_PER_TABLE, count - start)
             table = {"selected": np.zeros(size, bool), "fold": np.full(size, -1, np.int32)}
-            table |= {name: np.full(size, -1, np.float32) for name in names}
+            table |= {name: np.full(size, self._objective.unselected, np.float32) for name in names}
             for stream in streams:  # the first process that selects a row has the last word
                 for rows, columns in next(stream):
                     table["selected"][rows - start] = True
@@ -107,7 +106,7 @@ class EventPredictor(TablePredictor):
             if point:
                 features = point.filled_in(features)
             scorer = np.maximum(events.fold, 0)  # a single model also scores what it has seen
-            columns = self._models.columns(features, scorer, self._classes, self._points)
+            columns = self._models.columns(features, scorer, self._objective.outputs, self._points)
             yield _Scored(events.rows, {"fold": events.fold, **columns})
 
 

@@ -75,7 +75,7 @@ def _input(settings: EventSettings, readers: Sequence[ProcessFile], choices: Cho
     # Labels, cross sections and other processes have no part in the scores.
     depends_on = {
         "requests": [request_of(settings, file, data.features).as_dict() for file in readers],
-        "trained": [file.process.role == "train" for file in readers],
+        "trained": [data.is_trained(file.process) for file in readers],
         "points": scored_points(data),
         "at": choices.at,
     }

@@ -8,11 +8,11 @@ import numpy as np
 import tensorflow as tf
 
 from tfpipe.base.arrays import Array
+from tfpipe.events.objectives.base import Output
 from tfpipe.events.reading.files import ProcessFile
 from tfpipe.events.reading.overview import Analysis
-from tfpipe.events.reading.parameters import Point
+from tfpipe.events.reading.parameters import Point, at_point
 from tfpipe.events.reading.samples import PreparedProcess
-from tfpipe.events.results.tables import score_column
 from tfpipe.events.settings.model import EnsembleSettings
 from tfpipe.recipes.settings import RunSettings
 from tfpipe.recipes.user_code import load_model
@@ -35,6 +35,7 @@ class StoredEvents(NamedTuple):
     fold: Array
     spectators: dict[str, Array]
     trainable: Array
+    truths: Array | None
 
 
 def stored_events(
@@ -58,6 +59,7 @@ def stored_events(
                 events.fold,
                 events.spectators,
                 trainable,
+                events.truths,
             )
 
 
@@ -94,11 +96,11 @@ class FoldModels:
         return scores
 
     def columns(
-        self, features: Array, fold: Array, classes: Sequence[str], points: Sequence[Point]
+        self, features: Array, fold: Array, outputs: Sequence[Output], points: Sequence[Point]
     ) -> dict[str, Array]:
-        """The scores of each class, and again at each point, by the names of their columns."""
+        """Each output, and again at each point, by the names of their columns."""
         return {
-            score_column(name, point): scores
+            at_point(output.name, point): scores
             for point in (None, *points)
-            for name, scores in zip(classes, self.scores(features, fold, point).T, strict=True)
+            for output, scores in zip(outputs, self.scores(features, fold, point).T, strict=True)
         }

@@ -9,16 +9,11 @@ from tfpipe.base.arrays import Array
 from tfpipe.base.errors import DataError
 from tfpipe.events.reading.files import ProcessFile
 from tfpipe.events.reading.overview import Analysis
-from tfpipe.events.reading.parameters import Point
 from tfpipe.events.reading.samples import PreparedProcess
 from tfpipe.events.reading.selector import Events
 
 OUR_COLUMNS = ("event_id", "file", "row", "process", "class", "fold", "weight")
 TRAINABLE = "in_training_selection"
-
-
-def score_column(class_name: str, point: Point | None = None) -> str:
-    return f"score_{class_name}__{point.name}" if point else f"score_{class_name}"
 
 
 def free_name(name: str, taken: Iterable[str], prefix: str = "spectator") -> str:
@@ -41,13 +36,24 @@ def event_table(
         "weight": events.weight,
     }
     if process.data.training_selection:
-        is_cut = events.trainable is not None and process.settings.role != "data"
+        has_cuts = process.settings.role != "data" or process.data.is_trained(process.settings)
+        is_cut = events.trainable is not None and has_cuts
         columns[TRAINABLE] = events.trainable if is_cut else np.zeros(count, bool)
     columns |= further
     for name, values in events.spectators.items():
         is_text = values.dtype.hasobject
         columns[free_name(name, columns)] = pa.array(values, pa.string() if is_text else None)
     return pa.table(columns)
+
+
+def truth_columns(
+    analysis: Analysis, process: PreparedProcess, truths: Array | None
+) -> dict[str, Array]:
+    """By their names. They are NaN where an event has none."""
+    if truths is None:
+        return {}
+    names = [truth.column for truth in analysis.objective.truths(process.settings)]
+    return dict(zip(names, truths.T, strict=True))
 
 
 def all_events(analysis: Analysis) -> pa.Table:
@@ -57,6 +63,7 @@ def all_events(analysis: Analysis) -> pa.Table:
     for process in analysis.processes:
         for file, events in process.blocks():
             inputs = dict(zip(names, events.features.T, strict=True))
+            inputs |= truth_columns(analysis, process, events.truths)
             tables.append(event_table(process, file, events, inputs))
     schema = common_schema(table.schema for table in tables)
     return pa.concat_tables(conformed(table, schema) for table in tables)

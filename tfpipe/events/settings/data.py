@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag,
 
 from tfpipe.events.expressions.binding import number
 from tfpipe.events.expressions.parsing import check_definitions, parse
+from tfpipe.events.settings.objectives import ReweightSettings, Targets
 from tfpipe.recipes.csv_settings import CsvSettings
 from tfpipe.recipes.settings import (
     IMPORT_PATH,
@@ -150,6 +151,11 @@ class ProcessSettings(Settings):
     def class_name(self) -> str:
         return self.class_ or self.name
 
+    def spellings(self) -> dict[str, int]:
+        """The names by which a sum of processes may hold it, each with the sign that it gives."""
+        names = (self.class_name, self.name)
+        return {f"-{name}": -1 for name in names} | dict.fromkeys(names, 1)
+
 
 class ClassSettings(Settings):
     label: Annotated[str | None, Marker.COSMETIC] = None
@@ -200,6 +206,8 @@ class DataSettings(Settings):
     friends: Friends = Field(default_factory=list)
     parameters: Names = Field(default_factory=list)
     score_at: Annotated[dict[str, Numbers], Marker.COSMETIC] = Field(default_factory=dict)
+    target: Annotated[Targets | None, Marker.ORDERED] = None
+    reweight: ReweightSettings | None = None
 
     @property
     def id_columns(self) -> list[str]:
@@ -249,8 +257,21 @@ class DataSettings(Settings):
     def relative_lumi(self, process: ProcessSettings) -> float:
         return process.lumi / self.lumi if process.lumi else 1.0
 
+    def is_trained(self, process: ProcessSettings) -> bool:
+        """Whether its events fill the batches. A reweighting names those itself."""
+        if self.reweight is None:
+            return process.role == "train"
+        named = {*self.reweight.from_, *self.reweight.to}
+        return process.role in ("train", "data") and not named.isdisjoint(process.spellings())
+
     def trained_processes(self) -> list[ProcessSettings]:
-        return self.with_role("train")
+        return list(filter(self.is_trained, self.every_process()))
+
+    def missing_values(self, *names: str) -> list[float]:
+        """Those that stand for none in a quantity that has these names."""
+        return [
+            value for name in dict.fromkeys(("*", *names)) for value in self.missing.get(name, ())
+        ]
 
     def mix_of(self, class_name: str) -> Mix:
         return self.classes.get(class_name, ClassSettings()).mix or self.mix

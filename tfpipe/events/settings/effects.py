@@ -46,7 +46,7 @@ def affected(settings: EventSettings, name: str, systematic: Systematic) -> list
     if systematic.files and len(processes) > 1:
         raise ConfigError(f"{setting}: `files` stand in for a single process.")
     is_partly_trained = settings.training.folds == 1 and settings.data.training_selection
-    if systematic.files and is_partly_trained and processes[0].role == "train":
+    if systematic.files and is_partly_trained and settings.data.is_trained(processes[0]):
         raise ConfigError(
             f"{setting}: with a training_selection, it is not known which events of other `files` "
             "a single model has seen. Use two folds or more."
@@ -123,3 +123,17 @@ def _as_weight(systematic: str, text: str) -> str:
             f"{error}; got {text}."
         ) from None
     return f"nominal_weight * ({text})"
+
+
+def weight_texts(settings: EventSettings) -> list[str]:
+    """The expressions that weigh an event in the histograms alone, and not in the training."""
+    objective = settings.objective()
+    texts = []
+    for process in settings.data.every_process():
+        texts.append(objective.factor_for(process))
+        if process.role == "data_driven":
+            texts.append(process.weight)
+        for change in variations_of(settings, process).values():
+            if isinstance(change, list):
+                texts += change
+    return list(dict.fromkeys(filter(None, texts)))

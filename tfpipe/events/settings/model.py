@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Discriminator, Field, Tag, model_validator
 
 from tfpipe.base.json_types import Json
+from tfpipe.events.settings.objectives import DecorrelateSettings
 from tfpipe.order.schedule import MAX_BATCH_SIZE
 from tfpipe.recipes.settings import (
     Activation,
@@ -86,6 +87,7 @@ class EventTrainingSettings(TrainingSettings):
     validation_fraction: Fraction = 0.2
     test_fraction: Fraction = 0.2
     fold_rule: Literal["hash", "modulo"] = "hash"
+    decorrelate: DecorrelateSettings | None = None
 
 
 _COSINE = {"schedule": "cosine", "average_weights": 0.2, "validation_fraction": 0.1}

@@ -51,23 +51,6 @@ def check_processes(data: DataSettings) -> None:
         )
 
 
-def has_classifier(data: DataSettings) -> bool:
-    """Whether there is anything to train."""
-    return data.has_inputs and len(event_classes(data)) >= 2
-
-
-def require_classifier(data: DataSettings, use: str = "") -> None:
-    """`use` says what needs one, and how to do without."""
-    if not data.has_inputs:
-        raise ConfigError(
-            f"data: name at least one input in features, categorical or objects.{use}"
-        )
-    if len(classes := [each.name for each in event_classes(data)]) < 2:
-        raise ConfigError(
-            f"data.processes: a classifier needs two classes or more, got {classes}.{use}"
-        )
-
-
 def event_classes(data: DataSettings, every_role: bool = False) -> list[EventClass]:
     """The classes to train, in order of appearance. One with a single process takes its label."""
     processes, classes = data.every_process() if every_role else data.trained_processes(), []

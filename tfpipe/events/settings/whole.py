@@ -1,6 +1,5 @@
 """The config of `kind: events`."""
 
-from collections import Counter
 from fnmatch import fnmatchcase
 from typing import Annotated
 
@@ -9,7 +8,9 @@ from pydantic import model_validator
 from tfpipe.base.errors import suggest
 from tfpipe.base.json_types import Json
 from tfpipe.events.expressions.parsing import is_pattern
-from tfpipe.events.reading.request import passed_over, request_for
+from tfpipe.events.objectives.base import Objective
+from tfpipe.events.objectives.choice import objective_type
+from tfpipe.events.reading.request import Truth, passed_over, request_for
 from tfpipe.events.settings.analysis import AnalysisSettings
 from tfpipe.events.settings.data import DataSettings, ProcessSettings
 from tfpipe.events.settings.model import (
@@ -45,12 +46,14 @@ class EventSettings(RunSettings):
 
     @model_validator(mode="before")
     @classmethod
-    def _with_training_defaults(cls, values: object) -> object:
+    def _with_dependent_defaults(cls, values: object) -> object:
         if not isinstance(values, dict) or not isinstance(values.get("training") or {}, dict):
             return values
-        written = {k: v for k, v in (values.get("training") or {}).items() if v is not None}
         defaults = TRAINING_DEFAULTS.get(model_type(values.get("model")), {})
-        return values | {"training": defaults | written}
+        if isinstance(data := values.get("data"), dict):
+            for section, of_objective in objective_type(data).defaults.items():
+                values = _with_defaults(values, section, of_objective)
+        return _with_defaults(values, "training", defaults)
 
     @model_validator(mode="after")
     def _check_together(self) -> "EventSettings":
@@ -70,7 +73,9 @@ class EventSettings(RunSettings):
 
     def _check_missing(self) -> None:
         plotted = [text.strip("`") for text in self.plots.variables] if self.plots else []
-        known = [*self.data.numeric_inputs, *plotted]
+        targets = self.data.target or {}
+        flat = self.training.decorrelate.variables if self.training.decorrelate else []
+        known = [*self.data.numeric_inputs, *plotted, *targets, *targets.values(), *flat]
         patterns = list(filter(is_pattern, self.data.features))
         for name in sorted(self.data.missing.keys() - {"*", *known}):
             if not any(fnmatchcase(name, pattern) for pattern in patterns):
@@ -78,6 +83,10 @@ class EventSettings(RunSettings):
                     f"data: missing names {name!r}, which is no input, nor among plots.variables. "
                     f"{suggest(name, known)}"
                 )
+
+    def objective(self) -> Objective:
+        """What the model is trained for."""
+        return objective_type(dict(self.data))(self.data, self.training)
 
     def hides(self, process: ProcessSettings) -> bool:
         """Whether the number of its events must stay unknown, since some of them are blinded."""
@@ -88,29 +97,38 @@ class EventSettings(RunSettings):
         return {"data.processes": trees} if isinstance(trees, str) else {}
 
     def significant(self) -> Json:
-        data = _shaping_the_model(self.data, self.training.fold_rule)
+        data = _shaping_the_model(self.objective())
         return self.model_copy(update={"data": data}).flattened()
 
 
-def _shaping_the_model(data: DataSettings, fold_rule: str) -> DataSettings:
+def _with_defaults(values: Json, section: str, defaults: Json) -> Json:
+    written = {
+        key: value for key, value in (values.get(section) or {}).items() if value is not None
+    }
+    return values | {section: defaults | written}
+
+
+def _shaping_the_model(objective: Objective) -> DataSettings:
     """Without what is only scored, copied to the scores, or scales every weight of a class."""
-    sizes = Counter(process.class_name for process in data.trained_processes())
-    mixed_by_yield = {name for name in sizes if sizes[name] > 1 and data.mix_of(name) == "xsec"}
+    data = objective.data
+    mixed_by_yield = objective.weighed_by_yield()
     patterns = list(filter(is_pattern, data.features))
     changes: Json = {
         "spectators": [],
         "weight": data.weight or data.generator_weight,
         "generator_weight": data.generator_weight if mixed_by_yield else None,
-        "lumi": 1.0,
+        "lumi": objective.significant_lumi,
     }
     bare = data.model_copy(update=changes)
     processes, definitions, defaults = [], set[str](), set[str]()
+    truths: list[Truth] = []
     for process in data.trained_processes():
-        request = request_for(bare, process, fold_rule)
+        truths = objective.truths(process)
+        request = request_for(bare, process, objective.training.fold_rule, truths)
         definitions |= request.define.keys() - process.define.keys()
         defaults |= request.defaults.keys()
         kept: Json = {"define": _only(process.define, {*request.define, *data.parameters})}
-        if process.class_name not in mixed_by_yield:
+        if process.name not in mixed_by_yield:
             kept |= {"xsec": None, "sum_of_weights": None, "lumi": None}
         elif process.lumi:
             kept["lumi"] = data.relative_lumi(process)
@@ -119,7 +137,9 @@ def _shaping_the_model(data: DataSettings, fold_rule: str) -> DataSettings:
     withheld = [name for name in passed_over(data) if any(fnmatchcase(name, p) for p in patterns)]
     used = {"define": _only(data.define, definitions), "defaults": _only(data.defaults, defaults)}
     of_inputs = {name for name in data.missing if any(fnmatchcase(name, p) for p in patterns)}
-    used["missing"] = _only(data.missing, {"*", *data.numeric_inputs, *of_inputs})
+    targets = data.target or {}
+    of_truths = {*targets, *(truth.text for truth in truths)}
+    used["missing"] = _only(data.missing, {"*", *data.numeric_inputs, *of_inputs, *of_truths})
     return bare.model_copy(update={"processes": processes, "spectators": withheld, **used})
 
 

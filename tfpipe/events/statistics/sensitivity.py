@@ -20,7 +20,7 @@ from tfpipe.events.likelihood.deviance import Likelihood
 from tfpipe.events.plots.content import Stacks
 from tfpipe.events.plots.limits import limit_plot
 from tfpipe.events.plots.style import experiment_style
-from tfpipe.events.results.tables import score_column
+from tfpipe.events.reading.parameters import at_point
 from tfpipe.events.statistics import stored, summaries
 from tfpipe.events.statistics.channels import (
     Channel,
@@ -84,14 +84,14 @@ def _result(
     likelihood = Likelihood.of_workspace(workspace)
     figures = Figures(likelihood, is_blind)
     regions = {channel.name: _bins(channel) for channel in channels}
-    score = score_column(hypothesis.class_name, hypothesis.point)
+    score = plan.outputs.scores.get(hypothesis.class_name)
     parameters = parameter_names(channels)
     result: Json = {
         "signals": hypothesis.signals,
         "backgrounds": hypothesis.backgrounds,
         "class": hypothesis.class_name,
         "parameters": hypothesis.point.as_dict() if hypothesis.point else {},
-        "score": score if hypothesis.class_name in plan.outputs.classes else None,
+        "score": score and at_point(score.name, hypothesis.point),
         "significance": figures.significance,
         "significance_stat_only": asimov_significance(*likelihood.signal_and_background),
         "limit": figures.limit,

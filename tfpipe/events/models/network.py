@@ -1,7 +1,7 @@
-"""The classifier. It takes raw inputs and uses Keras's own layers only, so it loads anywhere."""
+"""The network. It takes raw inputs and uses Keras's own layers only, so it loads anywhere."""
 
 import keras
-from keras import layers, ops
+from keras import layers
 
 from tfpipe.events.models.attention import attention_logits
 from tfpipe.events.models.encoding import Encoding
@@ -14,38 +14,31 @@ from tfpipe.recipes.user_code import user_logits
 def build(
     settings: MlpSettings | EnsembleSettings | AttentionSettings,
     encoding: Encoding,
-    classes: int,
+    width: int,
     cpu_batch_size: int | None = None,
 ) -> keras.Model:
-    """Return a model from raw inputs to logits; for an ensemble, to those of each member.
+    """Return a model from raw inputs to `width` values; for an ensemble, to those of each member.
 
     With `cpu_batch_size`, it has the same weights, but layers of ours that train faster on a CPU.
     """
     raw = keras.Input((len(encoding.layout.inputs),), name="features")
     if isinstance(settings, EnsembleSettings):
-        return keras.Model(raw, member_logits(raw, settings, encoding, classes, cpu_batch_size))
+        return keras.Model(raw, member_logits(raw, settings, encoding, width, cpu_batch_size))
     if isinstance(settings, AttentionSettings):
-        return keras.Model(raw, attention_logits(raw, settings, encoding, classes))
+        return keras.Model(raw, attention_logits(raw, settings, encoding, width))
     hidden = encoding.standardised(raw, settings.embedding_size)
     if settings.function:
         description = encoding.describe_standardised(settings.embedding_size)
-        return keras.Model(raw, user_logits(settings.function, hidden, (classes,), description))
+        return keras.Model(raw, user_logits(settings.function, hidden, (width,), description))
     batch_norm, dropout = layers.BatchNormalization, layers.Dropout
     if cpu_batch_size:
         batch_norm, dropout = TrainingBatchNormalization, TrainingDropout
-    for width in settings.layers:
-        hidden = layers.Dense(width, use_bias=not settings.batch_norm)(hidden)
+    for units in settings.layers:
+        hidden = layers.Dense(units, use_bias=not settings.batch_norm)(hidden)
         if settings.batch_norm:
             # Keras's 0.99 lags behind for hundreds of steps, which is a whole short training.
             hidden = batch_norm(momentum=0.9)(hidden)
         hidden = layers.Activation(settings.activation)(hidden)
         if settings.dropout:
             hidden = dropout(settings.dropout)(hidden)
-    return keras.Model(raw, layers.Dense(classes, name="logits")(hidden))
-
-
-def with_probabilities(classifier: keras.Model) -> keras.Model:
-    if len(classifier.output.shape) == 2:
-        return keras.Model(classifier.input, layers.Softmax(name="scores")(classifier.output))
-    mean = ops.mean(layers.Softmax()(classifier.output), axis=1)
-    return keras.Model(classifier.input, layers.Identity(name="scores")(mean))
+    return keras.Model(raw, layers.Dense(width, name="logits")(hidden))

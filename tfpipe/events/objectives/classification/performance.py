@@ -4,10 +4,12 @@ import math
 
 from tfpipe.base.json_types import Json
 from tfpipe.base.summary import Summary, with_error
+from tfpipe.events.objectives.classification import checks, plots
+from tfpipe.events.objectives.classification.figures import distinct_classes, measure
 from tfpipe.events.reading.overview import Analysis
-from tfpipe.events.report import checks, plots
+from tfpipe.events.report.plots import looks
 from tfpipe.events.report.sample import Sample
-from tfpipe.events.results.figures import distinct_classes, held_out_metrics
+from tfpipe.events.report.trees import events_used, tree_sample
 from tfpipe.events.results.held_out import HeldOut
 from tfpipe.events.results.scoring import FoldModels
 from tfpipe.reporting.page import Page
@@ -24,7 +26,7 @@ def add_performance(
         "process is scaled to its share of the training mix unless stated otherwise. The errors "
         "are those of the limited number of events; another seed adds its own.",
     )
-    results, classes = held_out_metrics(analysis, events), plots.looks(analysis.classes)
+    results, classes = measure(analysis, events), looks(analysis.classes)
     table = _auc_table(analysis, results)
     aucs = ", ".join(f"{row['class']} {row['AUC']}" for row in table.rows[:8])
     page.finding(f"Held-out AUC on {results['events']:,} events: {aucs}.")
@@ -80,11 +82,14 @@ def _process_table(page: Page, by_process: Json) -> Summary:
 
 
 def _add_baseline(page: Page, analysis: Analysis, sample: Sample, models: FoldModels) -> None:
-    sample = checks.baseline_sample(analysis, sample)
+    classes = len(analysis.classes)
+    sample = tree_sample(
+        analysis, sample, (classes if classes > 2 else 1) * analysis.fold_rule.folds
+    )
     if (scores := checks.boosted_trees(analysis, sample)) is None:
         page.warning("There are too few events of a class for a baseline of boosted trees.")
         return
-    held_out, everything = sample.where(sample.fold >= 0), analysis.training_events
+    held_out = sample.where(sample.fold >= 0)
     trees = plots.Scored(held_out.truth, held_out.mix(analysis), scores)
     network = trees._replace(scores=models.scores(held_out.features, held_out.fold))
     pairs = list(zip(checks.class_aucs(network), checks.class_aucs(trees), strict=True))
@@ -97,11 +102,7 @@ def _add_baseline(page: Page, analysis: Analysis, sample: Sample, models: FoldMo
         }
         for class_, (ours, theirs) in zip(distinct_classes(analysis.classes), pairs, strict=True)
     ]
-    used = (
-        f"{len(sample.fold):,} of the {everything:,}"
-        if len(sample.fold) < everything
-        else f"all {everything:,}"
-    )
+    used = events_used(analysis, sample)
     page.table(
         Summary(f"Against scikit-learn's boosted trees, with the same folds of {used} events", rows)
     )
@@ -113,7 +114,10 @@ def _add_baseline(page: Page, analysis: Analysis, sample: Sample, models: FoldMo
     lead = math.fsum(leads) / max(1, len(leads))
     side = "above" if lead >= 0 else "below"
     text = f"The mean AUC is {abs(lead):.4f} {side} that of boosted trees on {used} events."
-    (page.finding if lead >= -0.001 else page.warning)(text)
+    if analysis.settings.training.decorrelate:
+        page.finding(f"{text} The trees are not kept flat.")
+    else:
+        (page.finding if lead >= -0.001 else page.warning)(text)
 
 
 def add_overtraining(
@@ -164,7 +168,7 @@ def add_overtraining(
     else:
         page.finding("No significant overtraining is seen.")
     everything = plots.Scored(events.truth, events.mix, events.scores).where(events.trained)
-    classes = plots.looks(analysis.classes)
+    classes = looks(analysis.classes)
     page.plots(
         (
             f"score_{index}_{class_.name}",

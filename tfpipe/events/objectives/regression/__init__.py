@@ -1,0 +1,1 @@
+"""Predicting numbers, each with an interval."""

@@ -1,0 +1,1 @@
+"""Learning the weight that turns one sample into another."""

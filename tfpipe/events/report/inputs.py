@@ -1,0 +1,74 @@
+"""What the inputs of a model contribute, and how they are correlated."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from tfpipe.base.arrays import Array
+from tfpipe.events.models.demands import network_size
+from tfpipe.events.reading.overview import Analysis
+from tfpipe.events.report.sample import Sample
+from tfpipe.events.results.scoring import FoldModels
+from tfpipe.order.hashing import derive_key, random_uniform
+
+# The importances may score this many events in all, or spend this many products on them.
+_MOST_SCORED, _MOST_PRODUCTS = 1_000_000, 10**11
+_LEAST_SHUFFLED, _MOST_SHUFFLED, _MOST_RANKED = 500, 20_000, 1000
+
+
+class Importances(NamedTuple):
+    """The loss of quality in each shuffle, by input or collection, and the `columns` of each."""
+
+    drops: dict[str, list[float]]
+    columns: dict[str, list[int]]
+    events: int
+
+    def ranked(self) -> list[str]:
+        return sorted(self.drops, key=lambda name: -np.mean(self.drops[name]))
+
+
+def importances(
+    analysis: Analysis,
+    sample: Sample,
+    models: FoldModels,
+    quality: Callable[[Sample, Array], float],
+) -> Importances:
+    """`quality` judges the outputs for a sample, and is higher for better ones."""
+    # The slots of a collection move together with their masks, or padding would pass for data.
+    groups: dict[str, list[int]] = {}
+    inputs = analysis.layout.inputs
+    for column, mask in enumerate(analysis.layout.mask_of):
+        groups.setdefault(inputs[mask].origin, []).append(column)
+    groups = dict(list(groups.items())[:_MOST_RANKED])
+    products = network_size(analysis.settings, len(inputs), analysis.objective.width)[0]
+    products = max(products, models.models[0].count_params())
+    each = min(_MOST_SCORED, _MOST_PRODUCTS // products) // len(groups)
+    sample = sample.where(sample.fold >= 0).at_most(min(max(each, _LEAST_SHUFFLED), _MOST_SHUFFLED))
+    count = len(sample.fold)
+
+    def quality_with(features: Array) -> float:
+        return quality(sample, models.scores(features, sample.fold))
+
+    intact, features = quality_with(sample.features), sample.features.copy()
+    drops: dict[str, list[float]] = {name: [] for name in groups}
+    for shuffle in range(min(max(each // count, 1), 3)):
+        rows = np.argsort(random_uniform(derive_key("shuffle", shuffle), np.arange(count)))
+        for name, columns in groups.items():
+            features[:, columns] = sample.features[:, columns][rows]
+            drops[name].append(intact - quality_with(features))
+            features[:, columns] = sample.features[:, columns]
+    return Importances(drops, groups, count)
+
+
+def correlations(values: Array, present: Array, weights: Array) -> Array:
+    """Between columns, over the events that have both. Signed weights could leave [-1, 1]."""
+    both = present * np.abs(weights)[:, None]
+    with np.errstate(invalid="ignore", divide="ignore"):
+        values = np.where(present, values, 0).astype(np.float64)
+        values = np.where(present, values - (values * both).sum(0) / both.sum(0), 0)
+        total = both.T @ present
+        means = (values * both).T @ present / total
+        variances = (values**2 * both).T @ present / total - means**2
+        covariances = (values * both).T @ values / total - means * means.T
+        return covariances / np.sqrt(variances * variances.T)

@@ -1,0 +1,41 @@
+"""The sample of the report, as scikit-learn's boosted trees take it."""
+
+import numpy as np
+
+from tfpipe.base.arrays import Array
+from tfpipe.events.reading.overview import Analysis
+from tfpipe.events.report.sample import Sample
+
+# Values times trees per iteration that a baseline trains on, over all folds.
+_WORK = 6_000_000
+_LEAST_EVENTS = 2000
+# Each leaf tries every bin of every input, however small the sample.
+_BINS, _MANY_INPUTS = 255, 60
+
+
+def tree_sample(analysis: Analysis, sample: Sample, trees: int) -> Sample:
+    """Small enough for so many trees in each iteration, over all folds."""
+    return sample.at_most(max(_LEAST_EVENTS, _WORK // (len(analysis.layout.inputs) * trees)))
+
+
+def tree_weights(analysis: Analysis, sample: Sample) -> Array:
+    """Those of the training mix. Trees take no negative ones."""
+    magnitudes = analysis.settings.data.negative_weights == "abs"
+    positive = np.abs(sample.physics) if magnitudes else np.maximum(sample.physics, 0)
+    return sample._replace(physics=positive).mix(analysis)
+
+
+def tree_inputs(analysis: Analysis, sample: Sample, training: Array) -> Array:
+    """Binned at the quantiles that the trees cut at anyway. With weights, finding them is slow."""
+    features = np.where(analysis.layout.present(sample.features), sample.features, np.nan)
+    features = features[:, ~np.isnan(features[training]).all(axis=0)]
+    bins = _BINS if features.shape[1] <= _MANY_INPUTS else _BINS // 4
+    edges = np.nanquantile(features[training], np.arange(1, bins) / bins, axis=0)
+    places = np.column_stack(list(map(np.searchsorted, edges.T, features.T)))
+    return np.where(np.isnan(features), np.nan, places)
+
+
+def events_used(analysis: Analysis, sample: Sample) -> str:
+    """How many of the trained events it holds, in words."""
+    count, everything = len(sample.fold), analysis.training_events
+    return f"{count:,} of the {everything:,}" if count < everything else f"all {everything:,}"
