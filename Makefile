@@ -38,6 +38,10 @@ bench-all: $(VENV)/.bench $(VENV)-tfio/.tfio
 	$(BIN)/python -m benchmarks.embeddings
 	$(BIN)/python -m benchmarks.workers
 	$(BIN)/python -m benchmarks.coverage
+	$(BIN)/python -m benchmarks.regression
+	$(BIN)/python -m benchmarks.reweighting
+	$(BIN)/python -m benchmarks.decorrelation
+	$(BIN)/python -m benchmarks.tuning
 
 $(VENV)/.base: setup.cfg setup.py
 	$(PYTHON) -m venv $(VENV)
@@ -45,11 +49,11 @@ $(VENV)/.base: setup.cfg setup.py
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.base
-	$(BIN)/pip install --quiet --editable ".[dev,docs,root,onnx,notebooks,text,xrootd,zarr]"
+	$(BIN)/pip install --quiet --editable ".[dev,docs,root,onnx,notebooks,text,tune,xrootd,zarr]"
 	touch $@
 
 $(VENV)/.bench: $(VENV)/.base
-	$(BIN)/pip install --quiet --editable ".[bench,onnx,root]"
+	$(BIN)/pip install --quiet --editable ".[bench,onnx,root,tune]"
 	touch $@
 
 # 2.16 is the oldest TensorFlow that tfpipe supports.

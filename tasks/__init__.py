@@ -5,6 +5,7 @@ from tfpipe.tasks.luigi_private import watch_builds
 from tfpipe.tasks.prediction import Predict
 from tfpipe.tasks.results import EvaluateModel, ExportModel
 from tfpipe.tasks.training import Preprocess, TrainModel
+from tfpipe.tasks.tuning import Trials, Tune
 
 __all__ = [
     "Binning",
@@ -19,6 +20,8 @@ __all__ = [
     "Sensitivity",
     "Toys",
     "TrainModel",
+    "Trials",
+    "Tune",
 ]
 
 watch_builds()

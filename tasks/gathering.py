@@ -34,7 +34,24 @@ class PieceTarget(PlainPathTarget):
         super().remove()
 
 
-class GatheringTask(ResultTask, AllAtOnceWorkflow, BatchWorkflow):
+class FinishingWorkflow(AllAtOnceWorkflow, BatchWorkflow):
+    """It calls `finish_branches` after its batch jobs, too."""
+
+    exclude_index = True
+
+    @contextmanager
+    def slurm_workflow_run_context(self) -> Iterator[None]:
+        yield
+        if not self.is_controlling_remote_jobs():
+            self.finish_branches()
+
+    htcondor_workflow_run_context = slurm_workflow_run_context
+
+    def on_success(self) -> None:
+        self.awaits_jobs()  # which says so
+
+
+class GatheringTask(ResultTask, FinishingWorkflow):
     """The workflow writes the folder once every branch has written its piece."""
 
     exclude_index = True
@@ -105,17 +122,6 @@ class GatheringTask(ResultTask, AllAtOnceWorkflow, BatchWorkflow):
         if gather(self.opened, self.result_name, self.task_family):
             self.announce("Wrote", self.folder / self.files[0])
 
-    @contextmanager
-    def slurm_workflow_run_context(self) -> Iterator[None]:
-        yield
-        if not self.is_controlling_remote_jobs():
-            self.finish_branches()
-
-    htcondor_workflow_run_context = slurm_workflow_run_context
-
     def control_output_postfix(self) -> str:
         """The jobs of other settings must not be taken for these."""
         return f"{super().control_output_postfix()}_{stamp_of(self.opened, self.result)[:8]}"
-
-    def on_success(self) -> None:
-        self.awaits_jobs()  # which says so

@@ -12,10 +12,10 @@ from analyses import write_analysis
 from batches import joined
 from sklearn.metrics import roc_auc_score
 from test_events import prepared
-from tfpipe.events.models.validation import MemberCrossentropy, WeightedAuc
 
 from tfpipe import ConfigError
 from tfpipe.events.models.budget import resolved_training
+from tfpipe.events.objectives.classification.head import MemberCrossentropy, WeightedAuc
 from tfpipe.events.reading.folds import FoldRule
 from tfpipe.recipes.code_search import snapshot_of
 from tfpipe.recipes.settings import Activation

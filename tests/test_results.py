@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import keras
 import numpy as np
@@ -15,9 +16,8 @@ from analyses import law, outputs, preprocessed
 from untrained import result_of
 
 import tfpipe
-from tfpipe.events.report import checks
-from tfpipe.events.report.plots import Scored
-from tfpipe.events.report.sample import Sample
+from tfpipe.events.objectives.classification import checks
+from tfpipe.events.objectives.classification.plots import Scored
 from tfpipe.events.results import prediction
 from tfpipe.workflow.deriving import derive, is_derived
 
@@ -263,6 +263,6 @@ def test_the_overtraining_test_keeps_its_level_with_signed_weights(lead, rejecte
             Scored(truth, weights, np.outer(noise + (1 + shift) * truth, [-1, 1]))
             for shift in (lead * 1.5, 0)
         )
-        sample = Sample(*[None] * 3, np.zeros(3000), None, truth, rng.random(3000))
+        sample = SimpleNamespace(fold=np.zeros(3000), chance=rng.random(3000))
         p_values.append(checks.overtraining(training, truth >= 0, held_out, sample)[0].p_value)
     assert rejected[0] <= np.mean(np.array(p_values) < 0.01) <= rejected[1]

@@ -8,7 +8,7 @@ from tfpipe.events.histograms.binning import Weighted, merged_edges, quantile_ed
 from tfpipe.events.histograms.blinding import sensitive_bins
 from tfpipe.events.histograms.templates import Sums, Template
 from tfpipe.events.likelihood.asymptotics import Expectation
-from tfpipe.events.report import checks
+from tfpipe.events.report import inputs
 from tfpipe.reporting import metrics
 
 
@@ -81,4 +81,4 @@ def test_correlations_use_the_events_that_have_both_values():
     present = rng.random((300, 2)) < 0.8
     both = present.all(axis=1)
     expected = np.corrcoef(values[both].repeat(weights[both], axis=0).T)
-    np.testing.assert_allclose(checks.correlations(values, present, weights), expected)
+    np.testing.assert_allclose(inputs.correlations(values, present, weights), expected)

@@ -5,7 +5,8 @@ from tfpipe.base.atomic import write_json
 from tfpipe.recipes.parts import Part
 from tfpipe.recipes.recipe import Recipe
 from tfpipe.recipes.results import Result
-from tfpipe.recipes.settings import Files, RunSettings, Settings
+from tfpipe.recipes.run_settings import RunSettings
+from tfpipe.recipes.settings import Files, Settings
 from tfpipe.recipes.stored import write_header
 from tfpipe.sources.opening import open_files
 

@@ -49,6 +49,11 @@ class EmbeddingRecipe(Recipe[EmbeddingSettings]):
             return [Part("corpus", files, {"format": CORPUS, **settings})]
         return [Part("tables", files, {"format": TABLES, **data.as_dict(), "reader": 2})]
 
+    def validates_on_held_out(self) -> str | None:
+        if self._is_drawn or self.settings.data.held_out_triples:
+            return None
+        return "Set data.pairs to drawn, or give data.held_out_triples."
+
     def _graph(self, key: str, vocabulary: list[str]) -> Graph:
         return read_triples(self.data_paths(key), vocabulary, csv=stated(self.settings.data.csv))
 

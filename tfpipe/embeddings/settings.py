@@ -7,15 +7,8 @@ from pydantic import Field, model_validator
 from tfpipe.embeddings.builders import MAX_WINDOW
 from tfpipe.order.schedule import MAX_BATCH_SIZE
 from tfpipe.recipes.csv_settings import CsvSettings
-from tfpipe.recipes.settings import (
-    Count,
-    Files,
-    Positive,
-    RunSettings,
-    Settings,
-    TrainingSettings,
-    Whole,
-)
+from tfpipe.recipes.run_settings import RunSettings
+from tfpipe.recipes.settings import Count, Files, Positive, Settings, TrainingSettings, Whole
 
 TABLE_BATCH_SIZE = 1024
 
@@ -68,3 +61,5 @@ class EmbeddingSettings(RunSettings):
     data: DataSettings
     model: EmbeddingModelSettings = EmbeddingModelSettings()
     training: EmbeddingTrainingSettings = EmbeddingTrainingSettings()
+
+    fixed_in_a_search = (*RunSettings.fixed_in_a_search, "model.negatives", "model.order_aware")

@@ -5,19 +5,18 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from tfpipe.base.json_types import Json
+from tfpipe.recipes.run_settings import RunSettings, with_new_model
 from tfpipe.recipes.settings import (
     Count,
     Files,
     Fraction,
     Marker,
     ModelSettings,
-    RunSettings,
     Settings,
     StoppingFraction,
     TrainingSettings,
     Whole,
     as_list,
-    with_new_model,
 )
 
 MOST_STEPS = 100_000

@@ -7,17 +7,16 @@ from pydantic import Field, model_validator
 
 from tfpipe.base.json_types import Json
 from tfpipe.recipes.csv_settings import CsvSettings
+from tfpipe.recipes.run_settings import RunSettings, with_new_model
 from tfpipe.recipes.settings import (
     Count,
     Files,
     Fraction,
     ModelSettings,
     Positive,
-    RunSettings,
     Settings,
     StoppingFraction,
     TrainingSettings,
-    with_new_model,
 )
 
 BLANK = "___"

@@ -6,15 +6,8 @@ from pydantic import Field, model_validator
 
 from tfpipe.base.errors import listing
 from tfpipe.recipes.csv_settings import CsvSettings
-from tfpipe.recipes.settings import (
-    Count,
-    Files,
-    ModelSettings,
-    Names,
-    RunSettings,
-    Settings,
-    TrainingSettings,
-)
+from tfpipe.recipes.run_settings import RunSettings
+from tfpipe.recipes.settings import Count, Files, ModelSettings, Names, Settings, TrainingSettings
 
 MAX_LENGTH = 2**20
 MAX_LABELS = 2**24

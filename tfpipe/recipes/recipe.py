@@ -18,7 +18,7 @@ from tfpipe.recipes.parts import Part, PreparedFiles, Relatives
 from tfpipe.recipes.prediction import Choices, PredictionInput, Predictor
 from tfpipe.recipes.record import Record, shared_inputs
 from tfpipe.recipes.results import Result
-from tfpipe.recipes.settings import RunSettings
+from tfpipe.recipes.run_settings import RunSettings
 from tfpipe.sources.locations import Location, is_url
 from tfpipe.sources.opening import is_in_memory
 from tfpipe.sources.paths import DataFile, find_files
@@ -76,6 +76,11 @@ class Recipe(ABC, Generic[KindSettings]):
         It must be quick. Any of the `prepared` files may be missing.
         """
         return None
+
+    def validates_on_held_out(self) -> str | None:
+        """If the rows that validate are also those that are scored: what would keep them apart."""
+        has_none = getattr(self.settings.training, "stopping_fraction", None) == 0
+        return "Set training.stopping_fraction, to 0.1 for example." if has_none else None
 
     def check_start(self, earlier: Record, record: Record, prepared: PreparedFiles) -> None:
         """Raise if `earlier` has trained on what `record` holds out."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tfpipe.base.json_types import Json
 from tfpipe.recipes.code_snapshot import CodeSnapshot
-from tfpipe.recipes.settings import RunSettings
+from tfpipe.recipes.run_settings import RunSettings
 from tfpipe.sources.locations import file_state
 
 

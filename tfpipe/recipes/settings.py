@@ -158,12 +158,12 @@ class ModelSettings(Settings):
         return name
 
 
-def _number_if_possible(value: object) -> object:
+def number_if_possible(value: object) -> object:
     """The config keeps `1e-3` as text, for the setting to convert."""
     if isinstance(value, list):
-        return list(map(_number_if_possible, value))
+        return list(map(number_if_possible, value))
     if isinstance(value, dict):
-        return {key: _number_if_possible(inner) for key, inner in value.items()}
+        return {key: number_if_possible(inner) for key, inner in value.items()}
     is_number = isinstance(value, str) and re.fullmatch(
         r"[-+]?\d*(\.\d*|\d(?=e))(e[-+]?\d+)?", value
     )
@@ -181,10 +181,10 @@ def _named(value: object) -> object:
         value = {**(options or {}), "name": name} if isinstance(options, dict | None) else value
     if not isinstance(value, dict) or not isinstance(value.get("name"), str):
         raise ValueError("give a name, module:function, or {name: ..., setting: value}")
-    return _number_if_possible(value)
+    return number_if_possible(value)
 
 
-Plain = Annotated[bool | int | float | str, BeforeValidator(_number_if_possible)]
+Plain = Annotated[bool | int | float | str, BeforeValidator(number_if_possible)]
 # One of Keras's objects or the user's: its `name`, and the arguments that make it.
 Component = Annotated[dict[str, Any], BeforeValidator(_named)]
 Components = Annotated[list[Component], BeforeValidator(as_list)]
@@ -219,51 +219,3 @@ class TrainingSettings(Settings):
         for name in ("callbacks", "metrics"):
             single |= {f"{name}[{index}]": each for index, each in enumerate(getattr(self, name))}
         return {f"training.{name}": component for name, component in single.items() if component}
-
-
-class RunSettings(Settings):
-    """The whole config. Each kind narrows `data`, `model` and `training`."""
-
-    config_version: Literal[1] = 1
-    kind: str
-    synthetic: bool = False
-    data: Settings
-    model: Settings = Settings()
-    training: TrainingSettings = TrainingSettings()
-
-    @classmethod
-    def completed(cls, values: Json, demo: Json | None) -> Json:
-        """Add the values of the `demo`, and the defaults that depend on other settings."""
-        if demo is None:
-            return values
-        sections = [name for name in ("model", "training") if isinstance(values.get(name), dict)]
-        return demo | values | {name: demo.get(name, {}) | values[name] for name in sections}
-
-    def significant(self) -> Json:
-        """The settings that shape the trained model, as `{place: value}`."""
-        return self.flattened()
-
-    def training_code(self) -> dict[str, str]:
-        """Each setting that names code of the user's for the training, with its `module:name`."""
-        function = self.model.function if isinstance(self.model, ModelSettings) else None
-        names = {place: each["name"] for place, each in self.training.components().items()}
-        code = {place: name for place, name in names.items() if IMPORT_PATH.fullmatch(name)}
-        return ({"model": function} if function else {}) | code
-
-    def config_code(self) -> dict[str, str]:
-        """The same for code that only gives settings. A version records those, and not the code."""
-        return {}
-
-
-def with_new_model(values: Json, type_: str, **training: object) -> Json:
-    """Choose this model, and the training that suits it, unless the config describes another.
-
-    A `model` section without a `type` describes the plain model, which has the plain defaults.
-    """
-    model, stated = values.get("model") or {}, values.get("training") or {}
-    if not isinstance(model, dict) or not isinstance(stated, dict):
-        return values
-    if model and model.get("type") != type_:
-        return values
-    training = {"stopping_fraction": 0.1, **training, **stated}
-    return values | {"model": {"type": type_, **model}, "training": training}

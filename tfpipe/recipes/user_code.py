@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from tfpipe.base.errors import ConfigError, suggest
 from tfpipe.recipes.code_snapshot import CodeSnapshot
 from tfpipe.recipes.outside_code import refuse_changed_modules
-from tfpipe.recipes.settings import RunSettings
+from tfpipe.recipes.run_settings import RunSettings
 
 if TYPE_CHECKING:
     import keras

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.mathtext import MathTextParser
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import Locator, LogLocator, MaxNLocator, NullFormatter
 
 from tfpipe.base.forking import may_fork, run_forked, run_here
 from tfpipe.base.resources import usable_cores
@@ -80,6 +81,23 @@ def learning_curves(histories: Mapping[str, tuple[Mapping[str, Sequence[Any]], i
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.legend(ncols=1 + (len(histories) > 2))
     return figure
+
+
+def log_x_axis(axes: Axes) -> None:
+    """With labels that stay apart, also where it spans less than two decades."""
+    axes.set_xscale("log")
+    axes.xaxis.set_major_locator(_RoundLogLocator())
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_formatter(NullFormatter())
+
+
+class _RoundLogLocator(Locator):
+    def __call__(self) -> Sequence[float]:
+        assert self.axis is not None
+        low, high = self.axis.get_view_interval()
+        if high < 4 * low:
+            return MaxNLocator(5).tick_values(low, high)
+        return LogLocator(subs=(1, 2, 5) if high < 200 * low else (1,)).tick_values(low, high)
 
 
 def literal(text: str) -> str:

@@ -12,7 +12,7 @@ from tfpipe.base.json_types import Json
 from tfpipe.recipes.parts import Part, PreparedFiles
 from tfpipe.recipes.record import Record
 from tfpipe.recipes.results import Result
-from tfpipe.recipes.settings import RunSettings
+from tfpipe.recipes.run_settings import RunSettings
 
 FORMAT_VERSION = 1
 CHOSE_THE_EPOCH = (

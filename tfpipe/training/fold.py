@@ -15,7 +15,8 @@ from tfpipe.order.hashing import derive_key
 from tfpipe.pipeline.tensorflow_private import keeping_tensorflow_seed
 from tfpipe.recipes.job import Job
 from tfpipe.recipes.record import Record
-from tfpipe.recipes.settings import RunSettings, TrainingSettings
+from tfpipe.recipes.run_settings import RunSettings
+from tfpipe.recipes.settings import TrainingSettings
 from tfpipe.recipes.user_code import load_model
 from tfpipe.training import cluster, components, devices, loop
 from tfpipe.training.averaging import WeightAverage

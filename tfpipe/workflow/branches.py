@@ -13,7 +13,7 @@ from tfpipe.recipes.parts import Part
 from tfpipe.training import cluster, gpus
 from tfpipe.workflow.inputs import fingerprint
 from tfpipe.workflow.integrity import opens
-from tfpipe.workflow.lanes import Lanes, lanes_for_files, lanes_for_folds
+from tfpipe.workflow.lanes import lanes_for_files, lanes_for_training
 from tfpipe.workflow.open_version import OpenVersion
 from tfpipe.workflow.shared_files import write_synthetic
 from tfpipe.workflow.trainer import Trainer
@@ -34,7 +34,7 @@ def preprocess_parts(
         lambda index: version.shared.make(pending[index]),
         len(pending),
         workers,
-        _import_training if imports else None,
+        import_training if imports else None,
     )
 
 
@@ -44,7 +44,7 @@ def for_each_file(
     workers: int | None,
     meanwhile: Callable[[], object] | None = None,
 ) -> None:
-    if not _may_fork(workers):
+    if not may_fork_branches(workers):
         run_here(work, range(count))
     elif count:
         lanes = min(workers or lanes_for_files(), count)
@@ -66,8 +66,8 @@ def train_folds(
     )
     if cluster.has_workers():
         gpus.divide_gpus()
-    forks = _may_fork(workers)
-    _import_training()
+    forks = may_fork_branches(workers)
+    import_training()
     trainer = Trainer(version, pending, replicas, asked_gpus, takes_one_gpu=(workers or 1) > 1)
     with closing(trainer.board), trainer.recording():
         if forks:
@@ -78,10 +78,7 @@ def train_folds(
 
 
 def _train_forked(trainer: Trainer, folds: list[int], replicas: int, workers: int | None) -> None:
-    if workers or gpus.visible_gpus():
-        lanes = Lanes(workers or 1)
-    else:
-        lanes = lanes_for_folds(trainer.jobs.demands, replicas, trainer.jobs.training.memory_budget)
+    lanes = lanes_for_training(trainer.jobs, replicas, workers)
     side_by_side = min(lanes.width, len(folds))
     if side_by_side > 1:
         logger.info("Training %d folds side by side", len(folds))
@@ -91,11 +88,11 @@ def _train_forked(trainer: Trainer, folds: list[int], replicas: int, workers: in
     run_forked(work, groups, lanes.width, overlap=lanes.overlap, tick=trainer.board.draw)
 
 
-def _import_training() -> None:
+def import_training() -> None:
     runtime.import_tensorflow("tfpipe.training.fold", "tfpipe.mixture.dataset")
 
 
-def _may_fork(workers: int | None) -> bool:
+def may_fork_branches(workers: int | None) -> bool:
     if cluster.has_workers() or runtime.tensorflow_has_started() or not may_fork():
         return False
     # A user's code may have listed the GPUs. That starts CUDA, which survives no fork either.

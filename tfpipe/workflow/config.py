@@ -1,5 +1,6 @@
 """The YAML file as validated, typed settings, and the recipe that its `kind` picks."""
 
+import copy
 import os
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from tfpipe.base.errors import ConfigError, suggest
 from tfpipe.base.json_types import Json
 from tfpipe.recipes.code_search import require_modules, snapshot_of
 from tfpipe.recipes.recipe import AnyRecipe
-from tfpipe.recipes.settings import RunSettings
+from tfpipe.recipes.run_settings import RunSettings
 from tfpipe.workflow.config_file import read_yaml
 from tfpipe.workflow.kinds import DEFAULT_KIND, KINDS, recipe_type, template_path
 from tfpipe.workflow.overrides import (
@@ -41,13 +42,17 @@ def find_config(name: str | os.PathLike[str] | None) -> Path:
     return DEFAULT_CONFIG.absolute() if DEFAULT_CONFIG.exists() else template_path(DEFAULT_KIND)
 
 
-def settings_of(written: Json, overrides: dict[str, str]) -> RunSettings:
-    """Fill in today's defaults. A config without `data` takes its kind's synthetic demo."""
+def _values_of(written: Json, overrides: dict[str, str]) -> Json:
+    """A config without `data` takes its kind's synthetic demo."""
     kind = written["kind"]
     demo = None if "data" in written else read_yaml(template_path(kind)).values
-    settings_type = recipe_type(kind).settings_type
-    values = settings_type.completed(written, demo)
-    return settings_type.model_validate(with_overrides(values, overrides))
+    return with_overrides(recipe_type(kind).settings_type.completed(written, demo), overrides)
+
+
+def settings_of(written: Json, overrides: dict[str, str]) -> RunSettings:
+    """With today's defaults filled in."""
+    settings_type = recipe_type(written["kind"]).settings_type
+    return settings_type.model_validate(_values_of(written, overrides))
 
 
 class Config:
@@ -67,6 +72,17 @@ class Config:
             self.settings = settings_of(self.written, self.overrides)
         except ValidationError as error:
             raise ConfigError("\n".join(map(self._explain, error.errors()[:10]))) from None
+
+    def varied(self, further: dict[str, str]) -> "Config":
+        """As if one file said all this, with its overrides and then the `further` ones."""
+        varied = copy.copy(self)
+        varied.written = with_overrides(_values_of(self.written, self.overrides), further)
+        varied.overrides = {}
+        try:
+            varied.settings = settings_of(varied.written, {})
+        except ValidationError as error:
+            raise ConfigError(_described(error.errors()[0])[1]) from None
+        return varied
 
     def recipe(self, data_dir: Path | None = None) -> AnyRecipe:
         """Its files are relative to `data_dir`, else to the config that names them."""
@@ -109,21 +125,27 @@ class Config:
         def depth(layer: Layer) -> int:
             return max(n for n in range(len(place) + 1) if place[:n] in layer.document.lines)
 
-        path, document = max(self._layers, key=depth)
+        path, document, _ = max(self._layers, key=depth)
         return f"{path}, line {document.line_of(place)}"
 
     def _explain(self, problem: ErrorDetails) -> str:
-        # Pydantic puts the name of a union's member, in brackets, into the place.
-        place = tuple(part for part in problem["loc"] if not str(part).startswith("["))
-        message = problem["msg"].removeprefix("Value error, ")
-        if problem["type"] == "unknown_key":
-            place += (problem["ctx"]["key"],)
-        elif problem["type"] == "missing":
-            message = "this setting is required."
-        elif not isinstance(problem["input"], dict):
-            message = f"{message.rstrip('.')}; got {problem['input']!r:.200}."
-        name = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place)
-        return f"{self._origin(place)}: {name[1:] or 'config'}: {message}"
+        place, text = _described(problem)
+        return f"{self._origin(place)}: {text}"
+
+
+def _described(problem: ErrorDetails) -> tuple[tuple[str | int, ...], str]:
+    """The place of a setting, and what is wrong with it."""
+    # Pydantic puts the name of a union's member, in brackets, into the place.
+    place = tuple(part for part in problem["loc"] if not str(part).startswith("["))
+    message = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "unknown_key":
+        place += (problem["ctx"]["key"],)
+    elif problem["type"] == "missing":
+        message = "this setting is required."
+    elif not isinstance(problem["input"], dict):
+        message = f"{message.rstrip('.')}; got {problem['input']!r:.200}."
+    name = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place)
+    return place, f"{name[1:] or 'config'}: {message}"
 
 
 def load_settings(path: Path) -> RunSettings:

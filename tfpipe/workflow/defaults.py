@@ -3,7 +3,7 @@
 from typing import Any
 
 from tfpipe.recipes.record import Record
-from tfpipe.recipes.settings import RunSettings
+from tfpipe.recipes.run_settings import RunSettings
 from tfpipe.workflow.config import settings_of
 from tfpipe.workflow.overrides import with_overrides
 

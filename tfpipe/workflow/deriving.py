@@ -106,6 +106,7 @@ def _unfrozen_parts(version: OpenVersion, further: Sequence[Part]) -> list[Part]
 def stamp_of(version: OpenVersion, result: Result) -> str:
     """It changes with all that a result is made from."""
     settings = version.record.settings.as_dict()
+    settings.pop("tune", None)
     parts = _unfrozen_parts(version, _further_parts(result))
     inputs = result.further_inputs() if result.further_inputs else []
     facts = {

@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
-from tfpipe.base.resources import usable_cores, usable_memory
-from tfpipe.recipes.job import Demands
+from tfpipe.base import runtime
+from tfpipe.base.resources import scheduled_cores, usable_cores, usable_memory
+from tfpipe.recipes.job import Demands, Jobs
+from tfpipe.training import gpus
 
 # TensorFlow's import, which forked folds share, and what each adds with the batches it reads ahead.
 _SHARED_BYTES = 700 * 2**20
@@ -31,3 +33,20 @@ def lanes_for_folds(demands: Demands, replicas: int, memory_budget: int) -> Lane
     fitting = min((usable_memory() - _SHARED_BYTES) // each, memory_budget // demands.data_bytes)
     count = max(1, min(usable_cores() // max(1, replicas), fitting))
     return Lanes(count, overlap=fitting >= 2 * count - 1)
+
+
+def lanes_for_training(jobs: Jobs, replicas: int, workers: int | None) -> Lanes:
+    if workers or gpus.visible_gpus():
+        return Lanes(workers or 1)
+    return lanes_for_folds(jobs.demands, replicas, jobs.training.memory_budget)
+
+
+def share_threads(demands: Demands, replicas: int, side_by_side: int) -> None:
+    """Set the threads of a forked training, before its TensorFlow starts."""
+    if gpus.visible_gpus():
+        return
+    cores = usable_cores()
+    all_granted = 0 if cores == scheduled_cores() else cores
+    # Operations give the same bits in any order, so this pool may follow the neighbours.
+    shared = all_granted if replicas > 1 else max(1, cores // side_by_side)
+    runtime.set_threads(1 if demands.one_thread else all_granted, shared)

@@ -19,6 +19,7 @@ _ASSIGNMENT = re.compile(r"\s*([^\W\d]\w*(?:[.\[][^=,]*?)?)\s*=(?!=)")
 class Layer(NamedTuple):
     path: Path
     document: Document
+    data_dir: Path | None
 
 
 def read_layers(path: Path) -> list[Layer]:
@@ -28,17 +29,25 @@ def read_layers(path: Path) -> list[Layer]:
         document = read_yaml(path)
         if not isinstance(document.values, dict):
             raise ConfigError(f"{path} holds no settings. `tfpipe init` writes an example.")
-        layers.append(Layer(path, document))
-        if (base := document.values.pop("extends", None)) is None:
+        layers.append(Layer(path, document, _taken_path(path, document, "data_dir")))
+        if (base := _taken_path(path, document, "extends")) is None:
             return layers
         place = f"{path}, line {document.line_of(('extends',))}: extends"
-        if not isinstance(base, str):
-            raise ConfigError(f"{place} names one file, got {base!r}.")
-        path = path.parent / Path(base.replace("\\", "/")).expanduser()
+        path = base
         if not path.is_file():
             raise ConfigError(f"{place}: {path} does not exist.")
         if len(layers) > MAX_BASES or any(path.samefile(layer.path) for layer in layers):
             raise ConfigError(f"{place} goes round in a circle, or through over {MAX_BASES} files.")
+
+
+def _taken_path(config: Path, document: Document, key: str) -> Path | None:
+    """Remove a key that is no setting, but says where something lies as seen from this config."""
+    name = document.values.pop(key, None)
+    if not isinstance(name, str | None):
+        noun = "file" if key == "extends" else "folder"
+        line = document.line_of((key,))
+        raise ConfigError(f"{config}, line {line}: {key} names one {noun}, got {name!r}.")
+    return None if name is None else config.parent / Path(name.replace("\\", "/")).expanduser()
 
 
 def merged_values(layers: list[Layer]) -> Json:
@@ -62,7 +71,9 @@ def _merged(base: Any, other: Any) -> Any:
 
 
 def data_folder(layers: list[Layer]) -> Path:
-    """The folder of the config that names the files."""
+    """The first `data_dir` that is stated, else the folder of the config that names the files."""
+    if stated := [layer.data_dir for layer in layers if layer.data_dir]:
+        return stated[0]
     with_data = [layer for layer in layers if "data" in layer.document.values] or layers[:1]
     naming = (
         layer

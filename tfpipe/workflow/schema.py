@@ -25,7 +25,11 @@ def config_schema() -> Json:
         sections[name] = {"anyOf": [sections[name], _SHORT_FORMS]}
     cases = []
     for kind, type_ in types.items():
-        sections[type_.__name__]["properties"] |= {"extends": {}, "kind": {"enum": list(KINDS)}}
+        sections[type_.__name__]["properties"] |= {
+            "extends": {},
+            "data_dir": {},
+            "kind": {"enum": list(KINDS)},
+        }
         stated = [] if kind == DEFAULT_KIND else ["kind"]
         chosen: Json = {"properties": {"kind": {"const": kind}}, "required": stated}
         if kind == DEFAULT_KIND:  # the other config may have another kind

@@ -10,7 +10,6 @@ from tfpipe.base import runtime
 from tfpipe.base.atomic import publishing, remove, sole_writer
 from tfpipe.base.errors import USER_ERRORS, ConfigError
 from tfpipe.base.json_types import Json
-from tfpipe.base.resources import scheduled_cores, usable_cores
 from tfpipe.base.summary import Summary
 from tfpipe.recipes.outside_code import note_outside_modules, outside_modules
 from tfpipe.recipes.parts import PreparedFiles
@@ -22,6 +21,7 @@ from tfpipe.workflow import migrations, record_files
 from tfpipe.workflow.changes import changed_places
 from tfpipe.workflow.inputs import input_files
 from tfpipe.workflow.kinds import recipe_of
+from tfpipe.workflow.lanes import share_threads
 from tfpipe.workflow.open_version import OpenVersion
 from tfpipe.workflow.opening import finished_record
 from tfpipe.workflow.version_folder import check_name
@@ -51,7 +51,7 @@ class Trainer:
         version.shared.refuse_changed_inputs(list(input_files(version.recipe).values()))
         if version.given or not version.record.has_begun:
             version.recipe.validate(version.given, prepared)
-        self._earlier = _starting_point(version, record, prepared)
+        self._earlier = starting_point(version, record, prepared)
         recipe = version.recipe
         if record.training.plan:
             recipe = recipe_of(replace(record, settings=record.planned_settings))
@@ -93,12 +93,7 @@ class Trainer:
         return bool(folder.trained_folds()) or any(each.has_any() for each in checkpoints)
 
     def train_forked(self, fold: int, side_by_side: int) -> None:
-        if not gpus.visible_gpus():
-            cores = usable_cores()
-            all_granted = 0 if cores == scheduled_cores() else cores
-            # Operations give the same bits in any order, so this pool may follow the neighbours.
-            shared = all_granted if self._replicas > 1 else max(1, cores // side_by_side)
-            runtime.set_threads(1 if self.jobs.demands.one_thread else all_granted, shared)
+        share_threads(self.jobs.demands, self._replicas, side_by_side)
         self.train(fold, draws_board=False)
 
     def train(self, fold: int, draws_board: bool) -> None:
@@ -167,7 +162,7 @@ class Trainer:
         logger.info("%s", Summary("Trained", rows))
 
 
-def _starting_point(version: OpenVersion, record: Record, prepared: PreparedFiles) -> Record | None:
+def starting_point(version: OpenVersion, record: Record, prepared: PreparedFiles) -> Record | None:
     """The version to start from, once it and its own predecessors have been checked."""
     chain: list[Record] = []
     name = record.settings.training.from_version

@@ -78,7 +78,7 @@ def _add_inputs(sections: Sections, physics: Physics) -> None:
         for name, title, rows in (
             ("first", classes[0].label, sample.truth == 0),
             ("others", others, sample.truth > 0),
-        )[: len(classes)]:
+        )[: len(classes) if len(leading) > 1 else 0]:
             matrix = inputs.correlations(
                 sample.features[rows][:, leading], present[rows][:, leading], weights[rows]
             )

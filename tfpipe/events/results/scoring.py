@@ -14,7 +14,7 @@ from tfpipe.events.reading.overview import Analysis
 from tfpipe.events.reading.parameters import Point, at_point
 from tfpipe.events.reading.samples import PreparedProcess
 from tfpipe.events.settings.model import EnsembleSettings
-from tfpipe.recipes.settings import RunSettings
+from tfpipe.recipes.run_settings import RunSettings
 from tfpipe.recipes.user_code import load_model
 
 # The layers of an ensemble then stay in the processor's cache.

@@ -22,7 +22,8 @@ from tfpipe.events.settings.model import (
     model_type,
 )
 from tfpipe.events.settings.plots import PlotSettings
-from tfpipe.recipes.settings import Marker, RunSettings
+from tfpipe.recipes.run_settings import RunSettings
+from tfpipe.recipes.settings import Marker
 
 
 class EventSettings(RunSettings):
@@ -31,6 +32,11 @@ class EventSettings(RunSettings):
     training: EventTrainingSettings = EventTrainingSettings()
     analysis: Annotated[AnalysisSettings | None, Marker.COSMETIC] = None
     plots: Annotated[PlotSettings | None, Marker.COSMETIC] = None
+
+    fixed_in_a_search = (
+        *RunSettings.fixed_in_a_search,
+        *("training.folds", "training.fold_rule", "training.decorrelate"),
+    )
 
     @classmethod
     def completed(cls, values: Json, demo: Json | None) -> Json:

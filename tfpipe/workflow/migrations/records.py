@@ -19,7 +19,7 @@ from tfpipe.recipes.code_search import snapshot_of
 from tfpipe.recipes.code_snapshot import CodeSnapshot
 from tfpipe.recipes.recipe import AnyRecipe
 from tfpipe.recipes.record import InputState, Record, Training
-from tfpipe.recipes.settings import RunSettings
+from tfpipe.recipes.run_settings import RunSettings
 from tfpipe.sources.locations import Url, is_url
 from tfpipe.sources.paths import name_within
 from tfpipe.training.checkpoint_files import CheckpointFolder

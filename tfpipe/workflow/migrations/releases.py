@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from tfpipe.base.json_types import Json
-from tfpipe.recipes.settings import RunSettings
+from tfpipe.recipes.run_settings import RunSettings
 
 FIRST = "99a01e5"
 SECOND = "624a475"
@@ -86,4 +86,4 @@ def without_added(release: str, settings: RunSettings) -> Json:
             if not is_added(release, settings, places[key], value)
         }
 
-    return kept(settings.as_dict(), "")
+    return kept(settings.model_copy(update={"tune": None}).as_dict(), "")

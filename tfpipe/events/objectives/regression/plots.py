@@ -11,7 +11,7 @@ from tfpipe.events.objectives.regression.figures import Predicted, bias_and_reso
 from tfpipe.events.objectives.regression.objective import COVERAGE
 from tfpipe.events.report.plots import fixed_figure
 from tfpipe.reporting import metrics
-from tfpipe.reporting.plots import PALETTE, literal
+from tfpipe.reporting.plots import PALETTE, literal, log_x_axis
 
 _MOST_BINS, _LEAST_PER_BIN = 12, 60
 # The standard error of a median, in standard deviations, times the root of the number of events.
@@ -68,7 +68,7 @@ def profiles(target: str, label: str, models: Mapping[str, tuple[Array, Predicte
                 linewidth=1,
                 markersize=4,
             )
-    figure.subplots_adjust(top=0.95)
+    figure.subplots_adjust(top=0.95, hspace=0.14)
     bias.set_title(literal(target), fontsize=12)
     bias.axhline(0, color="0.6", linestyle=":", linewidth=1)
     coverage.axhline(COVERAGE, color="0.6", linestyle=":", linewidth=1)
@@ -77,7 +77,8 @@ def profiles(target: str, label: str, models: Mapping[str, tuple[Array, Predicte
     resolution.set_ylim(0, resolution.get_ylim()[1] * 1.3)
     resolution.legend(fontsize=11, ncols=2, loc="upper center")
     coverage.set(ylabel="Coverage", xlabel=literal(label), ylim=(0, 1))
-    coverage.set_xscale("log" if is_log else "linear")
+    if is_log:
+        log_x_axis(coverage)
     return figure
 
 

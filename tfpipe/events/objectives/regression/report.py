@@ -26,7 +26,7 @@ _LEAST_FOR_TREES = 10
 
 
 class RegressionSections(Sections):
-    importance = "Relative growth of the mean absolute error when shuffled"
+    importance = "Relative growth of the error when shuffled"
 
     @cached_property
     def _results(self) -> Json:

@@ -1,0 +1,66 @@
+"""A whole config, as far as every kind of data shares it."""
+
+from typing import Annotated, ClassVar, Literal
+
+from tfpipe.base.json_types import Json
+from tfpipe.recipes.settings import IMPORT_PATH, Marker, ModelSettings, Settings, TrainingSettings
+from tfpipe.recipes.tune_settings import TuneSettings
+
+
+class RunSettings(Settings):
+    """The whole config. Each kind narrows `data`, `model` and `training`."""
+
+    config_version: Literal[1] = 1
+    kind: str
+    synthetic: bool = False
+    data: Settings
+    model: Settings = Settings()
+    training: TrainingSettings = TrainingSettings()
+    tune: Annotated[TuneSettings | None, Marker.COSMETIC] = None
+
+    # Beside the data, these decide which rows validate, or what their loss means.
+    fixed_in_a_search: ClassVar[tuple[str, ...]] = (
+        "training.seed",
+        "training.loss",
+        "training.from_version",
+        "training.validation_fraction",
+        "training.test_fraction",
+        "training.stopping_fraction",
+    )
+
+    @classmethod
+    def completed(cls, values: Json, demo: Json | None) -> Json:
+        """Add the values of the `demo`, and the defaults that depend on other settings."""
+        if demo is None:
+            return values
+        sections = [name for name in ("model", "training") if isinstance(values.get(name), dict)]
+        return demo | values | {name: demo.get(name, {}) | values[name] for name in sections}
+
+    def significant(self) -> Json:
+        """The settings that shape the trained model, as `{place: value}`."""
+        return self.flattened()
+
+    def training_code(self) -> dict[str, str]:
+        """Each setting that names code of the user's for the training, with its `module:name`."""
+        function = self.model.function if isinstance(self.model, ModelSettings) else None
+        names = {place: each["name"] for place, each in self.training.components().items()}
+        code = {place: name for place, name in names.items() if IMPORT_PATH.fullmatch(name)}
+        return ({"model": function} if function else {}) | code
+
+    def config_code(self) -> dict[str, str]:
+        """The same for code that only gives settings. A version records those, and not the code."""
+        return {}
+
+
+def with_new_model(values: Json, type_: str, **training: object) -> Json:
+    """Choose this model, and the training that suits it, unless the config describes another.
+
+    A `model` section without a `type` describes the plain model, which has the plain defaults.
+    """
+    model, stated = values.get("model") or {}, values.get("training") or {}
+    if not isinstance(model, dict) or not isinstance(stated, dict):
+        return values
+    if model and model.get("type") != type_:
+        return values
+    training = {"stopping_fraction": 0.1, **training, **stated}
+    return values | {"model": {"type": type_, **model}, "training": training}

@@ -1,0 +1,1 @@
+"""Searching for better settings of the model and its training, for every kind of data."""

@@ -1,0 +1,90 @@
+"""Asking Optuna for the values of the next trial.
+
+Its study is built anew from the trials' files each time. So it needs no database, which a shared
+file system would not bear.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import optuna
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+from optuna.trial import FrozenTrial, TrialState
+
+from tfpipe.base.json_types import Json
+from tfpipe.order.hashing import derive_key
+from tfpipe.workflow.tuning.space import Range, Space
+from tfpipe.workflow.tuning.trials import Trial
+
+# A third of the trials, within these numbers, is drawn at random before the sampler learns.
+_RANDOM_TRIALS = (4, 10)
+# For values that no trial has had, the sampler is asked this often, and then chance.
+_SAMPLER_ATTEMPTS, _ATTEMPTS = 5, 10_000
+
+
+def suggested_values(space: Space, seed: int, number: int, others: Sequence[Trial]) -> Json:
+    """The same for the same seed, number and other trials."""
+    if number == 0:
+        return {}
+    distributions = {key: _distribution(each) for key, each in space.dimensions.items()}
+    least, most = _RANDOM_TRIALS
+    random_trials = min(max(space.trials // 3, least), most)
+    ended = [trial for trial in others if trial.values and trial.state != "begun"]
+    known = [_frozen(trial, space, distributions) for trial in ended]
+    taken = [trial.values for trial in others]
+    for attempt in range(_ATTEMPTS):
+        key = derive_key(seed, "trial", number, attempt) % 2**32
+        with _quiet_optuna():
+            sampler = optuna.samplers.TPESampler(seed=key, n_startup_trials=random_trials)
+            study = optuna.create_study(sampler=sampler)
+            study.add_trials(known if attempt < _SAMPLER_ATTEMPTS else [])
+            drawn = study.ask(distributions).params
+        values = {
+            name: each.rounded(drawn[name]) if isinstance(each, Range) else each[drawn[name]]
+            for name, each in space.dimensions.items()
+        }
+        if values not in taken:
+            break
+    return values
+
+
+def _distribution(dimension: list[object] | Range) -> BaseDistribution:
+    """A choice goes by its place, since it may be a list or a section."""
+    if isinstance(dimension, list):
+        return CategoricalDistribution(range(len(dimension)))
+    low, high, is_log, is_whole = dimension
+    if is_whole:
+        return IntDistribution(int(low), int(high), log=is_log)
+    return FloatDistribution(low, high, log=is_log)
+
+
+def _frozen(trial: Trial, space: Space, distributions: dict[str, BaseDistribution]) -> FrozenTrial:
+    """A stopped one counts as worse than all that finished, and a failed one as the worst."""
+    params = {
+        key: each.index(trial.values[key]) if isinstance(each, list) else trial.values[key]
+        for key, each in space.dimensions.items()
+    }
+    is_finished = trial.state == "finished"
+    return optuna.trial.create_trial(
+        state=TrialState.COMPLETE if is_finished else TrialState.PRUNED,
+        value=trial.loss if is_finished else None,
+        params=params,
+        distributions=distributions,
+        intermediate_values={} if trial.loss is None else {0: trial.loss},
+    )
+
+
+@contextmanager
+def _quiet_optuna() -> Iterator[None]:
+    """It would announce each study."""
+    before = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    try:
+        yield
+    finally:
+        optuna.logging.set_verbosity(before)
