@@ -33,17 +33,22 @@ nav:
   - How to:
       - how-to/nanoaod.md
       - how-to/systematics.md
+      - how-to/regression.md
+      - how-to/reweighting.md
+      - how-to/decorrelation.md
+      - how-to/tuning.md
       - how-to/own-model.md
       - how-to/cluster.md
       - migrating.md
       - upgrading.md
-  - Physics: [events.md, expressions.md, models.md, analysis.md, fits.md, results.md]
+  - Physics: [events.md, expressions.md, models.md, objectives.md, analysis.md, fits.md, results.md]
   - Other data: [proteins.md, fields.md, embeddings.md, multitask.md]
   - Reference:
       - datasets.md
       - config.md
       - formats.md
       - clusters.md
+      - tuning.md
       - api.md
       - docstrings.md
       - performance.md

@@ -1,6 +1,7 @@
 """AUC against flatness on held-out events, beside hep_ml's uniform boosting on the same fold."""
 
 import time
+import warnings
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from sklearn.tree import DecisionTreeClassifier
 from benchmarks.models import example
 from benchmarks.versions import Evaluated, chosen_cases, evaluated, write_columns
 
-STRENGTHS = (0.03, 0.3, 1, 10)
+STRENGTHS = (0.03, 0.3, 1, 4)
 FLATNESS_COEFFICIENTS = (0, 3, 10, 30, 100)
 ONE_FOLD = {"folds": 1, "test_fraction": 0.5}
 
@@ -74,6 +75,7 @@ def rivals(found: Evaluated, flat_label: int) -> dict[str, Any]:
 
 
 def main() -> None:
+    warnings.filterwarnings("ignore", "X has feature names")  # from within hep_ml
     for name, folder, overrides in chosen_cases("benchmarks.decorrelation", __doc__, CASES):
         print(name)
         settings = [f"training.decorrelate.strength={strength}" for strength in STRENGTHS]

@@ -116,6 +116,16 @@ def test_toys_from_jobs_are_those_from_here(project, slurm):
 
 
 @pytest.mark.slow
+def test_trials_and_repeats_run_as_jobs(project, slurm):
+    write_analysis(project)
+    options = "--workflow", "slurm", "--poll-interval", "2s", "--parallel-jobs", 2
+    log = law("Tune", *options, "--set", "tune.trials=3,tune.repeats=2", env=slurm)
+    assert "Trial 0" not in log
+    assert "Trial 2 (" in (outputs("jobs") / "Trials/branch_2.log").read_text()
+    assert "learning_rate" in (outputs("Tune") / "best.yaml").read_text()
+
+
+@pytest.mark.slow
 def test_the_tasks_of_a_slurm_step_train_together(project, slurm):
     write_analysis(project)
     line = [
