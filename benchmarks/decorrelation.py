@@ -15,18 +15,17 @@ from sklearn.tree import DecisionTreeClassifier
 from benchmarks.models import example
 from benchmarks.versions import Evaluated, chosen_cases, evaluated, write_columns
 
-STRENGTHS = (0.03, 0.3, 1, 4)
-FLATNESS_COEFFICIENTS = (0, 3, 10, 30, 100)
+STRENGTHS = (0.01, 0.15, 0.4, 1)
+FLATNESS_COEFFICIENTS = (0, 1, 3, 10)
 ONE_FOLD = {"folds": 1, "test_fraction": 0.5}
 
 
-def jets(folder: Path) -> dict[str, Any]:
+def jets(count: int, width: float, folder: Path) -> dict[str, Any]:
     """Synthetic: a narrow peak on a falling mass, which is an input and shapes the others."""
     random = np.random.default_rng(0)
     processes = []
     for name, shift in (("signal", 1), ("background", 0)):
-        count = 50_000
-        mass = random.normal(80, 6, count) if shift else 40 + random.exponential(50, count)
+        mass = random.normal(80, width, count) if shift else 40 + random.exponential(50, count)
         x = random.normal(size=(count, 4)) + shift * np.array([1, 0.6, 0, 0.4])
         x += np.log(mass / 80)[:, None] * np.array([1, -0.5, 1, 0])
         files = write_columns(folder / f"{name}.h5", {"mass": mass, "x": x})
@@ -35,8 +34,12 @@ def jets(folder: Path) -> dict[str, Any]:
     return {"data": {"processes": processes, "features": ["x", "mass"]}, "training": training}
 
 
-CASES = {"dalitz": partial(example, "dalitz", "dalitz", training=ONE_FOLD), "jets": jets}
-FLAT_LABEL = {"dalitz": 1, "jets": 0}
+CASES = {
+    "dalitz": partial(example, "dalitz", "dalitz", training=ONE_FOLD),
+    "jets": partial(jets, 50_000, 6),
+    "narrow": partial(jets, 50_000, 1),
+    "few": partial(jets, 5000, 6),
+}
 
 
 def variables_of(events: pd.DataFrame) -> list[str]:
@@ -51,7 +54,13 @@ def judged(events: pd.DataFrame, scores: Any, flat_label: int) -> str:
     by_neighbours = metrics.KnnBasedCvM(variables, flat_label, n_neighbours=200).fit(events, labels)
     by_bins = metrics.BinBasedSDE(variables, flat_label, n_bins=8).fit(events, labels)
     cvm, sde = (measure(labels, both, None) for measure in (by_neighbours, by_bins))
-    return f"AUC {roc_auc_score(labels, scores):.4f}, CvM {cvm:.5f}, SDE {sde:.4f}"
+    line = f"AUC {roc_auc_score(labels, scores):.4f}, CvM {cvm:.5f}, SDE {sde:.4f}"
+    if flat_label == 0:
+        mass, background = events[variables[0]], scores[labels == 0]
+        in_peak = mass.between(*mass[labels == 1].quantile([0.16, 0.84]))[labels == 0]
+        passed = background > np.quantile(background, 0.9)
+        line += f", a cut that keeps 10% keeps {passed[in_peak].mean():.1%} under the peak"
+    return line
 
 
 def rivals(found: Evaluated, flat_label: int) -> dict[str, Any]:
@@ -78,16 +87,19 @@ def main() -> None:
     warnings.filterwarnings("ignore", "X has feature names")  # from within hep_ml
     for name, folder, overrides in chosen_cases("benchmarks.decorrelation", __doc__, CASES):
         print(name)
+        flat_label = int(name == "dalitz")
         settings = [f"training.decorrelate.strength={strength}" for strength in STRENGTHS]
         for setting in [overrides] if overrides else settings:
             found = evaluated(folder, setting)
             held_out = found.events.query("fold == 0").reset_index(drop=True)
-            judge = partial(judged, held_out, flat_label=FLAT_LABEL[name])
+            judge = partial(judged, held_out, flat_label=flat_label)
             line = judge(held_out.score_signal.to_numpy())
             print(f"  {setting}: {line}, in {found.seconds:.0f} s", flush=True)
         print(f"  random scores: {judge(np.random.default_rng(0).random(len(held_out)))}")
         training = found.events.query("fold < 0").reset_index(drop=True)
-        for label, rival in ({} if overrides else rivals(found, FLAT_LABEL[name])).items():
+        for label, rival in (
+            {} if overrides or name != "dalitz" else rivals(found, flat_label)
+        ).items():
             started = time.perf_counter()
             rival.fit(training, (training.process == "signal").to_numpy(int))
             seconds = time.perf_counter() - started

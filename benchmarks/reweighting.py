@@ -1,4 +1,7 @@
-"""How close a reweighting comes on held-out events, beside GBReweighter on the same folds."""
+"""How close a reweighting comes on events that nothing has trained on, beside GBReweighter.
+
+Held-out folds would not do: together, they reward a weight that repeats the sample's fluctuations.
+"""
 
 import time
 from functools import partial
@@ -9,6 +12,7 @@ import numpy as np
 import pandas as pd
 from hep_ml.metrics_utils import ks_2samp_weighted
 from hep_ml.reweight import GBReweighter
+from scipy.optimize import brentq
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import roc_auc_score
 
@@ -16,6 +20,7 @@ from benchmarks.models import PUBLIC
 from benchmarks.versions import Evaluated, chosen_cases, evaluated, write_columns
 
 KINEMATICS = ["npv", "njets", "pt_1", "pt_2", "eta_1", "eta_2", "pt_met", "m_vis"]
+NEW_EVENTS = 100_000
 # Its defaults, and the settings of its tutorial.
 RIVALS = {
     "GBReweighter": {},
@@ -28,7 +33,8 @@ RIVALS = {
 }
 
 
-def _config(processes: list[Any], **data: Any) -> dict[str, Any]:
+def _config(processes: list[Any], trained: str, **data: Any) -> dict[str, Any]:
+    data["training_selection"] = trained
     reweight = {"from": "from", "to": "to"}
     return {"data": {"processes": processes, "reweight": reweight, **data}}
 
@@ -42,7 +48,10 @@ def tautau(features: list[str], folder: Path) -> dict[str, Any]:
         {"name": "to", "files": str(files / "Run2012*.root"), "role": "data"},
     ]
     cuts = "iso_1 < 0.1 and q_1 * q_2 < 0"
-    return _config(processes, features=features, group="Events", weight="weight", selection=cuts)
+    half = "sin(1e4 * phi_1) > 0"
+    return _config(
+        processes, half, features=features, group="Events", weight="weight", selection=cuts
+    )
 
 
 def higgs(folder: Path) -> dict[str, Any]:
@@ -50,9 +59,8 @@ def higgs(folder: Path) -> dict[str, Any]:
     path = str(PUBLIC / "higgs/Higgs_data.root")
     trees = {"from": "bkg_tree", "to": "sig_tree"}
     processes = [{"name": name, "files": path, "group": tree} for name, tree in trees.items()]
-    return _config(
-        processes, features=["lepton_*", "missing_*", "jet?_pt", "jet?_eta", "jet?_btag"]
-    )
+    features = ["lepton_*", "missing_*", "jet?_pt", "jet?_eta", "jet?_btag"]
+    return _config(processes, "sin(1e4 * jet1_phi) > 0", features=features)
 
 
 def known(count: int, folder: Path) -> dict[str, Any]:
@@ -64,13 +72,14 @@ def known(count: int, folder: Path) -> dict[str, Any]:
     shift = np.array([0.3, -0.2, 0, 0, 0.15, 0, 0, 0, 0, 0])
     processes = []
     for name in ("from", "to"):
-        x = random.normal(size=(count, 10))
+        x = random.normal(size=(count + NEW_EVENTS, 10))
         x = x @ mixing + shift if name == "to" else x
         unmixed = (x - shift) @ np.linalg.inv(mixing)
         ratio = np.exp(((x**2).sum(1) - (unmixed**2).sum(1)) / 2) / np.linalg.det(mixing)
-        files = write_columns(folder / f"{name}.h5", {"x": x, "ratio": ratio})
+        columns = {"x": x, "ratio": ratio, "place": np.arange(len(x))}
+        files = write_columns(folder / f"{name}.h5", columns)
         processes.append({"name": name, "files": files})
-    return _config(processes, features="x", spectators="ratio")
+    return _config(processes, f"place < {count}", features="x", spectators="ratio")
 
 
 CASES = {
@@ -81,17 +90,15 @@ CASES = {
 }
 
 
-def boosted(source: pd.DataFrame, goal: pd.DataFrame, inputs: list[str], options: Any) -> Any:
-    """Held out by the same folds, and scaled to keep the yield of each, as ours is."""
-    factors = np.zeros(len(source))
-    for fold in range(source.fold.max() + 1):
-        one, other = (side[side.fold != fold] for side in (source, goal))
-        rival = GBReweighter(**options)
-        rival.fit(one[inputs], other[inputs], one.weight.to_numpy(), other.weight.to_numpy())
-        rows = (source.fold == fold).to_numpy()
-        found = rival.predict_weights(source[inputs][rows])
-        factors[rows] = found / np.average(found, weights=source.weight[rows])
-    return factors
+def effective_events(weights: Any) -> float:
+    return float(weights.sum() ** 2 / (weights**2).sum())
+
+
+def tempered(weights: Any, factors: Any, wanted: float) -> Any:
+    """The power of the factors that leaves so many effective events."""
+    return factors ** brentq(
+        lambda power: effective_events(weights * factors**power) - wanted, 0, 1
+    )
 
 
 def fresh_auc(source: Any, goal: Any, source_weights: Any, goal_weights: Any) -> float:
@@ -109,30 +116,39 @@ def fresh_auc(source: Any, goal: Any, source_weights: Any, goal_weights: Any) ->
 
 
 def judged(source: pd.DataFrame, goal: pd.DataFrame, inputs: list[str], factors: Any) -> str:
+    factors = factors / np.average(factors, weights=source.weight)
     weights, wanted = source.weight.to_numpy() * factors, goal.weight.to_numpy()
     distances = [ks_2samp_weighted(source[name], goal[name], weights, wanted) for name in inputs]
     auc = fresh_auc(source[inputs], goal[inputs], weights, wanted)
     line = f"mean KS {np.mean(distances):.4f}, fresh AUC {auc:.4f}"
-    line += f", effective events {weights.sum() ** 2 / (weights**2).sum():,.0f}"
+    line += f", effective events {effective_events(weights):,.0f}"
     if "ratio" in source:
         line += f", mean distance from the true weight {np.abs(factors - source.ratio).mean():.3f}"
     return line
 
 
 def compare(found: Evaluated, with_rivals: bool) -> None:
-    source, goal = (found.events[found.events.process == name] for name in ("from", "to"))
-    judge = partial(judged, source, goal, found.inputs)
-    print(f"  ours: {judge(source.reweight.to_numpy())}, in {found.seconds:.0f} s", flush=True)
+    events, inputs = found.events, found.inputs
+    (one, other), (source, goal) = (
+        [events[rows & (events.process == name)] for name in ("from", "to")]
+        for rows in (events.in_training_selection, ~events.in_training_selection)
+    )
+    judge = partial(judged, source, goal, inputs)
+    weights, ours = source.weight.to_numpy(), source.reweight.to_numpy(float)
+    print(f"  ours: {judge(ours)}, in {found.seconds:.0f} s", flush=True)
     if not with_rivals:
         return
     print(f"  before: {judge(np.ones(len(source)))}")
     if "ratio" in source:
         print(f"  the true weight: {judge(source.ratio.to_numpy())}")
     for name, options in RIVALS.items():
-        started = time.perf_counter()
-        factors = boosted(source, goal, found.inputs, options)
-        seconds = time.perf_counter() - started
-        print(f"  {name}: {judge(factors)}, in {seconds:.0f} s", flush=True)
+        started, rival = time.perf_counter(), GBReweighter(**options)
+        rival.fit(one[inputs], other[inputs], one.weight.to_numpy(), other.weight.to_numpy())
+        factors = rival.predict_weights(source[inputs])
+        print(f"  {name}: {judge(factors)}, in {time.perf_counter() - started:.0f} s", flush=True)
+        kept = effective_events(weights * factors)
+        if effective_events(weights * ours) < kept < effective_events(weights):
+            print(f"    ours, tempered to as many: {judge(tempered(weights, ours, kept))}")
 
 
 def main() -> None:

@@ -100,8 +100,9 @@ def test_the_sculpting_is_the_spread_of_the_efficiency_over_equal_cells():
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"m": rng.normal(size=16_000), "w": rng.choice([-1, 2, 3], 16_000)})
     table["score"] = 0.3 * table.m + rng.normal(size=16_000)
+    peaks = {("s", "m"): (1, 1.5)}
     flat = sculpting.Flat(
-        {"m": table.m.to_numpy()}, {"s": table.score.to_numpy()}, table.w.to_numpy()
+        {"m": table.m.to_numpy()}, {"s": table.score.to_numpy()}, table.w.to_numpy(), peaks
     )
     for found in sculpting.measure(flat):
         ordered = table.sort_values("score", ascending=False)
@@ -112,6 +113,9 @@ def test_the_sculpting_is_the_spread_of_the_efficiency_over_equal_cells():
         assert found["spread"] == pytest.approx(variance**0.5 / found["kept"], rel=0.02)
         divergence = jensenshannon(passing, totals - passing, base=2) ** 2
         assert found["jsd"] == pytest.approx(divergence, rel=0.03)
+        peak = table.m.between(1, 1.5)
+        under = np.average(passed[peak.index[peak]], weights=table.w[peak]) / found["kept"]
+        assert found["under_peak"] == pytest.approx(under, rel=0.02)
 
 
 def test_by_chance_is_the_spread_of_a_flat_score():
@@ -119,7 +123,7 @@ def test_by_chance_is_the_spread_of_a_flat_score():
     for rng in map(np.random.default_rng, range(40)):
         mass, score = rng.normal(size=(2, 4000))
         found.append(
-            sculpting.measure(sculpting.Flat({"m": mass}, {"s": score}, rng.random(4000)))[1]
+            sculpting.measure(sculpting.Flat({"m": mass}, {"s": score}, rng.random(4000), {}))[1]
         )
     spread, by_chance = np.square([[each["spread"], each["spread_by_chance"]] for each in found]).T
     assert spread.mean() == pytest.approx(by_chance.mean(), rel=0.15)

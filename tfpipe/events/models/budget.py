@@ -22,11 +22,11 @@ def resolved_training(settings: EventSettings, events: int) -> TrainingSettings:
     epochs, steps_per_epoch = training.epochs, training.steps_per_epoch
     if epochs is None:
         rows = min(_MOST_PASSES * count, _ROWS * max(1, count / _REFERENCE_EVENTS) ** _GROWTH)
-        rows *= settings.objective().effort
         steps = max(_LEAST_STEPS, max(rows, count) / batch_size)
         epochs = min(max(round(2 * rows / count), _LEAST_EPOCHS), _MOST_EPOCHS)
         epochs = math.ceil(steps / steps_per_epoch) if steps_per_epoch else epochs
         steps_per_epoch = steps_per_epoch or math.ceil(steps / epochs)
+    batch_size = training.batch_size or max(batch_size, settings.objective().least_batch_size)
     return training.model_copy(
         update={"batch_size": batch_size, "epochs": epochs, "steps_per_epoch": steps_per_epoch}
     )

@@ -65,13 +65,11 @@ class Objective(ABC):
         title: what such a model is called.
         unselected: the value of each output in a predicted row that fails the selection.
         defaults: by section, those that differ from a classifier's.
-        effort: how many times a classifier's rows the training sees, unless the config says.
     """
 
     title: ClassVar[str]
     unselected: ClassVar[float] = math.nan
     defaults: ClassVar[Json] = {}
-    effort: ClassVar[float] = 1
 
     def __init__(self, data: DataSettings, training: EventTrainingSettings) -> None:
         self.data = data
@@ -95,6 +93,11 @@ class Objective(ABC):
     def width(self) -> int:
         """The number of values that the network gives to the head."""
         return len(self.outputs)
+
+    @property
+    def least_batch_size(self) -> int:
+        """Unless the config sets one. A training is as many steps as it would be without."""
+        return 1
 
     @abstractmethod
     def check(self) -> None:

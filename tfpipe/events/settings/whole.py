@@ -108,9 +108,10 @@ class EventSettings(RunSettings):
 
 
 def _with_defaults(values: Json, section: str, defaults: Json) -> Json:
-    written = {
-        key: value for key, value in (values.get(section) or {}).items() if value is not None
-    }
+    stated = values.get(section) or {}
+    if not isinstance(stated, dict):  # the name of a user's model, or a mistake
+        return values
+    written = {key: value for key, value in stated.items() if value is not None}
     return values | {section: defaults | written}
 
 

@@ -30,6 +30,7 @@ logger = logging.getLogger(__name__)
 _MOST_PLOTTED_SCORES = 3
 # A spread gets a warning once it is above this, and twice that of chance.
 _NOTABLE_SPREAD = 0.15
+_NOTABLE_PEAK = 0.3
 
 
 def add_decorrelation(page: Page, subject: Subject) -> None:
@@ -38,7 +39,8 @@ def add_decorrelation(page: Page, subject: Subject) -> None:
         "The held-out events of the flat class, in physics weights, are divided into 16 cells with "
         "equally many. The spread is the standard deviation of a cut's efficiency over the cells, "
         "relative to its mean; a flat score leaves what chance gives. JSD is the Jensen-Shannon "
-        "divergence between the events that pass and those that fail.",
+        "divergence between the events that pass and those that fail. The last column is the "
+        "efficiency under the central 68% of the score's own class, over the mean; 1 is flat.",
     )
     flat = sculpting.held_out_flat_events(subject.analysis, subject.events)
     entries = sculpting.measure(flat)
@@ -55,6 +57,13 @@ def add_decorrelation(page: Page, subject: Subject) -> None:
         page.warning(f"{text} Raise training.decorrelate.strength.")
     else:
         page.finding(text)
+    peaked = [each for each in entries if _is_peaked(each)]
+    for each in sorted(peaked, key=lambda each: -each["under_peak"])[:1]:
+        page.warning(
+            f"Where {each['score']} peaks in {each['variable']}, a cut that keeps "
+            f"{each['kept']:.0%} keeps {each['under_peak']:.2f} times as much. Raise "
+            "training.decorrelate.strength."
+        )
     page.table(sculpting.table(entries), folded=len(entries) > 12)
     _add_cost(page, subject)
     for score, values in list(flat.scores.items())[:_MOST_PLOTTED_SCORES]:
@@ -63,6 +72,12 @@ def add_decorrelation(page: Page, subject: Subject) -> None:
             (f"flatness_{score}_{name}", plots.efficiency(name, column, flat.weights, cuts))
             for name, column in flat.variables.items()
         )
+
+
+def _is_peaked(entry: Json) -> bool:
+    if entry["under_peak"] is None:
+        return False
+    return bool(entry["under_peak"] - 1 > max(_NOTABLE_PEAK, 3 * entry["under_peak_error"]))
 
 
 def _add_cost(page: Page, subject: Subject) -> None:

@@ -4,11 +4,15 @@ The squared distance covariance of two numbers is the squared covariance of a cu
 on the other, integrated over both cuts. Here a fixed set of cuts stands in for each integral, so no
 pairs of events are needed. The cuts on the variables lie at quantiles, so their units and tails do
 not matter. Those on the score follow its spread, so a network gains nothing by shrinking it.
+
+A narrow peak weighs little in that integral, and yet it is what a network gains most from. So the
+windows in which another process peaks count once more by themselves.
 """
 
 import keras
 import numpy as np
 import tensorflow as tf
+from scipy.linalg import block_diag
 
 from tfpipe.base.arrays import Array
 from tfpipe.base.errors import DataError
@@ -17,9 +21,15 @@ from tfpipe.events.objectives.classification.objective import Classification
 from tfpipe.order.hashing import derive_key
 
 _SAMPLED_EVENTS = 50_000
-_RANK_LEVELS = np.linspace(0, 1, 257)
+_RANK_LEVELS = np.linspace(0, 1, 1025)
 _CUTS_PER_VARIABLE = 31
 _SLANTED_CUTS = 96
+# The windows lie between these quantiles of another process. Each is kept only if it holds less
+# than some part of the flat classes.
+_WINDOWS = ((0.3, 0.7), (0.12, 0.88), (0.02, 0.98))
+_WIDEST_WINDOW, _MOST_WINDOWS = 0.25, 24
+# The variance of each window, beside 1 for all cuts together.
+_WINDOW_VARIANCE = 0.3
 # 0 would be the plain distance covariance, which hardly notices a narrow peak. At 0.5, every
 # scale would count alike, and so would the noise of the finest.
 _WHITENING = 0.25
@@ -28,8 +38,8 @@ _SCORE_CUTS = np.linspace(-1.5, 3, 10, dtype=np.float32)
 _SOFTNESS = 0.25
 # A cut that keeps less than about this share counts for less.
 _RAREST_CUT = 0.02
-# The penalty of `strength: 1` for a dependence of 1.
-_UNIT_STRENGTH = 30.0
+# The penalty of `strength: 1` for a dependence of 1. At 30, it still pays to learn a mass peak.
+_UNIT_STRENGTH = 150.0
 _BINS, _WIDEST_LOG_ODDS = 2048, 16.0
 
 
@@ -62,10 +72,32 @@ class Flatness:
                 )
         self._edges = np.quantile(values, _RANK_LEVELS, axis=0, method="lower").T
         ranks = self._ranks(values)
-        self._directions, self._thresholds = _cuts(ranks)
+        directions, thresholds = _cuts(ranks)
+        windows = self._windows([p for p in survey.processes if p not in flat], groups)
+        # A window is the difference of two further cuts.
+        on_one = np.eye(len(self._edges), dtype=np.float32)[:, [each[0] for each in windows]]
+        ends = [end for _, low, high in windows for end in (low - 0.5, high + 0.5)]
+        self._directions = np.hstack([directions, np.repeat(on_one, 2, axis=1)])
+        self._thresholds = np.append(thresholds, ends).astype(np.float32)
         passed = ranks @ self._directions > self._thresholds
         self._means = (weights @ passed / weights.sum()).astype(np.float32)
-        self._mixing = _whitening(passed - self._means, np.abs(weights))
+        of_cuts, of_ends = np.hsplit(passed - self._means, [len(thresholds)])
+        mixings = _whitening(of_cuts, np.abs(weights)), _differences(of_ends, np.abs(weights))
+        self._mixing = block_diag(*mixings).astype(np.float32)
+
+    def _windows(self, others: list[ProcessSurvey], groups: Array) -> list[tuple[int, int, int]]:
+        """The narrowest, each as its variable and its lowest and highest rank."""
+        found = set()
+        for process in (each for each in others if each.count(groups)):
+            rows = process.spaced_rows(groups, _SAMPLED_EVENTS // len(others))
+            for variable, values in enumerate(process.events.take("truths", rows).T):
+                if (known := values[~np.isnan(values)]).size:
+                    ends = np.searchsorted(self._edges[variable], np.quantile(known, _WINDOWS))
+                    found |= {(high - low, variable, low, high) for low, high in ends.tolist()}
+        narrow = [
+            each[1:] for each in sorted(found) if each[0] < _WIDEST_WINDOW * len(_RANK_LEVELS)
+        ]
+        return narrow[:_MOST_WINDOWS]
 
     @property
     def width(self) -> int:
@@ -88,7 +120,7 @@ class Flatness:
         )
 
     def features(self, ranks: tf.Tensor) -> tf.Tensor:
-        """Mixtures of the cuts on the variables. Each has mean 0, and the variances sum to 1."""
+        """Mixtures of the cuts on the variables. Each has mean 0."""
         passed = tf.cast(tf.matmul(ranks, self._directions) > self._thresholds, tf.float32)
         return tf.matmul(passed - self._means, self._mixing)
 
@@ -155,6 +187,13 @@ def _whitening(centred: Array, weights: Array) -> Array:
     gains = variances[kept] ** -_WHITENING
     total = np.sum(variances[kept] * gains**2)
     return (mixtures[:, kept] * gains / np.sqrt(total)).astype(np.float32)
+
+
+def _differences(centred: Array, weights: Array) -> Array:
+    """The matrix that makes a window of each two cuts, and scales it."""
+    pairs = np.kron(np.eye(centred.shape[1] // 2), [[1.0], [-1.0]])
+    variances = weights @ np.square(centred @ pairs) / weights.sum()
+    return pairs * np.sqrt(_WINDOW_VARIANCE / (variances + _RAREST_CUT / 4))
 
 
 def _soft_cuts(odds: tf.Tensor, sizes: tf.Tensor) -> tf.Tensor:

@@ -9,6 +9,9 @@ from tfpipe.events.objectives.base import Objective, Output
 from tfpipe.events.reading.request import Truth
 from tfpipe.events.settings.data import ProcessSettings
 
+# In fewer rows, the noise of the penalty costs more AUC than the flatness does.
+_FOR_A_PENALTY = 1024
+
 
 def score_column(class_name: str) -> str:
     return f"score_{class_name}"
@@ -32,6 +35,10 @@ class Classification(Objective):
     def is_flat(self, process: ProcessSettings) -> bool:
         """Whether its scores must not depend on the variables of `training.decorrelate`."""
         return self.data.is_trained(process) and process.class_name in self._flat_classes
+
+    @property
+    def least_batch_size(self) -> int:
+        return _FOR_A_PENALTY if self.training.decorrelate else 1
 
     def check(self) -> None:
         names = [each.name for each in self.classes]

@@ -8,11 +8,11 @@ from scipy.spatial.distance import jensenshannon
 
 from tfpipe.base.arrays import Array
 from tfpipe.base.json_types import Json
-from tfpipe.base.summary import Summary
+from tfpipe.base.summary import Summary, with_error
 from tfpipe.events.objectives.classification.objective import Classification
 from tfpipe.events.reading.overview import Analysis
 from tfpipe.events.results.held_out import HeldOut
-from tfpipe.reporting.metrics import weighted_quantile
+from tfpipe.reporting.metrics import weighted_mean, weighted_quantile
 
 # The cuts keep these shares of the flat classes.
 KEPT = (0.5, 0.1)
@@ -22,11 +22,15 @@ _TOGETHER = "(together)"
 
 
 class Flat(NamedTuple):
-    """Events of the flat classes: their variables and the scores to cut on, by name."""
+    """Events of the flat classes: their variables and the scores to cut on, by name.
+
+    `peaks` has the central 68% of a variable in the class of a score, by the names of both.
+    """
 
     variables: Mapping[str, Array]
     scores: Mapping[str, Array]
     weights: Array
+    peaks: Mapping[tuple[str, str], Array]
 
 
 def flat_events(
@@ -40,10 +44,17 @@ def flat_events(
     is_flat = np.isin(names, settings.class_)
     rows = is_flat[truth]
     cut_on = np.flatnonzero(is_flat if is_flat.all() else ~is_flat)
+    peaks = {
+        (names[index], variable): np.quantile(known, [0.16, 0.84])
+        for index in np.flatnonzero(~is_flat)
+        for variable, values in zip(settings.variables, variables[truth == index].T, strict=True)
+        if (known := values[~np.isnan(values)]).size
+    }
     return Flat(
         dict(zip(settings.variables, variables[rows].T, strict=True)),
         {names[index]: scores[rows, index] for index in cut_on},
         weights[rows],
+        peaks,
     )
 
 
@@ -71,6 +82,7 @@ def measure(events: Flat) -> list[Json]:
             "kept": kept,
             "variable": name,
             **_unevenness(places, passed, events.weights),
+            **_under_the_peak(events, score, name, passed),
         }
         for score, values in events.scores.items()
         for kept, passed in cuts(values, events.weights)
@@ -116,6 +128,18 @@ def _unevenness(cells: Array, passed: Array, weights: Array) -> Json:
     }
 
 
+def _under_the_peak(events: Flat, score: str, variable: str, passed: Array) -> Json:
+    """The efficiency there, over that of all events. A narrow peak hardly moves a whole cell."""
+    ratio = error = None
+    if (score, variable) in events.peaks:
+        low, high = events.peaks[score, variable]
+        rows = (low <= events.variables[variable]) & (events.variables[variable] <= high)
+        if events.weights[rows].sum() > 0:
+            overall = weighted_mean(passed, events.weights)[0]
+            ratio, error = (x / overall for x in weighted_mean(passed[rows], events.weights[rows]))
+    return {"under_peak": ratio, "under_peak_error": error}
+
+
 def largest(entries: Sequence[Json]) -> Json:
     """The entry whose spread lies furthest above chance."""
     return max(entries, key=lambda each: each["spread"] ** 2 - each["spread_by_chance"] ** 2)
@@ -130,6 +154,7 @@ def table(entries: Sequence[Json]) -> Summary:
             "spread of the efficiency": f"{each['spread']:.1%}",
             "by chance": f"{each['spread_by_chance']:.1%}",
             "JSD in bits": each["jsd"],
+            "under its peak": with_error(each["under_peak"], each["under_peak_error"]),
         }
         for each in entries
     ]

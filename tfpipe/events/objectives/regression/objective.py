@@ -27,7 +27,8 @@ def target_column(target: str) -> str:
 
 class Regression(Objective):
     title = "Regression"
-    defaults: ClassVar[Json] = {"data": {"negative_weights": "keep"}}
+    # Dropout's noise would be larger than the resolution of a precise target.
+    defaults: ClassVar[Json] = {"data": {"negative_weights": "keep"}, "model": {"dropout": 0.0}}
 
     @property
     def targets(self) -> dict[str, str]:
