@@ -20,11 +20,11 @@ from tfpipe.events.objectives.classification.flatness import Flatness, Validatio
 SEPARATION = 1.5
 
 
-def write_study(folder, rows=10_000, **decorrelate):
+def write_study(folder, rows=10_000, width=6, **decorrelate):
     """`x` follows the mass. What is left of it, `free`, is the best score that is flat."""
     rng = np.random.default_rng(0)
     for name, is_signal in (("signal", True), ("background", False)):
-        mass = rng.normal(80, 6, rows) if is_signal else 40 + rng.exponential(50, rows)
+        mass = rng.normal(80, width, rows) if is_signal else 40 + rng.exponential(50, rows)
         free = rng.normal(SEPARATION * is_signal, 1, rows)
         weights = rng.choice([-1.0, 1, 1, 1, 1, 1, 2, 2], rows)
         columns = {"mass": mass, "x": free + 2 * np.log(mass / 80), "free": free, "w": weights}
@@ -41,14 +41,14 @@ def write_study(folder, rows=10_000, **decorrelate):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("replicas", [1, 2])
-def test_the_default_strength_removes_the_peak_and_keeps_the_rest(project, replicas):
-    write_study(project, 30_000)
+@pytest.mark.parametrize(("replicas", "width"), [(1, 1), (2, 6)])
+def test_the_default_strength_removes_the_peak_and_keeps_the_rest(project, replicas, width):
+    write_study(project, 30_000, width)
     law("Report" if replicas == 1 else "EvaluateModel", "--replicas", replicas)
     scores = pd.read_parquet(outputs("EvaluateModel") / "scores.parquet")
     background = scores[scores.process == "background"]
     passed = background.score_signal > background.score_signal.quantile(0.9)
-    in_peak = background.decorrelate_mass.between(70, 90)
+    in_peak = background.decorrelate_mass.between(80 - 1.5 * width, 80 + 1.5 * width)
     assert passed[in_peak].mean() == pytest.approx(0.1, abs=0.035)  # a plain classifier has 0.45
     auc = roc_auc_score(scores.process == "signal", scores.score_signal)
     assert auc == pytest.approx(ndtr(SEPARATION / 2**0.5), abs=0.025)
@@ -86,7 +86,11 @@ def test_the_penalty_is_zero_for_a_flat_score_in_batches_of_any_size(project):
 
     sculpted = in_batches(table.x, 10_000)
     assert validated(table.x) == pytest.approx(sculpted, rel=0.05)
-    assert in_batches(table.x / 10, 10_000) == pytest.approx(sculpted, rel=0.05)
+    assert in_batches(table.x * 10, 10_000) == pytest.approx(sculpted, rel=0.05)
+    spread = np.average(
+        abs(table.x - np.average(table.x, weights=abs(table.w))), weights=abs(table.w)
+    )
+    assert in_batches(table.x / spread / 10, 10_000) == pytest.approx(sculpted / 10, rel=0.05)
     assert in_batches(table.x, 200) == pytest.approx(sculpted, rel=0.15)
     for flat in (
         in_batches(table.free, 100),

@@ -51,9 +51,11 @@ def version(tmp_path_factory):
     """A third of the events are off, and as many with negative weights cancel them."""
     folder = tmp_path_factory.mktemp("regression")
     table = [events(8000, 0), events(2000, 1, 0.3), events(2000, 2, 0.3).assign(w=-1.0)]
-    pd.concat(table).to_parquet(folder / "all.parquet")
+    pd.concat(table).eval("same_x = x").to_parquet(folder / "all.parquet")
     targets = {"energy": "energy", "turn": "angle / 2"}
-    write_config(folder, {"epochs": 10, "steps_per_epoch": 50}, target=targets, spectators=["x"])
+    write_config(
+        folder, {"epochs": 10, "steps_per_epoch": 50}, target=targets, spectators=["same_x"]
+    )
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         patch.setenv("TFPIPE_STORE", str(folder / "store"))
@@ -69,7 +71,7 @@ def scores(version, monkeypatch):
 
 
 def test_the_outputs_are_the_quantiles_of_the_signed_sample(scores):
-    inner = scores[scores.x.abs() < 0.9]
+    inner = scores.rename(columns={"same_x": "x"}).query("abs(x) < 0.9")
     for suffix, expected in (("", 0), ("_low", -1), ("_high", 1)):
         pulls = (np.log(inner[f"prediction_energy{suffix}"]) - 5 - 4.5 * inner.x) / WIDTH
         # Without the negative weights, all would lie 0.2 higher.
@@ -121,7 +123,9 @@ def test_the_report_compares_with_trees(scores):
     page = (outputs("Report") / "report.html").read_text()
     assert "times that of trees" in page
     plots = set(os.listdir(outputs("Report") / "plots"))
-    assert plots >= {f"by_{n}.png" for n in ("truth_turn", "prediction_turn", "spectator_energy_x")}
+    assert plots >= {
+        f"by_{n}.png" for n in ("truth_turn", "prediction_turn", "spectator_energy_same_x")
+    }
 
 
 def test_the_loss_is_the_sum_of_three_pinball_losses():
@@ -160,12 +164,19 @@ def test_the_forms_of_a_target(project, target, names):
     assert list(Config(project / "tfpipe.yaml").settings.data.target) == names
 
 
+def test_a_pattern_skips_the_column_behind_a_target(project):
+    events(50, 0).to_parquet("all.parquet")
+    write_config(project, features=["*"], target={"energy": "log(energy)"})
+    version = preprocessed()
+    inputs = version.recipe.analysis(version.prepared()).layout.inputs
+    assert [each.name for each in inputs] == ["x", "z", "angle"]
+
+
 @pytest.mark.parametrize(
     ("data", "message"),
     [
         ({"features": ["x", "energy"]}, "'energy' is among the inputs"),
         ({"features": ["x", "log(energy)"]}, "'energy' is among the inputs"),
-        ({"features": ["x", "ener*"]}, "'energy' is among the inputs"),
         ({"target": {"energy": "x * z"}}, "is among the inputs"),
         ({"target": {"energy": "enrgy"}}, "Did you mean 'energy'"),
         ({"target": {"energy": "log(angle - 1000)"}}, "is not finite, or is `missing`, in row"),

@@ -34,7 +34,7 @@ def write_study(folder, rows=6000, training=None, analysis=None, data=None, **re
     collisions.drop(columns="w").to_parquet(folder / "data.parquet")
     processes = [{"name": name, "files": f"{name}.parquet"} for name in ("sim", "other", "data")]
     processes[2]["role"] = "data"
-    common = {"processes": processes, "features": ["x"], "weight": "w", "spectators": ["x", "y"]}
+    common = {"processes": processes, "features": ["x"], "weight": "w", "spectators": ["y"]}
     config = {
         "data": common
         | {"reweight": {"from": "sim", "to": ["data", "-other"]} | reweight}
@@ -47,7 +47,7 @@ def write_study(folder, rows=6000, training=None, analysis=None, data=None, **re
 
 def held_out():
     scores = pd.read_parquet(outputs("EvaluateModel") / "scores.parquet")
-    return scores, scores[scores.process == "sim"]
+    return scores, scores[scores.process == "sim"].assign(x=pd.read_parquet("sim.parquet").x.values)
 
 
 def test_the_weight_is_the_bounded_ratio_keeps_the_yield_and_reaches_the_histograms(project):
@@ -114,5 +114,5 @@ def test_mistakes(project, changes, message):
     write_study(Path(), 300, **changes)
     with pytest.raises((ConfigError, DataError), match=message):
         version = preprocessed()
-        version.recipe.validate([], version.prepared())
+        version.recipe.validate(["data"], version.prepared())
         version.recipe.job(version.prepared(), 0)

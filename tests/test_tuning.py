@@ -46,7 +46,8 @@ def results():
 def test_a_search_finds_the_rate_that_learns_and_its_config_trains_from_anywhere(project):
     (project / "files").mkdir()
     space = {"training.learning_rate": [1e-6, 0.02, 1e30]}
-    write_search(project / "files", space, 30, training={"learning_rate": 1e-5}, rows=(3000, 3000))
+    training = {"learning_rate": 1e-5}
+    write_search(project / "files", space, 30, 4, training=training, rows=(3000, 3000))
     Path("files/tfpipe.yaml").rename("tfpipe.yaml")
     options = "--data-dir", "files", "--set", "data.selection=x > 90"
     assert "It beats the config beyond the noise" in law("Tune", *options)
@@ -54,7 +55,7 @@ def test_a_search_finds_the_rate_that_learns_and_its_config_trains_from_anywhere
     assert found["values"] == {"training.learning_rate": 0.02} and found["beats_the_config"]
     states = {t["values"].get("training.learning_rate"): t["state"] for t in found["trials"]}
     assert states == {None: "finished", 1e-6: "finished", 0.02: "finished", 1e30: "failed"}
-    assert len({repeat["best"] for repeat in found["repeats"]}) == 2
+    assert len({repeat["best"] for repeat in found["repeats"]}) == 4
     assert "1 of 4 trials failed" in (outputs("Tune") / "tune.html").read_text()
     assert {path.name for path in outputs("").iterdir()} >= {"Tune", "pieces"}
     assert not outputs("TrainModel").exists()
@@ -93,6 +94,8 @@ def test_a_killed_search_ends_as_an_undisturbed_one_and_more_trials_go_on(projec
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_is_searched_with_the_default_space(project, kind):
     config = {"kind": kind, "training": {"epochs": 2, "steps_per_epoch": 10}}
+    if kind == "multitask":  # its demo has no rows for that
+        config["training"]["stopping_fraction"] = 0.1
     Path("tfpipe.yaml").write_text(json.dumps(config | {"tune": {"trials": 2, "repeats": 2}}))
     law("Tune", *(["--replicas", 2] if kind == "events" else []))
     found = results()

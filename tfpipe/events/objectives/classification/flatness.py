@@ -29,13 +29,15 @@ _SLANTED_CUTS = 96
 _WINDOWS = ((0.3, 0.7), (0.12, 0.88), (0.02, 0.98))
 _WIDEST_WINDOW, _MOST_WINDOWS = 0.25, 24
 # The variance of each window, beside 1 for all cuts together.
-_WINDOW_VARIANCE = 0.3
+_WINDOW_VARIANCE = 1.0
 # 0 would be the plain distance covariance, which hardly notices a narrow peak. At 0.5, every
 # scale would count alike, and so would the noise of the finest.
 _WHITENING = 0.25
 # The cuts on the log-odds, and how soft they are, in its mean absolute deviations.
 _SCORE_CUTS = np.linspace(-1.5, 3, 10, dtype=np.float32)
 _SOFTNESS = 0.25
+# From this mean absolute deviation on, a score has the full penalty.
+_FULL_SPREAD = 1.0
 # A cut that keeps less than about this share counts for less.
 _RAREST_CUT = 0.02
 # The penalty of `strength: 1` for a dependence of 1. At 30, it still pays to learn a mass peak.
@@ -197,18 +199,25 @@ def _differences(centred: Array, weights: Array) -> Array:
 
 
 def _soft_cuts(odds: tf.Tensor, sizes: tf.Tensor) -> tf.Tensor:
-    """How far each row passes each cut on each score, with mean 0 and a variance of up to 1."""
+    """How far each row passes each cut on each score, with mean 0 and a variance of up to 1.
+
+    The cuts on a narrow score count for less, which no gradient sees. Their noise would otherwise
+    grow as the score shrinks, drown the cross-entropy, and leave the score constant.
+    """
     shares = tf.math.divide_no_nan(sizes, tf.reduce_sum(sizes))
 
     def mean(values: tf.Tensor) -> tf.Tensor:
         return tf.matmul(shares, values, transpose_a=True)
 
     centred = odds - mean(odds)
-    standard = centred / (mean(tf.abs(centred)) + 1e-3)
+    spread = mean(tf.abs(centred)) + 1e-3
+    standard = centred / spread
     passed = tf.sigmoid((standard[:, :, None] - _SCORE_CUTS) / _SOFTNESS)
     passed = tf.reshape(passed, (-1, odds.shape[1] * len(_SCORE_CUTS)))
     kept = mean(passed)
-    return (passed - kept) * tf.stop_gradient(tf.math.rsqrt(kept * (1 - kept) + _RAREST_CUT))
+    importance = tf.repeat(tf.minimum(spread / _FULL_SPREAD, 1.0), len(_SCORE_CUTS), axis=1)
+    gain = tf.sqrt(importance / (kept * (1 - kept) + _RAREST_CUT))
+    return (passed - kept) * tf.stop_gradient(gain)
 
 
 class ValidationPenalty(keras.Metric):
