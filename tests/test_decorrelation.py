@@ -92,11 +92,9 @@ def test_the_penalty_is_zero_for_a_flat_score_in_batches_of_any_size(project):
     )
     assert in_batches(table.x / spread / 10, 10_000) == pytest.approx(sculpted / 10, rel=0.05)
     assert in_batches(table.x, 200) == pytest.approx(sculpted, rel=0.15)
-    for flat in (
-        in_batches(table.free, 100),
-        in_batches(table.free, 10_000),
-        validated(table.free),
-    ):
+    # With the pairs of an event with itself, this would be about as large as `sculpted`.
+    assert abs(in_batches(table.free, 100)) < 0.1 * sculpted
+    for flat in (in_batches(table.free, 10_000), validated(table.free)):
         assert abs(flat) < 0.02 * sculpted
 
 

@@ -169,7 +169,7 @@ def test_a_pattern_skips_the_column_behind_a_target(project):
     write_config(project, features=["*"], target={"energy": "log(energy)"})
     version = preprocessed()
     inputs = version.recipe.analysis(version.prepared()).layout.inputs
-    assert [each.name for each in inputs] == ["x", "z", "angle"]
+    assert [each.name for each in inputs] == ["angle", "x", "z"]
 
 
 @pytest.mark.parametrize(
