@@ -16,6 +16,7 @@ from tfpipe import ConfigError, DataError
 from tfpipe.events.models.survey import Survey
 from tfpipe.events.objectives.classification import sculpting
 from tfpipe.events.objectives.classification.flatness import Flatness, ValidationPenalty
+from tfpipe.events.objectives.classification.performance import inverted_folds
 
 SEPARATION = 1.5
 
@@ -56,6 +57,17 @@ def test_the_default_strength_removes_the_peak_and_keeps_the_rest(project, repli
     assert max(each["spread"] for each in found) < 0.25
     if replicas == 1:
         assert "Decorrelation costs 0.0" in (outputs("Report") / "report.html").read_text()
+
+
+@pytest.mark.slow
+def test_a_plain_network_does_not_end_upside_down(project):
+    write_study(project, 4000)
+    law("EvaluateModel", "--set", "model.type=mlp", "--set", "training.folds=6")
+    found = json.loads((outputs("EvaluateModel") / "metrics.json").read_text())
+    assert min(fold["signal"] for fold in found["auc_by_fold"]) > 0.8
+    assert not inverted_folds(found)
+    found["auc_by_fold"][4]["signal"] = 0.3
+    assert "In fold 4, the AUC of signal is 0.300" in inverted_folds(found)[0]
 
 
 def test_the_penalty_is_zero_for_a_flat_score_in_batches_of_any_size(project):

@@ -19,6 +19,7 @@ import tfpipe
 from tfpipe import ConfigError, DataError
 from tfpipe.events.models.stretch import Stretch
 from tfpipe.events.objectives.regression.head import Pinball
+from tfpipe.events.reading.prepared import PreparedFile
 from tfpipe.workflow.config import Config
 
 pytestmark = pytest.mark.xdist_group("regression")
@@ -164,6 +165,25 @@ def test_the_forms_of_a_target(project, target, names):
     assert list(Config(project / "tfpipe.yaml").settings.data.target) == names
 
 
+@pytest.mark.parametrize(
+    ("target", "kept"),
+    [
+        ("angle / z", [0, 2, 3]),
+        ("pts[0] / z", [0, 1, 3]),
+        ("pts[place]", [0, 1]),
+        ("where(angle == -9, 0, angle / z)", [0, 1, 2, 3]),
+    ],
+)
+def test_a_target_has_no_value_where_it_is_computed_from_a_missing_one(project, target, kept):
+    columns = {"angle": [1, -9, 1, 1], "pts": [[2.0], [3], [-9], [4]], "place": [0, 0, 0, -1]}
+    events(4, 0).assign(**columns).to_parquet("all.parquet")
+    missing = {"angle": [-9], "pts": [-9], "place": [-1]}
+    missing = {name: values for name, values in missing.items() if name in target}
+    write_config(project, target={"energy": target}, missing=missing, nonfinite="drop")
+    (path,) = preprocessed().prepared().paths
+    assert next(iter(PreparedFile(path))).event_id.tolist() == kept
+
+
 def test_a_pattern_skips_the_column_behind_a_target(project):
     events(50, 0).to_parquet("all.parquet")
     write_config(project, features=["*"], target={"energy": "log(energy)"})
@@ -179,7 +199,10 @@ def test_a_pattern_skips_the_column_behind_a_target(project):
         ({"features": ["x", "log(energy)"]}, "'energy' is among the inputs"),
         ({"target": {"energy": "x * z"}}, "is among the inputs"),
         ({"target": {"energy": "enrgy"}}, "Did you mean 'energy'"),
-        ({"target": {"energy": "log(angle - 1000)"}}, "is not finite, or is `missing`, in row"),
+        (
+            {"target": {"energy": "log(angle - 1000)"}},
+            "is not finite, or has a `missing` value, in row",
+        ),
         ({"target": {"energy": "energy", "energy_low": "angle"}}, "two targets would write"),
         ({"reweight": {"from": "all", "to": "all"}}, "two jobs"),
         ({"training": {"loss": "mse"}}, "training.loss is for classifiers"),

@@ -76,6 +76,11 @@ def test_the_weight_is_the_bounded_ratio_keeps_the_yield_and_reaches_the_histogr
     predicted = tfpipe.load("v1").predict("sim.parquet")
     np.testing.assert_allclose(predicted.reweight, sim.reweight, rtol=1e-5)
 
+    config = Path("tfpipe.yaml").read_text()
+    Path("tfpipe.yaml").write_text(config.replace("blind: false", "blind: x > 1"))
+    assert "that analysis.blind hides" in law("Report", succeeds=False)
+    assert not outputs("Report").exists()
+
 
 @pytest.mark.slow
 def test_normalised_to_the_goal_on_two_replicas_and_the_report(project):
@@ -108,11 +113,12 @@ def test_the_distance_is_that_of_kolmogorov_and_smirnov():
         ({"data": {"negative_weights": "abs"}}, "other samples than yours"),
         ({"analysis": {"signal": "other"}}, "analysis.blind: true hides some"),
         ({"analysis": {"signal": "other", "blind": "x > 1"}}, "that analysis.blind hides"),
+        ({"analysis": {"blind": "reweight > 2"}}, "which they are without the model"),
+        ({"from": ["data", "-other"], "to": "sim", "apply": True}, "cannot weigh the collisions"),
     ],
 )
 def test_mistakes(project, changes, message):
     write_study(Path(), 300, **changes)
     with pytest.raises((ConfigError, DataError), match=message):
         version = preprocessed()
-        version.recipe.validate(["data"], version.prepared())
         version.recipe.job(version.prepared(), 0)

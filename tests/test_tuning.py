@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from untrained import new_project
 
 from tfpipe import ConfigError
+from tfpipe.cli import main
 from tfpipe.training.strategy import make_strategy
 from tfpipe.workflow.config import Config, load_recipe
 from tfpipe.workflow.deriving import stamp_of
@@ -260,6 +261,12 @@ def test_no_search_is_judged_on_the_rows_that_are_scored(project, kind, override
     (project / "tfpipe.yaml").write_text(f"kind: {kind}")
     with pytest.raises(ConfigError, match="the very rows that EvaluateModel scores"):
         Search(open_configured("v1", project / "tfpipe.yaml", given=overrides))
+
+
+def test_check_finds_a_mistake_in_the_space(project, capsys):
+    write_search(project, {"model.layerz": [[8]]})
+    assert main(["check"]) == 1
+    assert "Did you mean 'layers'" in capsys.readouterr().err
 
 
 def test_data_dir_is_relative_to_its_config_and_gives_way_to_the_option(project):

@@ -121,6 +121,7 @@ class EventRecipe(Recipe[EventSettings]):
         from tfpipe.events.models.job import EventJob, batch_summary
         from tfpipe.events.models.survey import Survey
 
+        refuse_blinded_events(self.settings, self.catalogue.files)
         analysis = self.analysis(prepared)
         survey = Survey(analysis)
         training = resolved_training(self.settings, analysis.training_events)

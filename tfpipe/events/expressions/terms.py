@@ -49,12 +49,17 @@ class Graph:
 
 def columns_behind(terms: Iterable[Term]) -> list[str]:
     """The stored columns that these terms read."""
+    return [term.column for term in terms_behind(terms) if term.column]
+
+
+def terms_behind(terms: Iterable[Term]) -> list[Term]:
+    """These, and all that they are computed from."""
     seen, pending = dict[Term, None](), list(terms)[::-1]
     while pending:
         if (term := pending.pop()) not in seen:
             seen[term] = None
             pending += term.operands[::-1]
-    return [term.column for term in seen if term.column]
+    return list(seen)
 
 
 class Scope:

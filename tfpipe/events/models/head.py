@@ -47,6 +47,10 @@ class Head(ABC):
     def loss(self) -> keras.Loss:
         """It takes the values of all members, too, and averages over those."""
 
+    def initialised(self, network: keras.Model) -> keras.Model:
+        """A new network, with the weights that its training starts from."""
+        return network
+
     def truth(self, target: tf.Tensor) -> tf.Tensor:
         """The columns of the targets that the loss takes."""
         return target

@@ -145,7 +145,7 @@ class EventJob(Job):
         training = self._training
         has_gpu = bool(tf.config.list_logical_devices("GPU"))
         is_plain = training.jit_compile or training.mixed_precision or has_gpu
-        model = self._network(None if is_plain else training.batch_size)
+        model = self._head.initialised(self._network(None if is_plain else training.batch_size))
         self._monitors = self._head.monitors()
         return Trainee(model, self._head, self._monitors, training.loss is not None)
 

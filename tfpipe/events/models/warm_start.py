@@ -14,6 +14,10 @@ from tfpipe.recipes.record import Record, shared_inputs
 
 def check_start(earlier: Record, record: Record, analysis: Analysis) -> None:
     """Raise unless each event that both may have read is held out by the same fold in both."""
+    assert isinstance(earlier.settings, EventSettings)
+    before, now = earlier.settings.objective().name, analysis.objective.name
+    if before != now:
+        raise ConfigError(f"--from-version: {earlier.name} is a {before}, and this is a {now}.")
     if cause := _by_the_records(earlier, record) or _by_the_events(earlier, analysis):
         raise ConfigError(
             f"--from-version: {earlier.name} was trained on events that are held out here, because "

@@ -59,7 +59,7 @@ def blinding_text(plan: Plan, table: Table) -> str:
         return "The analysis is not blind: all data are shown."
     if table.layout.hides_all:
         return (
-            "All data are hidden, since no signal says where they are safe to see. Set "
+            "All data are hidden in the regions, since no signal says where they are safe. Set "
             "analysis.signal, or analysis.blind to an expression or to false."
         )
     which = f"with {blind}" if isinstance(blind, str) else "in any bin where a signal would show"

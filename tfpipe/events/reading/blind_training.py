@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from tfpipe.base.errors import ConfigError, blaming
+from tfpipe.events.expressions.parsing import parse
 from tfpipe.events.reading.files import ProcessFile
 from tfpipe.events.reading.reader import read_as_process
 from tfpipe.events.settings.whole import EventSettings
@@ -11,18 +12,21 @@ _REMEDY = "Keep them out with data.training_selection"
 
 
 def refuse_blind_training(settings: EventSettings) -> None:
-    """Under `blind: true`, only the trained model would say which events are hidden."""
+    """Raise if only the trained model would say which of its training events are hidden."""
     trained = list(filter(settings.hides, settings.data.trained_processes()))
-    if (
-        trained
-        and settings.analysis
-        and settings.analysis.blind is True
-        and settings.analysis.signal
-    ):
+    if not (trained and settings.analysis):
+        return
+    blind = settings.analysis.blind
+    if isinstance(blind, str):
+        outputs = {output.name for output in settings.objective().outputs}
+        needs_the_model = not outputs.isdisjoint(parse(blind).names)
+    else:
+        needs_the_model = bool(settings.analysis.signal)
+    if needs_the_model:
         raise ConfigError(
             f"The model would learn from the collisions of {trained[0].name!r}, among which "
-            f"analysis.blind: true hides some. {_REMEDY} and say which they are, as in "
-            "blind: 'mass > 100', or set blind: false."
+            f"analysis.blind: {'true' if blind is True else blind} hides some. {_REMEDY} and say "
+            "which they are without the model, as in blind: 'mass > 100', or set blind: false."
         )
 
 

@@ -24,7 +24,7 @@ class Truth(NamedTuple):
         column: its name among the scores.
         text: its name in the file, or an expression.
         setting: where the config asks for it.
-        missing: the values that stand for none.
+        missing: the values that stand for none, as in `data.missing`.
         is_needed: whether each event in the training selection must have it. If not, the file may
             lack its columns.
         may_be_input: whether the model may be shown it.
@@ -33,7 +33,7 @@ class Truth(NamedTuple):
     column: str
     text: str
     setting: str
-    missing: list[float]
+    missing: Mapping[str, Sequence[float]]
     is_needed: bool
     may_be_input: bool
 

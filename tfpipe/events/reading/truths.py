@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 
 import numpy as np
 
-from tfpipe.base.arrays import Array, Columns, Jagged
+from tfpipe.base.arrays import Array, Column, Columns, Jagged
 from tfpipe.base.errors import DataError, blaming, listing
 from tfpipe.events.expressions.binding import Binder
-from tfpipe.events.expressions.terms import Scope, Term, columns_behind
+from tfpipe.events.expressions.operations import FUNCTIONS
+from tfpipe.events.expressions.terms import Scope, Term, columns_behind, terms_behind
 from tfpipe.events.reading.inputs import per_event
 from tfpipe.events.reading.normalisation import LARGEST
 from tfpipe.events.reading.request import Truth
@@ -56,10 +58,12 @@ class TruthTerms:
         values = np.full((len(scope.rows), len(self._truths)), np.nan)
         for place, term in self._terms.items():
             truth = self._truths[place]
-            column = per_event(f"{truth.setting} {truth.text!r}", scope.value(term))
+            column = per_event(
+                f"{truth.setting} {truth.text!r}", _without_missing(scope, term, truth).value(term)
+            )
             is_known = np.abs(column.astype(np.float64)) < LARGEST
             known = np.where(is_known, column, 0).astype(np.float32)
-            is_known &= ~np.isin(known, np.array(truth.missing, np.float32))
+            is_known &= ~np.isin(known, _declared(truth, truth.text))
             values[is_known, place] = column[is_known]
         return values
 
@@ -72,7 +76,39 @@ class TruthTerms:
         for event, place in np.argwhere(lacking)[:1]:
             truth = self._truths[place]
             raise DataError(
-                f"{truth.setting}: {truth.text!r} is not finite, or is `missing`, in row "
+                f"{truth.setting}: {truth.text!r} is not finite, or has a `missing` value, in row "
                 f"{rows[event]} (counted from 0, below any header). Keep such events out with "
                 "data.training_selection, or set data.nonfinite to drop."
             )
+
+
+def _declared(truth: Truth, name: str) -> Array:
+    return np.array([*truth.missing.get("*", ()), *truth.missing.get(name, ())], np.float32)
+
+
+def _without_missing(scope: Scope, term: Term, truth: Truth) -> Scope:
+    """With NaN for each `missing` value that a truth is computed from, as in `gen_pt / pt`.
+
+    An expression with `where` is taken to deal with those itself.
+    """
+    behind = terms_behind([term])
+    if term.column or any(each.operation is FUNCTIONS["where"][1] for each in behind):
+        return scope
+    blanked: dict[str, Column] = {}
+    for each in behind:
+        if each.column and (declared := _declared(truth, each.column)).size:
+            blanked[each.column] = _blanked(scope.value(each), declared)
+    return scope.with_columns(blanked) if blanked else scope
+
+
+def _blanked(column: Column, declared: Array) -> Column:
+    if isinstance(column, Jagged):
+        return replace(column, values=_blanked(column.values, declared))
+    if column.dtype.kind not in "iuf":
+        return column
+    is_missing = np.isin(column.astype(np.float32), declared)
+    if not is_missing.any():
+        return column
+    numbers = column.astype(np.float64)
+    numbers[is_missing] = np.nan
+    return numbers

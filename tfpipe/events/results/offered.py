@@ -12,6 +12,7 @@ from tfpipe.events.histograms import binning_file, rehearsal
 from tfpipe.events.histograms.branches import BinningPieces, HistogramPieces
 from tfpipe.events.histograms.plan import Plan
 from tfpipe.events.histograms.views import NOMINAL, SourceFile, source_files
+from tfpipe.events.reading.blind_training import refuse_blinded_events
 from tfpipe.events.reading.catalogue import Catalogue
 from tfpipe.events.reading.overview import Analysis
 from tfpipe.events.settings.whole import EventSettings
@@ -123,6 +124,7 @@ class EventResults:
             "Report": Result(
                 ["report.html", "plots"],
                 self._write_report,
+                check=lambda: self._refused_blinded_events,
                 follows=["Histograms", *["Sensitivity", "Fit"] * plan.has_fit],
                 further_inputs=self._other_files,
             ),
@@ -140,6 +142,11 @@ class EventResults:
     def _rehearsed(self) -> None:
         for line in rehearsal.check_names(self.plan, self.sources):
             logger.warning("warning: %s", line)
+
+    @cached_property
+    def _refused_blinded_events(self) -> None:
+        """The report draws what was trained on, and `blind` may have changed since."""
+        refuse_blinded_events(self._settings, self._catalogue().files)
 
     def _histogram_pieces(
         self, record: Record, prepared: Callable[[], PreparedFiles]

@@ -6,7 +6,12 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from tfpipe.events.expressions.binding import number
-from tfpipe.events.expressions.parsing import check_definitions, parse
+from tfpipe.events.expressions.parsing import (
+    check_definitions,
+    parse,
+    parse_if_possible,
+    used_definitions,
+)
 from tfpipe.events.settings.objectives import ReweightSettings, Targets
 from tfpipe.recipes.csv_settings import CsvSettings
 from tfpipe.recipes.settings import (
@@ -267,11 +272,15 @@ class DataSettings(Settings):
     def trained_processes(self) -> list[ProcessSettings]:
         return list(filter(self.is_trained, self.every_process()))
 
-    def missing_values(self, *names: str) -> list[float]:
-        """Those that stand for none in a quantity that has these names."""
-        return [
-            value for name in dict.fromkeys(("*", *names)) for value in self.missing.get(name, ())
-        ]
+    def missing_behind(
+        self, text: str, process: ProcessSettings | None = None
+    ) -> dict[str, list[float]]:
+        """The part of `missing` that concerns an expression, or a name that it may read."""
+        define = self.define | (process.define if process else {})
+        texts = [text, *used_definitions([text], define).values()]
+        expressions = filter(None, map(parse_if_possible, texts))
+        names = {"*", *texts, *(name for each in expressions for name in each.names)}
+        return {name: values for name, values in self.missing.items() if name in names}
 
     def mix_of(self, class_name: str) -> Mix:
         return self.classes.get(class_name, ClassSettings()).mix or self.mix

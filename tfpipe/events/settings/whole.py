@@ -10,7 +10,7 @@ from tfpipe.base.json_types import Json
 from tfpipe.events.expressions.parsing import is_pattern
 from tfpipe.events.objectives.base import Objective
 from tfpipe.events.objectives.choice import objective_type
-from tfpipe.events.reading.request import Truth, passed_over, request_for
+from tfpipe.events.reading.request import passed_over, request_for
 from tfpipe.events.settings.analysis import AnalysisSettings
 from tfpipe.events.settings.data import DataSettings, ProcessSettings
 from tfpipe.events.settings.model import (
@@ -81,7 +81,8 @@ class EventSettings(RunSettings):
         plotted = [text.strip("`") for text in self.plots.variables] if self.plots else []
         targets = self.data.target or {}
         flat = self.training.decorrelate.variables if self.training.decorrelate else []
-        known = [*self.data.numeric_inputs, *plotted, *targets, *targets.values(), *flat]
+        known = [*self.data.numeric_inputs, *plotted, *targets]
+        known += [n for text in (*targets.values(), *flat) for n in self.data.missing_behind(text)]
         patterns = list(filter(is_pattern, self.data.features))
         for name in sorted(self.data.missing.keys() - {"*", *known}):
             if not any(fnmatchcase(name, pattern) for pattern in patterns):
@@ -128,9 +129,10 @@ def _shaping_the_model(objective: Objective) -> DataSettings:
     }
     bare = data.model_copy(update=changes)
     processes, definitions, defaults = [], set[str](), set[str]()
-    truths: list[Truth] = []
+    of_truths = set(data.target or {})
     for process in data.trained_processes():
         truths = objective.truths(process)
+        of_truths |= {name for truth in truths for name in truth.missing}
         request = request_for(bare, process, objective.training.fold_rule, truths)
         definitions |= request.define.keys() - process.define.keys()
         defaults |= request.defaults.keys()
@@ -144,8 +146,6 @@ def _shaping_the_model(objective: Objective) -> DataSettings:
     withheld = [name for name in passed_over(data) if any(fnmatchcase(name, p) for p in patterns)]
     used = {"define": _only(data.define, definitions), "defaults": _only(data.defaults, defaults)}
     of_inputs = {name for name in data.missing if any(fnmatchcase(name, p) for p in patterns)}
-    targets = data.target or {}
-    of_truths = {*targets, *(truth.text for truth in truths)}
     used["missing"] = _only(data.missing, {"*", *data.numeric_inputs, *of_inputs, *of_truths})
     return bare.model_copy(update={"processes": processes, "spectators": withheld, **used})
 

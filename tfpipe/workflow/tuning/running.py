@@ -44,11 +44,11 @@ class Runner:
 
     def run_trials(self, numbers: Sequence[int]) -> None:
         pending = [number for number in numbers if not self._search.has_ended(number)]
-        self._side_by_side(self._run_trial, pending, "trials")
+        self._side_by_side(self._run_trial, pending, "Trials")
 
     def run_repeats(self, indices: Sequence[int]) -> None:
         pending = [index for index in indices if not self._search.repeat(index)]
-        self._side_by_side(self._run_repeat, pending, "repeats of the config and the best trial")
+        self._side_by_side(self._run_repeat, pending, "Repeats of the config and the best trial")
 
     @as_guest()
     def _side_by_side(self, work: Callable[[int], None], branches: list[int], noun: str) -> None:
@@ -62,7 +62,7 @@ class Runner:
         self._jobs = version.recipe.jobs(self._prepared)
         width = lanes_for_training(self._jobs, self._replicas, self._workers).width if forks else 1
         width = min(width, len(branches))
-        logger.info("Running %d %s, %d at a time", len(branches), noun, width)
+        logger.info("%s to run: %d, %d at a time", noun, len(branches), width)
 
         def forked(branch: int) -> None:
             share_threads(self._jobs.demands, self._replicas, width)

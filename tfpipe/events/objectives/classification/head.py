@@ -16,6 +16,7 @@ from tfpipe.losses import CumulatedCrossentropy
 
 # Scores are binned by their log-odds, finely enough to give the AUC to about 1e-5.
 _BINS, _WIDEST_LOG_ODDS = 8192, 16.0
+_FIRST_SCALE = 0.01
 
 
 class WeightedAuc(keras.Metric):
@@ -106,6 +107,15 @@ class FlatHead(ClassHead):
     def targets(self, process: ProcessSurvey, rows: Array, weights: Array) -> Array:
         further = self._flatness.columns(process, rows, weights)
         return np.hstack([super().targets(process, rows, weights), further])
+
+    def initialised(self, network: keras.Model) -> keras.Model:
+        """With nearly constant scores, so that the steps before the penalty decide their sign."""
+        last = network
+        while isinstance(last, keras.Model):
+            last = last.layers[-1]
+        if isinstance(last, layers.Dense):  # the members of an ensemble cancel by themselves
+            last.kernel.assign(_FIRST_SCALE * last.kernel)
+        return network
 
     def truth(self, target: tf.Tensor) -> tf.Tensor:
         return target[:, : self._classes]

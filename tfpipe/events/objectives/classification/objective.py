@@ -64,7 +64,7 @@ class Classification(Objective):
                 column=f"decorrelate_{text}",
                 text=text,
                 setting="training.decorrelate",
-                missing=self.data.missing_values(text),
+                missing=self.data.missing_behind(text, process),
                 is_needed=self.is_flat(process),
                 may_be_input=True,
             )

@@ -30,6 +30,8 @@ def add_performance(
     table = _auc_table(analysis, results)
     aucs = ", ".join(f"{row['class']} {row['AUC']}" for row in table.rows[:8])
     page.finding(f"Held-out AUC on {results['events']:,} events: {aucs}.")
+    for line in inverted_folds(results)[:1]:
+        page.warning(line)
     page.table(table)
     if len(results["by_process"]) > len(classes):
         page.table(_process_table(page, results["by_process"]))
@@ -37,6 +39,18 @@ def add_performance(
     held_out = plots.Scored(events.truth, events.mix, events.scores).where(events.trained)
     figures = {"roc": plots.roc_curves, "rejection": plots.rejection, "confusion": plots.confusion}
     page.plots((name, draw(held_out, classes)) for name, draw in figures.items())
+
+
+def inverted_folds(results: Json) -> list[str]:
+    """A line for each AUC that lies three of its fold's errors below chance."""
+    by_fold = results["auc_by_fold"]
+    return [
+        f"In fold {fold}, the AUC of {name} is {auc:.3f}, which is worse than chance. Its training "
+        "has failed. Train for longer, or with another training.seed."
+        for fold, aucs in enumerate(by_fold)
+        for name, auc in aucs.items()
+        if auc is not None and 0.5 - auc > 3 * results["auc_error"][name] * len(by_fold) ** 0.5
+    ]
 
 
 def _auc_table(analysis: Analysis, results: Json) -> Summary:

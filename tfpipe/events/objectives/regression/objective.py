@@ -57,12 +57,17 @@ class Regression(Objective):
                 column=target_column(name),
                 text=text,
                 setting="data.target",
-                missing=self.data.missing_values(name, text),
+                missing=self._missing(name, text, process),
                 is_needed=self.data.is_trained(process),
                 may_be_input=False,
             )
             for name, text in self.targets.items()
         ]
+
+    def _missing(self, name: str, text: str, process: ProcessSettings) -> dict[str, list[float]]:
+        """A target's own may be declared under its name, too."""
+        missing = self.data.missing_behind(text, process)
+        return missing | {text: [*missing.get(text, ()), *self.data.missing.get(name, ())]}
 
     def plotted(self, signal_classes: Collection[str]) -> list[Output]:
         return self.outputs[:: len(QUANTILES)]

@@ -75,6 +75,11 @@ class Reweighting(Objective):
                     f"data.reweight trains on the collisions of {process.name!r}, which cannot be "
                     "scaled up from a test fraction. Use two folds or more."
                 )
+            if process.role == "data" and self.settings.apply and self.class_of(process) == "from":
+                raise ConfigError(
+                    f"data.reweight.apply cannot weigh the collisions of {process.name!r}, which "
+                    "always count as 1. Remove it, and use the column reweight from Predict."
+                )
         if self.data.negative_weights != "keep":
             raise ConfigError(
                 f"data.negative_weights: {self.data.negative_weights} would have data.reweight "
@@ -135,9 +140,7 @@ class Reweighting(Objective):
         return self.data.lumi
 
     def factor_for(self, process: ProcessSettings) -> str | None:
-        """Collisions always count as 1."""
-        is_reweighted = self.class_of(process) == "from" and process.role != "data"
-        return COLUMN if self.settings.apply and is_reweighted else None
+        return COLUMN if self.settings.apply and self.class_of(process) == "from" else None
 
     def describe(self) -> Json:
         return {"reweight": self.settings.as_dict()}
