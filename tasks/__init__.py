@@ -1,7 +1,7 @@
 """The law tasks. They hold parameters, targets and requirements; `workflow` does the work."""
 
 from tfpipe.tasks.histograms import Binning, Fit, Histograms, Plot, Report, Sensitivity, Toys
-from tfpipe.tasks.luigi_private import watch_builds
+from tfpipe.tasks.luigi_private import allow_repeated_set, watch_builds
 from tfpipe.tasks.prediction import Predict
 from tfpipe.tasks.results import EvaluateModel, ExportModel
 from tfpipe.tasks.training import Preprocess, TrainModel
@@ -24,4 +24,5 @@ __all__ = [
     "Tune",
 ]
 
+allow_repeated_set()
 watch_builds()

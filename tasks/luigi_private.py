@@ -1,4 +1,4 @@
-"""What needs luigi's private names: it tells no task where a build begins and ends."""
+"""What needs luigi's private names. Above all, it tells no task where a build begins and ends."""
 
 import signal
 import sys
@@ -20,6 +20,7 @@ from tfpipe.base.runtime import claim_process
 from tfpipe.base.session import as_guest, restoring_logger
 from tfpipe.training import cluster
 from tfpipe.workflow.deriving import warn_of_unkept_results
+from tfpipe.workflow.overrides import JoinOverrides
 
 
 class _IfNameIsTaken:
@@ -40,6 +41,13 @@ class GivesWay:
 
     _visible_in_registry = _IfNameIsTaken(False)
     exclude_index: Any = _IfNameIsTaken(True)
+
+
+def allow_repeated_set() -> None:
+    """luigi has no public way to choose how an option is parsed."""
+    parameter = dict(Task.get_params())["set"]
+    plain = parameter._parser_kwargs
+    parameter._parser_kwargs = lambda *names: plain(*names) | {"action": JoinOverrides}
 
 
 def watch_builds() -> None:

@@ -37,10 +37,11 @@ def test_each_loss_of_keras_gets_the_saved_probabilities_or_is_refused(ending):
     refused = set()
     for name in KERAS_LOSSES:
         try:
-            found = np.mean(made(name, ending)(tf.constant(target), tf.constant(logits, "float32")))
+            loss = tf.function(made(name, ending), autograph=False)  # as in a training
         except ConfigError:
             refused.add(name)
             continue
+        found = np.mean(loss(tf.constant(target), tf.constant(logits, "float32")))
         expected = getattr(keras.losses, name)()(target, probabilities)
         assert found == pytest.approx(float(expected), rel=1e-4), name
     assert not refused & {"BinaryCrossentropy", "BinaryFocalCrossentropy", "MeanSquaredError"}

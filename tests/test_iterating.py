@@ -28,6 +28,14 @@ def test_overrides(project):
     assert (signal.xsec, background.label) == (6, "a,b=c")
 
 
+def test_set_may_be_given_twice(project, capsys):
+    write_analysis(project)
+    options = "--set", "training.epoch=3", "--set", "training.folds=2"
+    assert "Did you mean 'epochs'" in law("Preprocess", *options, succeeds=False)
+    assert main(["check", *options]) == 1
+    assert "Did you mean 'epochs'" in capsys.readouterr().err
+
+
 def test_an_override_keeps_the_type_of_the_model(project):
     (project / "c.yaml").write_text("training: {folds: 2}")
     model = Config(project / "c.yaml", {"model.dropout": "0"}).settings.model

@@ -20,7 +20,7 @@ from tfpipe.workflow import doctor, schema
 from tfpipe.workflow.comparing import compare
 from tfpipe.workflow.config import Config, find_config, store_path
 from tfpipe.workflow.kinds import DEFAULT_KIND, KINDS, template_path
-from tfpipe.workflow.overrides import parse_overrides
+from tfpipe.workflow.overrides import JoinOverrides, parse_overrides
 from tfpipe.workflow.shared_files import SharedFiles, write_synthetic
 from tfpipe.workflow.tuning.space import Space
 
@@ -43,7 +43,9 @@ def make_parser() -> argparse.ArgumentParser:
     command = commands.add_parser("check", help="read a config's data, without training")
     command.add_argument("config", nargs="?", metavar="CONFIG", help="default: ./tfpipe.yaml")
     command.add_argument("--data-dir", type=Path, help="default: the folder of the config")
-    command.add_argument("--set", default="", metavar="KEY=VALUE,...", help="as for law run")
+    command.add_argument(
+        "--set", action=JoinOverrides, default="", metavar="KEY=VALUE,...", help="as for law run"
+    )
     command.set_defaults(run=lambda options: _check(options.config, options.data_dir, options.set))
 
     command = commands.add_parser("compare", help="show versions side by side")

@@ -1,5 +1,6 @@
 """Configs that build on others: through `extends`, and through `--set`."""
 
+import argparse
 import copy
 import re
 from collections.abc import Iterable
@@ -83,6 +84,20 @@ def data_folder(layers: list[Layer]) -> Path:
         )
     )
     return next(naming, with_data[-1]).path.parent
+
+
+class JoinOverrides(argparse.Action):
+    """For `--set`. Of an option that is given twice, argparse would drop the first."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: object,
+        option_string: str | None = None,
+    ) -> None:
+        given = filter(None, [getattr(namespace, self.dest), str(values).strip()])
+        setattr(namespace, self.dest, ",".join(given))
 
 
 def parse_overrides(text: str) -> dict[str, str]:
