@@ -48,9 +48,7 @@ class Ending(NamedTuple):
     def apply(self, outputs: tf.Tensor) -> tf.Tensor:
         if not self.has_logits:
             return outputs
-        squashed = tf.nn.softmax(outputs) if self.name == "softmax" else tf.sigmoid(outputs)
-        # Keras's losses would otherwise find the logits behind it, and squash them their own way.
-        return tf.identity(squashed)
+        return tf.nn.softmax(outputs) if self.name == "softmax" else tf.sigmoid(outputs)
 
 
 def fitting_loss(name: str, make: Callable[[Json], Loss], ending: Ending, shape: Shape) -> Loss:
