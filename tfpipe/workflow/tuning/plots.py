@@ -52,6 +52,10 @@ def curves(trials: Sequence[Trial]) -> Figure:
             axes.plot(
                 progress, trial.curve, ".-", color=color, linewidth=1, markersize=2, alpha=0.6
             )
+    # Far enough up for all but the start of the config's curve.
+    shown = max(trials[0].curve[len(trials[0].curve) // 4 :])
+    bottom, top = axes.get_ylim()
+    axes.set_ylim(bottom, max(top, shown + 0.1 * (shown - bottom)))
     axes.set_xlabel("Part of the training")
     figure.legend(loc="outside upper center", ncols=2, fontsize=11)
     return figure

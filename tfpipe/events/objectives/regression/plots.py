@@ -68,7 +68,7 @@ def profiles(target: str, label: str, models: Mapping[str, tuple[Array, Predicte
                 linewidth=1,
                 markersize=4,
             )
-    figure.subplots_adjust(top=0.95, hspace=0.14)
+    figure.subplots_adjust(left=0.18, top=0.95, hspace=0.14)
     bias.set_title(literal(target), fontsize=12)
     bias.axhline(0, color="0.6", linestyle=":", linewidth=1)
     coverage.axhline(COVERAGE, color="0.6", linestyle=":", linewidth=1)
