@@ -172,14 +172,20 @@ def test_the_forms_of_a_target(project, target, names):
         ("pts[0] / z", [0, 1, 3]),
         ("pts[place]", [0, 1]),
         ("where(angle == -9, 0, angle / z)", [0, 1, 2, 3]),
+        ("where(z < 9, angle / z, 0)", [0, 2, 3]),
+        ("matched / z", [0, 1, 2]),
+        ("where(matched == -7, 1, matched / z)", [0, 1, 2, 3]),
     ],
 )
 def test_a_target_has_no_value_where_it_is_computed_from_a_missing_one(project, target, kept):
     columns = {"angle": [1, -9, 1, 1], "pts": [[2.0], [3], [-9], [4]], "place": [0, 0, 0, -1]}
     events(4, 0).assign(**columns).to_parquet("all.parquet")
-    missing = {"angle": [-9], "pts": [-9], "place": [-1]}
+    missing = {"angle": [-9], "pts": [-9], "place": [-1], "matched": [-7]}
     missing = {name: values for name, values in missing.items() if name in target}
-    write_config(project, target={"energy": target}, missing=missing, nonfinite="drop")
+    define = {"matched": "where(event < 3, 5, -7)"}
+    processes = [{"name": "all", "files": "all.parquet", "define": define}]
+    data = {"processes": processes, "missing": missing, "nonfinite": "drop"}
+    write_config(project, target={"energy": target}, **data)
     (path,) = preprocessed().prepared().paths
     assert next(iter(PreparedFile(path))).event_id.tolist() == kept
 
@@ -213,3 +219,28 @@ def test_mistakes(project, data, message):
     write_config(Path(), **data)
     with pytest.raises((ConfigError, DataError), match=message):
         preprocessed()
+
+
+def test_a_regression_does_not_start_from_a_classifier(project):
+    events(400, 0).to_parquet("all.parquet")
+    halves = [
+        {"name": name, "files": "all.parquet", "selection": cut}
+        for name, cut in {"left": "z < 0", "right": "z >= 0"}.items()
+    ]
+    short = {"folds": 1, "epochs": 1, "steps_per_epoch": 1}
+    config = {"data": {"processes": halves, "features": ["x"]}, "training": short}
+    Path("tfpipe.yaml").write_text(yaml.safe_dump(config))
+    law("TrainModel")
+    arguments = "--version", "v2", "--from-version", "v1", "--set", "data.target=energy"
+    assert "v1 is a classif" in law("TrainModel", *arguments, succeeds=False)
+
+
+@pytest.mark.slow
+def test_a_training_on_several_threads_repeats_to_the_bit(project):
+    events(5000, 0).to_parquet("all.parquet")
+    write_config(project, {"folds": 1, "epochs": 1, "steps_per_epoch": 400, "batch_size": 512})
+    histories = []
+    for name in ("one", "other"):
+        law("TrainModel", "--version", name)
+        histories.append((outputs("TrainModel", name) / "fold_0/history.json").read_text())
+    assert histories[0] == histories[1]

@@ -22,7 +22,6 @@ from tfpipe.workflow.config import Config, find_config, store_path
 from tfpipe.workflow.kinds import DEFAULT_KIND, KINDS, template_path
 from tfpipe.workflow.overrides import JoinOverrides, parse_overrides
 from tfpipe.workflow.shared_files import SharedFiles, write_synthetic
-from tfpipe.workflow.tuning.space import Space
 
 _LAW_TEMPLATES = Path(__file__).parent / "workflow" / "templates"
 
@@ -133,6 +132,8 @@ def _check(config: str | None, data_dir: Path | None, overrides: str) -> int:
     settings = Config(find_config(config), parse_overrides(overrides))
     recipe = settings.recipe(data_dir and data_dir.expanduser().absolute())
     if settings.settings.tune:
+        from tfpipe.workflow.tuning.space import Space
+
         Space(settings)  # which finds a wrong key or value
     write_synthetic(recipe)
     tables, findings = recipe.check(SharedFiles(recipe, store_path()).relatives)

@@ -15,7 +15,7 @@ from tfpipe.events.models.budget import resolved_training
 from tfpipe.events.models.warm_start import check_start
 from tfpipe.events.objectives.choice import check_objective
 from tfpipe.events.reading import synthetic
-from tfpipe.events.reading.blind_training import refuse_blind_training, refuse_blinded_events
+from tfpipe.events.reading.blind_training import refuse_blind_training
 from tfpipe.events.reading.catalogue import Catalogue, EventPart, first_of_each
 from tfpipe.events.reading.check import Findings
 from tfpipe.events.reading.overview import Analysis
@@ -111,7 +111,7 @@ class EventRecipe(Recipe[EventSettings]):
         if any(place.startswith(("analysis", "plots", "data.processes")) for place in changed):
             rehearsal.check_names(self._results.plan, self._results.sources)
         if any(place.startswith(("analysis", "data")) for place in changed):
-            refuse_blinded_events(self.settings, self.catalogue.files)
+            self._results.refuse_blinded_events()
 
     def job(self, prepared: PreparedFiles, fold: int) -> Job:
         return self.jobs(prepared).for_fold(fold)
@@ -121,7 +121,7 @@ class EventRecipe(Recipe[EventSettings]):
         from tfpipe.events.models.job import EventJob, batch_summary
         from tfpipe.events.models.survey import Survey
 
-        refuse_blinded_events(self.settings, self.catalogue.files)
+        self._results.refuse_blinded_events()
         analysis = self.analysis(prepared)
         survey = Survey(analysis)
         training = resolved_training(self.settings, analysis.training_events)
@@ -143,7 +143,7 @@ class EventRecipe(Recipe[EventSettings]):
         only_trains = not settings.plots and not (settings.analysis and settings.analysis.regions)
         if only_trains and (lack := settings.objective().lack()):
             raise ConfigError(lack)
-        refuse_blinded_events(settings, self.catalogue.files)
+        self._results.refuse_blinded_events()
         findings = Findings(settings, (self._read(p, relatives(p)) for p in self.parts()))
         further = rehearsal.check_events(self._results.plan, self._results.sources)
         return findings.tables(), findings.warnings() + further

@@ -73,6 +73,10 @@ class Binder:
     def definitions_read(self) -> Collection[str]:
         return self._definitions.keys()
 
+    def defined_terms(self) -> dict[str, Term]:
+        """The definitions read so far, without those of collections."""
+        return {name: each for name, each in self._definitions.items() if isinstance(each, Term)}
+
     def knows(self, name: str) -> bool:
         return name in self.names.define or self.names.holds(name)
 

@@ -1,18 +1,16 @@
 """Shifts: a name gets another value than its nominal one, and what derives from it follows."""
 
 import ast
-from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from collections.abc import Mapping
 
 import numpy as np
 
 from tfpipe.base.errors import DataError, blaming
 from tfpipe.events.expressions.binding import SEPARATORS, Binder, Bound, Names, Place, as_term
+from tfpipe.events.expressions.missing import Missing, declared_for
 from tfpipe.events.expressions.objects import Objects
 from tfpipe.events.expressions.parsing import parse
 from tfpipe.events.expressions.terms import Term
-
-Missing: TypeAlias = Mapping[str, Sequence[float]]
 
 # For a field of a four-vector, the sets of other fields that fix it too. It must move with the
 # first of such a set, or the object would have two momenta.
@@ -26,10 +24,7 @@ _ALSO_FIXED_BY: dict[str, list[tuple[str, ...]]] = {
 
 
 class ShiftedBinder(Binder):
-    """Binds names under some shifts. The expression of a shift itself reads nominal values.
-
-    `missing` has the values that stand for none: for a name, or under "*" for all.
-    """
+    """Binds names under some shifts. The expression of a shift itself reads nominal values."""
 
     def __init__(self, names: Names, shifts: Mapping[str, str], missing: Missing) -> None:
         self._missing = missing
@@ -59,7 +54,7 @@ class ShiftedBinder(Binder):
 
     def _unless_missing(self, key: str, shifted: ast.expr) -> ast.expr:
         """-999 times 1.01 would pass for a value."""
-        declared = [*self._missing.get("*", ()), *self._missing.get(key, ())]
+        declared = declared_for(key, self._missing)
         if not declared:
             return shifted
         as_stored = {*declared, *np.array(declared, np.float32).tolist()}

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from tfpipe.base import arrays
 from tfpipe.base.arrays import Array, Column, Jagged, expand_ranges
 from tfpipe.base.errors import DataError
 from tfpipe.events.expressions.values import Operation, line_up, nan_if_absent, widen
+
+Amendment: TypeAlias = Callable[[Column], Column]
 
 
 @dataclass(eq=False)
@@ -67,15 +69,20 @@ class Scope:
 
     def __init__(self, stored: Callable[[str], Column], rows: Array) -> None:
         self._stored, self.rows = stored, rows
+        self._amendments: Mapping[Term, Amendment] = {}
         self._known: dict[Term, Any] = {}
 
     def value(self, term: Term) -> Column:
         """A column as it is stored, or a result in which what has no value is NaN."""
-        with np.errstate(all="ignore"):
-            value = self._computed(term)
+        value = self.unfilled(term)
         if term.column or isinstance(value, Jagged):
             return value
         return nan_if_absent(value) if value.ndim else np.full(len(self.rows), value)
+
+    def unfilled(self, term: Term) -> Column:
+        """As an operation gets it: masked where it has no value, and one number if constant."""
+        with np.errstate(all="ignore"):
+            return self._computed(term)
 
     def _computed(self, term: Term) -> Any:
         """Without recursion, since a chain of definitions may be thousands of operations deep."""
@@ -90,7 +97,7 @@ class Scope:
                     self._begin(current.operands[len(operands)], operands, unfinished)
                     continue
                 assert current.operation is not None
-                value = current.operation(*operands)
+                value = self._amended(current, current.operation(*operands))
             except DataError as error:
                 texts = [repr(begun.text) for begun, _ in unfinished if begun.text]
                 raise DataError(": ".join([*texts, str(error)])) from None
@@ -105,11 +112,20 @@ class Scope:
     ) -> None:
         """Add the value of a term to `values` if it is at hand, and else start on it."""
         if term.column is not None:
-            values.append(self._stored(term.column))
+            values.append(self._amended(term, self._stored(term.column)))
         elif term in self._known:
             values.append(self._known[term])
         else:
             unfinished.append((term, []))
+
+    def _amended(self, term: Term, value: Column) -> Column:
+        return self._amendments[term](value) if term in self._amendments else value
+
+    def amending(self, amendments: Mapping[Term, Amendment]) -> "Scope":
+        """The same rows, on which the values of some terms change before anything uses them."""
+        scope = self.afresh()
+        scope._amendments = amendments
+        return scope
 
     def afresh(self) -> "Scope":
         """The same rows, without keeping what has been computed on them."""

@@ -8,6 +8,7 @@ from tfpipe.base.arrays import Array, Column, Jagged
 from tfpipe.base.errors import DataError, blaming
 from tfpipe.events.expressions import values
 from tfpipe.events.expressions.binding import Binder, Names
+from tfpipe.events.expressions.missing import blanked, declared_for
 from tfpipe.events.expressions.shifts import binder_for
 from tfpipe.events.expressions.terms import Scope, Term
 from tfpipe.events.histograms.plan import Plan
@@ -95,12 +96,8 @@ class BoundView:
         return found
 
     def _without_missing(self, text: str, column: Column) -> Array:
-        numbers = per_event(repr(text), column)
-        missing = self._plan.settings.data.missing
-        if declared := [*missing.get("*", ()), *missing.get(text.strip("`"), ())]:
-            is_missing = np.isin(numbers.astype(np.float32), np.array(declared, np.float32))
-            return np.where(is_missing, np.nan, numbers)
-        return numbers
+        declared = declared_for(text.strip("`"), self._plan.settings.data.missing)
+        return np.asarray(blanked(per_event(repr(text), column), declared))
 
     def weights(
         self, scope: Scope, events: Events, outputs: Mapping[str, Array]

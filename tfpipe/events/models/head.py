@@ -59,7 +59,7 @@ class Head(ABC):
         """The values of all members as those of one network, as the saved model joins them."""
         return values if len(values.shape) == 2 else keras.ops.mean(values, axis=1)
 
-    def penalty(self, target: tf.Tensor, values: tf.Tensor) -> tf.Tensor | None:
+    def penalty(self, target: tf.Tensor, values: tf.Tensor, step: tf.Tensor) -> tf.Tensor | None:
         """What training adds to the loss, for the rows of one replica together."""
         return None
 

@@ -7,10 +7,6 @@ import tensorflow as tf
 
 from tfpipe.events.models.head import Head
 
-# A penalty begins after so many steps. It holds the network at the first flat score that it meets,
-# which might else be the best one upside down. Much later, the network has learnt what it must not.
-_FREE_STEPS = 10
-
 
 class Trainee(keras.Model):
     """`has_users_loss` says that the loss knows nothing of members."""
@@ -46,10 +42,9 @@ class Trainee(keras.Model):
         if self._has_users_loss and y_pred.shape.rank == 3:
             rows = _members_as_rows(*rows)
         loss = super().compute_loss(x, *rows, training)
-        penalty = self._head.penalty(y, y_pred)
+        penalty = self._head.penalty(y, y_pred, self.optimizer.iterations)
         if penalty is None:
             return loss
-        penalty *= tf.cast(self.optimizer.iterations >= _FREE_STEPS, penalty.dtype)
         # The gradients of the replicas are summed.
         return loss + penalty / tf.distribute.get_strategy().num_replicas_in_sync
 

@@ -1,16 +1,18 @@
 """The truths of one file: the targets of a regression, or the variables to stay flat in."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from tfpipe.base.arrays import Array, Column, Columns, Jagged
 from tfpipe.base.errors import DataError, blaming, listing
 from tfpipe.events.expressions.binding import Binder
+from tfpipe.events.expressions.missing import blanked, declared_for
 from tfpipe.events.expressions.operations import FUNCTIONS
-from tfpipe.events.expressions.terms import Scope, Term, columns_behind, terms_behind
+from tfpipe.events.expressions.terms import Amendment, Scope, Term, columns_behind, terms_behind
 from tfpipe.events.reading.inputs import per_event
 from tfpipe.events.reading.normalisation import LARGEST
 from tfpipe.events.reading.request import Truth
@@ -27,6 +29,7 @@ class TruthTerms:
                 term = binder.named(truth.text)
                 if truth.is_needed or all(map(binder.names.holds, columns_behind([term]))):
                     self._terms[place] = term
+        self._defined = binder.defined_terms()
 
     @property
     def terms(self) -> list[Term]:
@@ -58,12 +61,9 @@ class TruthTerms:
         values = np.full((len(scope.rows), len(self._truths)), np.nan)
         for place, term in self._terms.items():
             truth = self._truths[place]
-            column = per_event(
-                f"{truth.setting} {truth.text!r}", _without_missing(scope, term, truth).value(term)
-            )
+            value = _without_missing(scope, term, truth, self._defined).value(term)
+            column = per_event(f"{truth.setting} {truth.text!r}", value)
             is_known = np.abs(column.astype(np.float64)) < LARGEST
-            known = np.where(is_known, column, 0).astype(np.float32)
-            is_known &= ~np.isin(known, _declared(truth, truth.text))
             values[is_known, place] = column[is_known]
         return values
 
@@ -82,33 +82,27 @@ class TruthTerms:
             )
 
 
-def _declared(truth: Truth, name: str) -> Array:
-    return np.array([*truth.missing.get("*", ()), *truth.missing.get(name, ())], np.float32)
-
-
-def _without_missing(scope: Scope, term: Term, truth: Truth) -> Scope:
+def _without_missing(scope: Scope, term: Term, truth: Truth, defined: Mapping[str, Term]) -> Scope:
     """With NaN for each `missing` value that a truth is computed from, as in `gen_pt / pt`.
 
-    An expression with `where` is taken to deal with those itself.
+    The condition of a `where` sees them as they are, so that it can deal with them.
     """
     behind = terms_behind([term])
-    if term.column or any(each.operation is FUNCTIONS["where"][1] for each in behind):
+    named = [(each.column, each) for each in behind if each.column]
+    named += [(name, each) for name, each in defined.items() if each in behind]
+    declared: dict[Term, list[float]] = defaultdict(list)
+    for name, each in [*named, (truth.text, term)]:
+        declared[each] += declared_for(name, truth.missing)
+    amendments: dict[Term, Amendment] = {
+        each: partial(blanked, declared=values) for each, values in declared.items() if values
+    }
+    if not amendments:
         return scope
-    blanked: dict[str, Column] = {}
     for each in behind:
-        if each.column and (declared := _declared(truth, each.column)).size:
-            blanked[each.column] = _blanked(scope.value(each), declared)
-    return scope.with_columns(blanked) if blanked else scope
+        if each.operation is FUNCTIONS["where"][1]:
+            amendments[each.operands[0]] = partial(_replaced, scope.unfilled(each.operands[0]))
+    return scope.amending(amendments)
 
 
-def _blanked(column: Column, declared: Array) -> Column:
-    if isinstance(column, Jagged):
-        return replace(column, values=_blanked(column.values, declared))
-    if column.dtype.kind not in "iuf":
-        return column
-    is_missing = np.isin(column.astype(np.float32), declared)
-    if not is_missing.any():
-        return column
-    numbers = column.astype(np.float64)
-    numbers[is_missing] = np.nan
-    return numbers
+def _replaced(new: Column, _: Column) -> Column:
+    return new

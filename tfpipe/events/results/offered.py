@@ -124,7 +124,7 @@ class EventResults:
             "Report": Result(
                 ["report.html", "plots"],
                 self._write_report,
-                check=lambda: self._refused_blinded_events,
+                check=self.refuse_blinded_events,
                 follows=["Histograms", *["Sensitivity", "Fit"] * plan.has_fit],
                 further_inputs=self._other_files,
             ),
@@ -143,9 +143,12 @@ class EventResults:
         for line in rehearsal.check_names(self.plan, self.sources):
             logger.warning("warning: %s", line)
 
+    def refuse_blinded_events(self) -> None:
+        """Raise if any is trained on, and so drawn by the report. The files are read only once."""
+        return self._refused_blinded_events
+
     @cached_property
     def _refused_blinded_events(self) -> None:
-        """The report draws what was trained on, and `blind` may have changed since."""
         refuse_blinded_events(self._settings, self._catalogue().files)
 
     def _histogram_pieces(

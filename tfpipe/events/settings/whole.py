@@ -1,6 +1,7 @@
 """The config of `kind: events`."""
 
 from fnmatch import fnmatchcase
+from itertools import product
 from typing import Annotated
 
 from pydantic import model_validator
@@ -82,7 +83,9 @@ class EventSettings(RunSettings):
         targets = self.data.target or {}
         flat = self.training.decorrelate.variables if self.training.decorrelate else []
         known = [*self.data.numeric_inputs, *plotted, *targets]
-        known += [n for text in (*targets.values(), *flat) for n in self.data.missing_behind(text)]
+        processes = [None] if isinstance(self.data.processes, str) else self.data.processes
+        for text, process in product((*targets.values(), *flat), processes):
+            known += self.data.missing_behind(text, process)
         patterns = list(filter(is_pattern, self.data.features))
         for name in sorted(self.data.missing.keys() - {"*", *known}):
             if not any(fnmatchcase(name, pattern) for pattern in patterns):

@@ -3,11 +3,13 @@
 The squared distance covariance of two numbers is the squared covariance of a cut on one with a cut
 on the other, integrated over both cuts. Here a fixed set of cuts stands in for each integral, so no
 pairs of events are needed. The cuts on the variables lie at quantiles, so their units and tails do
-not matter. Those on the score follow its spread, so a network gains nothing by shrinking it.
+not matter. Those on the score follow its spread, so no gradient leads to a shrunken score.
 
 A narrow peak weighs little in that integral, and yet it is what a network gains most from. So the
 windows in which another process peaks count once more by themselves.
 """
+
+from typing import NamedTuple
 
 import keras
 import numpy as np
@@ -45,6 +47,15 @@ _UNIT_STRENGTH = 150.0
 _BINS, _WIDEST_LOG_ODDS = 2048, 16.0
 
 
+class _Window(NamedTuple):
+    """The lowest and the highest rank of a variable. Windows sort by their width."""
+
+    width: int
+    variable: int
+    low: int
+    high: int
+
+
 def _log_odds(logits: tf.Tensor) -> tf.Tensor:
     """Of each class against the rest."""
     classes = logits.shape[1]
@@ -77,8 +88,8 @@ class Flatness:
         directions, thresholds = _cuts(ranks)
         windows = self._windows([p for p in survey.processes if p not in flat], groups)
         # A window is the difference of two further cuts.
-        on_one = np.eye(len(self._edges), dtype=np.float32)[:, [each[0] for each in windows]]
-        ends = [end for _, low, high in windows for end in (low - 0.5, high + 0.5)]
+        on_one = np.eye(len(self._edges), dtype=np.float32)[:, [w.variable for w in windows]]
+        ends = [end for each in windows for end in (each.low - 0.5, each.high + 0.5)]
         self._directions = np.hstack([directions, np.repeat(on_one, 2, axis=1)])
         self._thresholds = np.append(thresholds, ends).astype(np.float32)
         passed = ranks @ self._directions > self._thresholds
@@ -87,18 +98,16 @@ class Flatness:
         mixings = _whitening(of_cuts, np.abs(weights)), _differences(of_ends, np.abs(weights))
         self._mixing = block_diag(*mixings).astype(np.float32)
 
-    def _windows(self, others: list[ProcessSurvey], groups: Array) -> list[tuple[int, int, int]]:
-        """The narrowest, each as its variable and its lowest and highest rank."""
+    def _windows(self, others: list[ProcessSurvey], groups: Array) -> list[_Window]:
+        """The narrowest of those in which the other processes peak."""
         found = set()
         for process in (each for each in others if each.count(groups)):
             rows = process.spaced_rows(groups, _SAMPLED_EVENTS // len(others))
             for variable, values in enumerate(process.events.take("truths", rows).T):
                 if (known := values[~np.isnan(values)]).size:
                     ends = np.searchsorted(self._edges[variable], np.quantile(known, _WINDOWS))
-                    found |= {(high - low, variable, low, high) for low, high in ends.tolist()}
-        narrow = [
-            each[1:] for each in sorted(found) if each[0] < _WIDEST_WINDOW * len(_RANK_LEVELS)
-        ]
+                    found |= {_Window(b - a, variable, a, b) for a, b in ends.tolist()}
+        narrow = [each for each in sorted(found) if each.width < _WIDEST_WINDOW * len(_RANK_LEVELS)]
         return narrow[:_MOST_WINDOWS]
 
     @property

@@ -16,6 +16,10 @@ from tfpipe.losses import CumulatedCrossentropy
 
 # Scores are binned by their log-odds, finely enough to give the AUC to about 1e-5.
 _BINS, _WIDEST_LOG_ODDS = 8192, 16.0
+# A penalty begins after so many steps. It holds the network at the first flat score that it meets,
+# which might else be the best one upside down. Much later, the network has learnt what it must not.
+_FREE_STEPS = 10
+# The factor on the initial weights of the last layer, so that those steps outweigh them.
 _FIRST_SCALE = 0.01
 
 
@@ -120,8 +124,9 @@ class FlatHead(ClassHead):
     def truth(self, target: tf.Tensor) -> tf.Tensor:
         return target[:, : self._classes]
 
-    def penalty(self, target: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
-        return self._flatness.penalty(target[:, self._classes :], self.pooled(values))
+    def penalty(self, target: tf.Tensor, values: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
+        penalty = self._flatness.penalty(target[:, self._classes :], self.pooled(values))
+        return penalty * tf.cast(step >= _FREE_STEPS, penalty.dtype)
 
     def monitors(self) -> list[keras.Metric]:
         return [*super().monitors(), ValidationPenalty(self._flatness, self._classes)]

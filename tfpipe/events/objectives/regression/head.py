@@ -22,6 +22,8 @@ _SAMPLED_EVENTS = 50_000
 _WIDENINGS = (0.25, 8.0)
 # A float32 should resolve this part of a target's spread.
 _FINEST_STEP = 0.01
+_LEVELS = np.array([*QUANTILES.values()], np.float32)[:, None, None]
+_SIDES = np.array([-1, 1], np.float32)[:, None, None]
 
 
 class Pinball(keras.Loss):
@@ -32,14 +34,13 @@ class Pinball(keras.Loss):
         members = y_pred.shape[1] if y_pred.shape.rank == 3 else 1
         # With the rows on the last axis, these few numbers are computed in wide registers.
         values = tf.reshape(tf.transpose(y_pred), (targets, len(QUANTILES), members, -1))
-        median, below, above = tf.unstack(values, axis=1)
-        residual = tf.transpose(y_true)[:, None] - median
-        residuals = residual, residual + tf.nn.softplus(below), residual - tf.nn.softplus(above)
-        losses = [
-            level * each + tf.nn.relu(-each)
-            for level, each in zip(QUANTILES.values(), residuals, strict=True)
-        ]
-        return tf.reduce_mean(tf.add_n(losses), (0, 1))
+        median, half_widths = tf.split(values, [1, 2], axis=1)
+        # TensorFlow adds three gradients of one value in an order that follows its threads. So no
+        # value is used more than twice here, and a training repeats to the bit.
+        offsets = tf.pad(tf.nn.softplus(half_widths) * _SIDES, [[0, 0], [1, 0], [0, 0], [0, 0]])
+        residuals = tf.transpose(y_true)[:, None, None] - median - offsets
+        losses = _LEVELS * residuals + tf.nn.relu(-residuals)
+        return tf.reduce_sum(losses, (0, 1, 2)) / (targets * members)
 
 
 class QuantileHead(Head):

@@ -27,8 +27,13 @@ def target_column(target: str) -> str:
 
 class Regression(Objective):
     title = "Regression"
-    # Dropout's noise would be larger than the resolution of a precise target.
-    defaults: ClassVar[Json] = {"data": {"negative_weights": "keep"}, "model": {"dropout": 0.0}}
+    # For a precise target, dropout's noise would be larger than the resolution. So would the pull
+    # to the mean that weight decay has in a long training.
+    defaults: ClassVar[Json] = {
+        "data": {"negative_weights": "keep"},
+        "model": {"dropout": 0.0},
+        "training": {"weight_decay": 0.0},
+    }
 
     @property
     def targets(self) -> dict[str, str]:
