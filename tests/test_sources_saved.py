@@ -37,12 +37,14 @@ FRAME = pd.DataFrame(
     }
 )
 WORDY = FRAME.assign(
-    tag=["é", None, "b"], kind=pd.Categorical(["mu", None, "e"]), size=pd.Categorical([5, 9, 5])
+    tag=["é", None, "b"],
+    kind=pd.Categorical(["mu", None, "e"]),
+    size=pd.Categorical([5, 9, 5]),
 )
 SAVERS = {
     "fixed.h5": (FRAME, lambda frame, path: frame.to_hdf(path, key="df")),
     "blosc.h5": (
-        FRAME,
+        FRAME.drop(columns="day"),  # pandas 3.1 fails to compress times
         lambda frame, path: frame.to_hdf(path, key="a/b", complib="blosc", complevel=5),
     ),
     "table.h5": (WORDY, lambda frame, path: frame.to_hdf(path, key="df", format="table")),
@@ -78,6 +80,17 @@ def test_what_pandas_saved_reads_as_it_was(tmp_path, name, index):
     entries = describe(tmp_path / name)[1]
     assert {entry.name for entry in entries} == set(expected)
     assert everything(tmp_path / name, entries[-1].name, group=entries[-1].group or None)
+
+
+@pytest.mark.parametrize("layout", ["fixed", "table"])
+def test_booleans_of_pandas_in_a_range_and_as_an_index(tmp_path, layout):
+    good = np.arange(50) % 3 == 0
+    index = pd.MultiIndex.from_arrays([~good, np.arange(50)], names=["bad", "event"])
+    frame = pd.DataFrame({"good": good, "odd": np.arange(50) % 2 == 1}, index)
+    frame.to_hdf(tmp_path / "x.h5", key="df", format=layout)
+    found = open_source(tmp_path / "x.h5").read(7, 31)
+    for name, expected in frame.reset_index()[7:31].items():
+        assert found[name].tolist() == expected.tolist()
 
 
 def test_frames_with_columns_in_another_order_do_not_swap(tmp_path):

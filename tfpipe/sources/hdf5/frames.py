@@ -18,6 +18,7 @@ from tfpipe.sources.handles import reading
 from tfpipe.sources.hdf5.layout import column_names
 from tfpipe.sources.hdf5.pickled import attribute, is_plain
 from tfpipe.sources.hdf5.source import Hdf5Source, decode_text, open_hdf5
+from tfpipe.sources.hdf5.storage import read_rows
 from tfpipe.sources.locations import Location
 from tfpipe.sources.schema import ColumnType, Entry, select_columns
 
@@ -171,7 +172,7 @@ def _table_places(frame: h5py.Group) -> list[tuple[object, _Place]]:
 
 def _categories(stored: h5py.Group) -> Array:
     table = stored["table"]
-    values = table["values"]
+    values = read_rows(table, 0, len(table))["values"]
     is_text = values.dtype.kind == "S"
     return (
         decode_text(values) if is_text else _decoder(attribute(table, "values_dtype", ""))(values)
@@ -232,7 +233,7 @@ def _whole(dataset: h5py.Dataset) -> Array:
             f"{dataset.file.filename}: pandas has pickled {dataset.name}, as it does where names "
             "mix text and numbers. Make them all text, or save with format='table'."
         )
-    values = dataset[()]
+    values = read_rows(dataset, 0, len(dataset))
     return (
         decode_text(values)
         if values.dtype.kind == "S"

@@ -9,7 +9,7 @@ import deflate
 import h5py
 import hdf5plugin  # noqa: F401  (importing it registers Blosc, Zstandard, LZ4 and others)
 import numpy as np
-from h5py import h5d, h5t, h5z
+from h5py import h5d, h5s, h5t, h5z
 
 from tfpipe.base.arrays import Array
 from tfpipe.base.errors import DataError
@@ -90,6 +90,20 @@ def chunk_offsets(
     return offsets if ((offsets >= 0) & (offsets <= last_start)).all() else None
 
 
+def read_rows(dataset: h5py.Dataset, start: int, stop: int) -> Array:
+    """`dataset[start:stop]`, also for the one-bit booleans of PyTables, on which h5py fails."""
+    stored_type, dtype = dataset.id.get_type(), dataset.dtype
+    has_bits = stored_type.detect_class(h5t.BITFIELD)
+    if not has_bits or dtype.hasobject or dtype.itemsize != stored_type.get_size():
+        return dataset[start:stop]
+    shape = (stop - start, *dataset.shape[1:])
+    chosen = dataset.id.get_space()
+    chosen.select_hyperslab((start, *(0 for _ in shape[1:])), shape)
+    rows = np.empty(shape, dtype)
+    dataset.id.read(h5s.create_simple(shape), chosen, rows, stored_type)
+    return rows
+
+
 class RangeReader:
     """Reads ranges of rows. HDF5 inflates under one global lock, so gzip is inflated here."""
 
@@ -102,7 +116,7 @@ class RangeReader:
 
     def read(self, start: int, stop: int) -> Array:
         if not self._inflates:
-            return self._dataset[start:stop]
+            return read_rows(self._dataset, start, stop)
         out = np.empty((stop - start, *self._shape[1:]), self._dtype)
         rows = range(start - start % self._chunks[0], stop, self._chunks[0])
         others = map(range, itertools.repeat(0), self._shape[1:], self._chunks[1:])
