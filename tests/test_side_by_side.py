@@ -1,5 +1,6 @@
 """Folds and files side by side, within what the job was given."""
 
+import gc
 import os
 import signal
 import subprocess
@@ -11,6 +12,7 @@ from analyses import finish, law, outputs, start_law, wait_for, write_analysis
 from test_eviction import LONG, NOISY_MODEL, assert_same, result
 
 from tfpipe.base import resources
+from tfpipe.base.forking import run_forked
 from tfpipe.recipes.job import Demands
 from tfpipe.workflow.lanes import lanes_for_folds
 
@@ -194,3 +196,19 @@ def test_an_emptied_cache_of_compiled_loops_is_filled_again(tmp_path, monkeypatc
     (cached,) = tmp_path.glob(f"cache/*/{pattern}")
     cached.write_bytes(b"")
     assert [run(), run()] == [["42", "0"], ["42", "1"]]
+
+
+def test_a_forked_branch_leaves_its_parents_garbage_alone(tmp_path):
+    class Cycle:
+        def __init__(self):
+            self.itself = self
+
+        def __del__(self):
+            (tmp_path / str(os.getpid())).touch()
+
+    gc.collect()
+    Cycle()
+    run_forked(lambda _: gc.collect(), [[0]], 1)
+    assert gc.isenabled()
+    gc.collect()
+    assert [path.name for path in tmp_path.iterdir()] == [str(os.getpid())]

@@ -1,5 +1,6 @@
 """Doing the branches of a task side by side, in forked processes that end with their parent."""
 
+import gc
 import logging
 import multiprocessing
 import os
@@ -100,9 +101,23 @@ def _start(work: Work, branches: Sequence[int], running: dict[Connection, BasePr
     process = multiprocessing.get_context("fork").Process(
         target=_serve, args=(work, branches, sender), name=f"branch {branches[0]}"
     )
-    with sender:
+    with sender, _without_collecting():
         process.start()
     running[receiver] = process
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """A child must never free its parent's garbage: an iterator of TensorFlow's, for one, would
+    wait for threads that the child lacks.
+    """
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _receive(receiver: Connection, running: dict[Connection, BaseProcess]) -> list[Exception]:
@@ -122,6 +137,8 @@ def _receive(receiver: Connection, running: dict[Connection, BaseProcess]) -> li
 
 
 def _serve(work: Work, branches: Sequence[int], errors: Connection) -> None:
+    gc.freeze()  # see `_without_collecting`
+    gc.enable()
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent turns Ctrl-C into SIGTERM
     threading.Thread(target=_die_with_parent, daemon=True).start()
