@@ -15,7 +15,7 @@ from tfpipe.base.summary import Summary
 from tfpipe.cli import main
 from tfpipe.events.reading import synthetic
 from tfpipe.events.reading.folds import FoldRule
-from tfpipe.events.results.export import verify
+from tfpipe.events.results.export_check import choose_probes, verify
 from tfpipe.events.results.scoring import stored_events
 from tfpipe.reporting import metrics
 from tfpipe.reporting.page import Page
@@ -310,7 +310,7 @@ def test_an_export_that_disagrees_is_refused(project):
     with pytest.raises(DataError, match="model.onnx differs from the evaluation by 2e-05"):
         verify(
             analysis,
-            np.zeros((900, 2)),
+            choose_probes(analysis, np.zeros((900, 2))),
             {"model.onnx": lambda features, ids: np.full((len(ids), 2), 2e-5)},
         )
 

@@ -3,8 +3,9 @@
 import threading
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,10 @@ from tfpipe.sources.base import Source
 from tfpipe.sources.handles import Handle, map_file, reading
 from tfpipe.sources.locations import Location, file_state
 from tfpipe.sources.schema import ColumnType, Entry, select_columns
+from tfpipe.sources.threads import parallel_map
+
+if TYPE_CHECKING:
+    from tfpipe.sources.root_baskets import Baskets
 
 _TABLES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
 
@@ -28,7 +33,8 @@ class _OpenFile:
     def __init__(self, path: Location) -> None:
         uproot = import_extra("uproot", "root", f"Reading {path}")
         # Given a name, uproot holds a descriptor until the garbage collector finds its cycles.
-        content = pa.BufferReader(map_file(path)) if isinstance(path, Path) else path.open()
+        self._mapped = map_file(path) if isinstance(path, Path) else None
+        content = path.open() if self._mapped is None else pa.BufferReader(self._mapped)
         self.directory = uproot.open(content, array_cache=None, use_threads=False)
         if self.directory.file.fEND > file_state(path).size:
             raise DataError(
@@ -36,8 +42,25 @@ class _OpenFile:
             )
         classes = self.directory.classnames(cycle=False)
         self.tables = [name for name, kind in classes.items() if kind in _TABLES]
-        self.lock = threading.Lock()  # reads seek in one shared buffer
+        self._lock = threading.Lock()  # uproot seeks in one shared buffer
         self._branches: dict[str, dict[str, Branch]] = {}
+        self._baskets: dict[tuple[str, str], Baskets | None] = {}
+
+    def read(self, table: str, name: str, start: int, stop: int) -> Columns:
+        """The columns that a branch holds."""
+        with self._lock:
+            branch = self.branches(table)[name]
+            if (table, name) not in self._baskets:
+                self._baskets[table, name] = self._baskets_of(branch)
+            if (baskets := self._baskets[table, name]) is None:
+                return _read_branch(name, branch, start, stop)
+        return {name: baskets.read(start, stop)}
+
+    def _baskets_of(self, branch: Branch) -> "Baskets | None":
+        from tfpipe.sources.root_baskets import baskets_of
+
+        is_of_tree = hasattr(branch, "branches")
+        return baskets_of(branch, self._mapped) if is_of_tree and self._mapped is not None else None
 
     def branches(self, table: str) -> dict[str, Branch]:
         """The branches that hold values: a tree's leaves, or an RNTuple's named fields."""
@@ -84,13 +107,11 @@ class RootSource(Source):
         super().__init__(str(path), int(self._edges[-1]), schema, "uproot")
 
     def read(self, start: int, stop: int) -> Columns:
-        found: Columns = {}
         with reading(self.name, (start, stop)):
-            file = self._handle.get()
-            with file.lock:
-                for name in self._to_read:
-                    found |= _read_branch(name, file.branches(self._table)[name], start, stop)
+            read = partial(self._handle.get().read, self._table, start=start, stop=stop)
+            tables = parallel_map(read, self._to_read)
             self._handle.check_remote()
+        found = {leaf: column for table in tables for leaf, column in table.items()}
         return {name: found[stored] for name, stored in self._names.items()}
 
     def stored_edges(self) -> Array:

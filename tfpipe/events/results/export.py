@@ -3,70 +3,55 @@
 import contextlib
 import io
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TypeAlias
 
 import keras
-import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from tfpipe.base.arrays import Array
 from tfpipe.base.atomic import write_json
-from tfpipe.base.errors import DataError
 from tfpipe.base.json_types import Json
 from tfpipe.events.reading.folds import ID_MULTIPLIER, FoldRule
 from tfpipe.events.reading.overview import Analysis
+from tfpipe.events.results.export_check import Scorer, choose_probes, verify
 from tfpipe.events.results.held_out import HeldOut
-from tfpipe.events.results.scoring import BATCH, FoldModels, stored_events
+from tfpipe.events.results.scoring import FoldModels
 from tfpipe.recipes.user_code import load_model
 
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-# For a probability. Any other output may differ by more, in units of its size.
-TOLERANCE = 1e-5
-RELATIVE_TOLERANCE = 1e-4
-
-Serve: TypeAlias = Callable[[tf.Tensor, tf.Tensor], dict[str, tf.Tensor]]
-Scorer = Callable[[Array, Array], Array]
 
 
 def export(analysis: Analysis, models: FoldModels, evaluation: Path, folder: Path) -> None:
     """Write `model.keras`, `saved_model` and `model.json`; with the `onnx` extra, ONNX files."""
-    model = _routing_model(models.models, analysis.fold_rule)
-    signature = [
-        tf.TensorSpec(model.inputs[0].shape, tf.float32, "features"),
-        tf.TensorSpec([None], tf.int64, "event_id"),
-    ]
-
-    def serve(features: tf.Tensor, event_id: tf.Tensor) -> dict[str, tf.Tensor]:
-        return {"scores": model([features, event_id])}
-
-    model.save(folder / "model.keras")
+    rule = analysis.fold_rule
+    _routing_model(models.models, rule).save(folder / "model.keras")
     loaded = load_model(folder / "model.keras", analysis.settings)
     scorers: dict[str, Scorer] = {
-        "model.keras": lambda features, ids: loaded.predict_on_batch([features, ids]),
-        "saved_model": _export_saved_model(model, serve, signature, folder / "saved_model"),
+        "model.keras": lambda features, ids: loaded([features, ids]).numpy(),
+        "saved_model": _export_saved_model(models.models, rule, folder / "saved_model"),
     }
     description = _description(analysis)
     if find_spec("tf2onnx") and find_spec("onnxruntime"):
         from tfpipe.events.results.onnx_files import export_onnx
 
-        scorers |= export_onnx(serve, signature, models.models, analysis.fold_rule, folder)
+        scorers |= export_onnx(models.models, rule, folder)
         description["fold_files"] = [f"fold_{fold}.onnx" for fold in range(len(models.models))]
     else:
         logger.warning(
             'No ONNX file: it needs the onnx extra, pip install ".[onnx]" in a checkout.'
         )
-    deviations = verify(analysis, HeldOut(analysis, evaluation).scores, scorers)
+    probes = choose_probes(analysis, HeldOut(analysis, evaluation).scores)
+    deviations = verify(analysis, probes, scorers)
     write_json(folder / "model.json", description | {"largest_deviation": deviations})
     logger.info("Each export reproduces the held-out scores to %.1g", max(deviations.values()))
 
 
 def _routing_model(models: Sequence[keras.Model], rule: FoldRule) -> keras.Model:
+    """It runs every fold on every event. So its shapes are fixed, as JAX and XLA need them."""
     features = keras.Input(models[0].input_shape[1:], name="features")
     event_id = keras.Input((), dtype="int64", name="event_id")
     fold = ops.expand_dims(ops.mod(rule.routing(event_id, ops.mod), len(models)), 1)
@@ -84,43 +69,30 @@ def _routing_model(models: Sequence[keras.Model], rule: FoldRule) -> keras.Model
     return keras.Model([features, event_id], keras.layers.Identity(name="scores")(scores))
 
 
-def _export_saved_model(
-    model: keras.Model, serve: Serve, signature: list[tf.TensorSpec], path: Path
-) -> Scorer:
+def _export_saved_model(models: Sequence[keras.Model], rule: FoldRule, path: Path) -> Scorer:
+    count = len(models)
+
+    def serve(features: tf.Tensor, event_id: tf.Tensor) -> dict[str, tf.Tensor]:
+        fold = tf.cast(rule.routing(event_id, tf.math.floormod) % count, tf.int32)
+        # Each fold gets a row of zeros too, since not every layer takes an empty batch.
+        fold = tf.concat([fold, tf.range(count)], 0)
+        parts = tf.dynamic_partition(tf.pad(features, [[0, count], [0, 0]]), fold, count)
+        places = tf.dynamic_partition(tf.range(tf.size(fold)), fold, count)
+        scores = [model(part) for model, part in zip(models, parts, strict=True)]
+        return {"scores": tf.dynamic_stitch(places, scores)[:-count]}
+
     archive = keras.export.ExportArchive()
-    archive.track(model)
-    archive.add_endpoint("serve", serve, signature)
+    for model in models:
+        archive.track(model)
+    signature = [
+        tf.TensorSpec(models[0].input_shape, tf.float32, "features"),
+        tf.TensorSpec([None], tf.int64, "event_id"),
+    ]
+    archive.add_endpoint("serve", tf.function(serve, autograph=False), signature)
     with contextlib.redirect_stdout(io.StringIO()):
         archive.write_out(str(path))
     loaded = tf.saved_model.load(str(path))
     return lambda features, ids: loaded.serve(features, ids)["scores"].numpy()
-
-
-def verify(analysis: Analysis, expected: Array, scorers: dict[str, Scorer]) -> dict[str, float]:
-    """Score every held-out event with each reloaded export, and return the largest deviations."""
-    deviations, done = dict.fromkeys(scorers, 0.0), 0
-    are_scores = all(output.class_name for output in analysis.objective.outputs)
-    tolerance = TOLERANCE if are_scores else RELATIVE_TOLERANCE
-    # Near zero, the spread of a column stands in for the size of a value.
-    spreads = np.maximum(expected.std(axis=0, dtype=np.float64), np.finfo(np.float32).tiny)
-    for events in stored_events(analysis):
-        held_out = np.flatnonzero(events.fold >= 0)
-        for start in range(0, len(held_out), BATCH):
-            rows = held_out[start : start + BATCH]
-            wanted = expected[done : done + len(rows)]
-            sizes = 1.0 if are_scores else np.abs(wanted) + spreads
-            for name, score in scorers.items():
-                scores = score(events.features[rows], events.event_id[rows].astype(np.int64))
-                deviation = float((np.abs(scores - wanted) / sizes).max())
-                if not deviation <= tolerance:
-                    raise DataError(
-                        f"{name} differs from the evaluation by {deviation:.2g} on "
-                        f"{events.file.label}, above the {tolerance:g} allowed. Nothing was "
-                        "exported."
-                    )
-                deviations[name] = max(deviations[name], deviation)
-            done += len(rows)
-    return deviations
 
 
 def _description(analysis: Analysis) -> Json:

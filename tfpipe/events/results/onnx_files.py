@@ -1,4 +1,4 @@
-"""The ONNX files: one that routes each event, and one per fold that takes only floats."""
+"""The ONNX files: one per fold that takes only floats, and one that routes each event."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -6,30 +6,25 @@ from typing import Any
 
 import keras
 import numpy as np
+import onnx
+import onnxruntime
 import tensorflow as tf
 
 from tfpipe.base.arrays import Array
 from tfpipe.base.errors import ConfigError, import_extra
 from tfpipe.base.runtime import muted_stderr
 from tfpipe.events.reading.folds import FoldRule
+from tfpipe.events.results.export_check import Scorer
+from tfpipe.events.results.onnx_routing import routed
 
 _OPSET = 17
 
 
-def export_onnx(
-    serve: Callable[..., dict[str, tf.Tensor]],
-    signature: list[tf.TensorSpec],
-    models: Sequence[keras.Model],
-    rule: FoldRule,
-    folder: Path,
-) -> dict[str, Callable[[Array, Array], Array]]:
+def export_onnx(models: Sequence[keras.Model], rule: FoldRule, folder: Path) -> dict[str, Scorer]:
     """Return functions that score features and ids with the reloaded files."""
-    whole = converted(serve, signature, folder / "model.onnx")
-    folds = [
-        converted(lambda features, fold=model: {"scores": fold(features)}, signature[:1], path)
-        for index, model in enumerate(models)
-        for path in [folder / f"fold_{index}.onnx"]
-    ]
+    graphs = list(map(converted, models))
+    folds = [saved(graph, folder / f"fold_{index}.onnx") for index, graph in enumerate(graphs)]
+    whole = saved(routed(graphs, rule), folder / "model.onnx")
 
     def by_fold(features: Array, ids: Array) -> Array:
         chosen = np.maximum(rule.held_out_by(ids), 0)
@@ -41,24 +36,31 @@ def export_onnx(
     return {"model.onnx": whole, "fold_K.onnx": by_fold}
 
 
-def converted(
-    function: Callable[..., dict[str, tf.Tensor]], signature: list[tf.TensorSpec], path: Path
-) -> Callable[..., Array]:
+def converted(model: keras.Model) -> onnx.ModelProto:
+    """From `features` to `scores`."""
+
+    def serve(features: tf.Tensor) -> dict[str, tf.Tensor]:
+        return {"scores": tf.ensure_shape(model(features), model.output_shape)}
+
     with muted_stderr():
         tf2onnx = import_extra("tf2onnx", "onnx", "Exporting to ONNX")
-        runtime = import_extra("onnxruntime", "onnx", "Checking an ONNX file")
-        tf2onnx.convert.from_function(
-            tf.function(function, autograph=False),
-            signature,
+        graph, _ = tf2onnx.convert.from_function(
+            tf.function(serve, autograph=False),
+            [tf.TensorSpec(model.input_shape, tf.float32, "features")],
             _OPSET,
             custom_op_handlers={"Erfc": (_erfc_from_erf, [])},
-            output_path=str(path),
         )
+    return graph
+
+
+def saved(graph: onnx.ModelProto, path: Path) -> Callable[..., Array]:
+    """Write a file, and return a function that runs it."""
+    onnx.save(graph, path)
     try:
-        session = runtime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
+        session = onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
     except Exception as error:  # its errors share no class of their own
         raise ConfigError(f"The model has an operation that ONNX lacks: {error}") from None
-    names = [spec.name for spec in signature]
+    names = [each.name for each in session.get_inputs()]
     return lambda *arrays: session.run(["scores"], dict(zip(names, arrays, strict=True)))[0]
 
 

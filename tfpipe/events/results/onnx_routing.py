@@ -1,0 +1,97 @@
+"""`model.onnx`: the graphs of all folds as one, in which each runs on its own events alone."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx
+from onnx import TensorProto, compose, helper, numpy_helper
+
+from tfpipe.events.reading.folds import FoldRule
+
+
+class _Graph:
+    """The nodes so far."""
+
+    def __init__(self) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+
+    def add(
+        self, operation: str, *inputs: "_Value | int | list[int]", **options: object
+    ) -> "_Value":
+        names = [each.name if isinstance(each, _Value) else self._constant(each) for each in inputs]
+        output = f"routing_{len(self.nodes)}"
+        self.nodes.append(helper.make_node(operation, names, [output], **options))  # type: ignore[arg-type]
+        return _Value(self, output)
+
+    def _constant(self, numbers: int | list[int]) -> str:
+        return self.add("Constant", value=numpy_helper.from_array(np.array(numbers, np.int64))).name
+
+
+class _Value:
+    """A tensor of a graph, with the arithmetic that a `FoldRule` needs."""
+
+    def __init__(self, graph: _Graph, name: str) -> None:
+        self._graph = graph
+        self.name = name
+
+    def __add__(self, other: "_Value | int") -> "_Value":
+        return self._graph.add("Add", self, other)
+
+    def __mul__(self, other: "_Value | int") -> "_Value":
+        return self._graph.add("Mul", self, other)
+
+    def __mod__(self, other: int) -> "_Value":
+        return self._graph.add("Mod", self, other)
+
+
+def routed(folds: Sequence[onnx.ModelProto], rule: FoldRule) -> onnx.ModelProto:
+    """Each of the `folds` takes `features` and gives `scores`."""
+    graph = _Graph()
+    features, event_id = _Value(graph, "features"), _Value(graph, "event_id")
+    fold = rule.routing(event_id, _Value.__mod__) % len(folds)
+    places, scores = [], []
+    for index, model in enumerate(folds):
+        is_own = graph.add("Equal", fold, index)
+        rows = graph.add("Squeeze", graph.add("NonZero", is_own), [0])
+        has_rows = graph.add("Greater", graph.add("Size", rows), 0)
+        own = graph.add("Gather", features, rows, axis=0)
+        branches = _branches(model.graph, f"fold_{index}/", own.name)
+        places.append(rows)
+        scores.append(graph.add("If", has_rows, **branches))
+    stacked = graph.add("Concat", *scores, axis=0)
+    order = graph.add("Unsqueeze", graph.add("Concat", *places, axis=0), [1])
+    in_order = graph.add("ScatterND", stacked, order, stacked)
+    graph.nodes.append(helper.make_node("Identity", [in_order.name], ["scores"]))
+
+    first = folds[0]
+    inputs = [
+        _matrix("features", "events", _width(first.graph.input[0])),
+        helper.make_tensor_value_info("event_id", TensorProto.INT64, ["events"]),
+    ]
+    outputs = [_matrix("scores", "events", _width(first.graph.output[0]))]
+    whole = helper.make_graph(graph.nodes, "folds", inputs, outputs)
+    return helper.make_model(whole, opset_imports=first.opset_import, ir_version=first.ir_version)
+
+
+def _branches(fold: onnx.GraphProto, prefix: str, features: str) -> dict[str, onnx.GraphProto]:
+    """A fold without events is skipped, which is most of them for a single event."""
+    own = compose.add_prefix_graph(fold, prefix)
+    width = _width(own.output[0])
+    entry = helper.make_node("Identity", [features], [own.input[0].name])
+    output = _matrix(own.output[0].name, None, width)
+    scoring = helper.make_graph(
+        [entry, *own.node], f"{prefix}scoring", [], [output], own.initializer
+    )
+    nothing = numpy_helper.from_array(np.empty((0, width), np.float32))
+    constant = helper.make_node("Constant", [], [f"{prefix}nothing"], value=nothing)
+    output = _matrix(constant.output[0], None, width)
+    skipping = helper.make_graph([constant], f"{prefix}skipping", [], [output])
+    return {"then_branch": scoring, "else_branch": skipping}
+
+
+def _matrix(name: str, rows: str | None, width: int) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, TensorProto.FLOAT, [rows, width])
+
+
+def _width(matrix: onnx.ValueInfoProto) -> int:
+    return int(matrix.type.tensor_type.shape.dim[1].dim_value)
