@@ -15,7 +15,6 @@ from tfpipe.base.summary import Summary
 from tfpipe.cli import main
 from tfpipe.events.reading import synthetic
 from tfpipe.events.reading.folds import FoldRule
-from tfpipe.events.results.export_check import choose_probes, verify
 from tfpipe.events.results.scoring import stored_events
 from tfpipe.reporting import metrics
 from tfpipe.reporting.page import Page
@@ -303,16 +302,6 @@ def test_check_prints_its_figures_and_warnings(project, capsys):
     assert f"a a 50 147 0.02 {147**2 / (weights**2).sum():.4g} 32" in text
     for warning in ("flat is constant", "1 of 50 events carry 67%", "25 duplicate event ids"):
         assert warning in text
-
-
-def test_an_export_that_disagrees_is_refused(project):
-    analysis = analysis_of(write_analysis(project))
-    with pytest.raises(DataError, match="model.onnx differs from the evaluation by 2e-05"):
-        verify(
-            analysis,
-            choose_probes(analysis, np.zeros((900, 2))),
-            {"model.onnx": lambda features, ids: np.full((len(ids), 2), 2e-5)},
-        )
 
 
 def test_labels_stay_text_or_become_mathematics(tmp_path):

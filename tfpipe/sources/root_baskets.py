@@ -1,7 +1,7 @@
 """Numbers and lists of numbers, straight from the baskets of a mapped ROOT file.
 
 Nearly all branches are of these two forms. Unlike uproot's, this reader needs no lock, and inflates
-with libdeflate, which is three times as fast as zlib.
+with libdeflate, which is faster than zlib.
 """
 
 import struct

@@ -32,7 +32,7 @@ def export(analysis: Analysis, models: FoldModels, evaluation: Path, folder: Pat
     loaded = load_model(folder / "model.keras", analysis.settings)
     scorers: dict[str, Scorer] = {
         "model.keras": lambda features, ids: loaded([features, ids]).numpy(),
-        "saved_model": _export_saved_model(models.models, rule, folder / "saved_model"),
+        "saved_model": export_saved_model(models.models, rule, folder / "saved_model"),
     }
     description = _description(analysis)
     if find_spec("tf2onnx") and find_spec("onnxruntime"):
@@ -69,7 +69,8 @@ def _routing_model(models: Sequence[keras.Model], rule: FoldRule) -> keras.Model
     return keras.Model([features, event_id], keras.layers.Identity(name="scores")(scores))
 
 
-def _export_saved_model(models: Sequence[keras.Model], rule: FoldRule, path: Path) -> Scorer:
+def export_saved_model(models: Sequence[keras.Model], rule: FoldRule, path: Path) -> Scorer:
+    """Return a function that scores features and ids with the reloaded folder."""
     count = len(models)
 
     def serve(features: tf.Tensor, event_id: tf.Tensor) -> dict[str, tf.Tensor]:

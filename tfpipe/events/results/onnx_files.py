@@ -11,11 +11,11 @@ import onnxruntime
 import tensorflow as tf
 
 from tfpipe.base.arrays import Array
-from tfpipe.base.errors import ConfigError, import_extra
+from tfpipe.base.errors import ConfigError
 from tfpipe.base.runtime import muted_stderr
 from tfpipe.events.reading.folds import FoldRule
 from tfpipe.events.results.export_check import Scorer
-from tfpipe.events.results.onnx_routing import routed
+from tfpipe.events.results.onnx_routing import matrix, routed
 
 _OPSET = 17
 
@@ -38,19 +38,25 @@ def export_onnx(models: Sequence[keras.Model], rule: FoldRule, folder: Path) -> 
 
 def converted(model: keras.Model) -> onnx.ModelProto:
     """From `features` to `scores`."""
-
-    def serve(features: tf.Tensor) -> dict[str, tf.Tensor]:
-        return {"scores": tf.ensure_shape(model(features), model.output_shape)}
-
+    features = keras.Input(model.input_shape[1:], name="features")
+    named = keras.Model(features, keras.layers.Identity(name="scores")(model(features)))
     with muted_stderr():
-        tf2onnx = import_extra("tf2onnx", "onnx", "Exporting to ONNX")
-        graph, _ = tf2onnx.convert.from_function(
-            tf.function(serve, autograph=False),
+        from tf2onnx import convert, optimizer
+
+        # The others would take two thirds of the time, and a runtime does their work anyway.
+        optimizers = {
+            "identity": optimizer.IdentityOptimizer,
+            "einsum": optimizer.EinsumOptimizer,
+        }
+        result, _ = convert.from_keras(
+            named,
             [tf.TensorSpec(model.input_shape, tf.float32, "features")],
             _OPSET,
             custom_op_handlers={"Erfc": (_erfc_from_erf, [])},
+            optimizers=optimizers,
         )
-    return graph
+    result.graph.output[0].CopyFrom(matrix("scores", None, model.output_shape[1]))
+    return result
 
 
 def saved(graph: onnx.ModelProto, path: Path) -> Callable[..., Array]:
