@@ -1,6 +1,7 @@
 """`training.decorrelate`, on a synthetic peak over a falling mass that is itself an input."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -56,7 +57,9 @@ def test_the_default_strength_removes_the_peak_and_keeps_the_rest(project, repli
     found = json.loads((outputs("EvaluateModel") / "metrics.json").read_text())["sculpting"]
     assert max(each["spread"] for each in found) < 0.25
     if replicas == 1:
-        assert "Decorrelation costs 0.0" in (outputs("Report") / "report.html").read_text()
+        page = (outputs("Report") / "report.html").read_text()
+        cost = float(re.search(r"Decorrelation costs ([\d.]+)", page)[1])
+        assert cost == pytest.approx(0.99 - auc, abs=0.02)  # so narrow a peak tells nearly all
 
 
 @pytest.mark.slow

@@ -88,6 +88,7 @@ def test_every_public_name_is_in_the_reference_and_describes_its_arguments(packa
             assert set(inspect.signature(target).parameters) <= described, name
 
 
+@pytest.mark.slow
 def test_a_sixth_kind_is_one_folder(project):
     package = project / "install/tfpipe"
     shutil.copytree(ROOT / "tfpipe", package)

@@ -133,6 +133,7 @@ def law_run(task):
     return result.stdout + result.stderr
 
 
+@pytest.mark.slow
 def test_a_folder_with_an_older_index_plots_without_a_training(project):
     index = (ROOT / "law.index").read_text().splitlines(keepends=True)
     Path("law.index").write_text("".join(line for line in index if "histograms:" not in line))
@@ -168,6 +169,7 @@ def test_a_task_of_the_users_with_one_of_our_new_names_still_runs(project):
     assert "my own plot" in subprocess.run(line, capture_output=True, text=True).stdout
 
 
+@pytest.mark.slow
 def test_branches_of_histograms_run_alone_and_the_last_one_completes_the_table(project):
     write_study(plots={"inputs": False})
     table = outputs("Histograms") / "histograms.parquet"

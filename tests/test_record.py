@@ -191,6 +191,7 @@ def test_any_sequence_of_edits_and_overrides_ends_as_a_fresh_store_would(steps):
         pd.testing.assert_frame_equal(one, other)
 
 
+@pytest.mark.slow
 def test_a_later_release_may_change_any_default(study, monkeypatch):
     assert build(TrainModel, branch=0)
     before = open_configured("v1", study / "tfpipe.yaml").record

@@ -36,6 +36,7 @@ def analysis(**further):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.slow
 def test_a_fit_over_regions_needs_no_model_and_is_the_same_for_pyhf_and_combine(project):
     processes = [
         {"name": name, "files": f"{name}.parquet", "class": "all"} for name in ("sig", "bkg")

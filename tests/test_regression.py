@@ -221,6 +221,7 @@ def test_mistakes(project, data, message):
         preprocessed()
 
 
+@pytest.mark.slow
 def test_a_regression_does_not_start_from_a_classifier(project):
     events(400, 0).to_parquet("all.parquet")
     halves = [

@@ -120,6 +120,7 @@ def test_predict_writes_every_row_of_each_file(version):
         assert_like_the_scores(file["Predict"].arrays(library="np"), version, "2018/tt.parquet")
 
 
+@pytest.mark.slow
 def test_a_copied_version_predicts_files_and_arrays(version, tmp_path, monkeypatch):
     shutil.copytree(outputs(""), tmp_path / "copy")
     shutil.copy("2017/tt.parquet", tmp_path / "renamed.parquet")

@@ -44,6 +44,7 @@ def results():
     return json.loads((outputs("Tune") / "tune.json").read_text())
 
 
+@pytest.mark.slow
 def test_a_search_finds_the_rate_that_learns_and_its_config_trains_from_anywhere(project):
     (project / "files").mkdir()
     space = {"training.learning_rate": [1e-6, 0.02, 1e30]}
