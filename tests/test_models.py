@@ -17,6 +17,7 @@ from tfpipe import ConfigError
 from tfpipe.events.models.budget import resolved_training
 from tfpipe.events.objectives.classification.head import MemberCrossentropy, WeightedAuc
 from tfpipe.events.reading.folds import FoldRule
+from tfpipe.events.results.scoring import BATCH, FoldModels
 from tfpipe.recipes.code_search import snapshot_of
 from tfpipe.recipes.settings import Activation
 from tfpipe.recipes.user_code import load_model
@@ -78,6 +79,22 @@ def test_the_ensemble_trains_as_the_model_that_is_saved(project, model, data):
     members = keras.ops.softmax(saved(rows)).numpy()
     np.testing.assert_allclose(job.final_model(saved)(rows), members.mean(axis=1), atol=1e-6)
     assert members.std(axis=1).min() > 0
+
+
+@pytest.mark.parametrize(
+    ("model", "data"),
+    [
+        ({"members": 7, "layers": [16, 16]}, {}),  # as many members as numbers, and units as ramps
+        ({}, {"features": [], "missing": {}, "objects": {}}),
+    ],
+)
+def test_quick_scores_are_those_of_the_saved_model(project, model, data):
+    job, rows, settings = job_with_everything(project, {"type": "ensemble", **model}, **data)
+    saved = job.final_model(perturbed(job.build_model()))
+    saved.save(project / "model.keras")
+    rows = np.resize(rows, (BATCH + 3, rows.shape[1]))
+    found = FoldModels([project], settings).scores(rows, np.zeros(len(rows)), quick=True)
+    np.testing.assert_allclose(found, saved(rows), atol=1e-6)
 
 
 @pytest.mark.parametrize("activation", ["relu", "tanh"])

@@ -99,7 +99,7 @@ class _FilePieces(Pieces):
         models = self._models
         with full_precision():
             # Shifted events are the many, and have no earlier score to agree with bit for bit.
-            return models.scores(features, fold, point, compiled=is_shifted)
+            return models.scores(features, fold, point, quick=is_shifted)
 
     @cached_property
     def _models(self) -> "FoldModels":

@@ -54,6 +54,29 @@ def member_logits(
     return network(inputs)
 
 
+def quickened(saved: keras.Model, settings: EnsembleSettings) -> keras.Model:
+    """A saved model that computes its ensemble as a training does. It shares the weights."""
+    network = saved.get_layer("ensemble")
+    without_masks = settings.model_copy(update={"dropout": 0.0})
+    fast = FastEnsemble(network, without_masks, _saved_ramps(network), 0)
+    return keras.models.clone_model(
+        saved, clone_function=lambda layer: fast if layer is network else layer
+    )
+
+
+def _saved_ramps(network: keras.Model) -> Array:
+    """What `_ramps` gave. They are no weights, and so are read off what `_embedded` computes."""
+    if "numbers" not in network.input:
+        return np.zeros((2, 0, _RAMPS), np.float32)
+    numbers = network.input["numbers"]
+    # The members of a hidden layer may have this shape too, but come later.
+    steps = (each.output for each in network.operations)
+    sloped, heights, *_ = (each for each in steps if each.shape[1:] == (numbers.shape[1], _RAMPS))
+    ones = np.ones((1, numbers.shape[1]), np.float32)
+    slopes, offsets = keras.Model(numbers, sloped)(ones), keras.Model(numbers, heights)(0 * ones)
+    return np.concatenate([slopes, offsets])
+
+
 def _ramps(encoding: Encoding, scaling: Scaling) -> Array:
     """The slope and offset of each number's ramps, of shape (2, numbers, ramps)."""
     lines = np.zeros((2, len(encoding.layout.numbers), _RAMPS), np.float32)

@@ -1,13 +1,16 @@
 """Running the fold models over preprocessed events."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from tfpipe.base.arrays import Array
+from tfpipe.events.models.ensemble import quickened
 from tfpipe.events.objectives.base import Output
 from tfpipe.events.reading.files import ProcessFile
 from tfpipe.events.reading.overview import Analysis
@@ -63,27 +66,29 @@ def stored_events(
             )
 
 
+def _traced(model: keras.Model) -> Callable[[Array], tf.Tensor]:
+    return tf.function(model, input_signature=[tf.TensorSpec(model.input_shape)], autograph=False)
+
+
 class FoldModels:
     def __init__(self, folders: Sequence[Path], settings: RunSettings) -> None:
         self.models = [load_model(folder / "model.keras", settings) for folder in folders]
-        signature = [tf.TensorSpec(self.models[0].input_shape)]
-        self._functions = [
-            tf.function(model, input_signature=signature, autograph=False) for model in self.models
-        ]
-        self._compiled = self._functions
-        if isinstance(settings.model, EnsembleSettings):
-            self._compiled = [
-                tf.function(model, input_signature=signature, autograph=False, jit_compile=True)
-                for model in self.models
-            ]
+        self._model_settings = settings.model
+        self._functions = list(map(_traced, self.models))
+
+    @cached_property
+    def _quick_functions(self) -> list[Callable[[Array], tf.Tensor]]:
+        if not isinstance(self._model_settings, EnsembleSettings):
+            return self._functions
+        return [_traced(quickened(model, self._model_settings)) for model in self.models]
 
     def scores(
-        self, features: Array, fold: Array, point: Point | None = None, *, compiled: bool = False
+        self, features: Array, fold: Array, point: Point | None = None, *, quick: bool = False
     ) -> Array:
         """Score each event with the model of its entry in `fold`, as it is or at a point.
 
-        With `compiled`, the ensemble takes whole batches through XLA. That is half as fast again,
-        and differs in the last bits.
+        With `quick`, an ensemble computes whole batches as it does in training. That is about three
+        times as fast, and differs in the last bits.
         """
         features = point.filled_in(features) if point else features
         scores = np.full((len(features), self.models[0].output_shape[1]), np.nan, np.float32)
@@ -91,7 +96,7 @@ class FoldModels:
             held_out = np.flatnonzero(fold == index)
             for start in range(0, len(held_out), BATCH):
                 rows = held_out[start : start + BATCH]
-                function = self._compiled[index] if compiled and len(rows) == BATCH else plain
+                function = self._quick_functions[index] if quick and len(rows) == BATCH else plain
                 scores[rows] = function(features[rows]).numpy()
         return scores
 
