@@ -243,6 +243,7 @@ def test_lists_in_parquet_become_cbow_slots(tmp_path):
     assert joined(from_parquet(tmp_path, 2, kind="valid"))[0].tolist() == [[5, -1], [6, 7]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("imports", ["tfpipe, keras", "keras, tfpipe", "tfpipe, tensorflow, keras"])
 def test_saved_models_load_in_a_new_process(tmp_path, imports):
     tokens, counts = np.arange(4), np.ones(4)

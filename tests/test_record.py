@@ -161,6 +161,7 @@ def final_state():
     return recorded().settings, tables
 
 
+@pytest.mark.slow
 @settings(max_examples=12, phases=[Phase.generate])
 @given(
     st.lists(

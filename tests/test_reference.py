@@ -107,6 +107,7 @@ def test_histograms_without_a_training_equal_the_reference(study):
         assert_histograms(histograms_of(opened()), Reference(*study), is_trained=False)
 
 
+@pytest.mark.slow
 @drawing(EXAMPLES // 3)
 @given(studies())
 def test_a_loaded_version_and_its_predictions_equal_the_reference(study):
@@ -124,6 +125,7 @@ def test_a_loaded_version_and_its_predictions_equal_the_reference(study):
         assert_predictions(version, reference)
 
 
+@pytest.mark.slow
 @drawing(EXAMPLES // 6)
 @given(studies(), st.booleans())
 def test_a_variation_that_equals_the_nominal_changes_nothing(study, is_reversed):
@@ -168,6 +170,7 @@ def stored_otherwise(study, suffix):
     return Study(config, study.tables | tables)
 
 
+@pytest.mark.slow
 @drawing(EXAMPLES // 6)
 @given(studies(needs_ids=True), st.sampled_from(FORMATS))
 def test_with_ids_splitting_renaming_and_converting_the_files_changes_nothing(study, suffix):

@@ -30,6 +30,7 @@ OLDEST = [(FIRST if name in versions.KINDS else SECOND, name) for name in versio
 CONFIG = Path(versions.CONFIG[1])
 
 
+@pytest.mark.slow
 def test_streams_on_one_device(project):
     found = record.streams_on_one_device(project)
     assert found["digests"] == STREAMS[SECOND]["digests"]

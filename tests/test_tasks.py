@@ -102,6 +102,7 @@ np.save("fold.npy", fold.run(["scores"], {"features": inputs["features"]})[0])
 """
 
 
+@pytest.mark.slow
 def test_noise_is_not_learnt_and_exports_reproduce_the_held_out_scores(project):
     pytest.importorskip("onnxruntime")
     training = {"epochs": 1, "steps_per_epoch": 700, "learning_rate": 0.01, "fold_rule": "modulo"}
@@ -192,6 +193,7 @@ def test_one_fold_no_event_id_a_users_model_and_odd_labels(project):
     )
 
 
+@pytest.mark.slow
 def test_a_loss_that_turns_nan_fails_the_task(project):
     write_analysis(
         project,
