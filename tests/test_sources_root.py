@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tfpipe import DataError, Jagged, open_source
+from tfpipe.sources import root_baskets
 from tfpipe.sources.handles import map_file
 from tfpipe.sources.root_baskets import baskets_of
 
@@ -53,6 +54,41 @@ def test_any_range_is_what_was_written(tmp_path_factory, codec, type_, sizes, da
             found = baskets_of(file["events"][name], map_file(path)).read(start, stop)
             assert as_lists(found) == values[start:stop]
             assert getattr(found, "values", found).dtype == type_
+
+
+def test_lists_without_offsets_follow_their_counts(tmp_path, monkeypatch):
+    """ROOT writes them so with `kGenerateOffsetMap`, which uproot cannot."""
+    written = write(tmp_path / "x.root", None, "f4", [30, 20])
+    unpacked = root_baskets._unpacked_basket
+    monkeypatch.setattr(
+        root_baskets, "_unpacked_basket", lambda *a: unpacked(*a)._replace(starts=None)
+    )
+    assert as_lists(open_source(tmp_path / "x.root").read(7, 41)["lists"]) == written["lists"][7:41]
+
+
+@pytest.mark.parametrize("entries", [50.0, 60])
+def test_a_tree_that_counts_in_floats_or_has_a_short_branch(tmp_path, monkeypatch, entries):
+    written = write(tmp_path / "x.root", None, "f4", [30, 20])
+    monkeypatch.setattr(uproot.TTree, "num_entries", entries)
+    source = open_source(tmp_path / "x.root", ["flat"])
+    if entries == 50:
+        assert [v for _, table in source.scan() for v in table["flat"]] == written["flat"]
+    else:
+        with pytest.raises(DataError, match="flat has only 50 entries"):
+            list(source.scan())
+
+
+def test_a_tree_without_a_weight_as_geant4_writes_it(tmp_path, monkeypatch):
+    written = write(tmp_path / "x.root", None, "f4", [5])
+    model = uproot.models.TTree.Model_TTree_v20
+    postprocess = model.postprocess
+
+    def without_weight(tree, *arguments):
+        del tree.members["fWeight"]
+        return postprocess(tree, *arguments)
+
+    monkeypatch.setattr(model, "postprocess", without_weight)
+    assert open_source(tmp_path / "x.root").read(0, 5)["flat"].tolist() == written["flat"]
 
 
 def test_a_basket_of_several_blocks(tmp_path):

@@ -139,7 +139,8 @@ def list_tree(
 
 
 def _warn_of_weight(path: Location, tree: Tree) -> None:
-    if hasattr(tree, "branches") and (weight := tree.member("fWeight")) != 1:
+    has_weight = hasattr(tree, "branches") and tree.has_member("fWeight")  # Geant4's have none
+    if has_weight and (weight := tree.member("fWeight")) != 1:
         warnings.warn(
             f"{path}: the tree has the weight {weight:g}, which ROOT's Draw applies and tfpipe "
             "does not. Multiply it into your weight if you need it.",
@@ -210,7 +211,8 @@ def _common_edges(tree: Tree, branches: list[Branch]) -> Array:
         return np.cumsum([0, *(cluster.num_entries for cluster in tree.cluster_summaries)])
     # Baskets of different branches need not line up; the coarsest one decides.
     edges = min((branch.entry_offsets for branch in branches), key=len, default=[0])
-    return np.union1d(np.minimum(edges, tree.num_entries), [0, tree.num_entries])
+    entries = int(tree.num_entries)  # a float in the files of Geant4
+    return np.union1d(np.minimum(edges, entries), [0, entries])
 
 
 def describe(path: Location) -> list[Entry]:

@@ -49,6 +49,8 @@ class Baskets:
 
     def read(self, start: int, stop: int) -> Column:
         """A range of entries that is not empty."""
+        if stop > self._edges[-1]:
+            raise ValueError(f"{self._name} has only {self._edges[-1]} entries, unlike its tree")
         first = np.searchsorted(self._edges, start, "right") - 1
         last = np.searchsorted(self._edges, stop, "left")
         parts = [self._part(index, start, stop) for index in range(first, last)]
@@ -75,7 +77,7 @@ class Baskets:
         return values.view(self._stored_type), (np.diff(edges) - self._header_bytes) // item
 
     def _list_edges(self, basket: _Basket, begin: int, end: int) -> Array:
-        """In bytes. A NanoAOD leaves them out, since they follow from the branch of counts."""
+        """In bytes. A file may leave them out, where they follow from the branch of counts."""
         item = self._stored_type.itemsize
         if basket.starts is not None:
             edges = np.append(basket.starts, len(basket.values))
@@ -99,9 +101,10 @@ def baskets_of(branch: Branch, content: Array) -> Baskets | None:
         return None
     if branch.embedded_baskets or (np.diff(branch.entry_offsets) <= 0).any():
         return None
-    if not has_lists or branch.count_branch in (None, branch):
+    counting = branch.count_branch if has_lists else None
+    if counting is None or counting is branch:  # `==` would compare their sub-branches
         return Baskets(branch, content, None)
-    counts = baskets_of(branch.count_branch, content)
+    counts = baskets_of(counting, content)
     return Baskets(branch, content, counts) if counts else None
 
 
