@@ -57,7 +57,7 @@ class Baskets:
         values = np.concatenate([v for v, _ in parts], dtype=self._stored_type.newbyteorder("="))
         if not self._has_lists:
             return values
-        return Jagged(values, np.concatenate([[0], *(sizes for _, sizes in parts)]).cumsum())
+        return Jagged.from_lengths(values, np.concatenate([lengths for _, lengths in parts]))
 
     def _part(self, index: int, start: int, stop: int) -> tuple[Array, Array]:
         """The values of a basket's entries within a range, and the length of each list."""
