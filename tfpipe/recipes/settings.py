@@ -190,6 +190,10 @@ Component = Annotated[dict[str, Any], BeforeValidator(_named)]
 Components = Annotated[list[Component], BeforeValidator(as_list)]
 
 
+# The name of our own optimizer.
+MUON_ADAM = "muon_adam"
+
+
 class TrainingSettings(Settings):
     batch_size: Annotated[Count, Field(le=MAX_BATCH_SIZE)] = 1024
     epochs: Count = 20
@@ -212,6 +216,10 @@ class TrainingSettings(Settings):
     jit_compile: bool | None = None
     mixed_precision: bool = False
     from_version: str | None = None
+
+    @property
+    def uses_muon(self) -> bool:
+        return self.optimizer is not None and self.optimizer["name"] == MUON_ADAM
 
     def components(self) -> dict[str, Json]:
         """Each of Keras's or the user's objects, by its place in the config."""

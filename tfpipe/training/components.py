@@ -11,10 +11,10 @@ import tensorflow as tf
 
 from tfpipe.base.errors import ConfigError, suggest
 from tfpipe.base.json_types import Json
-from tfpipe.recipes.settings import IMPORT_PATH, TrainingSettings
+from tfpipe.recipes.settings import IMPORT_PATH, MUON_ADAM, TrainingSettings
 from tfpipe.recipes.user_code import load_object
 from tfpipe.training.endings import Ending, Shape, fitting_loss
-from tfpipe.training.keras_private import FusedAdam
+from tfpipe.training.keras_private import FusedAdam, MuonAdam
 
 Schedule: TypeAlias = keras.optimizers.schedules.LearningRateSchedule
 
@@ -89,7 +89,8 @@ def _cosine(learning_rate: float, steps: int, warmup: float = _WARM_UP) -> Sched
         fallen = tf.clip_by_value((step - rising) / max(1.0, steps - rising), 0, 1)
         return learning_rate * tf.minimum((step + 1) / rising, 0.5 + 0.5 * tf.cos(math.pi * fallen))
 
-    return _FunctionSchedule(rate)
+    # Keras asks for the rate once for each variable, and would trace all of this each time.
+    return _FunctionSchedule(tf.function(rate, autograph=False))
 
 
 def schedule_name(settings: TrainingSettings) -> str:
@@ -122,6 +123,8 @@ def make_optimizer(settings: TrainingSettings, steps: int) -> keras.Optimizer:
         # Without a schedule it stays Keras's own, whose last bits earlier versions have.
         return FusedAdam(offered["learning_rate"], weight_decay=offered.get("weight_decay"))
     component = settings.optimizer or {"name": "adam"}
+    if component["name"] == MUON_ADAM:
+        component = component | {"name": f"{MuonAdam.__module__}:{MuonAdam.__name__}"}
     if "learning_rate" in component:
         raise ConfigError(
             "training.optimizer: set training.learning_rate, which the schedule follows."

@@ -19,7 +19,8 @@ def compiles_step(
         raise ConfigError("training.jit_compile needs one replica. Use --replicas 1 or --workers.")
     if settings.jit_compile is not None:
         return settings.jit_compile
-    is_plain = not (settings.metrics or settings.loss or settings.optimizer)
+    has_our_optimizer = settings.optimizer is None or settings.uses_muon
+    is_plain = has_our_optimizer and not (settings.metrics or settings.loss)
     return suits_xla and is_plain and is_alone and "GPU" in strategy.extended.worker_devices[0]
 
 

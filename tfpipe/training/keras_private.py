@@ -1,5 +1,6 @@
 """What needs Keras's private names."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -10,6 +11,11 @@ from keras.src.backend.common import global_state
 
 # Up to this size, one pass over a table costs less than picking its rows.
 _MOST_DENSE_ROWS = 5000
+
+_HIDDEN_MATRIX = re.compile(r"(^|/)hidden_\d+/kernel$")
+# The root mean square of a step of Adam's, over its learning rate.
+_ADAMS_STEP = 0.2
+_NEWTON_SCHULZ, _ITERATIONS = (3.4445, -4.775, 2.0315), 5
 
 
 @contextmanager
@@ -43,6 +49,50 @@ class FusedAdam(keras.optimizers.Adam):
             epsilon=self.epsilon,
             grad=tf.convert_to_tensor(gradient),
         )
+
+
+class MuonAdam(FusedAdam):
+    """Muon (Jordan et al. 2024) for the matrices of layers named `hidden_*`, and Adam for the rest.
+
+    Muon steps equally far in every direction of its momentum. `matrix_rate` multiplies its rate;
+    at 1, its steps are about as long as Adam's (Liu et al. 2025).
+    """
+
+    def __init__(
+        self,
+        learning_rate: object,
+        weight_decay: float | None = None,
+        matrix_rate: float = 0.5,
+        momentum: float = 0.95,
+    ) -> None:
+        super().__init__(learning_rate, weight_decay=weight_decay)
+        self._matrix_rate = matrix_rate
+        self._matrix_momentum = momentum
+
+    def update_step(
+        self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: tf.Tensor
+    ) -> None:
+        index = self._get_variable_index(variable)
+        if not _HIDDEN_MATRIX.search(self._trainable_variables[index].path):
+            super().update_step(gradient, variable, learning_rate)
+            return
+        momentum = self._matrix_momentum * self._momentums[index] + gradient
+        self.assign(self._momentums[index], momentum)
+        direction = _orthogonalised(gradient + self._matrix_momentum * momentum)
+        length = _ADAMS_STEP * self._matrix_rate * max(variable.shape) ** 0.5
+        self.assign_sub(variable, learning_rate * length * direction)
+
+
+def _orthogonalised(matrix: tf.Tensor) -> tf.Tensor:
+    """With all singular values near 1, by Newton-Schulz iterations."""
+    if matrix.shape[0] > matrix.shape[1]:
+        return tf.transpose(_orthogonalised(tf.transpose(matrix)))
+    linear, cubic, quintic = _NEWTON_SCHULZ
+    matrix = tf.math.l2_normalize(matrix, epsilon=1e-14)
+    for _ in range(_ITERATIONS):
+        gram = tf.matmul(matrix, matrix, transpose_b=True)
+        matrix = linear * matrix + tf.matmul(cubic * gram + quintic * tf.matmul(gram, gram), matrix)
+    return matrix
 
 
 @keras.saving.register_keras_serializable(package="tfpipe")

@@ -89,7 +89,9 @@ def _train_forked(trainer: Trainer, folds: list[int], replicas: int, workers: in
 
 
 def import_training() -> None:
-    runtime.import_tensorflow("tfpipe.training.fold", "tfpipe.mixture.dataset")
+    """What every fold needs, so that the forked ones share it."""
+    modules = ("tfpipe.training.fold", "tfpipe.mixture.dataset", "tfpipe.reporting.plots")
+    runtime.import_tensorflow(*modules)
 
 
 def may_fork_branches(workers: int | None) -> bool:

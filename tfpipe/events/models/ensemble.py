@@ -6,6 +6,7 @@ threshold as the cuts of a tree do (Gorishniy et al. 2022).
 """
 
 import math
+from typing import NamedTuple
 
 import keras
 import numpy as np
@@ -29,12 +30,22 @@ _RAMPS = 16
 _EMBEDDED, _MOST_PER_NUMBER = 64, 12
 
 
+class Use(NamedTuple):
+    """A network that `trains` has the weights of the saved one, but layers of ours that are faster.
+
+    Some of those are only for float32 on a CPU, and need to know the size of a batch.
+    """
+
+    trains: bool = False
+    cpu_batch_size: int | None = None
+
+
 def member_logits(
     raw: keras.KerasTensor,
     settings: EnsembleSettings,
     encoding: Encoding,
     outputs: int,
-    cpu_batch_size: int | None,
+    use: Use,
 ) -> keras.KerasTensor:
     """Of shape (rows, members, outputs)."""
     present, scaling, numbers = (
@@ -49,8 +60,8 @@ def member_logits(
         inputs["others"] = joined(others)
     ramps = _ramps(encoding, scaling)
     network = _network({name: x.shape[1] for name, x in inputs.items()}, ramps, settings, outputs)
-    if cpu_batch_size:
-        return FastEnsemble(network, settings, ramps, cpu_batch_size)(inputs)
+    if use.trains:
+        return FastEnsemble(network, settings, ramps, use.cpu_batch_size)(inputs)
     return network(inputs)
 
 

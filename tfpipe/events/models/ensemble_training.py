@@ -1,4 +1,4 @@
-"""The ensemble as it trains fastest on a CPU: the same weights and values, in fewer passes."""
+"""The ensemble as it trains on any device: the saved weights and values, in fewer passes."""
 
 import keras
 import numpy as np
@@ -17,23 +17,35 @@ _STRIDE = 10_123  # near _PLACES over the golden ratio, so that steps close in t
 
 
 class FastEnsemble(keras.Layer):
-    """Computes with the variables of `network`. Its masks depend on their seeds, and so resume."""
+    """Computes with the variables of `network`. Its masks depend on their seeds, and so resume.
+
+    With `cpu_batch_size`, the masks are cut from a table, since drawing them is slow on a CPU.
+    """
 
     def __init__(
-        self, network: keras.Model, settings: EnsembleSettings, ramps: Array, batch_size: int
+        self,
+        network: keras.Model,
+        settings: EnsembleSettings,
+        ramps: Array,
+        cpu_batch_size: int | None,
     ) -> None:
         super().__init__()
-        self._network, self._settings = network, settings
-        self._is_relu = settings.activation == "relu"
+        self._network = network
+        self._settings = settings
         self._ramps = tf.constant(np.moveaxis(ramps, 0, 2))
-        if settings.dropout:
-            size = batch_size * settings.members * max(settings.layers) + _PLACES * _ALIGNMENT
+        # Before a ReLU, a mask can be added. It then costs the gradient nothing.
+        self._adds_masks = settings.activation == "relu"
+        self._masks = None
+        if settings.dropout and cpu_batch_size:
+            size = cpu_batch_size * settings.members * max(settings.layers) + _PLACES * _ALIGNMENT
             kept = random_uniform(derive_key("dropout"), np.arange(size)) >= settings.dropout
-            # Before a ReLU, a mask can be added. It then costs the gradient nothing.
-            self._masks = tf.constant(
-                np.where(kept, 0, -1e30) if self._is_relu else 1.0 * kept, tf.float32
-            )
+            masks = np.where(kept, 0, -1e30) if self._adds_masks else 1.0 * kept
+            self._masks = tf.constant(masks, tf.float32)
         self.built = True
+
+    @property
+    def layers(self) -> list[keras.Layer]:
+        return self._network.layers
 
     def compute_output_spec(
         self, inputs: dict[str, keras.KerasTensor], **_: object
@@ -41,38 +53,52 @@ class FastEnsemble(keras.Layer):
         return keras.KerasTensor(self._network.output.shape)
 
     def call(self, inputs: dict[str, tf.Tensor], training: bool = False) -> tf.Tensor:
-        layer, members = self._network.get_layer, self._settings.members
         # With the rows on the last axis, the small products of each number run in wide registers.
         parts = [tf.transpose(inputs[name]) for name in ("numbers", "others") if name in inputs]
         parts += [self._embedded(parts[0])] if "numbers" in inputs else []
-        hidden, gain = tf.concat(parts, 0), 1.0  # the weights make up for what dropout takes
-        for index, width in enumerate(self._settings.layers):
-            dense = layer(f"hidden_{index}")
-            if index == 0:  # scaling the weights is cheaper than scaling every row
-                scaled = tf.matmul(
-                    tf.expand_dims(layer("scaling").kernel, 2), tf.expand_dims(dense.kernel, 1)
-                )
-                hidden = tf.matmul(
-                    hidden, tf.reshape(scaled, (-1, members * width)), transpose_a=True
-                )
-            else:
-                hidden = tf.matmul(
-                    tf.reshape(hidden, (-1, dense.kernel.shape[0])), gain * dense.kernel
-                )
-                hidden = tf.reshape(hidden, (-1, members * width))
-            hidden = tf.nn.bias_add(hidden, tf.reshape(dense.bias, [-1]))
-            if training and self._settings.dropout:
-                mask = self._mask(layer(f"dropout_{index}").seed_generator, hidden)
-                hidden = (
-                    tf.nn.relu(hidden + mask) if self._is_relu else dense.activation(hidden) * mask
-                )
-                gain = 1 / (1 - self._settings.dropout)
-            else:
-                hidden = dense.activation(hidden)
-        # All heads as one block-diagonal matrix.
-        heads, outputs = layer("heads"), layer("heads").bias.shape[1]
-        diagonal = gain * np.eye(members)[:, None]
-        blocks = tf.matmul(tf.reshape(heads.kernel, (members, -1, 1)), diagonal.astype(np.float32))
+        hidden = tf.concat(parts, 0)
+        gain = 1.0  # the next weights make up for what a mask takes
+        for index in range(len(self._settings.layers)):
+            hidden = self._later_layer(index, hidden, gain) if index else self._first_layer(hidden)
+            hidden, gain = self._activated(index, hidden, training)
+        return self._heads(tf.cast(hidden, tf.float32), gain)
+
+    def _first_layer(self, columns: tf.Tensor) -> tf.Tensor:
+        """Of shape (rows, members * units). Scaling the weights is cheaper than scaling rows."""
+        scaling, dense = map(self._network.get_layer, ("scaling", "hidden_0"))
+        kernel = tf.matmul(tf.expand_dims(scaling.kernel, 2), tf.expand_dims(dense.kernel, 1))
+        kernel = tf.reshape(kernel, (kernel.shape[0], -1))
+        operands = (tf.cast(each, dense.compute_dtype) for each in (columns, kernel))
+        return tf.matmul(*operands, transpose_a=True)
+
+    def _later_layer(self, index: int, hidden: tf.Tensor, gain: float) -> tf.Tensor:
+        kernel = gain * self._network.get_layer(f"hidden_{index}").kernel
+        by_member = tf.reshape(hidden, (-1, kernel.shape[0]))
+        product = tf.matmul(by_member, tf.cast(kernel, hidden.dtype))
+        return tf.reshape(product, (-1, self._settings.members * kernel.shape[1]))
+
+    def _activated(self, index: int, hidden: tf.Tensor, training: bool) -> tuple[tf.Tensor, float]:
+        """After the bias, the activation and dropout; and the factor that it still lacks."""
+        dense = self._network.get_layer(f"hidden_{index}")
+        hidden = tf.nn.bias_add(hidden, tf.cast(tf.reshape(dense.bias, [-1]), hidden.dtype))
+        if not (training and self._settings.dropout):
+            return dense.activation(hidden), 1.0
+        dropout = self._network.get_layer(f"dropout_{index}")
+        if self._masks is None:
+            dropped = keras.random.dropout(
+                dense.activation(hidden), dropout.rate, seed=dropout.seed_generator
+            )
+            return dropped, 1.0
+        mask = self._mask(dropout.seed_generator, hidden)
+        masked = tf.nn.relu(hidden + mask) if self._adds_masks else dense.activation(hidden) * mask
+        return masked, 1 / (1 - dropout.rate)
+
+    def _heads(self, hidden: tf.Tensor, gain: float) -> tf.Tensor:
+        """All of them as one block-diagonal matrix."""
+        heads = self._network.get_layer("heads")
+        members, outputs = heads.bias.shape
+        diagonal = (gain * np.eye(members)[:, None]).astype(np.float32)
+        blocks = tf.matmul(tf.reshape(heads.kernel, (members, -1, 1)), diagonal)
         logits = tf.matmul(hidden, tf.reshape(blocks, (-1, outputs * members)))
         logits = tf.nn.bias_add(logits, tf.reshape(tf.transpose(heads.bias), [-1]))
         return tf.transpose(tf.reshape(logits, (-1, outputs, members)), (0, 2, 1))

@@ -15,6 +15,7 @@ from tfpipe.base.errors import DataError
 from tfpipe.base.json_types import Json
 from tfpipe.base.summary import Summary
 from tfpipe.events.models import network
+from tfpipe.events.models.ensemble import Use
 from tfpipe.events.models.head import Head
 from tfpipe.events.models.interface import write_interface
 from tfpipe.events.models.splits import SplitEvents
@@ -132,20 +133,19 @@ class EventJob(Job):
         # A pass over the smallest process may be a single step, so an epoch counts all events.
         return -(-sum(map(len, self._train.values())) // self._training.batch_size)
 
-    def _network(self, cpu_batch_size: int | None = None) -> keras.Model:
+    def _network(self, use: Use) -> keras.Model:
         analysis = self._analysis
-        return network.build(
-            analysis.settings.model, self._encoding, analysis.objective.width, cpu_batch_size
-        )
+        return network.build(analysis.settings.model, self._encoding, analysis.objective.width, use)
 
     def build_model(self) -> keras.Model:
-        return self._network()
+        return self._network(Use())
 
     def build_training_model(self) -> keras.Model:
         training = self._training
         has_gpu = bool(tf.config.list_logical_devices("GPU"))
         is_plain = training.jit_compile or training.mixed_precision or has_gpu
-        model = self._head.initialised(self._network(None if is_plain else training.batch_size))
+        use = Use(trains=True, cpu_batch_size=None if is_plain else training.batch_size)
+        model = self._head.initialised(self._network(use))
         self._monitors = self._head.monitors()
         return Trainee(model, self._head, self._monitors, training.loss is not None)
 

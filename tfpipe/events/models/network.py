@@ -5,7 +5,7 @@ from keras import layers
 
 from tfpipe.events.models.attention import attention_logits
 from tfpipe.events.models.encoding import Encoding
-from tfpipe.events.models.ensemble import member_logits
+from tfpipe.events.models.ensemble import Use, member_logits
 from tfpipe.events.models.training_layers import TrainingBatchNormalization, TrainingDropout
 from tfpipe.events.settings.model import AttentionSettings, EnsembleSettings, MlpSettings
 from tfpipe.recipes.user_code import user_logits
@@ -15,15 +15,12 @@ def build(
     settings: MlpSettings | EnsembleSettings | AttentionSettings,
     encoding: Encoding,
     width: int,
-    cpu_batch_size: int | None = None,
+    use: Use,
 ) -> keras.Model:
-    """Return a model from raw inputs to `width` values; for an ensemble, to those of each member.
-
-    With `cpu_batch_size`, it has the same weights, but layers of ours that train faster on a CPU.
-    """
+    """A model from raw inputs to `width` values; for an ensemble, to those of each member."""
     raw = keras.Input((len(encoding.layout.inputs),), name="features")
     if isinstance(settings, EnsembleSettings):
-        return keras.Model(raw, member_logits(raw, settings, encoding, width, cpu_batch_size))
+        return keras.Model(raw, member_logits(raw, settings, encoding, width, use))
     if isinstance(settings, AttentionSettings):
         return keras.Model(raw, attention_logits(raw, settings, encoding, width))
     hidden = encoding.standardised(raw, settings.embedding_size)
@@ -31,7 +28,7 @@ def build(
         description = encoding.describe_standardised(settings.embedding_size)
         return keras.Model(raw, user_logits(settings.function, hidden, (width,), description))
     batch_norm, dropout = layers.BatchNormalization, layers.Dropout
-    if cpu_batch_size:
+    if use.cpu_batch_size:
         batch_norm, dropout = TrainingBatchNormalization, TrainingDropout
     for units in settings.layers:
         hidden = layers.Dense(units, use_bias=not settings.batch_norm)(hidden)
