@@ -23,7 +23,7 @@ from tfpipe.recipes.settings import Activation
 from tfpipe.recipes.user_code import load_model
 from tfpipe.training.averaging import WeightAverage
 from tfpipe.training.fold import check_saving
-from tfpipe.training.keras_private import FusedAdam
+from tfpipe.training.keras_private import FusedAdam, MuonAdam
 from tfpipe.workflow.config import load_settings
 
 
@@ -322,3 +322,35 @@ def test_a_third_argument_describes_the_inputs(project):
     assert names[slots.columns[1]].tolist() == ["j[1].pt", "j[1].eta"]
     assert names[slots.masks].tolist() == ["j[0].mask", "j[1].mask", "j[2].mask"]
     assert names[-5:-3].tolist() == ["x.present", "n.embedding[0]"]
+
+
+def test_muon_moves_a_hidden_matrix_equally_in_all_directions_and_the_rest_as_adam():
+    rng = np.random.default_rng(0)
+    layers = [keras.layers.Dense(12, name=name) for name in ("hidden_0", "heads")]
+    variables = keras.Sequential([keras.Input((30,)), *layers]).trainable_variables
+    before = [each.numpy() for each in variables]
+    gradients = [rng.normal(size=each.shape) * np.geomspace(1, 20, 12) for each in before]
+    MuonAdam(0.1, matrix_rate=0.5).apply([tf.constant(g, tf.float32) for g in gradients], variables)
+    steps = [old - new.numpy() for old, new in zip(before, variables, strict=True)]
+    left, _, right = np.linalg.svd(gradients[0], full_matrices=False)
+    along = left.T @ steps[0] @ right.T / (0.1 * 0.5 * 0.2 * 30**0.5)
+    np.testing.assert_allclose(along, np.diag(np.diag(along)), atol=1e-3)
+    np.testing.assert_allclose(np.diag(along), 1, atol=0.33)
+    for step, gradient in zip(steps[1:], gradients[1:], strict=True):
+        np.testing.assert_allclose(step, 0.1 * np.sign(gradient), rtol=1e-2)
+
+
+@pytest.mark.parametrize("training", [{}, {"jit_compile": True}])
+def test_the_ensemble_has_the_gradients_of_the_saved_model(project, training):
+    job, rows, _ = job_with_everything(project, {"type": "ensemble", "dropout": 0})
+    job._training = job._training.model_copy(update=training)
+    fast, saved = perturbed(job.build_training_model()), job.build_model()
+    saved.set_weights(fast.get_weights())
+    results = []
+    for model in (fast, saved):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(tf.sin(model(rows, training=True)))
+        gradients = tape.gradient(loss, model.trainable_variables)
+        results.append([loss, *map(tf.convert_to_tensor, gradients)])
+    for found, expected in zip(*results, strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-5, rtol=1e-3)

@@ -18,10 +18,13 @@ def resolved_training(settings: EventSettings, events: int) -> TrainingSettings:
     held_out = 1 / training.folds if training.folds > 1 else training.test_fraction
     count = max(1.0, events * (1 - held_out) * (1 - training.validation_fraction))
     fitting = 2 ** int(math.log2(count) / 2)
-    batch_size = training.batch_size or min(max(fitting, _SMALLEST_BATCH), _LARGEST_BATCH)
+    fitting = min(max(fitting, _SMALLEST_BATCH), _LARGEST_BATCH)
+    # Muon's update costs the same for any batch, and makes better use of a large one.
+    batch_size = training.batch_size or fitting * (2 if training.uses_muon else 1)
     epochs, steps_per_epoch = training.epochs, training.steps_per_epoch
     if epochs is None:
         rows = min(_MOST_PASSES * count, _ROWS * max(1, count / _REFERENCE_EVENTS) ** _GROWTH)
+        rows *= training.effort or 1
         steps = max(_LEAST_STEPS, max(rows, count) / batch_size)
         epochs = min(max(round(2 * rows / count), _LEAST_EPOCHS), _MOST_EPOCHS)
         epochs = math.ceil(steps / steps_per_epoch) if steps_per_epoch else epochs

@@ -68,8 +68,7 @@ def member_logits(
 def quickened(saved: keras.Model, settings: EnsembleSettings) -> keras.Model:
     """A saved model that computes its ensemble as a training does. It shares the weights."""
     network = saved.get_layer("ensemble")
-    without_masks = settings.model_copy(update={"dropout": 0.0})
-    fast = FastEnsemble(network, without_masks, _saved_ramps(network), 0)
+    fast = FastEnsemble(network, settings, _saved_ramps(network), None)
     return keras.models.clone_model(
         saved, clone_function=lambda layer: fast if layer is network else layer
     )

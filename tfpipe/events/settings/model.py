@@ -83,6 +83,8 @@ class EventTrainingSettings(TrainingSettings):
     # Unset, these two follow the number of events.
     batch_size: Annotated[Count, Field(le=MAX_BATCH_SIZE)] | None = None  # type: ignore[assignment]
     epochs: Count | None = None  # type: ignore[assignment]
+    # The factor on the rows that a training sees, unless `epochs` is set.
+    effort: Annotated[float, Field(gt=0, le=1000)] | None = None
     folds: Annotated[Count, Field(le=MAX_FOLDS)] = 5
     validation_fraction: Fraction = 0.2
     test_fraction: Fraction = 0.2
