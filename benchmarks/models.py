@@ -15,11 +15,10 @@ from typing import Any
 import h5py
 import numpy as np
 import pandas as pd
-from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import roc_auc_score
 
 import tfpipe
-from benchmarks.command import ROOT, law
+from benchmarks.command import ROOT, law, write_job
 
 PUBLIC = Path(os.environ.get("TFPIPE_DATA", "")).absolute()
 
@@ -80,6 +79,18 @@ def higgs(folder: Path) -> dict[str, Any]:
     return {"data": {"processes": processes, "features": ["*"]}}
 
 
+def dalitz(folder: Path) -> dict[str, Any]:
+    path = str(PUBLIC / "dalitz/dalitzdata.root")
+    processes = [{"name": f"c{k}", "files": path, "selection": f"labels == {k}"} for k in (1, 0)]
+    return {"data": {"processes": processes, "features": ["Y1", "Y2", "Y3"]}}
+
+
+def million(folder: Path) -> dict[str, Any]:
+    """The events of the benchmark `job`: four classes that a plane separates best."""
+    write_job(folder, 1)
+    return {"data": json.loads((folder / "tfpipe.yaml").read_text())["data"]}
+
+
 def example(name: str, files: str, folder: Path, **settings: Any) -> dict[str, Any]:
     for path in (PUBLIC / files).iterdir():
         (folder / path.name).symlink_to(path)
@@ -93,10 +104,14 @@ CASES = {
     "four_leptons": partial(example, "four_leptons", "four_leptons", data=WITHOUT_MASS),
     "atlas": partial(example, "atlas_dark_matter", "atlas_dark_matter"),
     "cms": partial(example, "cms_tutorial", "cms_tutorial"),
+    "dalitz": dalitz,
     "pairs": pairs,
+    "million": million,
     **{f"synthetic_{n}": partial(synthetic, n) for n in (2000, 200_000, 20_000_000)},
 }
 WITH_OBJECTS = ("cms", "pairs")
+# CatBoost would take hours on these.
+LARGE = ("million", "synthetic_20000000")
 
 
 def mix_weights(events: pd.DataFrame, weights: pd.Series) -> Any:
@@ -114,42 +129,39 @@ def mean_auc(events: pd.DataFrame, scores: dict[str, Any]) -> float:
     return float(np.mean(aucs))
 
 
-def network(folder: Path, type_: str) -> tuple[float, float]:
-    command = [
-        sys.executable,
-        *law("EvaluateModel"),
-        "--version",
-        type_,
-        "--set",
-        f"model.type={type_}",
-    ]
+def seconds_of(arguments: list[str], folder: Path) -> float:
     started = time.perf_counter()
-    subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
-    seconds, results = time.perf_counter() - started, folder / "store" / type_ / "EvaluateModel"
+    subprocess.run([sys.executable, *arguments], cwd=folder, check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - started
+
+
+def network(folder: Path, type_: str) -> tuple[float, float]:
+    command = [*law("EvaluateModel"), "--version", type_, "--set", f"model.type={type_}"]
+    seconds = seconds_of(command, folder)
+    results = folder / "store" / type_ / "EvaluateModel"
     classes = json.loads((results / "metrics.json").read_text())["classes"]
     events = pd.read_parquet(results / "scores.parquet", filters=[("class", "in", classes)])
     return mean_auc(events, {name: events[f"score_{name}"] for name in classes}), seconds
 
 
-def trees(folder: Path) -> tuple[float, float]:
+def trees(folder: Path, library: str) -> tuple[float, float]:
+    """They are handed the ensemble's inputs, weights and folds, as arrays in one file."""
     version = tfpipe.load(folder / "store/ensemble")
     inputs = json.loads((version.folder / "TrainModel/fold_0/inputs.json").read_text())["inputs"]
     events = version.events().query("process != 'data'")
-    started, features = time.perf_counter(), events[inputs].to_numpy()
     truth, classes = events["class"].factorize()
-    weights, scores = (
-        mix_weights(events, events.weight.clip(lower=0)),
-        np.zeros((len(events), len(classes))),
+    np.savez(
+        folder / "events.npz",
+        features=events[inputs].to_numpy(),
+        truth=truth,
+        weights=mix_weights(events, events.weight.clip(lower=0)),
+        folds=events.fold.to_numpy(),
     )
-    for fold in range(events.fold.max() + 1):
-        rows, model = (
-            (events.fold != fold).to_numpy(),
-            HistGradientBoostingClassifier(random_state=0),
-        )
-        model.fit(features[rows], truth[rows], weights[rows] / weights[rows].mean())
-        scores[~rows] = model.predict_proba(features[~rows])
-    seconds, held_out = time.perf_counter() - started, (events.fold >= 0).to_numpy()
-    return mean_auc(events[held_out], dict(zip(classes, scores[held_out].T, strict=True))), seconds
+    script = str(ROOT / "benchmarks/trees.py")
+    seconds = seconds_of([script, library, "events.npz", "scores.npy"], folder)
+    held_out = (events.fold >= 0).to_numpy()
+    scores = np.load(folder / "scores.npy")[held_out]
+    return mean_auc(events[held_out], dict(zip(classes, scores.T, strict=True))), seconds
 
 
 def main() -> None:
@@ -161,8 +173,10 @@ def main() -> None:
             os.environ["TFPIPE_STORE"] = str(folder / "store")
             (folder / "tfpipe.yaml").write_text(json.dumps(CASES[name](folder=folder)))
             types = ("ensemble", "attention") if name in WITH_OBJECTS else ("ensemble",)
-            results = {type_: network(folder, type_) for type_ in types} | {"trees": trees(folder)}
-        figures = (f"{who} {auc:.4f} in {seconds:.0f} s" for who, (auc, seconds) in results.items())
+            results = {type_: network(folder, type_) for type_ in types}
+            libraries = ("lightgbm",) if name in LARGE else ("catboost", "lightgbm")
+            results |= {library: trees(folder, library) for library in libraries}
+        figures = (f"{who} {auc:.4f} in {seconds:.1f} s" for who, (auc, seconds) in results.items())
         print(f"{name}: {', '.join(figures)}", flush=True)
 
 

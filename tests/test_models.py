@@ -93,7 +93,7 @@ def test_quick_scores_are_those_of_the_saved_model(project, model, data):
     saved = job.final_model(perturbed(job.build_model()))
     saved.save(project / "model.keras")
     rows = np.resize(rows, (BATCH + 3, rows.shape[1]))
-    found = FoldModels([project], settings).scores(rows, np.zeros(len(rows)), quick=True)
+    found = FoldModels([project], settings).scores(rows, np.zeros(len(rows)))
     np.testing.assert_allclose(found, saved(rows), atol=1e-6)
 
 

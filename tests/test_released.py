@@ -118,8 +118,21 @@ def test_a_config_trains_as_it_did(project, release, name):
     versions.unpack(release, name)
     shutil.rmtree(project / "the store/shared")
     overrides = ("--set", "training.seed=3") if name == "study" else ()
+    if name == "ensemble":  # whose defaults have changed; the manual gives these
+        model = "model={type: ensemble, members: 8, layers: [96, 96], dropout: 0.1}"
+        overrides = ("--set", model, "--set", "training.optimizer=adam")
     assert "Preprocessed" in versions.run("TrainModel", "again", *overrides)
     assert_like_the_finished_version("again")
+
+
+def test_a_version_that_starts_from_another_has_its_defaults(project):
+    versions.unpack(SECOND, "ensemble")
+    given = {"training.from_version": "finished", "training.learning_rate": "0.001"}
+    tuned = open_configured("tuned", CONFIG, given=given).record.settings
+    assert (tuned.model.members, tuned.model.layers, tuned.model.dropout) == (8, [96, 96], 0.1)
+    assert (tuned.training.optimizer, tuned.training.weight_decay) == (None, 0.1)
+    assert tuned.training.learning_rate == 0.001
+    assert open_configured("new", CONFIG).record.settings.model.members == 4
 
 
 def test_results_come_again_from_the_stored_models(project):

@@ -45,8 +45,6 @@ def _load_models(models, folders, settings):
         return SimpleNamespace(numpy=partial(fixed_model, features, fold, classes))
 
     models._functions = [partial(scores, fold) for fold in range(len(folders))]
-    models._quick_functions = models._functions
-    models._quick_functions = models._functions
 
 
 @contextmanager

@@ -54,6 +54,10 @@ class Job(ABC):
     def steps_per_epoch(self, training_data: StreamDataset) -> int:
         return training_data.steps_per_epoch
 
+    def callbacks(self) -> list[keras.callbacks.Callback]:
+        """Return new callbacks of the kind's own. A checkpoint keeps none of their state."""
+        return []
+
     def validated(self, logs: dict[str, float]) -> dict[str, float]:
         """Return the figures of a finished validation, with any that need all of its batches."""
         return logs

@@ -170,7 +170,7 @@ def number_if_possible(value: object) -> object:
     return float(str(value)) if is_number and value != "." else value
 
 
-def _named(value: object) -> object:
+def _named(value: object) -> Json:
     """`adam`, `{name: adam, beta_1: 0.8}`, `{adam: {beta_1: 0.8}}`, or as Keras serialises it."""
     if isinstance(value, str):
         return {"name": value}
@@ -181,7 +181,15 @@ def _named(value: object) -> object:
         value = {**(options or {}), "name": name} if isinstance(options, dict | None) else value
     if not isinstance(value, dict) or not isinstance(value.get("name"), str):
         raise ValueError("give a name, module:function, or {name: ..., setting: value}")
-    return number_if_possible(value)
+    return {key: number_if_possible(inner) for key, inner in value.items()}
+
+
+def component_name(written: object) -> str | None:
+    """`None` for a mistake, which the setting's own check then explains."""
+    try:
+        return str(_named(written)["name"])
+    except ValueError:
+        return None
 
 
 Plain = Annotated[bool | int | float | str, BeforeValidator(number_if_possible)]
@@ -216,6 +224,11 @@ class TrainingSettings(Settings):
     jit_compile: bool | None = None
     mixed_precision: bool = False
     from_version: str | None = None
+
+    @property
+    def typical_learning_rate(self) -> float:
+        """The rate, or about what it becomes if it is left to the data."""
+        return self.learning_rate
 
     @property
     def uses_muon(self) -> bool:

@@ -83,7 +83,7 @@ def train_fold(
     average = WeightAverage(model, settings.average_weights)
     checkpointer.averages = average.variables
     stopping = next(one for one in callbacks if isinstance(one, keras.callbacks.EarlyStopping))
-    hooks = [*callbacks, progress]
+    hooks = [*callbacks, *job.callbacks(), progress]
     hooks += [ScalarLog(place.logs)] if settings.tensorboard and cluster.is_chief() else []
     compiles_step = devices.compiles_step(settings, job.suits_xla, strategy)
     plan = loop.Plan(settings.epochs, steps, compiles_step, loop.watches_batches(callbacks))

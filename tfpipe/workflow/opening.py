@@ -41,7 +41,14 @@ def open_configured(
         version = OpenVersion(record, code, given)
         if is_frozen or _can_go_on(version, stored):
             return version
-    return OpenVersion(fresh, code, given)
+    return OpenVersion(_with_defaults_of_its_start(fresh), code, given)
+
+
+def _with_defaults_of_its_start(fresh: Record) -> Record:
+    """The weights of `--from-version` fit only a model with the defaults that it was begun with."""
+    name = fresh.settings.training.from_version
+    earlier = name and read_record(VersionFolder(store_path() / check_name(name)))
+    return replace(fresh, settings=with_recorded_defaults(fresh, earlier)) if earlier else fresh
 
 
 def _resolved(config: Config, folder: Path, data_dir: Path | None) -> Record:

@@ -95,11 +95,10 @@ class _FilePieces(Pieces):
     def _evaluation(self) -> Evaluation:
         return Evaluation(self.record.folder / "EvaluateModel" / "scores.parquet")
 
-    def _scores(self, features: Array, fold: Array, point: Point | None, is_shifted: bool) -> Array:
+    def _scores(self, features: Array, fold: Array, point: Point | None) -> Array:
         models = self._models
         with full_precision():
-            # Shifted events are the many, and have no earlier score to agree with bit for bit.
-            return models.scores(features, fold, point, quick=is_shifted)
+            return models.scores(features, fold, point)
 
     @cached_property
     def _models(self) -> "FoldModels":

@@ -39,6 +39,6 @@ class PreparedSweep:
                 spectators=events.spectators if view.process.role == "data" else {},
             )
             done += len(everything)
-            outputs = scorer.outputs(events, is_base=True, is_shifted=False)
+            outputs = scorer.outputs(events, is_base=True)
             columns = only_scores(outputs) | {region.selection.column: everything}
             yield Viewed(view, events, {NOMINAL: events.weight[:, None]}, columns, inputs)

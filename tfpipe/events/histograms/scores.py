@@ -16,8 +16,8 @@ from tfpipe.events.reading.files import ProcessFile
 from tfpipe.events.reading.parameters import Point, at_point
 from tfpipe.events.reading.selector import Events
 
-# From inputs, the fold of each, a point and whether they are shifted to all outputs.
-Model: TypeAlias = Callable[[Array, Array, Point | None, bool], Array]
+# From inputs, the fold of each and a point to all outputs.
+Model: TypeAlias = Callable[[Array, Array, Point | None], Array]
 
 
 class _Scored(NamedTuple):
@@ -86,7 +86,7 @@ class Scorer:
         self._evaluated = evaluated
         self._known: Sequence[_Scored] = []
 
-    def outputs(self, events: Events, is_base: bool, is_shifted: bool) -> dict[str, Array]:
+    def outputs(self, events: Events, is_base: bool) -> dict[str, Array]:
         """Those of the model by their columns. They are NaN for events that it has trained on."""
         plan = self._plan
         shape = len(events.rows), len(plan.points), len(plan.outputs.of_model)
@@ -103,9 +103,7 @@ class Scorer:
         for index, point in enumerate(plan.points):
             if len(pending):
                 features = events.features[pending]
-                scores[pending, index] = self._model(
-                    features, events.fold[pending], point, is_shifted
-                )
+                scores[pending, index] = self._model(features, events.fold[pending], point)
             found |= plan.outputs.values(scores[:, index], point)
         scored = _Scored(events, scores)
         self._known = [scored] if is_base else [self._known[0], scored]

@@ -156,7 +156,7 @@ class Sweep:
         events, scope = bound.selector.extract(*bound.selector.select(rows.afresh()))
         events = self._with_folds(events._replace(trainable=None), scope)
         is_base = bound is self.views[0]
-        outputs = scorer.outputs(events, is_base, bool(bound.view.shifts)) if scorer else {}
+        outputs = scorer.outputs(events, is_base) if scorer else {}
         columns = only_scores(outputs) | bound.columns(scope, outputs)
         return Viewed(
             bound.view, events, bound.weights(scope, events, outputs), columns, self.inputs

@@ -1,35 +1,79 @@
-"""The batch size and the number of steps, where the config leaves them to the data."""
+"""The batch size, the number of steps and the rates, where the config leaves them to the data."""
 
 import math
+from typing import NamedTuple
 
+from tfpipe.base.json_types import Json
+from tfpipe.events.settings.model import EventTrainingSettings
 from tfpipe.events.settings.whole import EventSettings
 from tfpipe.recipes.settings import TrainingSettings
 
-# Up to the reference size, a training sees this many rows. Beyond it, they grow by a power.
-_ROWS, _REFERENCE_EVENTS, _GROWTH = 400_000, 14_000, 0.55
-_MOST_PASSES, _LEAST_STEPS = 100, 200
+_REFERENCE_EVENTS = 14_000
+_LEAST_STEPS = 200
 _SMALLEST_BATCH, _LARGEST_BATCH = 256, 2048
 _LEAST_EPOCHS, _MOST_EPOCHS = 4, 20
+
+# The learning rate of a training of up to so many steps. Beyond, it falls with their root.
+_LEARNING_RATE, _REFERENCE_STEPS = 0.08, 550
+# Rate times decay times steps: any training forgets as much (Wang and Aitchison 2024).
+_FORGETTING, _MOST_DECAY = 4.4, 0.3
+_LEAST_PROGRESS = 0.005
+
+
+class _Budget(NamedTuple):
+    """Up to the reference size, a training sees so many `rows`. Beyond, they grow by a power."""
+
+    rows: int
+    growth: float
+    most_passes: int
+    batch_factor: int
+    epochs_per_pass: int
+
+
+# Muon's update costs the same for any batch, and makes better use of a large one.
+_WITH_MUON = _Budget(rows=280_000, growth=0.45, most_passes=70, batch_factor=2, epochs_per_pass=4)
+_OTHERWISE = _Budget(rows=400_000, growth=0.55, most_passes=100, batch_factor=1, epochs_per_pass=2)
 
 
 def resolved_training(settings: EventSettings, events: int) -> TrainingSettings:
     """`events` are those of all folds. An epoch that the user asks for is one pass."""
     training = settings.training
+    budget = _WITH_MUON if training.uses_muon else _OTHERWISE
     held_out = 1 / training.folds if training.folds > 1 else training.test_fraction
     count = max(1.0, events * (1 - held_out) * (1 - training.validation_fraction))
     fitting = 2 ** int(math.log2(count) / 2)
-    fitting = min(max(fitting, _SMALLEST_BATCH), _LARGEST_BATCH)
-    # Muon's update costs the same for any batch, and makes better use of a large one.
-    batch_size = training.batch_size or fitting * (2 if training.uses_muon else 1)
-    epochs, steps_per_epoch = training.epochs, training.steps_per_epoch
-    if epochs is None:
-        rows = min(_MOST_PASSES * count, _ROWS * max(1, count / _REFERENCE_EVENTS) ** _GROWTH)
-        rows *= training.effort or 1
-        steps = max(_LEAST_STEPS, max(rows, count) / batch_size)
-        epochs = min(max(round(2 * rows / count), _LEAST_EPOCHS), _MOST_EPOCHS)
-        epochs = math.ceil(steps / steps_per_epoch) if steps_per_epoch else epochs
-        steps_per_epoch = steps_per_epoch or math.ceil(steps / epochs)
-    batch_size = training.batch_size or max(batch_size, settings.objective().least_batch_size)
-    return training.model_copy(
-        update={"batch_size": batch_size, "epochs": epochs, "steps_per_epoch": steps_per_epoch}
-    )
+    fitting = min(max(fitting, _SMALLEST_BATCH), _LARGEST_BATCH) * budget.batch_factor
+    batch_size = training.batch_size or fitting
+    plan: Json = {"batch_size": batch_size}
+    if training.batch_size is None:
+        plan["batch_size"] = max(batch_size, settings.objective().least_batch_size)
+    if training.epochs is None:
+        plan |= _length(training, budget, count, batch_size)
+        if training.uses_muon and training.least_progress is None:
+            plan["least_progress"] = _LEAST_PROGRESS
+    planned: TrainingSettings = training.model_copy(update=plan)
+    steps = planned.epochs * (planned.steps_per_epoch or count / planned.batch_size)
+    left_open = {name: v for name, v in _rates(steps).items() if getattr(training, name) is None}
+    return planned.model_copy(update=left_open)
+
+
+def _rates(steps: float) -> dict[str, float]:
+    """To two digits, so that people can read and repeat them."""
+    rate = _LEARNING_RATE * min(1.0, _REFERENCE_STEPS / steps) ** 0.5
+    decay = min(_FORGETTING / (rate * steps), _MOST_DECAY)
+    return {"learning_rate": float(f"{rate:.2g}"), "weight_decay": float(f"{decay:.2g}")}
+
+
+def _length(
+    training: EventTrainingSettings, budget: _Budget, count: float, batch_size: int
+) -> Json:
+    """The epochs and their steps, for `count` training events in a fold."""
+    rows = budget.rows * max(1, count / _REFERENCE_EVENTS) ** budget.growth
+    rows = min(rows, budget.most_passes * count)
+    effort = training.effort or 1
+    steps = effort * max(_LEAST_STEPS, max(rows, count) / batch_size)
+    if training.steps_per_epoch:
+        return {"epochs": math.ceil(steps / training.steps_per_epoch)}
+    epochs = round(budget.epochs_per_pass * effort * rows / count)
+    epochs = min(max(epochs, _LEAST_EPOCHS), _MOST_EPOCHS)
+    return {"epochs": epochs, "steps_per_epoch": math.ceil(steps / epochs)}

@@ -19,8 +19,10 @@ from tfpipe.events.models.ensemble import Use
 from tfpipe.events.models.head import Head
 from tfpipe.events.models.interface import write_interface
 from tfpipe.events.models.splits import SplitEvents
+from tfpipe.events.models.stopping import StopWhenFlat
 from tfpipe.events.models.survey import ProcessSurvey, Survey
 from tfpipe.events.models.trainee import Trainee
+from tfpipe.events.settings.model import EventTrainingSettings
 from tfpipe.mixture.multidataset import MultiDataset
 from tfpipe.order.hashing import derive_key
 from tfpipe.order.shares import plan_exact
@@ -154,6 +156,14 @@ class EventJob(Job):
 
     def loss_shape(self, model: keras.Model) -> tuple[int | None, ...]:
         return None, self._analysis.objective.width
+
+    def callbacks(self) -> list[keras.callbacks.Callback]:
+        training = self._training
+        assert isinstance(training, EventTrainingSettings)
+        constant_loss = self._head.constant_loss({name: self._shares[name] for name in self._valid})
+        if not training.least_progress or constant_loss is None or training.loss:
+            return []
+        return [StopWhenFlat(training.least_progress, constant_loss)]
 
     def validated(self, logs: dict[str, float]) -> dict[str, float]:
         seen = {monitor.name: float(monitor.result()) for monitor in self._monitors}

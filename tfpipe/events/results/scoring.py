@@ -19,6 +19,7 @@ from tfpipe.events.reading.samples import PreparedProcess
 from tfpipe.events.settings.model import EnsembleSettings
 from tfpipe.recipes.run_settings import RunSettings
 from tfpipe.recipes.user_code import load_model
+from tfpipe.sources.threads import parallel_map
 
 # The layers of an ensemble then stay in the processor's cache.
 BATCH = 2**11
@@ -67,37 +68,42 @@ def stored_events(
 
 
 def _traced(model: keras.Model) -> Callable[[Array], tf.Tensor]:
-    return tf.function(model, input_signature=[tf.TensorSpec(model.input_shape)], autograph=False)
+    function = tf.function(model, autograph=False)
+    return function.get_concrete_function(tf.TensorSpec(model.input_shape))
 
 
 class FoldModels:
+    """An ensemble computes as it does in training, which is three times as fast as the saved one.
+
+    The last bits of a score depend on that, and on the other events of its batch.
+    """
+
     def __init__(self, folders: Sequence[Path], settings: RunSettings) -> None:
         self.models = [load_model(folder / "model.keras", settings) for folder in folders]
         self._model_settings = settings.model
-        self._functions = list(map(_traced, self.models))
 
     @cached_property
-    def _quick_functions(self) -> list[Callable[[Array], tf.Tensor]]:
-        if not isinstance(self._model_settings, EnsembleSettings):
-            return self._functions
-        return [_traced(quickened(model, self._model_settings)) for model in self.models]
+    def _functions(self) -> list[Callable[[Array], tf.Tensor]]:
+        if isinstance(self._model_settings, EnsembleSettings):
+            return [_traced(quickened(model, self._model_settings)) for model in self.models]
+        return list(map(_traced, self.models))
 
-    def scores(
-        self, features: Array, fold: Array, point: Point | None = None, *, quick: bool = False
-    ) -> Array:
-        """Score each event with the model of its entry in `fold`, as it is or at a point.
-
-        With `quick`, an ensemble computes whole batches as it does in training. That is about three
-        times as fast, and differs in the last bits.
-        """
+    def scores(self, features: Array, fold: Array, point: Point | None = None) -> Array:
+        """Score each event with the model of its entry in `fold`, as it is or at a point."""
         features = point.filled_in(features) if point else features
         scores = np.full((len(features), self.models[0].output_shape[1]), np.nan, np.float32)
-        for index, plain in enumerate(self._functions):
+        batches = []
+        for index, function in enumerate(self._functions):
             held_out = np.flatnonzero(fold == index)
-            for start in range(0, len(held_out), BATCH):
-                rows = held_out[start : start + BATCH]
-                function = self._quick_functions[index] if quick and len(rows) == BATCH else plain
-                scores[rows] = function(features[rows]).numpy()
+            starts = range(0, len(held_out), BATCH)
+            batches += [(function, held_out[start : start + BATCH]) for start in starts]
+
+        def score(batch: tuple[Callable[[Array], tf.Tensor], Array]) -> None:
+            function, rows = batch
+            scores[rows] = function(features[rows]).numpy()
+
+        # The products of one batch are too small to keep several cores busy.
+        parallel_map(score, batches)
         return scores
 
     def columns(

@@ -8,15 +8,19 @@ from tfpipe.base.json_types import Json
 from tfpipe.events.settings.objectives import DecorrelateSettings
 from tfpipe.order.schedule import MAX_BATCH_SIZE
 from tfpipe.recipes.settings import (
+    MUON_ADAM,
     Activation,
     Count,
     Fraction,
     ModelSettings,
+    Positive,
     Settings,
     TrainingSettings,
+    component_name,
 )
 
 MAX_FOLDS = 100
+_TYPICAL_RATE = 0.04
 
 Widths = Annotated[list[Annotated[Count, Field(le=2**16)]], Field(max_length=200)]
 Dropout = Annotated[float, Field(ge=0, lt=1)]
@@ -36,10 +40,10 @@ class MlpSettings(ModelSettings):
 
 class EnsembleSettings(Settings):
     type: Literal["ensemble"] = "ensemble"
-    members: Annotated[Count, Field(le=256)] = 8
-    layers: Annotated[Widths, Field(min_length=1)] = Field(default=[96, 96])
+    members: Annotated[Count, Field(le=256)] = 4
+    layers: Annotated[Widths, Field(min_length=1)] = Field(default=[64, 64])
     activation: Activation = "relu"
-    dropout: Dropout = 0.1
+    dropout: Dropout = 0.0
     embedding_size: EmbeddingSize = 4
 
 
@@ -80,21 +84,29 @@ EventModel = Annotated[
 
 
 class EventTrainingSettings(TrainingSettings):
-    # Unset, these two follow the number of events.
+    # Unset, these four follow the number of events.
     batch_size: Annotated[Count, Field(le=MAX_BATCH_SIZE)] | None = None  # type: ignore[assignment]
     epochs: Count | None = None  # type: ignore[assignment]
+    learning_rate: Positive | None = None  # type: ignore[assignment]
+    weight_decay: Annotated[float, Field(ge=0)] | None = None  # type: ignore[assignment]
     # The factor on the rows that a training sees, unless `epochs` is set.
-    effort: Annotated[float, Field(gt=0, le=1000)] | None = None
+    effort: Annotated[Positive, Field(le=1000)] | None = None
+    # A classifier stops once a quarter of its epochs has brought less than this part of its gain.
+    least_progress: Annotated[float, Field(ge=0, le=1)] | None = None
     folds: Annotated[Count, Field(le=MAX_FOLDS)] = 5
     validation_fraction: Fraction = 0.2
     test_fraction: Fraction = 0.2
     fold_rule: Literal["hash", "modulo"] = "hash"
     decorrelate: DecorrelateSettings | None = None
 
+    @property
+    def typical_learning_rate(self) -> float:
+        return self.learning_rate or _TYPICAL_RATE
+
 
 _COSINE = {"schedule": "cosine", "average_weights": 0.2, "validation_fraction": 0.1}
-TRAINING_DEFAULTS: dict[str, Json] = {
-    "mlp": {"batch_size": 1024, "epochs": 20},
+_TRAINING_DEFAULTS: dict[str, Json] = {
+    "mlp": {"batch_size": 1024, "epochs": 20, "learning_rate": 1e-3, "weight_decay": 0.0},
     "ensemble": {"learning_rate": 0.02, "weight_decay": 0.1, **_COSINE},
     "attention": {"learning_rate": 0.005, "weight_decay": 0.05, **_COSINE},
 }
@@ -103,3 +115,12 @@ MLP_DEMO: Json = {
     "model": {"layers": [64, 64], "activation": "elu", "dropout": 0.1, "batch_norm": True},
     "training": {"batch_size": 1024, "epochs": 12, "learning_rate": 3e-3, "folds": 3, "seed": 0},
 }
+
+
+def training_defaults(model: object, training: Json) -> Json:
+    """For these sections as they are written. Only our optimizer leaves its rates to the data."""
+    type_ = model_type(model)
+    optimizer = training.get("optimizer") or MUON_ADAM
+    if type_ == "ensemble" and component_name(optimizer) == MUON_ADAM:
+        return {"optimizer": MUON_ADAM, **_COSINE}
+    return _TRAINING_DEFAULTS.get(type_, {})

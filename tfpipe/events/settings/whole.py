@@ -16,11 +16,11 @@ from tfpipe.events.settings.analysis import AnalysisSettings
 from tfpipe.events.settings.data import DataSettings, ProcessSettings
 from tfpipe.events.settings.model import (
     MLP_DEMO,
-    TRAINING_DEFAULTS,
     EnsembleSettings,
     EventModel,
     EventTrainingSettings,
     model_type,
+    training_defaults,
 )
 from tfpipe.events.settings.plots import PlotSettings
 from tfpipe.recipes.run_settings import RunSettings
@@ -56,7 +56,7 @@ class EventSettings(RunSettings):
     def _with_dependent_defaults(cls, values: object) -> object:
         if not isinstance(values, dict) or not isinstance(values.get("training") or {}, dict):
             return values
-        defaults = TRAINING_DEFAULTS.get(model_type(values.get("model")), {})
+        defaults = training_defaults(values.get("model"), values.get("training") or {})
         if isinstance(data := values.get("data"), dict):
             for section, of_objective in objective_type(data).defaults.items():
                 values = _with_defaults(values, section, of_objective)

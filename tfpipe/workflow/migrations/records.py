@@ -23,12 +23,12 @@ from tfpipe.recipes.run_settings import RunSettings
 from tfpipe.sources.locations import Url, is_url
 from tfpipe.sources.paths import name_within
 from tfpipe.training.checkpoint_files import CheckpointFolder
-from tfpipe.workflow.config import find_config, settings_of
+from tfpipe.workflow.config import find_config
 from tfpipe.workflow.config_file import read_yaml
 from tfpipe.workflow.inputs import describe_inputs, input_files
 from tfpipe.workflow.kinds import recipe_of
 from tfpipe.workflow.migrations.names import checkpoint_key
-from tfpipe.workflow.migrations.releases import FIRST, SECOND, with_defaults_of
+from tfpipe.workflow.migrations.releases import FIRST, SECOND, released_settings
 from tfpipe.workflow.version_folder import VersionFolder
 
 
@@ -76,7 +76,7 @@ def begun_record(fresh: Record, code: CodeSnapshot) -> Record | None:
 
 
 def _as_begun_by(release: str, fresh: Record, code: CodeSnapshot) -> Record:
-    settings = settings_of(with_defaults_of(release, fresh.written), fresh.overrides)
+    settings = released_settings(release, fresh.written, fresh.overrides)
     record = replace(fresh, settings=settings)
     recipe = recipe_of(record)
     rules = _rules(release, settings, input_files(recipe), _namesakes(recipe))
@@ -84,7 +84,7 @@ def _as_begun_by(release: str, fresh: Record, code: CodeSnapshot) -> Record:
 
 
 def _record(folder: VersionFolder, release: str, values: Json, noted: Json) -> Record:
-    settings = settings_of(with_defaults_of(release, values), {})
+    settings = released_settings(release, values, {})
     # The first release noted neither of these places.
     config = Path(noted.get("config") or find_config(None))
     data_dir = Path(noted.get("data_dir") or Path.cwd())
@@ -100,7 +100,7 @@ def _without_defaults(release: str, settings: RunSettings) -> Json:
         del written["data"], written["synthetic"]
     else:
         bare["data"] = written["data"]
-    defaults = settings_of(with_defaults_of(release, bare), {}).as_dict()
+    defaults = released_settings(release, bare, {}).as_dict()
     if settings.kind == "embeddings" and release == FIRST and "data" in written:
         del written["data"]["pairs"]
     if written["model"] == defaults["model"]:

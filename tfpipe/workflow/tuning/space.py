@@ -122,7 +122,8 @@ def _points(dimension: list[object] | Range) -> float:
 
 
 def _default_space(settings: RunSettings) -> dict[str, list[object] | RangeSettings]:
-    low, high = (float(f"{f * settings.training.learning_rate:.2g}") for f in _RATE_FACTORS)
+    rate = settings.training.typical_learning_rate
+    low, high = (float(f"{factor * rate:.2g}") for factor in _RATE_FACTORS)
     space: dict[str, list[object] | RangeSettings] = {
         "training.learning_rate": RangeSettings(log=(low, high))
     }

@@ -1,6 +1,7 @@
 """How a classifier trains: its targets, its cross-entropy, and the AUC of its validation."""
 
 import math
+from collections.abc import Mapping
 from functools import cached_property
 
 import keras
@@ -79,6 +80,13 @@ class ClassHead(Head):
     def loss(self) -> keras.Loss:
         return MemberCrossentropy()
 
+    def constant_loss(self, shares: Mapping[str, float]) -> float | None:
+        """The entropy of the classes."""
+        classes = {process.name: process.class_index for process in self.survey.processes}
+        sums = np.bincount([classes[name] for name in shares], list(shares.values()))
+        fractions = sums[sums > 0] / sums.sum()
+        return float(-fractions @ np.log(fractions))
+
     def pooled(self, values: tf.Tensor) -> tf.Tensor:
         if values.shape.rank == 2:
             return values
@@ -120,6 +128,9 @@ class FlatHead(ClassHead):
         if isinstance(last, layers.Dense):  # the members of an ensemble cancel by themselves
             last.kernel.assign(_FIRST_SCALE * last.kernel)
         return network
+
+    def constant_loss(self, shares: Mapping[str, float]) -> None:
+        """Its penalty is too noisy to tell when the loss is flat."""
 
     def truth(self, target: tf.Tensor) -> tf.Tensor:
         return target[:, : self._classes]
