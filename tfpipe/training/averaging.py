@@ -18,6 +18,8 @@ class WeightAverage:
         self._weights = model.trainable_variables if fraction else []
         self._steps, self._fraction = model.optimizer.iterations, fraction
         self.variables = [tf.Variable(weight.numpy(), trainable=False) for weight in self._weights]
+        # One call, since each operation outside a graph costs as much as a small layer.
+        self._swap = tf.function(self._swap_with_weights, autograph=False)
 
     def update(self) -> None:
         if not self._weights:
@@ -29,13 +31,17 @@ class WeightAverage:
             )
 
     def apply(self) -> None:
-        for average, weight in zip(self.variables, self._weights, strict=True):
-            weight.assign(average.numpy())
+        """Make the average the weights, at the end of a training."""
+        self._swap()
 
     @contextmanager
     def applied(self) -> Iterator[None]:
-        trained = [weight.numpy() for weight in self._weights]
-        self.apply()
+        self._swap()
         yield
-        for weight, value in zip(self._weights, trained, strict=True):
-            weight.assign(value)
+        self._swap()
+
+    def _swap_with_weights(self) -> None:
+        for average, weight in zip(self.variables, self._weights, strict=True):
+            averaged = tf.identity(average)
+            average.assign(weight.value)
+            weight.value.assign(averaged)

@@ -11,7 +11,7 @@ from tfpipe.recipes.settings import TrainingSettings
 _REFERENCE_EVENTS = 14_000
 _LEAST_STEPS = 200
 _SMALLEST_BATCH, _LARGEST_BATCH = 256, 2048
-_LEAST_EPOCHS, _MOST_EPOCHS = 4, 20
+_LEAST_EPOCHS = 4
 
 # The learning rate of a training of up to so many steps. Beyond, it falls with their root.
 _LEARNING_RATE, _REFERENCE_STEPS = 0.08, 550
@@ -28,11 +28,16 @@ class _Budget(NamedTuple):
     most_passes: int
     batch_factor: int
     epochs_per_pass: int
+    most_epochs: int
 
 
 # Muon's update costs the same for any batch, and makes better use of a large one.
-_WITH_MUON = _Budget(rows=280_000, growth=0.45, most_passes=70, batch_factor=2, epochs_per_pass=4)
-_OTHERWISE = _Budget(rows=400_000, growth=0.55, most_passes=100, batch_factor=1, epochs_per_pass=2)
+_WITH_MUON = _Budget(
+    rows=280_000, growth=0.45, most_passes=70, batch_factor=2, epochs_per_pass=4, most_epochs=12
+)
+_OTHERWISE = _Budget(
+    rows=400_000, growth=0.55, most_passes=100, batch_factor=1, epochs_per_pass=2, most_epochs=20
+)
 
 
 def resolved_training(settings: EventSettings, events: int) -> TrainingSettings:
@@ -75,5 +80,5 @@ def _length(
     if training.steps_per_epoch:
         return {"epochs": math.ceil(steps / training.steps_per_epoch)}
     epochs = round(budget.epochs_per_pass * effort * rows / count)
-    epochs = min(max(epochs, _LEAST_EPOCHS), _MOST_EPOCHS)
+    epochs = min(max(epochs, _LEAST_EPOCHS), budget.most_epochs)
     return {"epochs": epochs, "steps_per_epoch": math.ceil(steps / epochs)}
