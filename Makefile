@@ -35,6 +35,7 @@ bench-all: $(VENV)/.bench $(VENV)-tfio/.tfio
 	$(BIN)/python -m benchmarks.checkpoints
 	$(BIN)/python -m benchmarks.step
 	$(BIN)/python -m benchmarks.models
+	$(BIN)/python -m benchmarks.routing
 	$(BIN)/python -m benchmarks.embeddings
 	$(BIN)/python -m benchmarks.workers
 	$(BIN)/python -m benchmarks.coverage

@@ -12,15 +12,18 @@ from pathlib import Path
 from benchmarks import command, harness, report
 
 MODULES = {
-    **dict.fromkeys(("job", "higgs", "many_files", "nanoaod", "report"), "command"),
+    **dict.fromkeys(("job", "higgs", "many_files", "nanoaod"), "command"),
     "shifts": "histograms",
+    "results": "results",
     **dict.fromkeys(("sensitivity", "ranking"), "fits"),
     **dict.fromkeys(("multidataset", "fit"), "arrays"),
     **dict.fromkeys(("contiguous", "compressed", "parquet", "root", "preprocess"), "files"),
     **dict.fromkeys(("proteins", "fields", "embeddings", "mixture"), "kinds"),
 }
 # What does not fit into ten minutes with the rest.
-OF_COMMANDS = [name for name in MODULES if MODULES[name] in ("command", "histograms", "fits")]
+OF_COMMANDS = [
+    name for name in MODULES if MODULES[name] in ("command", "histograms", "results", "fits")
+]
 LONG = (*OF_COMMANDS, "fit", "preprocess")
 DEFAULT = [name for name in MODULES if name not in LONG]
 WITH_TFIO = ("contiguous", "compressed")

@@ -158,19 +158,6 @@ def nanoaod(folder: Path, scale: int) -> Iterator[tuple[str, list[Command]]]:
     )
 
 
-def report(folder: Path, scale: int) -> Iterator[tuple[str, list[Command]]]:
-    """What the report adds, with 200 inputs and the default model."""
-    for index, name in enumerate("ab"):
-        with h5py.File(folder / f"{name}.h5", "w") as file:
-            shape = (20_000 * scale, 200)
-            file["x"] = np.random.default_rng(index).normal(0.1 * index, 1, shape).astype("f4")
-    data = {"processes": [{"name": name, "files": f"{name}.h5"} for name in "ab"], "features": "x"}
-    training = {"epochs": 1, "steps_per_epoch": 50}
-    (folder / "tfpipe.yaml").write_text(json.dumps({"data": data, "training": training}))
-    tasks = ("EvaluateModel", "Report")
-    yield "200 inputs, 50 steps", [Command(f"law run {t}", law(t), trained(5, 1)) for t in tasks]
-
-
 def many_files(folder: Path, scale: int) -> Iterator[tuple[str, list[Command]]]:
     def command(count: int) -> Command:
         for process in "ab":

@@ -69,7 +69,7 @@ def write_study(folder: Path, scale: int) -> None:
 
 
 def shifts(folder: Path, scale: int) -> Iterator[tuple[str, list[Command]]]:
-    """All start from a trained version. Those by hand are also given the export and the bins."""
+    """All start from a trained version. The way by hand is also given the export and the bins."""
     write_study(folder, scale)
 
     def prepare(task: str) -> None:
@@ -108,7 +108,6 @@ def shifts(folder: Path, scale: int) -> Iterator[tuple[str, list[Command]]]:
         f"{scale}M events, {2 * SYSTEMATICS} shifts",
         [
             Command("law run Histograms", law("Histograms"), keep, starts_from="trained"),
-            Command("awkward, model.onnx and hist, by hand", [*script, "routed"], check),
-            Command("the same with fold_K.onnx, routed by hand", [*script, "folds"], check),
+            Command("awkward, model.onnx and hist, by hand", script, check),
         ],
     )

@@ -1,6 +1,6 @@
 """The histograms of `benchmarks/histograms.py` as one would fill them without tfpipe.
 
-Run as `histograms_by_hand.py EXPORT_FOLDER routed|folds`. It takes the bins from `bins.json`.
+Run as `histograms_by_hand.py EXPORT_FOLDER`. It takes the bins from `bins.json`.
 """
 
 import json
@@ -15,7 +15,6 @@ import onnxruntime
 import uproot
 
 BATCH = 2048  # which is quicker than whole blocks
-PRIME = 2**31 - 1
 
 
 def routed(folder):
@@ -29,24 +28,6 @@ def routed(folder):
     return scores
 
 
-def by_fold(folder):
-    """Each event meets only its own fold's file, by the rule in `model.json`."""
-    sessions = [onnxruntime.InferenceSession(path) for path in sorted(folder.glob("fold_*.onnx"))]
-
-    def scores(features, ids):
-        state = (ids % PRIME * 1_583_458_089 + 1_013_904_223) % PRIME
-        for constant in (625_341_585, 1_859_775_393):
-            state = (state * state + constant) % PRIME
-        found = np.empty(len(ids), np.float32)
-        for fold, session in enumerate(sessions):
-            own = np.flatnonzero(state % len(sessions) == fold)
-            for rows in np.split(own, range(BATCH, len(own), BATCH)):
-                found[rows] = session.run(None, {"features": features[rows]})[0][:, 0]
-        return found
-
-    return scores
-
-
 def inputs_of(events, met, names):
     jets = events.Jet_pt[events.Jet_pt > 30]
     computed = {"met": met, "ht": ak.sum(jets, axis=1), "jets": ak.num(jets)}
@@ -55,12 +36,12 @@ def inputs_of(events, met, names):
     }
 
 
-def main(folder, how):
+def main(folder):
     config = json.loads(Path("tfpipe.yaml").read_text())
     names = config["data"]["features"]
     axes = json.loads(Path("bins.json").read_text())
     factors = {"nominal": 1.0} | json.loads(Path("factors.json").read_text())
-    model = (routed if how == "routed" else by_fold)(folder)
+    model = routed(folder)
     filled = {}
     for process in config["data"]["processes"]:
         for events in uproot.iterate(f"{process['files']}:Events", step_size=200_000):
@@ -83,4 +64,4 @@ def main(folder, how):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2])
+    main(Path(sys.argv[1]))

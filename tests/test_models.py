@@ -146,11 +146,11 @@ def test_reordering_the_slots_leaves_attention_as_it_is(project):
 @pytest.mark.filterwarnings("ignore")
 def test_every_model_and_activation_exports_to_onnx(project, model):
     pytest.importorskip("onnxruntime")
-    from tfpipe.events.results.onnx_files import converted, saved
+    from tfpipe.events.results.onnx_files import as_onnx, write_and_load
 
     job, rows, _ = job_with_everything(project, model)
     final = job.final_model(perturbed(job.build_model()))
-    score = saved(converted(final), project / "m.onnx")
+    score = write_and_load(as_onnx(final), project / "m.onnx")
     np.testing.assert_allclose(score(rows), final(rows), atol=1e-5)
 
 

@@ -25,6 +25,8 @@ MAX_FAILURES = 10
 _TICK_SECONDS = 0.25
 
 Work: TypeAlias = Callable[[int], None]
+# Does the work for some groups of branches.
+Runner: TypeAlias = Callable[[Work, Sequence[Sequence[int]]], None]
 
 
 def may_fork() -> bool:
@@ -77,6 +79,42 @@ def run_forked(
                 fill_lanes()
     if errors:
         raise errors[0]
+
+
+def run_now(work: Work, groups: Sequence[Sequence[int]]) -> None:
+    """With a process for each group, if there are several and that is possible."""
+    if len(groups) > 1 and may_fork():
+        run_forked(work, groups, len(groups))
+    else:
+        run_here(work, [branch for group in groups for branch in group])
+
+
+@contextmanager
+def in_background(lanes: int) -> Iterator[Runner]:
+    """Give a `run_now` that waits only for free lanes. The block ends when all its work has.
+
+    The work sees this process as it was at the call.
+    """
+    if lanes < 2 or not may_fork():
+        yield run_now
+        return
+    running: dict[Connection, BaseProcess] = {}
+
+    def wait_until_at_most(count: int) -> None:
+        while len(running) > count:
+            for ready in wait(list(running)):
+                assert isinstance(ready, Connection)
+                for error in _receive(ready, running):
+                    raise error
+
+    def start(work: Work, groups: Sequence[Sequence[int]]) -> None:
+        for group in filter(None, groups):
+            wait_until_at_most(lanes - 1)
+            _start(work, group, running)
+
+    with _passing_on_termination(running):
+        yield start
+        wait_until_at_most(0)
 
 
 def _attempts(work: Work, branches: Sequence[int]) -> Iterator[Exception]:

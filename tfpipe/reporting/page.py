@@ -4,8 +4,10 @@ import base64
 import io
 import json
 import shutil
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,9 +16,10 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 
 from tfpipe.base.atomic import write_json
+from tfpipe.base.forking import Runner, in_background, run_now
 from tfpipe.base.names import name_key, plain_names
 from tfpipe.base.summary import Summary
-from tfpipe.reporting.plots import drawable, save_plot, save_plots
+from tfpipe.reporting.plots import Drawer, drawable, plot_lanes, save_plots
 
 _TEMPLATE = Path(__file__).with_name("page.html.j2")
 _SUFFIXES = (".png", ".pdf")
@@ -57,6 +60,7 @@ class Page:
         self._embeds = embeds
         self._sections: list[_Section] = []
         self._plots: list[str] = []
+        self._run: Runner = run_now
         (folder / "plots").mkdir()
 
     def section(self, heading: str, text: str) -> None:
@@ -89,20 +93,27 @@ class Page:
         is_open = "open" if text.count("\n") < 20 else ""
         self._add("<details {}><summary>{}</summary><pre>{}</pre></details>", is_open, title, text)
 
-    def plots(self, figures: Iterable[tuple[str, Figure]], large: bool = False) -> None:
-        first = len(self._plots)
-        for name, figure in figures:
-            save_plot(figure, self._draft_stem(len(self._plots)))
-            self._plots.append(name)
-        self._sections[-1].blocks.append(_Plots(range(first, len(self._plots)), large))
+    @contextmanager
+    def drawing_meanwhile(self) -> Iterator[None]:
+        """Within this, other processes draw and save the plots while the page goes on."""
+        with in_background(plot_lanes()) as self._run:
+            yield
+        self._run = run_now
 
-    def plots_side_by_side(self, drawers: Mapping[str, Callable[[], Figure]]) -> None:
-        """`plots`, with a process on each core to draw and save them."""
-        first = len(self._plots)
-        self._plots += drawers
-        stems = map(self._draft_stem, range(first, len(self._plots)))
-        save_plots(dict(zip(stems, drawers.values(), strict=True)))
-        self._sections[-1].blocks.append(_Plots(range(first, len(self._plots)), is_large=False))
+    def plots(self, figures: Iterable[tuple[str, Figure]], large: bool = False) -> None:
+        """Add a row of figures that are drawn already."""
+        self._add_row([(name, partial(_as_it_is, figure)) for name, figure in figures], large)
+
+    def draw(self, drawers: Mapping[str, Drawer], large: bool = False) -> None:
+        """Add a row of the figures that these functions draw, each perhaps in another process."""
+        self._add_row(list(drawers.items()), large)
+
+    def _add_row(self, drawers: Sequence[tuple[str, Drawer]], is_large: bool) -> None:
+        numbers = range(len(self._plots), len(self._plots) + len(drawers))
+        self._plots += [name for name, _ in drawers]
+        by_stem = {self._draft_stem(n): d for n, (_, d) in zip(numbers, drawers, strict=True)}
+        save_plots(by_stem, self._run)
+        self._sections[-1].blocks.append(_Plots(numbers, is_large))
 
     def plots_of(self, other: Path, names: Iterable[str]) -> None:
         """Copy some plots of the page in another folder, in place of drawing them again."""
@@ -155,6 +166,10 @@ class Page:
         template = jinja2.Template(_TEMPLATE.read_text("utf-8"), autoescape=True, trim_blocks=True)
         page = template.render(title=self._title, sections=self._sections)
         (self._folder / self._name).write_text(page, "utf-8")
+
+
+def _as_it_is(figure: Figure) -> Figure:
+    return figure
 
 
 def _image(content: bytes, type_: str, text: str) -> Markup:

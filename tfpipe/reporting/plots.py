@@ -3,8 +3,9 @@
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -12,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.mathtext import MathTextParser
 from matplotlib.ticker import Locator, LogLocator, MaxNLocator, NullFormatter
 
-from tfpipe.base.forking import may_fork, run_forked, run_here
+from tfpipe.base.forking import Runner, run_now
 from tfpipe.base.resources import usable_cores
 
 # M. Petroff (2021), "Accessible Color Sequences for Data Visualization", with its greys moved last.
@@ -21,7 +22,9 @@ PALETTE = (
     *("#a96b59", "#e76300", "#b9ac70", "#94a4a2", "#717581"),
 )
 
-_MOST_LANES = 8
+_MOST_LANES, _LEAST_PER_LANE = 8, 3
+
+Drawer: TypeAlias = Callable[[], Figure]
 
 _STYLE: Any = {
     "font.size": 13,
@@ -48,20 +51,23 @@ def save_plot(figure: Figure, stem: Path) -> None:
     figure.savefig(f"{stem}.pdf", metadata={"CreationDate": None})
 
 
-def save_plots(drawers: Mapping[Path, Callable[[], Figure]]) -> None:
-    """Draw and save each under its stem, with a process on each core."""
+def plot_lanes() -> int:
+    return min(usable_cores(), _MOST_LANES)
+
+
+def save_plots(drawers: Mapping[Path, Drawer], run: Runner = run_now) -> None:
+    """Draw and save each under its stem, with a process on each core.
+
+    Those have no use for TensorFlow, whose threads they lack.
+    """
     stems = list(drawers)
 
     def save(place: int) -> None:
         save_plot(drawers[stems[place]](), stems[place])
 
-    places = range(len(stems))
-    lanes = min(usable_cores(), _MOST_LANES, len(stems) // 2)
-    # The children have no use for TensorFlow, whose threads they lack.
-    if lanes > 1 and may_fork():
-        run_forked(save, [places[lane::lanes] for lane in range(lanes)], lanes)
-    else:
-        run_here(save, places)
+    import_module("matplotlib.backends.backend_pdf")  # once for all of them
+    lanes = max(1, min(plot_lanes(), len(stems) // _LEAST_PER_LANE))
+    run(save, [range(lane, len(stems), lanes) for lane in range(lanes)])
 
 
 def learning_curves(histories: Mapping[str, tuple[Mapping[str, Sequence[Any]], int]]) -> Figure:

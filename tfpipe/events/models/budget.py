@@ -17,7 +17,7 @@ _LEAST_EPOCHS = 4
 _LEARNING_RATE, _REFERENCE_STEPS = 0.08, 550
 # Rate times decay times steps: any training forgets as much (Wang and Aitchison 2024).
 _FORGETTING, _MOST_DECAY = 4.4, 0.3
-_LEAST_PROGRESS = 0.005
+_LEAST_PROGRESS = 0.002
 
 
 class _Budget(NamedTuple):

@@ -1,10 +1,7 @@
 """What one fold of a model of events needs, known before TensorFlow starts."""
 
-from itertools import pairwise
-
+from tfpipe.events.models.size import network_size
 from tfpipe.events.models.survey import Survey
-from tfpipe.events.settings.model import AttentionSettings, EnsembleSettings
-from tfpipe.events.settings.whole import EventSettings
 from tfpipe.recipes.job import Demands
 from tfpipe.recipes.settings import TrainingSettings
 
@@ -16,19 +13,6 @@ _MEDIUM_STEP = 2**27
 _INDEX_BYTES = 12
 # A float32 for the value, gradient and moments of a weight, or for the stages of a unit's output.
 _BYTES_PER_WEIGHT, _BYTES_PER_OUTPUT = 32, 64
-
-
-def network_size(settings: EventSettings, inputs: int, outputs: int) -> tuple[int, int]:
-    """About how many products the model computes for one event, and how many values."""
-    model = settings.model
-    if isinstance(model, AttentionSettings):
-        tokens = 1 + sum(collection.max for collection in settings.data.objects.values())
-        per_token = model.blocks * (8 * model.size + 2 * tokens)
-        return tokens * per_token * model.size, tokens * per_token * 2
-    is_ensemble = isinstance(model, EnsembleSettings)
-    widths = [max(2 * inputs, inputs + 64) if is_ensemble else inputs, *model.layers, outputs]
-    members = model.members if isinstance(model, EnsembleSettings) else 1
-    return members * sum(a * b for a, b in pairwise(widths)), members * sum(widths)
 
 
 def fold_demands(survey: Survey, training: TrainingSettings) -> Demands:

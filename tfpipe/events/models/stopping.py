@@ -4,7 +4,7 @@ import keras
 
 from tfpipe.training.checkpointer import Logs
 
-_LEAST_WATCHED = 2
+_LEAST_WATCHED = 3
 
 
 class StopWhenFlat(keras.callbacks.Callback):

@@ -45,7 +45,7 @@ def write_plots(plan: Plan, record: Record, folder: Path) -> None:
             page.table(process_table(plan, total), folded=True)
             # A region's variable may be binned alike for several signals, and is then drawn once.
             drawn = {_name(plan, each): each for each in histograms[::-1] if each is not total}
-            page.plots_side_by_side(
+            page.draw(
                 {name: partial(stacks.figure, each) for name, each in reversed(drawn.items())}
             )
         page.write()

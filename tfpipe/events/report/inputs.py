@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfpipe.base.arrays import Array
-from tfpipe.events.models.demands import network_size
+from tfpipe.events.models.size import network_size
 from tfpipe.events.reading.overview import Analysis
 from tfpipe.events.report.sample import Sample
 from tfpipe.events.results.scoring import FoldModels

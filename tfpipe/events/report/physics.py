@@ -1,6 +1,7 @@
 """The sections of the report that are in physics weights. They read the table of histograms."""
 
 from collections.abc import Mapping
+from functools import partial
 
 from tfpipe.base.json_types import Json
 from tfpipe.events.histograms.plan import Plan
@@ -37,8 +38,8 @@ class Physics:
 
     def _add_stacks(self, histograms: Mapping[str, Histogram], large: bool = False) -> None:
         with experiment_style(self._plan.plots):
-            figures = ((name, self._stacks.figure(each)) for name, each in histograms.items())
-            self._page.plots(figures, large)
+            draw = self._stacks.figure
+            self._page.draw({name: partial(draw, h) for name, h in histograms.items()}, large)
 
     def add_input_stacks(self, inputs: Mapping[int, str]) -> None:
         """`inputs` are the names of some, by their column."""

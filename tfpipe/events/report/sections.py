@@ -1,6 +1,7 @@
 """What the report says, section by section."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import yaml
@@ -34,8 +35,8 @@ def write_report(analysis: Analysis, models: FoldModels, record: Record, folder:
     plan = Plan(settings, has_scores=True)
     subject = Subject(analysis, plan, models, events, draw_sample(analysis, events))
     origin = "synthetic events" if settings.synthetic else record.config.name
-    with plot_style():
-        page = Page(f"{analysis.objective.title} {record.name} ({origin})", folder)
+    page = Page(f"{analysis.objective.title} {record.name} ({origin})", folder)
+    with plot_style(), page.drawing_meanwhile():
         physics = Physics(page, plan, Table(record.folder / "Histograms"))
         if plan.has_fit:
             results = stored.read_results(record.folder / "Sensitivity" / stored.SENSITIVITY)
@@ -49,7 +50,7 @@ def write_report(analysis: Analysis, models: FoldModels, record: Record, folder:
         _add_inputs(sections, physics)
         sections.add_dependences()
         _add_settings(page, analysis, models, record)
-        page.write()
+    page.write()
 
 
 def _add_inputs(sections: Sections, physics: Physics) -> None:
@@ -99,19 +100,14 @@ def _add_inputs(sections: Sections, physics: Physics) -> None:
         "sample. The outer bins include the overflow.",
     )
     physics.add_input_stacks({column: layout.inputs[column].name for column in drawn})
-    page.plots(
-        (
-            f"input_{column}_{layout.inputs[column].name}",
-            plots.input_distribution(
-                layout.inputs[column].name,
-                sample.features[present[:, column], column],
-                weights[present[:, column]],
-                sample.truth[present[:, column]],
-                classes,
-            ),
-        )
-        for column in drawn
-    )
+
+    def distribution(column: int) -> Figure:
+        rows = present[:, column]
+        values = sample.features[rows, column]
+        name = layout.inputs[column].name
+        return plots.input_distribution(name, values, weights[rows], sample.truth[rows], classes)
+
+    page.draw({f"input_{c}_{layout.inputs[c].name}": partial(distribution, c) for c in drawn})
 
 
 def _add_settings(page: Page, analysis: Analysis, models: FoldModels, record: Record) -> None:

@@ -1,5 +1,7 @@
 """The sample of the report, as scikit-learn's boosted trees take it."""
 
+import math
+
 import numpy as np
 
 from tfpipe.base.arrays import Array
@@ -15,7 +17,21 @@ _BINS, _MANY_INPUTS = 255, 60
 
 def tree_sample(analysis: Analysis, sample: Sample, trees: int) -> Sample:
     """Small enough for so many trees in each iteration, over all folds."""
-    return sample.at_most(max(_LEAST_EVENTS, _WORK // (len(analysis.layout.inputs) * trees)))
+    return sample.at_most(_affordable_events(analysis, trees))
+
+
+def compared_folds(analysis: Analysis, sample: Sample, trees: int) -> int:
+    """How many folds get a baseline with so many trees in each iteration.
+
+    Where not all can train on the whole sample, a few get more events. As many are then held out.
+    """
+    folds = analysis.fold_rule.folds
+    part = _affordable_events(analysis, trees * folds) / len(sample.fold)
+    return min(folds, math.ceil(folds * part))
+
+
+def _affordable_events(analysis: Analysis, trees: int) -> int:
+    return max(_LEAST_EVENTS, _WORK // (len(analysis.layout.inputs) * trees))
 
 
 def tree_weights(analysis: Analysis, sample: Sample) -> Array:

@@ -20,12 +20,16 @@ Scorer: TypeAlias = Callable[[Array, Array], Array]
 
 
 class Probes(NamedTuple):
-    """Some held-out events, with their scores and the labels of their files."""
+    """Some held-out events, with their scores and the labels of their files.
+
+    `spread` is the standard deviation of each score over all held-out events.
+    """
 
     features: Array
     event_id: Array
     scores: Array
     file: Array
+    spread: Array
 
 
 def choose_probes(analysis: Analysis, scores: Array) -> Probes:
@@ -49,9 +53,10 @@ def choose_probes(analysis: Analysis, scores: Array) -> Probes:
         rows = held_out[chosen]
         ids = events.event_id[rows].astype(np.int64)
         labels = np.full(len(rows), events.file.label, object)
-        pieces.append(Probes(events.features[rows], ids, own[chosen], labels))
+        pieces.append((events.features[rows], ids, own[chosen], labels))
         done += len(own)
-    return Probes(*map(np.concatenate, zip(*pieces, strict=True)))
+    features, ids, own, labels = map(np.concatenate, zip(*pieces, strict=True))
+    return Probes(features, ids, own, labels, scores.std(axis=0, dtype=float))
 
 
 def verify(analysis: Analysis, probes: Probes, scorers: Mapping[str, Scorer]) -> dict[str, float]:
@@ -59,7 +64,7 @@ def verify(analysis: Analysis, probes: Probes, scorers: Mapping[str, Scorer]) ->
     tolerance, sizes = TOLERANCE, np.ones(())
     if not all(output.class_name for output in analysis.objective.outputs):
         # Near zero, the spread of a column stands in for the size of a value.
-        spreads = np.maximum(probes.scores.std(axis=0, dtype=float), np.finfo(np.float32).tiny)
+        spreads = np.maximum(probes.spread, np.finfo(np.float32).tiny)
         tolerance, sizes = RELATIVE_TOLERANCE, np.abs(probes.scores) + spreads
     batches = [slice(start, start + BATCH) for start in range(0, len(probes.scores), BATCH)]
     largest = {}

@@ -1,5 +1,6 @@
 """`scores.parquet`, read back: the events that were scored by a model that never saw them."""
 
+import json
 from functools import cached_property
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pyarrow.parquet as pq
 
 from tfpipe.base.arrays import Array
 from tfpipe.base.errors import ConfigError
+from tfpipe.base.json_types import Json
 from tfpipe.events.reading.overview import Analysis
 from tfpipe.events.results.tables import TRAINABLE
 from tfpipe.reporting import metrics
@@ -37,6 +39,10 @@ class HeldOut:
             raise ConfigError("No event is held out. Raise training.test_fraction.")
         shares = [analysis.shares.get(name, 0.0) for name in self._names]
         self.mix = metrics.mix_weights(self.physics * self.trainable, self.process, shares)
+
+    def stored_metrics(self) -> Json:
+        """What the evaluation has measured of these events."""
+        return dict(json.loads(self._path.with_name("metrics.json").read_text()))
 
     def _read(self, name: str) -> pa.ChunkedArray:
         return pq.ParquetFile(self._path).read([name])[name]

@@ -15,16 +15,18 @@ from tfpipe.base.errors import ConfigError
 from tfpipe.base.runtime import muted_stderr
 from tfpipe.events.reading.folds import FoldRule
 from tfpipe.events.results.export_check import Scorer
-from tfpipe.events.results.onnx_routing import matrix, routed
+from tfpipe.events.results.onnx_routing import float_matrix, routed
 
 _OPSET = 17
 
 
 def export_onnx(models: Sequence[keras.Model], rule: FoldRule, folder: Path) -> dict[str, Scorer]:
     """Return functions that score features and ids with the reloaded files."""
-    graphs = list(map(converted, models))
-    folds = [saved(graph, folder / f"fold_{index}.onnx") for index, graph in enumerate(graphs)]
-    whole = saved(routed(graphs, rule), folder / "model.onnx")
+    graphs = list(map(as_onnx, models))
+    folds = [
+        write_and_load(graph, folder / f"fold_{index}.onnx") for index, graph in enumerate(graphs)
+    ]
+    whole = write_and_load(routed(graphs, rule), folder / "model.onnx")
 
     def by_fold(features: Array, ids: Array) -> Array:
         chosen = np.maximum(rule.held_out_by(ids), 0)
@@ -36,7 +38,7 @@ def export_onnx(models: Sequence[keras.Model], rule: FoldRule, folder: Path) -> 
     return {"model.onnx": whole, "fold_K.onnx": by_fold}
 
 
-def converted(model: keras.Model) -> onnx.ModelProto:
+def as_onnx(model: keras.Model) -> onnx.ModelProto:
     """From `features` to `scores`."""
     features = keras.Input(model.input_shape[1:], name="features")
     named = keras.Model(features, keras.layers.Identity(name="scores")(model(features)))
@@ -55,11 +57,11 @@ def converted(model: keras.Model) -> onnx.ModelProto:
             custom_op_handlers={"Erfc": (_erfc_from_erf, [])},
             optimizers=optimizers,
         )
-    result.graph.output[0].CopyFrom(matrix("scores", None, model.output_shape[1]))
+    result.graph.output[0].CopyFrom(float_matrix("scores", None, model.output_shape[1]))
     return result
 
 
-def saved(graph: onnx.ModelProto, path: Path) -> Callable[..., Array]:
+def write_and_load(graph: onnx.ModelProto, path: Path) -> Callable[..., Array]:
     """Write a file, and return a function that runs it."""
     onnx.save(graph, path)
     try:

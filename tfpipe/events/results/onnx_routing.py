@@ -65,10 +65,10 @@ def routed(folds: Sequence[onnx.ModelProto], rule: FoldRule) -> onnx.ModelProto:
 
     first = folds[0]
     inputs = [
-        matrix("features", "events", _width(first.graph.input[0])),
+        float_matrix("features", "events", _width(first.graph.input[0])),
         helper.make_tensor_value_info("event_id", TensorProto.INT64, ["events"]),
     ]
-    outputs = [matrix("scores", "events", _width(first.graph.output[0]))]
+    outputs = [float_matrix("scores", "events", _width(first.graph.output[0]))]
     whole = helper.make_graph(graph.nodes, "folds", inputs, outputs)
     return helper.make_model(whole, opset_imports=first.opset_import, ir_version=first.ir_version)
 
@@ -78,18 +78,18 @@ def _branches(fold: onnx.GraphProto, prefix: str, features: str) -> dict[str, on
     own = compose.add_prefix_graph(fold, prefix)
     width = _width(own.output[0])
     entry = helper.make_node("Identity", [features], [own.input[0].name])
-    output = matrix(own.output[0].name, None, width)
+    output = float_matrix(own.output[0].name, None, width)
     scoring = helper.make_graph(
         [entry, *own.node], f"{prefix}scoring", [], [output], own.initializer
     )
     nothing = numpy_helper.from_array(np.empty((0, width), np.float32))
     constant = helper.make_node("Constant", [], [f"{prefix}nothing"], value=nothing)
-    output = matrix(constant.output[0], None, width)
+    output = float_matrix(constant.output[0], None, width)
     skipping = helper.make_graph([constant], f"{prefix}skipping", [], [output])
     return {"then_branch": scoring, "else_branch": skipping}
 
 
-def matrix(name: str, rows: str | None, width: int) -> onnx.ValueInfoProto:
+def float_matrix(name: str, rows: str | None, width: int) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, TensorProto.FLOAT, [rows, width])
 
 

@@ -119,9 +119,9 @@ def write_fit_page(
         for section in _sections(results, signal):
             section.open(page)
             with plot_style():
-                page.plots_side_by_side(section.diagnostics())
+                page.draw(section.diagnostics())
             with experiment_style(plan.plots):
-                page.plots_side_by_side(
+                page.draw(
                     {
                         section.stack_name(c.name): partial(stack, section.fit, c)
                         for c in shown[signal]

@@ -63,11 +63,14 @@ def overtraining(
     return tests
 
 
-def boosted_trees(analysis: Analysis, sample: Sample) -> Array | None:
-    """The held-out scores of scikit-learn's default trees, or `None` if a fold lacks a class."""
+def boosted_trees(analysis: Analysis, sample: Sample, compared: Array) -> Array | None:
+    """The held-out scores that scikit-learn's default trees give to the `compared` events.
+
+    `None` if a fold lacks a class.
+    """
     weights = tree_weights(analysis, sample)
     scores = np.zeros((len(weights), len(analysis.classes)))
-    for fold in np.unique(sample.fold[sample.fold >= 0]):
+    for fold in np.unique(sample.fold[compared]):
         rows = (sample.fold != fold) & (weights > 0)
         if np.bincount(sample.truth[rows], minlength=scores.shape[1]).min() < 2:
             return None
@@ -76,4 +79,4 @@ def boosted_trees(analysis: Analysis, sample: Sample) -> Array | None:
             trees = HistGradientBoostingClassifier(random_state=0)
             trees.fit(usable[rows], sample.truth[rows], weights[rows] / weights[rows].mean())
             scores[sample.fold == fold] = trees.predict_proba(usable[sample.fold == fold])
-    return scores[sample.fold >= 0]
+    return scores[compared]

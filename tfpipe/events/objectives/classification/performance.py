@@ -1,6 +1,7 @@
 """The sections of the report that judge the classifier."""
 
 import math
+from functools import partial
 
 from tfpipe.base.json_types import Json
 from tfpipe.base.summary import Summary, with_error
@@ -9,7 +10,7 @@ from tfpipe.events.objectives.classification.figures import distinct_classes, me
 from tfpipe.events.reading.overview import Analysis
 from tfpipe.events.report.plots import looks
 from tfpipe.events.report.sample import Sample
-from tfpipe.events.report.trees import events_used, tree_sample
+from tfpipe.events.report.trees import compared_folds, events_used, tree_sample
 from tfpipe.events.results.held_out import HeldOut
 from tfpipe.events.results.scoring import FoldModels
 from tfpipe.reporting.page import Page
@@ -26,7 +27,10 @@ def add_performance(
         "process is scaled to its share of the training mix unless stated otherwise. The errors "
         "are those of the limited number of events; another seed adds its own.",
     )
-    results, classes = measure(analysis, events), looks(analysis.classes)
+    results = events.stored_metrics()
+    if "auc_error" not in results:  # which the oldest evaluations lack
+        results = measure(analysis, events)
+    classes = looks(analysis.classes)
     table = _auc_table(analysis, results)
     aucs = ", ".join(f"{row['class']} {row['AUC']}" for row in table.rows[:8])
     page.finding(f"Held-out AUC on {results['events']:,} events: {aucs}.")
@@ -38,7 +42,7 @@ def add_performance(
     _add_baseline(page, analysis, sample, models)
     held_out = plots.Scored(events.truth, events.mix, events.scores).where(events.trained)
     figures = {"roc": plots.roc_curves, "rejection": plots.rejection, "confusion": plots.confusion}
-    page.plots((name, draw(held_out, classes)) for name, draw in figures.items())
+    page.draw({name: partial(draw, held_out, classes) for name, draw in figures.items()})
 
 
 def inverted_folds(results: Json) -> list[str]:
@@ -97,13 +101,14 @@ def _process_table(page: Page, by_process: Json) -> Summary:
 
 def _add_baseline(page: Page, analysis: Analysis, sample: Sample, models: FoldModels) -> None:
     classes = len(analysis.classes)
-    sample = tree_sample(
-        analysis, sample, (classes if classes > 2 else 1) * analysis.fold_rule.folds
-    )
-    if (scores := checks.boosted_trees(analysis, sample)) is None:
+    trees_per_fold = classes if classes > 2 else 1
+    folds = compared_folds(analysis, sample, trees_per_fold)
+    sample = tree_sample(analysis, sample, trees_per_fold * folds)
+    compared = (sample.fold >= 0) & (sample.fold < folds)
+    if (scores := checks.boosted_trees(analysis, sample, compared)) is None:
         page.warning("There are too few events of a class for a baseline of boosted trees.")
         return
-    held_out = sample.where(sample.fold >= 0)
+    held_out = sample.where(compared)
     trees = plots.Scored(held_out.truth, held_out.mix(analysis), scores)
     network = trees._replace(scores=models.scores(held_out.features, held_out.fold))
     pairs = list(zip(checks.class_aucs(network), checks.class_aucs(trees), strict=True))
@@ -117,9 +122,9 @@ def _add_baseline(page: Page, analysis: Analysis, sample: Sample, models: FoldMo
         for class_, (ours, theirs) in zip(distinct_classes(analysis.classes), pairs, strict=True)
     ]
     used = events_used(analysis, sample)
-    page.table(
-        Summary(f"Against scikit-learn's boosted trees, with the same folds of {used} events", rows)
-    )
+    which = "the same folds" if folds == analysis.fold_rule.folds else f"{folds} of the same folds"
+    title = f"Against scikit-learn's boosted trees, with {which} of {used} events"
+    page.table(Summary(title, rows))
     leads = [
         ours[0] - theirs[0]
         for ours, theirs in pairs
@@ -183,10 +188,10 @@ def add_overtraining(
         page.finding("No significant overtraining is seen.")
     everything = plots.Scored(events.truth, events.mix, events.scores).where(events.trained)
     classes = looks(analysis.classes)
-    page.plots(
-        (
-            f"score_{index}_{class_.name}",
-            plots.score_distribution(index, everything, training, classes),
-        )
-        for index, class_ in enumerate(analysis.classes)
+    draw = plots.score_distribution
+    page.draw(
+        {
+            f"score_{index}_{class_.name}": partial(draw, index, everything, training, classes)
+            for index, class_ in enumerate(analysis.classes)
+        }
     )
