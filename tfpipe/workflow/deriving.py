@@ -3,15 +3,17 @@
 import logging
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
+from functools import partial
 
 from tfpipe.base.atomic import publishing, sole_writer
 from tfpipe.base.errors import USER_ERRORS, ConfigError
-from tfpipe.base.runtime import full_precision, start_tensorflow
+from tfpipe.base.forking import run_forked
+from tfpipe.base.runtime import full_precision, import_tensorflow, is_command, start_tensorflow
 from tfpipe.base.session import as_guest
 from tfpipe.recipes.parts import Part
 from tfpipe.recipes.results import Result
 from tfpipe.workflow import migrations
-from tfpipe.workflow.branches import preprocess_parts
+from tfpipe.workflow.branches import may_fork_branches, preprocess_parts
 from tfpipe.workflow.inputs import fingerprint
 from tfpipe.workflow.integrity import is_whole, note_sizes
 from tfpipe.workflow.open_version import OpenVersion
@@ -42,9 +44,18 @@ def derive(version: OpenVersion, task: str, name: str, workers: int | None) -> N
     if version.given:  # before a result with them replaces one without
         version.recipe.validate(version.given, version.prepared())
     result = result_of(version, task)
-    further = _further_parts(result)
     stamp = stamp_of(version, result)
-    preprocess_parts(version, further, workers, training_follows=False)
+    preprocess_parts(version, _further_parts(result), workers, training_follows=False)
+    write = partial(_write, version, result, name, stamp)
+    if result.runs_models and is_command() and may_fork_branches(None):
+        # Once TensorFlow had started in this process, no later task could fork its branches.
+        import_tensorflow()
+        run_forked(lambda _: write(), [[0]], 1)
+    else:
+        write()
+
+
+def _write(version: OpenVersion, result: Result, name: str, stamp: str) -> None:
     if result.runs_models:
         start_tensorflow()
     precision = full_precision() if result.runs_models else nullcontext()
@@ -52,7 +63,7 @@ def derive(version: OpenVersion, task: str, name: str, workers: int | None) -> N
     with sole_writer(folder), publishing(folder) as draft:
         draft.mkdir()
         with precision, version.record.training.code.imported():
-            result.write(version.record, version.prepared(further), draft)
+            result.write(version.record, version.prepared(_further_parts(result)), draft)
         (draft / _STAMP).write_text(stamp)
         note_sizes(draft)
 
