@@ -1,6 +1,8 @@
 """The ensemble, the network for sets, parametrised networks, and users' own."""
 
+import json
 import sys
+from types import SimpleNamespace
 
 import keras
 import numpy as np
@@ -8,13 +10,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import tensorflow as tf
-from analyses import write_analysis
+from analyses import law, outputs, write_analysis
 from batches import joined
 from sklearn.metrics import roc_auc_score
 from test_events import prepared
 
 from tfpipe import ConfigError
 from tfpipe.events.models.budget import resolved_training
+from tfpipe.events.models.stopping import StopWhenFlat
 from tfpipe.events.objectives.classification.head import MemberCrossentropy, WeightedAuc
 from tfpipe.events.reading.folds import FoldRule
 from tfpipe.events.results.scoring import BATCH, FoldModels
@@ -88,7 +91,7 @@ def test_the_ensemble_trains_as_the_model_that_is_saved(project, model, data):
         ({}, {"features": [], "missing": {}, "objects": {}}),
     ],
 )
-def test_quick_scores_are_those_of_the_saved_model(project, model, data):
+def test_our_scores_are_those_of_the_saved_model(project, model, data):
     job, rows, settings = job_with_everything(project, {"type": "ensemble", **model}, **data)
     saved = job.final_model(perturbed(job.build_model()))
     saved.save(project / "model.keras")
@@ -220,33 +223,127 @@ def test_fused_adam_and_the_average_follow_their_formulas():
     np.testing.assert_allclose(models[0].get_weights()[0], models[1].get_weights()[0], atol=1e-5)
 
 
+def settings_with(tmp_path, text="", data=""):
+    (tmp_path / "c.yaml").write_text(f"data: {{processes: [], features: x{data}}}\n{text}")
+    return load_settings(tmp_path / "c.yaml")
+
+
 @pytest.mark.parametrize(
     ("text", "type_", "batch_size", "rate"),
     [
-        ("", "ensemble", None, 0.02),
-        ("model: {}", "ensemble", None, 0.02),
+        ("", "ensemble", None, None),
+        ("model: {}", "ensemble", None, None),
         ("model: {dropout: 0.2}", "mlp", 1024, 1e-3),
         ("model: mine:build", "mlp", 1024, 1e-3),
-        ("model: {type: ensemble, dropout: 0.2}\ntraining: {batch_size: 8}", "ensemble", 8, 0.02),
+        ("model: {type: ensemble, dropout: 0.2}\ntraining: {batch_size: 8}", "ensemble", 8, None),
     ],
 )
 def test_the_defaults_follow_the_model(tmp_path, text, type_, batch_size, rate):
-    (tmp_path / "c.yaml").write_text(f"data: {{processes: [], features: x}}\n{text}")
-    settings = load_settings(tmp_path / "c.yaml")
+    settings = settings_with(tmp_path, text)
     found = settings.model.type, settings.training.batch_size, settings.training.learning_rate
     assert found == (type_, batch_size, rate)
 
 
-def test_the_steps_follow_the_events(tmp_path):
-    (tmp_path / "c.yaml").write_text("data: {processes: [], features: x}")
+@pytest.mark.parametrize(
+    ("optimizer", "data", "expected"),
+    [
+        ("null", "", (True, 4, 0, None)),
+        ("{muon_adam: {momentum: 0.9}}", "", (True, 4, 0, None)),
+        ("adamw", "", (False, 8, 0.1, 0.02)),
+        ("null", ", target: y", (False, 8, 0, 0.02)),
+        ("muon_adam", ", target: y", (True, 4, 0, None)),
+        ("null", ", reweight: {from: a, to: b}", (False, 8, 0.1, 0.02)),
+    ],
+)
+def test_the_ensembles_defaults_follow_its_optimizer(tmp_path, optimizer, data, expected):
+    settings = settings_with(tmp_path, f"training: {{optimizer: {optimizer}}}", data)
+    model, training = settings.model, settings.training
+    assert (training.uses_muon, model.members, model.dropout, training.learning_rate) == expected
+
+
+def steps_of(plan):
+    return plan.epochs * plan.steps_per_epoch
+
+
+@pytest.mark.parametrize(("optimizer", "factor"), [("adam", 1), ("muon_adam", 2)])
+def test_the_steps_follow_the_events(tmp_path, optimizer, factor):
+    settings = settings_with(tmp_path, f"training: {{optimizer: {optimizer}}}")
     counts = np.array([2000, 20_000, 10**6, 2 * 10**7])
-    plans = [resolved_training(load_settings(tmp_path / "c.yaml"), count) for count in counts]
-    passes = [plan.batch_size * plan.epochs * plan.steps_per_epoch for plan in plans] / (
-        0.72 * counts
-    )
-    assert [plan.batch_size for plan in plans] == [256, 256, 512, 2048]
+    plans = [resolved_training(settings, count) for count in counts]
+    passes = [plan.batch_size * steps_of(plan) for plan in plans] / (0.72 * counts)
+    assert [plan.batch_size / factor for plan in plans] == [256, 256, 512, 2048]
     assert (np.diff(passes) < 0).all()
     assert 1 <= passes[-1] < passes[0] < 110
+
+
+@pytest.mark.parametrize(
+    ("training", "rate", "decay", "least_progress"),
+    [
+        ("epochs: 1, steps_per_epoch: 20", 0.08, 0.3, None),
+        ("epochs: 11, steps_per_epoch: 50", 0.08, 0.1, None),
+        ("epochs: 110, batch_size: 720", 0.04, 0.05, None),
+        ("epochs: 110, batch_size: 720, learning_rate: 0.5, weight_decay: 0", 0.5, 0, None),
+        ("effort: 4", 0.04, 0.05, 0.002),
+        ("effort: 4, least_progress: 0", 0.04, 0.05, 0),
+    ],
+)
+def test_the_rates_follow_the_steps(tmp_path, training, rate, decay, least_progress):
+    plan = resolved_training(settings_with(tmp_path, f"training: {{{training}}}"), 20_000)
+    assert (plan.learning_rate, plan.weight_decay) == pytest.approx((rate, decay), rel=0.03)
+    assert plan.least_progress == least_progress
+
+
+@pytest.mark.parametrize(
+    ("losses", "epochs", "last"),
+    [
+        ([0.6, 0.5, 0.5, 0.4999, 0.4999, 0.4], 12, 5),  # flat for three epochs
+        ([0.6, 0.5, 0.5, 0.4999, 0.4999, 0.4999, 0.4999, 0.4], 20, 7),  # or for a quarter of all
+        ([0.5, 0.6, 0.7, 0.8, 0.4], 12, 4),
+        ([0.6990, 0.6989, 0.6988, 0.6987, 0.6986], 12, None),  # a weak signal
+        ([0.0104, 0.0103, 0.0102, 0.0101, 0.0100], 12, None),  # a nearly perfect model
+        ([0.71] * 6, 12, None),  # nothing learnt yet
+    ],
+)
+def test_a_flat_loss_ends_the_training(losses, epochs, last):
+    model = SimpleNamespace(history=SimpleNamespace(history={"val_loss": []}), stop_training=False)
+    stop = StopWhenFlat(0.002, constant_loss=0.7)
+    stop.set_model(model)
+    stop.set_params({"epochs": epochs})
+    stopped = []
+    for epoch, loss in enumerate(losses):
+        stop.on_epoch_end(epoch, {"val_loss": loss})
+        model.history.history["val_loss"].append(loss)
+        stopped += [epoch + 1] * model.stop_training
+    assert min(stopped, default=None) == last
+
+
+def test_the_constant_loss_is_that_of_the_shares_of_the_classes(project):
+    processes = [
+        {"name": "a", "class": "s", "files": "signal.h5"},
+        {"name": "b", "class": "s", "files": "signal.h5", "share": 5},
+        {"name": "c", "files": "background.h5"},
+    ]
+    config = write_analysis(project, {"processes": processes}, training={"least_progress": 0.1})
+    recipe, files = prepared(config)
+    job = recipe.job(files, 0)
+    _, target, weight = joined(job.validation_data())
+    fractions = weight @ target / weight.sum()
+    (stop,) = job.callbacks()
+    assert stop._constant_loss == pytest.approx(-fractions @ np.log(fractions), abs=0.01)
+
+
+@pytest.mark.slow
+def test_the_default_classifier_stops_when_flat_on_two_replicas_as_on_one(project):
+    training = {"batch_size": 64, "epochs": 12, "steps_per_epoch": 10, "least_progress": 1}
+    write_analysis(project, model={"type": "ensemble"}, training=training)
+    histories = []
+    for replicas in (1, 2):
+        version = f"on{replicas}"
+        law("TrainModel", "--version", version, "--replicas", replicas, "--branch", 0)
+        histories.append(json.loads((outputs(version=version) / "fold_0/history.json").read_text()))
+    assert len(histories[0]["loss"]) == 4
+    for name in ("loss", "val_loss"):
+        assert histories[1][name] == pytest.approx(histories[0][name], rel=2e-3)
 
 
 USERS_MODULE = """

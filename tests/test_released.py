@@ -118,9 +118,8 @@ def test_a_config_trains_as_it_did(project, release, name):
     versions.unpack(release, name)
     shutil.rmtree(project / "the store/shared")
     overrides = ("--set", "training.seed=3") if name == "study" else ()
-    if name == "ensemble":  # whose defaults have changed; the manual gives these
-        model = "model={type: ensemble, members: 8, layers: [96, 96], dropout: 0.1}"
-        overrides = ("--set", model, "--set", "training.optimizer=adam")
+    if name == "ensemble":  # whose defaults have changed; the manual gives this
+        overrides = ("--set", "training.optimizer=adam")
     assert "Preprocessed" in versions.run("TrainModel", "again", *overrides)
     assert_like_the_finished_version("again")
 

@@ -16,9 +16,12 @@ from analyses import law, outputs, preprocessed
 from untrained import result_of
 
 import tfpipe
-from tfpipe.events.objectives.classification import checks
+from tfpipe.events.objectives.classification import checks, performance
 from tfpipe.events.objectives.classification.plots import Scored
+from tfpipe.events.report.sample import draw_sample
 from tfpipe.events.results import prediction
+from tfpipe.events.results.held_out import HeldOut
+from tfpipe.events.results.scoring import FoldModels
 from tfpipe.workflow.deriving import derive, is_derived
 
 # All tests share one training, and so one process.
@@ -267,3 +270,24 @@ def test_the_overtraining_test_keeps_its_level_with_signed_weights(lead, rejecte
         sample = SimpleNamespace(fold=np.zeros(3000), chance=rng.random(3000))
         p_values.append(checks.overtraining(training, truth >= 0, held_out, sample)[0].p_value)
     assert rejected[0] <= np.mean(np.array(p_values) < 0.01) <= rejected[1]
+
+
+def test_trees_that_cannot_afford_all_folds_get_all_events_in_a_few(version, monkeypatch):
+    trained = version.query("process != 'data'")
+    monkeypatch.setattr("tfpipe.events.report.trees._WORK", 2 * len(trained))  # of two inputs
+    opened = preprocessed()
+    analysis = opened.recipe.analysis(opened.prepared())
+    sample = draw_sample(analysis, HeldOut(analysis, outputs("EvaluateModel")))
+    models = FoldModels(opened.record.fold_folders, opened.record.settings)
+    tables = []
+    page = SimpleNamespace(table=tables.append, finding=print, warning=print)
+    performance._add_baseline(page, analysis, sample, models)
+    assert f"with 1 of the same folds of all {len(trained):,} events" in tables[0].title
+    first = trained.query("fold == 0")
+    signal, background = (first[first.process == name] for name in ("signal", "tt"))
+    wins = signal.score_signal.to_numpy()[:, None] > background.score_signal.to_numpy()
+    expected = signal.weight.to_numpy() @ wins @ background.weight.to_numpy()
+    expected /= signal.weight.sum() * background.weight.sum()
+    ours, trees = (float(tables[0].rows[0][k].split()[0]) for k in ("this model", "boosted trees"))
+    assert ours == pytest.approx(expected, abs=2e-3)
+    assert 0.75 < trees < expected + 0.02

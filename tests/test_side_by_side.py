@@ -1,22 +1,38 @@
 """Folds and files side by side, within what the job was given."""
 
 import gc
+import multiprocessing
 import os
+import shutil
 import signal
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
+import yaml
 from analyses import finish, law, outputs, start_law, wait_for, write_analysis
 from test_eviction import LONG, NOISY_MODEL, assert_same, result
 
+from tfpipe import DataError
 from tfpipe.base import resources
-from tfpipe.base.forking import run_forked
+from tfpipe.base.forking import in_background, run_forked
 from tfpipe.recipes.job import Demands
 from tfpipe.workflow.lanes import lanes_for_folds
 
 GB = 2**30
+NOTING_MODEL = """
+import os, pathlib, keras
+
+class Noting(keras.layers.Layer):
+    def call(self, x):
+        pathlib.Path("processes", str(os.getpid())).mkdir(parents=True, exist_ok=True)
+        return x
+
+def build(inputs, outputs):
+    return keras.Sequential([keras.Input(inputs), Noting(), keras.layers.Dense(outputs[0])])
+"""
 needs_two_cores = pytest.mark.skipif(resources.usable_cores() < 2, reason="needs two cores")
 
 
@@ -212,3 +228,44 @@ def test_a_forked_branch_leaves_its_parents_garbage_alone(tmp_path):
     assert gc.isenabled()
     gc.collect()
     assert [path.name for path in tmp_path.iterdir()] == [str(os.getpid())]
+
+
+def test_work_in_the_background_sees_the_state_at_its_start_and_ends_with_the_block(tmp_path):
+    state = []
+
+    def work(branch):
+        time.sleep(0.05)
+        (tmp_path / str(branch)).write_text(f"{len(state)} {os.getpid()}")
+
+    with in_background(2) as run:
+        for first in (0, 3):
+            run(work, [[first, first + 1], [first + 2], []])
+            state.append(None)
+    seen, processes = zip(*((tmp_path / str(n)).read_text().split() for n in range(6)), strict=True)
+    assert seen == tuple("000111")
+    assert len({*processes, str(os.getpid())}) == 5
+
+
+def test_an_error_in_the_background_is_raised_and_ends_the_other_work():
+    def work(branch):
+        if branch:
+            raise DataError("no such column")
+        time.sleep(600)
+
+    with pytest.raises(DataError, match="no such column"), in_background(2) as run:
+        run(work, [[0], [1]])
+    assert not multiprocessing.active_children()
+
+
+@needs_two_cores
+@pytest.mark.slow
+def test_branches_after_an_evaluation_still_get_their_own_processes(project):
+    (project / "noting.py").write_text(NOTING_MODEL)
+    shift = {"up": {"x": "x * 1.1"}, "down": {"x": "x * 0.9"}}
+    config = write_analysis(project, {"features": ["x"]}, model="noting:build")
+    analysis = {"signal": "signal", "systematics": {"shift": shift}}
+    config.write_text(yaml.safe_dump(yaml.safe_load(config.read_text()) | {"analysis": analysis}))
+    law("TrainModel")
+    shutil.rmtree(project / "processes")
+    law("Histograms")
+    assert len(list((project / "processes").iterdir())) == 3  # the evaluation, and two files

@@ -65,11 +65,14 @@ class Objective(ABC):
         title: what such a model is called.
         unselected: the value of each output in a predicted row that fails the selection.
         defaults: by section, those that differ from a classifier's.
+        suits_muon: whether the ensemble trains with Muon by default. Where the value of an output
+            counts, and not only its order, more and smaller steps of Adam's are more precise.
     """
 
     title: ClassVar[str]
     unselected: ClassVar[float] = math.nan
     defaults: ClassVar[Json] = {}
+    suits_muon: ClassVar[bool] = False
 
     def __init__(self, data: DataSettings, training: EventTrainingSettings) -> None:
         self.data = data

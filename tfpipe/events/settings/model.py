@@ -40,10 +40,10 @@ class MlpSettings(ModelSettings):
 
 class EnsembleSettings(Settings):
     type: Literal["ensemble"] = "ensemble"
-    members: Annotated[Count, Field(le=256)] = 4
-    layers: Annotated[Widths, Field(min_length=1)] = Field(default=[64, 64])
+    members: Annotated[Count, Field(le=256)] = 8
+    layers: Annotated[Widths, Field(min_length=1)] = Field(default=[96, 96])
     activation: Activation = "relu"
-    dropout: Dropout = 0.0
+    dropout: Dropout = 0.1
     embedding_size: EmbeddingSize = 4
 
 
@@ -110,6 +110,11 @@ _TRAINING_DEFAULTS: dict[str, Json] = {
     "ensemble": {"learning_rate": 0.02, "weight_decay": 0.1, **_COSINE},
     "attention": {"learning_rate": 0.005, "weight_decay": 0.05, **_COSINE},
 }
+# Muon gets as far with a smaller ensemble. It leaves its rates to the data.
+_WITH_MUON: dict[str, Json] = {
+    "model": {"type": "ensemble", "members": 4, "layers": [64, 64], "dropout": 0.0},
+    "training": {"optimizer": MUON_ADAM, **_COSINE},
+}
 # The demo for a config that asks for a plain network.
 MLP_DEMO: Json = {
     "model": {"layers": [64, 64], "activation": "elu", "dropout": 0.1, "batch_norm": True},
@@ -117,10 +122,11 @@ MLP_DEMO: Json = {
 }
 
 
-def training_defaults(model: object, training: Json) -> Json:
-    """For these sections as they are written. Only our optimizer leaves its rates to the data."""
+def model_defaults(model: object, training: Json, suits_muon: bool) -> dict[str, Json]:
+    """By section, those that follow from the model and the optimizer, as they are written."""
     type_ = model_type(model)
-    optimizer = training.get("optimizer") or MUON_ADAM
-    if type_ == "ensemble" and component_name(optimizer) == MUON_ADAM:
-        return {"optimizer": MUON_ADAM, **_COSINE}
-    return _TRAINING_DEFAULTS.get(type_, {})
+    optimizer = training.get("optimizer")
+    uses_muon = suits_muon if optimizer is None else component_name(optimizer) == MUON_ADAM
+    if type_ == "ensemble" and uses_muon:
+        return _WITH_MUON
+    return {"training": _TRAINING_DEFAULTS.get(type_, {})}

@@ -19,8 +19,8 @@ from tfpipe.events.settings.model import (
     EnsembleSettings,
     EventModel,
     EventTrainingSettings,
+    model_defaults,
     model_type,
-    training_defaults,
 )
 from tfpipe.events.settings.plots import PlotSettings
 from tfpipe.recipes.run_settings import RunSettings
@@ -56,11 +56,13 @@ class EventSettings(RunSettings):
     def _with_dependent_defaults(cls, values: object) -> object:
         if not isinstance(values, dict) or not isinstance(values.get("training") or {}, dict):
             return values
-        defaults = training_defaults(values.get("model"), values.get("training") or {})
-        if isinstance(data := values.get("data"), dict):
-            for section, of_objective in objective_type(data).defaults.items():
-                values = _with_defaults(values, section, of_objective)
-        return _with_defaults(values, "training", defaults)
+        data = values.get("data")
+        objective = objective_type(data if isinstance(data, dict) else {})
+        training = values.get("training") or {}
+        of_model = model_defaults(values.get("model"), training, objective.suits_muon)
+        for section, defaults in (*objective.defaults.items(), *of_model.items()):
+            values = _with_defaults(values, section, defaults)
+        return values
 
     @model_validator(mode="after")
     def _check_together(self) -> "EventSettings":

@@ -4,10 +4,8 @@ import re
 from typing import Any
 
 from tfpipe.base.json_types import Json
-from tfpipe.events.settings.model import EnsembleSettings
 from tfpipe.recipes.run_settings import RunSettings
 from tfpipe.workflow.config import settings_of
-from tfpipe.workflow.overrides import with_overrides
 
 FIRST = "99a01e5"
 SECOND = "624a475"
@@ -21,12 +19,6 @@ _FIRST_DEFAULTS: dict[str, Json] = {
     "embeddings": {"data": {"pairs": "tables"}, "training": {"batch_size": 1024}},
 }
 _FIRST_DEMOS: dict[str, Json] = {"fields": {"model": {"type": "convolution", "filters": [16, 16]}}}
-
-# Those of the second release's ensemble. It had no name for its optimizer.
-_SECOND_ENSEMBLE: dict[str, Json] = {
-    "model": {"members": 8, "layers": [96, 96], "dropout": 0.1},
-    "training": {"optimizer": None, "learning_rate": 0.02, "weight_decay": 0.1},
-}
 
 # By kind, the settings that the first release lacked. At these values they entered no fingerprint.
 _ADDED_FOR_ALL: Json = {
@@ -58,16 +50,14 @@ _ADDED: dict[str, Json] = {
 
 def released_settings(release: str, written: Json, overrides: dict[str, str]) -> RunSettings:
     """What a release made of a config."""
-    settings = settings_of(_with_defaults_of(release, written), overrides)
-    if not isinstance(settings.model, EnsembleSettings):
+    stated = _with_defaults_of(release, written)
+    settings = settings_of(stated, overrides)
+    if not settings.training.uses_muon:
         return settings
-    stated = with_overrides(written, overrides)
-    sections = {}
-    for name, defaults in _SECOND_ENSEMBLE.items():
-        section = stated.get(name) or {}
-        left_open = {key: value for key, value in defaults.items() if section.get(key) is None}
-        sections[name] = getattr(settings, name).model_copy(update=left_open)
-    return settings.model_copy(update=sections)
+    # No release had it. Their defaults are those of Adam, for which they had no name.
+    settings = settings_of(stated, overrides | {"training.optimizer": "adam"})
+    training = settings.training.model_copy(update={"optimizer": None})
+    return settings.model_copy(update={"training": training})
 
 
 def _with_defaults_of(release: str, written: Json) -> Json:
