@@ -88,8 +88,8 @@ def test_a_config_past_a_limit_is_refused_before_any_file_is_read(tmp_path, feat
 
 
 def test_an_empty_value_in_braces_is_still_the_default(tmp_path):
-    (tmp_path / "tfpipe.yaml").write_text("training: {epochs: 2, weight_decay:}")
-    assert load_settings(tmp_path / "tfpipe.yaml").training.weight_decay == 0.1
+    (tmp_path / "tfpipe.yaml").write_text("training: {epochs: 2, average_weights:}")
+    assert load_settings(tmp_path / "tfpipe.yaml").training.average_weights == 0.2
 
 
 def test_a_preprocessed_file_that_was_repacked_is_refused(project):

@@ -62,7 +62,7 @@ def test_a_config_extends_another_whose_files_stay_beside_it(project):
     config.write_text("extends: ../tfpipe.yaml\nmodel: {type: ensemble}\ntraining: {epochs: 9}")
     recipe = load_recipe(config)
     assert (recipe.settings.training.epochs, recipe.settings.training.batch_size) == (9, 64)
-    assert recipe.settings.model.layers == [96, 96]
+    assert recipe.settings.model.layers == [64, 64]
     assert recipe.parts()[0].files[0].path.samefile(project / "signal.h5")
     (project / "tfpipe.yaml").write_text("\ntraining: {seed: -1}")
     with pytest.raises(ConfigError, match="tfpipe.yaml, line 2: training.seed"):
