@@ -14,6 +14,7 @@ from analyses import law, outputs, write_analysis
 from batches import joined
 from sklearn.metrics import roc_auc_score
 from test_events import prepared
+from untrained import fixed_models, opened, trained
 
 from tfpipe import ConfigError
 from tfpipe.events.models.budget import resolved_training
@@ -451,3 +452,21 @@ def test_the_ensemble_has_the_gradients_of_the_saved_model(project, training):
         results.append([loss, *map(tf.convert_to_tensor, gradients)])
     for found, expected in zip(*results, strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-5, rtol=1e-3)
+
+
+def test_muon_refuses_a_model_without_a_hidden_matrix():
+    layers = [keras.layers.Conv1D(2, 1, name="hidden_0"), keras.layers.Dense(2)]
+    model = keras.Sequential([keras.Input((3, 3)), *layers])
+    with pytest.raises(ConfigError, match="muon_adam needs the ensemble"):
+        MuonAdam(0.1).build(model.trainable_variables)
+
+
+def test_another_optimizer_goes_on_with_an_ensemble_of_the_same_size(project):
+    write_analysis(project, model={"type": "ensemble"})
+    with fixed_models():
+        trained().keep()
+    changes = {"training.optimizer": "sgd", "training.from_version": "v1"}
+    model = opened("v2", **changes).record.settings.model
+    assert (model.members, model.layers) == (4, [64, 64])
+    model = opened("v2", **changes, **{"model.members": "5"}).record.settings.model
+    assert (model.members, model.layers) == (5, [64, 64])

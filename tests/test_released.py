@@ -1,6 +1,7 @@
 """A seed keeps its stream and stored data keep opening: today's code against a release's output."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -122,6 +123,18 @@ def test_a_config_trains_as_it_did(project, release, name):
         overrides = ("--set", "training.optimizer=adam")
     assert "Preprocessed" in versions.run("TrainModel", "again", *overrides)
     assert_like_the_finished_version("again")
+
+
+def test_an_ensemble_with_one_size_of_its_own_keeps_the_releases_others(project):
+    versions.unpack(SECOND, "ensemble")
+    for path in outputs("", "finished").glob("**/*"):
+        if path.name in ("config.yaml", "version.json"):
+            path.write_text(re.sub(r'(members"?: )8', r"\g<1>6", path.read_text()))
+    CONFIG.write_text(CONFIG.read_text() + "model: {type: ensemble, members: 6}")
+    version = open_configured("finished", CONFIG)
+    version.refuse_changes()
+    model = version.record.settings.model
+    assert (model.members, model.layers, model.dropout) == (6, [96, 96], 0.1)
 
 
 def test_a_version_that_starts_from_another_has_its_defaults(project):

@@ -40,6 +40,10 @@ class RunSettings(Settings):
         """The settings that shape the trained model, as `{place: value}`."""
         return self.flattened()
 
+    def shaped_like(self, earlier: "RunSettings", stated: Json) -> "RunSettings":
+        """With a model that the `earlier` weights fit, as far as the `stated` config allows."""
+        return self
+
     def training_code(self) -> dict[str, str]:
         """Each setting that names code of the user's for the training, with its `module:name`."""
         function = self.model.function if isinstance(self.model, ModelSettings) else None

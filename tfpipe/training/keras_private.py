@@ -9,6 +9,8 @@ import keras
 import tensorflow as tf
 from keras.src.backend.common import global_state
 
+from tfpipe.base.errors import ConfigError
+
 # Up to this size, one pass over a table costs less than picking its rows.
 _MOST_DENSE_ROWS = 5000
 
@@ -69,11 +71,19 @@ class MuonAdam(FusedAdam):
         self._matrix_rate = matrix_rate
         self._matrix_momentum = momentum
 
+    def build(self, variables: list[keras.Variable]) -> None:
+        if not any(map(_is_hidden_matrix, variables)):
+            raise ConfigError(
+                "training.optimizer: muon_adam needs the ensemble, or a model of yours with Dense "
+                "layers named hidden_0, hidden_1 and so on."
+            )
+        super().build(variables)
+
     def update_step(
         self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: tf.Tensor
     ) -> None:
         index = self._get_variable_index(variable)
-        if not _HIDDEN_MATRIX.search(self._trainable_variables[index].path):
+        if not _is_hidden_matrix(self._trainable_variables[index]):
             super().update_step(gradient, variable, learning_rate)
             return
         momentum = self._matrix_momentum * self._momentums[index] + gradient
@@ -81,6 +91,10 @@ class MuonAdam(FusedAdam):
         direction = _orthogonalised(gradient + self._matrix_momentum * momentum)
         length = _ADAMS_STEP * self._matrix_rate * max(variable.shape) ** 0.5
         self.assign_sub(variable, learning_rate * length * direction)
+
+
+def _is_hidden_matrix(variable: keras.Variable) -> bool:
+    return len(variable.shape) == 2 and bool(_HIDDEN_MATRIX.search(variable.path))
 
 
 def _orthogonalised(matrix: tf.Tensor) -> tf.Tensor:

@@ -11,6 +11,7 @@ from tfpipe.workflow.changes import changed_places
 from tfpipe.workflow.config import Config, store_path, synthetic_folder
 from tfpipe.workflow.defaults import with_recorded_defaults
 from tfpipe.workflow.open_version import OpenVersion
+from tfpipe.workflow.overrides import with_overrides
 from tfpipe.workflow.record_files import fold_key, read_fold_record, read_record
 from tfpipe.workflow.version_folder import VersionFolder, check_name
 
@@ -48,7 +49,11 @@ def _with_defaults_of_its_start(fresh: Record) -> Record:
     """The weights of `--from-version` fit only a model with the defaults that it was begun with."""
     name = fresh.settings.training.from_version
     earlier = name and read_record(VersionFolder(store_path() / check_name(name)))
-    return replace(fresh, settings=with_recorded_defaults(fresh, earlier)) if earlier else fresh
+    if not earlier:
+        return fresh
+    stated = with_overrides(fresh.written, fresh.overrides)
+    settings = with_recorded_defaults(fresh, earlier).shaped_like(earlier.settings, stated)
+    return replace(fresh, settings=settings)
 
 
 def _resolved(config: Config, folder: Path, data_dir: Path | None) -> Record:

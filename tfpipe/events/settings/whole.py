@@ -104,6 +104,15 @@ class EventSettings(RunSettings):
         """Whether the number of its events must stay unknown, since some of them are blinded."""
         return process.role == "data" and self.analysis is not None and bool(self.analysis.blind)
 
+    def shaped_like(self, earlier: RunSettings, stated: Json) -> "EventSettings":
+        """By default, the size of an ensemble would change with its optimizer."""
+        if not all(isinstance(each.model, EnsembleSettings) for each in (self, earlier)):
+            return self
+        section = stated.get("model") or {}
+        left_open = [name for name in ("members", "layers") if section.get(name) is None]
+        sizes = {name: getattr(earlier.model, name) for name in left_open}
+        return self.model_copy(update={"model": self.model.model_copy(update=sizes)})
+
     def config_code(self) -> dict[str, str]:
         trees = self.data.processes
         return {"data.processes": trees} if isinstance(trees, str) else {}

@@ -107,6 +107,9 @@ def _without_defaults(release: str, settings: RunSettings) -> Json:
         del written["model"]
     elif defaults["model"].get("type") != written["model"].get("type"):
         return written
+    else:
+        model = written["model"].items()
+        written["model"] = {k: v for k, v in model if k == "type" or defaults["model"].get(k) != v}
     training = written["training"].items()
     written["training"] = {k: v for k, v in training if defaults["training"].get(k) != v}
     return written
