@@ -286,12 +286,28 @@ def test_the_steps_follow_the_events(tmp_path, optimizer, factor):
         ("epochs: 110, batch_size: 720, learning_rate: 0.5, weight_decay: 0", 0.5, 0, None),
         ("effort: 4", 0.04, 0.05, 0.002),
         ("effort: 4, least_progress: 0", 0.04, 0.05, 0),
+        ("effort: 4, loss: mse", 0.04, 0.05, None),
     ],
 )
 def test_the_rates_follow_the_steps(tmp_path, training, rate, decay, least_progress):
     plan = resolved_training(settings_with(tmp_path, f"training: {{{training}}}"), 20_000)
     assert (plan.learning_rate, plan.weight_decay) == pytest.approx((rate, decay), rel=0.03)
     assert plan.least_progress == least_progress
+
+
+@pytest.mark.parametrize(
+    ("text", "data", "message"),
+    [
+        ("training: {effort: 2, epochs: 5}", "", "effort applies .* training.epochs is 5"),
+        ("training: {effort: 2}\nmodel: {type: mlp}", "", "effort applies .* is 20"),
+        ("training: {least_progress: 0.1, loss: mse}", "", "least_progress applies"),
+        ("training: {least_progress: 1, decorrelate: {variables: m, class: a}}", "", "progress"),
+        ("training: {least_progress: 0.1}", ", target: y", "least_progress applies"),
+    ],
+)
+def test_a_length_that_would_have_no_effect_is_refused(tmp_path, text, data, message):
+    with pytest.raises(ConfigError, match=message):
+        settings_with(tmp_path, text, data)
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,7 @@ def resolved_training(settings: EventSettings, events: int) -> TrainingSettings:
         plan["batch_size"] = max(batch_size, settings.objective().least_batch_size)
     if training.epochs is None:
         plan |= _length(training, budget, count, batch_size)
-        if training.uses_muon and training.least_progress is None:
+        if training.least_progress is None and training.uses_muon and settings.can_stop_when_flat:
             plan["least_progress"] = _LEAST_PROGRESS
     planned: TrainingSettings = training.model_copy(update=plan)
     steps = planned.epochs * (planned.steps_per_epoch or count / planned.batch_size)

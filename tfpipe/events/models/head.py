@@ -47,12 +47,12 @@ class Head(ABC):
     def loss(self) -> keras.Loss:
         """It takes the values of all members, too, and averages over those."""
 
-    def constant_loss(self, shares: Mapping[str, float]) -> float | None:
+    def constant_loss(self, shares: Mapping[str, float]) -> float:
         """The least loss of a model that ignores its inputs, for processes in these shares.
 
-        With `None`, a training does not stop for being flat.
+        Only an objective that `stops_when_flat` needs it.
         """
-        return None
+        raise NotImplementedError
 
     def initialised(self, network: keras.Model) -> keras.Model:
         """A new network, with the weights that its training starts from."""

@@ -160,9 +160,9 @@ class EventJob(Job):
     def callbacks(self) -> list[keras.callbacks.Callback]:
         training = self._training
         assert isinstance(training, EventTrainingSettings)
-        constant_loss = self._head.constant_loss({name: self._shares[name] for name in self._valid})
-        if not training.least_progress or constant_loss is None or training.loss:
+        if not training.least_progress:
             return []
+        constant_loss = self._head.constant_loss({name: self._shares[name] for name in self._valid})
         return [StopWhenFlat(training.least_progress, constant_loss)]
 
     def validated(self, logs: dict[str, float]) -> dict[str, float]:

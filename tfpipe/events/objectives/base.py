@@ -67,12 +67,14 @@ class Objective(ABC):
         defaults: by section, those that differ from a classifier's.
         suits_muon: whether the ensemble trains with Muon by default. Where the value of an output
             counts, and not only its order, more and smaller steps of Adam's are more precise.
+        stops_when_flat: whether `training.least_progress` applies. Its head has a `constant_loss`.
     """
 
     title: ClassVar[str]
     unselected: ClassVar[float] = math.nan
     defaults: ClassVar[Json] = {}
     suits_muon: ClassVar[bool] = False
+    stops_when_flat: ClassVar[bool] = False
 
     def __init__(self, data: DataSettings, training: EventTrainingSettings) -> None:
         self.data = data

@@ -78,7 +78,28 @@ class EventSettings(RunSettings):
         if not (self.data.has_inputs or self.plots or regions):
             raise ValueError("data: name at least one input in features, categorical or objects.")
         self._check_missing()
+        self._check_length()
         return self
+
+    def _check_length(self) -> None:
+        """Refuse a setting for the length of the training that would have no effect."""
+        training = self.training
+        if training.effort and training.epochs:
+            raise ValueError(
+                "training.effort applies only where the epochs follow the data, and here "
+                f"training.epochs is {training.epochs}. Keep one of the two; an mlp takes epochs."
+            )
+        if training.least_progress and not self.can_stop_when_flat:
+            raise ValueError(
+                "training.least_progress applies only to a classifier without decorrelate or a "
+                "loss of your own. Leave it out, or use training.early_stopping_patience."
+            )
+
+    @property
+    def can_stop_when_flat(self) -> bool:
+        """The penalty of a decorrelation is too noisy, and a user's loss has no known scale."""
+        has_plain_loss = not (self.training.decorrelate or self.training.loss)
+        return has_plain_loss and objective_type(dict(self.data)).stops_when_flat
 
     def _check_missing(self) -> None:
         plotted = [text.strip("`") for text in self.plots.variables] if self.plots else []

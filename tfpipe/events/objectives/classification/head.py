@@ -80,7 +80,7 @@ class ClassHead(Head):
     def loss(self) -> keras.Loss:
         return MemberCrossentropy()
 
-    def constant_loss(self, shares: Mapping[str, float]) -> float | None:
+    def constant_loss(self, shares: Mapping[str, float]) -> float:
         """The entropy of the classes."""
         classes = {process.name: process.class_index for process in self.survey.processes}
         sums = np.bincount([classes[name] for name in shares], list(shares.values()))
@@ -128,9 +128,6 @@ class FlatHead(ClassHead):
         if isinstance(last, layers.Dense):  # the members of an ensemble cancel by themselves
             last.kernel.assign(_FIRST_SCALE * last.kernel)
         return network
-
-    def constant_loss(self, shares: Mapping[str, float]) -> None:
-        """Its penalty is too noisy to tell when the loss is flat."""
 
     def truth(self, target: tf.Tensor) -> tf.Tensor:
         return target[:, : self._classes]

@@ -20,6 +20,7 @@ def score_column(class_name: str) -> str:
 class Classification(Objective):
     title = "Classifier"
     suits_muon = True
+    stops_when_flat = True
     unselected = -1.0
 
     @cached_property
