@@ -26,6 +26,7 @@ from tfpipe.recipes.code_search import snapshot_of
 from tfpipe.recipes.settings import Activation
 from tfpipe.recipes.user_code import load_model
 from tfpipe.training.averaging import WeightAverage
+from tfpipe.training.components import make_optimizer
 from tfpipe.training.fold import check_saving
 from tfpipe.training.keras_private import FusedAdam, MuonAdam
 from tfpipe.workflow.config import load_settings
@@ -452,6 +453,37 @@ def test_muon_moves_a_hidden_matrix_equally_in_all_directions_and_the_rest_as_ad
     np.testing.assert_allclose(np.diag(along), 1, atol=0.33)
     for step, gradient in zip(steps[1:], gradients[1:], strict=True):
         np.testing.assert_allclose(step, 0.1 * np.sign(gradient), rtol=1e-2)
+
+
+def test_muon_looks_ahead_along_its_momentum():
+    """The matrices are single rows, whose orthogonal direction is their own."""
+    dense = keras.layers.Dense(5, use_bias=False, name="hidden_0")
+    (kernel,) = keras.Sequential([keras.Input((1,)), dense]).trainable_variables
+    optimizer = MuonAdam(0.1, momentum=0.8)
+    momentum = 0
+    for gradient in np.random.default_rng(0).normal(size=(4, 1, 5)):
+        before = kernel.numpy()
+        optimizer.apply([tf.constant(gradient, tf.float32)], [kernel])
+        step = before - kernel.numpy()
+        momentum = 0.8 * momentum + gradient
+        ahead = gradient + 0.8 * momentum
+        expected = ahead / np.linalg.norm(ahead)
+        np.testing.assert_allclose(step / np.linalg.norm(step), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "message"),
+    [
+        ("{muon_adam: {momentum: abc}}", "muon_adam cannot be made: momentum must .* 'abc'"),
+        ("{muon_adam: {momentum: 1}}", "momentum must be at least 0 and below 1"),
+        ("{muon_adam: {matrix_rate: -1}}", "matrix_rate must be a positive number"),
+        ("muonadam", "muon_adam"),
+    ],
+)
+def test_mistakes_in_muon(tmp_path, optimizer, message):
+    text = f"training: {{optimizer: {optimizer}, learning_rate: 0.1}}"
+    with pytest.raises(ConfigError, match=message):
+        make_optimizer(settings_with(tmp_path, text).training, 10)
 
 
 @pytest.mark.parametrize("training", [{}, {"jit_compile": True}])

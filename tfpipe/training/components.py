@@ -20,6 +20,7 @@ Schedule: TypeAlias = keras.optimizers.schedules.LearningRateSchedule
 
 _WARM_UP = 0.05
 _OUR_SCHEDULES = ("plateau", "constant", "cosine")
+_OUR_NAMES = {keras.optimizers.schedules: _OUR_SCHEDULES, keras.optimizers: (MUON_ADAM,)}
 
 
 def _make(setting: str, component: Json, library: ModuleType, offered: Json) -> Any:
@@ -54,6 +55,8 @@ def _bound(function: Callable[..., Any], arguments: Json) -> Callable[..., Any]:
 def _find(setting: str, name: str, library: ModuleType) -> Any:
     if IMPORT_PATH.fullmatch(name):
         return load_object(setting, name)
+    if library is keras.optimizers and name == MUON_ADAM:
+        return MuonAdam
     known = {key: value for key, value in vars(library).items() if inspect.isclass(value)}
     folded = {key.lower(): value for key, value in known.items()}
     if found := folded.get(name.replace("_", "").lower()):
@@ -61,7 +64,7 @@ def _find(setting: str, name: str, library: ModuleType) -> Any:
     try:
         found = library.get(name)  # Keras's abbreviations, such as mse
     except (AttributeError, ValueError):
-        ours = _OUR_SCHEDULES if library is keras.optimizers.schedules else ()
+        ours = _OUR_NAMES.get(library, ())
         raise ConfigError(
             f"{setting}: Keras has no {name!r}. {suggest(name, [*ours, *known])}"
         ) from None
@@ -123,8 +126,6 @@ def make_optimizer(settings: TrainingSettings, steps: int) -> keras.Optimizer:
         # Without a schedule it stays Keras's own, whose last bits earlier versions have.
         return FusedAdam(offered["learning_rate"], weight_decay=offered.get("weight_decay"))
     component = settings.optimizer or {"name": "adam"}
-    if component["name"] == MUON_ADAM:
-        component = component | {"name": f"{MuonAdam.__module__}:{MuonAdam.__name__}"}
     if "learning_rate" in component:
         raise ConfigError(
             "training.optimizer: set training.learning_rate, which the schedule follows."

@@ -1,5 +1,6 @@
 """What needs Keras's private names."""
 
+import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -67,6 +68,10 @@ class MuonAdam(FusedAdam):
         matrix_rate: float = 0.5,
         momentum: float = 0.95,
     ) -> None:
+        if not (isinstance(matrix_rate, int | float) and 0 < matrix_rate < math.inf):
+            raise ValueError(f"matrix_rate must be a positive number, got {matrix_rate!r}.")
+        if not (isinstance(momentum, int | float) and 0 <= momentum < 1):
+            raise ValueError(f"momentum must be at least 0 and below 1, got {momentum!r}.")
         super().__init__(learning_rate, weight_decay=weight_decay)
         self._matrix_rate = matrix_rate
         self._matrix_momentum = momentum
