@@ -252,9 +252,10 @@ def test_an_error_in_the_background_is_raised_and_ends_the_other_work():
             raise DataError("no such column")
         time.sleep(600)
 
+    of_other_tests = set(multiprocessing.active_children())
     with pytest.raises(DataError, match="no such column"), in_background(2) as run:
         run(work, [[0], [1]])
-    assert not multiprocessing.active_children()
+    assert set(multiprocessing.active_children()) <= of_other_tests
 
 
 @needs_two_cores
