@@ -21,6 +21,7 @@ from tfpipe.events.models.budget import resolved_training
 from tfpipe.events.models.stopping import StopWhenFlat
 from tfpipe.events.objectives.classification.head import MemberCrossentropy, WeightedAuc
 from tfpipe.events.reading.folds import FoldRule
+from tfpipe.events.report.inputs import Importances, leading_columns
 from tfpipe.events.results.scoring import BATCH, FoldModels
 from tfpipe.recipes.code_search import snapshot_of
 from tfpipe.recipes.settings import Activation
@@ -58,6 +59,18 @@ def job_with_everything(project, model, **data):
     recipe, files = prepared(write_analysis(project, common | data, model))
     job = recipe.job(files, 0)
     return job, next(iter(job.training_data(0)))[0].numpy(), recipe.settings
+
+
+def test_a_collections_later_slots_do_not_crowd_out_the_other_inputs(project):
+    job, *_ = job_with_everything(project, {})
+    layout = job._analysis.layout
+    columns = {}
+    for column, mask in enumerate(layout.mask_of):
+        columns.setdefault(layout.inputs[mask].origin, []).append(column)
+    drops = {name: [len(own)] for name, own in columns.items()}
+    leading = leading_columns(Importances(drops, columns, 1), layout)
+    names = [layout.inputs[column].name for column in leading]
+    assert names[:6] == ["j[0].pt", "j[0].eta", "x", "n", "j[1].pt", "j[1].eta"]
 
 
 def perturbed(model):
@@ -199,6 +212,41 @@ def test_the_loss_of_the_members_is_the_mean_of_theirs():
     np.testing.assert_allclose(found, -(target[:, None] * log_p).sum(2).mean(1), rtol=1e-5)
 
 
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("model", [{"type": "ensemble"}, {"layers": [4]}])
+def test_the_reward_of_a_negative_weight_ends_at_a_score_of_a_hundredth(project, model, training):
+    recipe, files = prepared(write_analysis(project, {"negative_weights": "keep"}, model))
+    job = recipe.job(files, 0)
+    trainee = job.build_training_model()
+    trainee.compile(loss=job.loss())
+
+    def loss(score, weight):
+        logits = np.log(np.float32([score, 1 - score]))
+        values = np.broadcast_to(logits, (1, *trainee.output.shape[1:]))
+        rows = [[1.0, 0.0]], values, [weight]
+        return float(trainee.compute_loss(None, *map(tf.constant, rows), training))
+
+    assert loss(0.02, -1.0) == pytest.approx(np.log(0.02), rel=1e-4)
+    assert loss(1e-9, 1.0) == pytest.approx(-np.log(1e-9), rel=1e-4)
+    assert loss(1e-9, -1.0) == pytest.approx(np.log(0.01 / 1.01), rel=1e-4)
+
+
+def test_a_regressions_reward_of_a_negative_weight_ends_at_a_miss_of_three(project):
+    recipe, files = prepared(write_analysis(project, {"target": "x", "features": ["y"]}))
+    job = recipe.job(files, 0)
+    trainee = job.build_training_model()
+    trainee.compile(loss=job.loss())
+
+    def loss(values, weight):
+        values = np.broadcast_to(np.float32(values), (1, *trainee.output.shape[1:]))
+        return float(trainee.compute_loss(None, *map(tf.constant, ([[1.0]], values, [weight]))))
+
+    assert loss([3.5, -9, 2], -1.0) == pytest.approx(-loss([3.5, -9, 2], 1.0))
+    assert loss([1e6, 0, 1e6], -1.0) == pytest.approx(-loss([4, 0, 3], 1.0))
+    assert loss([-1e6, 1e6, 0], -1.0) == pytest.approx(-loss([-2, 3, 0], 1.0))
+    assert loss([1e6, 0, 0], 1.0) == pytest.approx(1.5e6, rel=1e-3)
+
+
 def test_the_validation_auc():
     rng = np.random.default_rng(0)
     truth, weights = rng.integers(0, 3, 2000), rng.uniform(0, 2, 2000)
@@ -288,6 +336,8 @@ def test_the_steps_follow_the_events(tmp_path, optimizer, factor):
         ("effort: 4", 0.04, 0.05, 0.002),
         ("effort: 4, least_progress: 0", 0.04, 0.05, 0),
         ("effort: 4, loss: mse", 0.04, 0.05, None),
+        ("effort: 4, early_stopping_patience: 100", 0.04, 0.05, None),
+        ("effort: 4, callbacks: EarlyStopping", 0.04, 0.05, None),
     ],
 )
 def test_the_rates_follow_the_steps(tmp_path, training, rate, decay, least_progress):

@@ -100,18 +100,30 @@ def test_a_basket_of_several_blocks(tmp_path):
     )
 
 
+def damage(path, name, basket):
+    with uproot.open(path) as file:
+        branch = file["events"][name]
+        place = branch.member("fBasketSeek")[basket] + branch.member("fBasketBytes")[basket] // 2
+    content = bytearray(path.read_bytes())
+    content[place] ^= 4
+    path.write_bytes(content)
+
+
 @pytest.mark.parametrize("codec", [uproot.ZLIB(1), uproot.LZMA(1), uproot.LZ4(1)], ids=repr)
 @pytest.mark.parametrize("name", ["flat", "lists"])
 def test_a_damaged_basket_is_refused(tmp_path, codec, name):
     write(path := tmp_path / "x.root", codec, "i4", [2000, 2000])
-    with uproot.open(path) as file:
-        branch = file["events"][name]
-        place = branch.member("fBasketSeek")[1] + branch.member("fBasketBytes")[1] // 2
-    content = bytearray(path.read_bytes())
-    content[place] ^= 4
-    path.write_bytes(content)
+    damage(path, name, 1)
     with pytest.raises(DataError, match="x.root, rows 2000 to 2009, cannot be read"):
         open_source(path, [name]).read(2000, 2010)
+
+
+@pytest.mark.parametrize("name", ["flat", "lists"])
+def test_a_damaged_first_basket_is_not_taken_for_an_unknown_type(tmp_path, name):
+    write(path := tmp_path / "x.root", uproot.LZ4(1), "i4", [2000])
+    damage(path, name, 0)
+    with pytest.raises(DataError, match="x.root.* cannot be read.*damaged"):
+        open_source(path).read(0, 10)
 
 
 @pytest.mark.skipif("TFPIPE_DATA" not in os.environ, reason="TFPIPE_DATA is not set")

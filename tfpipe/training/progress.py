@@ -32,7 +32,9 @@ class Progress(keras.callbacks.Callback):
         if self._board.wants_epoch_lines:
             label = f"fold {self._fold} epoch {epoch + 1}/{self.params['epochs']}"
             figures = "  ".join(f"{name} {value:.4g}" for name, value in sorted(logs.items()))
-            logger.info("%s  %s  (%.1f s)", label, figures, time.monotonic() - self._started)
+            ending = "; stopping early" if self.model.stop_training else ""
+            seconds = time.monotonic() - self._started
+            logger.info("%s  %s  (%.1f s)%s", label, figures, seconds, ending)
 
     def on_train_end(self, logs: Logs = None) -> None:
         self._board.advance(self._fold, 1)

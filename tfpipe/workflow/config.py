@@ -117,6 +117,8 @@ class Config:
 
     def _origin(self, place: tuple[str | int, ...]) -> str:
         """Where a setting was written, or else the section around it."""
+        if not place:  # settings that do not go together
+            return f"{self.path} with --set" if self.overrides else str(self.path)
         parts = list(map(str, place))
         for key in self.overrides:
             if parts and all(a == b for a, b in zip(override_place(key), parts, strict=False)):

@@ -54,12 +54,23 @@ def resolved_training(settings: EventSettings, events: int) -> TrainingSettings:
         plan["batch_size"] = max(batch_size, settings.objective().least_batch_size)
     if training.epochs is None:
         plan |= _length(training, budget, count, batch_size)
-        if training.least_progress is None and training.uses_muon and settings.can_stop_when_flat:
+        if _stops_when_flat_by_default(settings):
             plan["least_progress"] = _LEAST_PROGRESS
     planned: TrainingSettings = training.model_copy(update=plan)
     steps = planned.epochs * (planned.steps_per_epoch or count / planned.batch_size)
     left_open = {name: v for name, v in _rates(steps).items() if getattr(training, name) is None}
     return planned.model_copy(update=left_open)
+
+
+def _stops_when_flat_by_default(settings: EventSettings) -> bool:
+    """Not if the user has said when to stop, as any callback may do."""
+    training = settings.training
+    has_own_patience = (
+        training.early_stopping_patience != TrainingSettings().early_stopping_patience
+    )
+    if training.least_progress is not None or has_own_patience or training.callbacks:
+        return False
+    return training.uses_muon and settings.can_stop_when_flat
 
 
 def _rates(steps: float) -> dict[str, float]:

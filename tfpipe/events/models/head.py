@@ -47,6 +47,13 @@ class Head(ABC):
     def loss(self) -> keras.Loss:
         """It takes the values of all members, too, and averages over those."""
 
+    def bounded(self, truth: tf.Tensor, values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+        """The values as the loss sees them, if weights can be negative.
+
+        Such an event rewards a wrong value. Without a limit to that, the training runs away.
+        """
+        return values
+
     def constant_loss(self, shares: Mapping[str, float]) -> float:
         """The least loss of a model that ignores its inputs, for processes in these shares.
 

@@ -37,8 +37,9 @@ class Trainee(keras.Model):
             pooled = self._head.pooled(y_pred)
             for update in self._updates:
                 update(y, pooled, sample_weight)
-            return super().compute_loss(x, truth, pooled, sample_weight, training)
-        rows = truth, y_pred, sample_weight
+            judged = self._judged(truth, pooled, sample_weight)
+            return super().compute_loss(x, truth, judged, sample_weight, training)
+        rows = truth, self._judged(truth, y_pred, sample_weight), sample_weight
         if self._has_users_loss and y_pred.shape.rank == 3:
             rows = _members_as_rows(*rows)
         loss = super().compute_loss(x, *rows, training)
@@ -47,6 +48,10 @@ class Trainee(keras.Model):
             return loss
         # The gradients of the replicas are summed.
         return loss + penalty / tf.distribute.get_strategy().num_replicas_in_sync
+
+    def _judged(self, truth: tf.Tensor, values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+        has_signs = self._head.analysis.settings.data.negative_weights == "keep"
+        return self._head.bounded(truth, values, weights) if has_signs else values
 
     def compute_metrics(
         self, x: tf.Tensor, y: tf.Tensor, y_pred: tf.Tensor, sample_weight: tf.Tensor

@@ -7,6 +7,7 @@ import numpy as np
 
 from tfpipe.base.arrays import Array
 from tfpipe.events.models.size import network_size
+from tfpipe.events.reading.normalisation import InputLayout
 from tfpipe.events.reading.overview import Analysis
 from tfpipe.events.report.sample import Sample
 from tfpipe.events.results.scoring import FoldModels
@@ -59,6 +60,20 @@ def importances(
             drops[name].append(intact - quality_with(features))
             features[:, columns] = sample.features[:, columns]
     return Importances(drops, groups, count)
+
+
+def leading_columns(importances: Importances, layout: InputLayout) -> list[int]:
+    """By importance, without masks. The later slots of a collection wait until after all others."""
+    first_slots, later_slots = [], []
+    for name in importances.ranked():
+        columns = [c for c in importances.columns[name] if layout.inputs[c].role != "mask"]
+        first_slots += [c for c in columns if _share_a_slot(layout, c, columns[0])]
+        later_slots += [c for c in columns if not _share_a_slot(layout, c, columns[0])]
+    return first_slots + later_slots
+
+
+def _share_a_slot(layout: InputLayout, column: int, other: int) -> bool:
+    return bool(layout.mask_of[column] == layout.mask_of[other])
 
 
 def correlations(values: Array, present: Array, weights: Array) -> Array:

@@ -59,9 +59,7 @@ def _add_inputs(sections: Sections, physics: Physics) -> None:
     layout, classes = analysis.layout, plots.looks(analysis.classes)
     importances = inputs.importances(analysis, sample, models, sections.quality)
     ranked = importances.ranked()
-    columns = [
-        c for name in ranked for c in importances.columns[name] if layout.inputs[c].role != "mask"
-    ]
+    columns = inputs.leading_columns(importances, layout)
     page.section(
         "Importance",
         "An input's importance is how much worse the held-out outputs get when it is "

@@ -22,6 +22,7 @@ _BINS, _WIDEST_LOG_ODDS = 8192, 16.0
 _FREE_STEPS = 10
 # The factor on the initial weights of the last layer, so that those steps outweigh them.
 _FIRST_SCALE = 0.01
+_LEAST_SCORE = 0.01
 
 
 class WeightedAuc(keras.Metric):
@@ -79,6 +80,14 @@ class ClassHead(Head):
 
     def loss(self) -> keras.Loss:
         return MemberCrossentropy()
+
+    def bounded(self, truth: tf.Tensor, values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+        """An event of negative weight has at least a `_LEAST_SCORE` for its own class."""
+        is_limited = (weights[:, None] < 0) & (truth > 0)
+        least = tf.where(is_limited, math.log(_LEAST_SCORE), -math.inf)
+        if values.shape.rank == 3:
+            least = least[:, None]
+        return tf.maximum(values, tf.reduce_logsumexp(values, -1, keepdims=True) + least)
 
     def constant_loss(self, shares: Mapping[str, float]) -> float:
         """The entropy of the classes."""

@@ -1,6 +1,7 @@
 """How a regression trains: three quantiles of each target, by their pinball losses."""
 
 import logging
+import math
 
 import keras
 import numpy as np
@@ -22,6 +23,8 @@ _SAMPLED_EVENTS = 50_000
 _WIDENINGS = (0.25, 8.0)
 # A float32 should resolve this part of a target's spread.
 _FINEST_STEP = 0.01
+# In standard deviations of the stretched target.
+_FARTHEST_MISS = 3.0
 _LEVELS = np.array([*QUANTILES.values()], np.float32)[:, None, None]
 _SIDES = np.array([-1, 1], np.float32)[:, None, None]
 
@@ -106,6 +109,18 @@ class QuantileHead(Head):
 
     def loss(self) -> keras.Loss:
         return Pinball()
+
+    def bounded(self, truth: tf.Tensor, values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+        """For an event of negative weight, the miss and the half-widths end at `_FARTHEST_MISS`."""
+        is_median = np.tile(np.float32([1, 0, 0]), truth.shape[1])
+        centres = tf.repeat(truth, len(QUANTILES), axis=1) * is_median
+        reach = tf.where(weights[:, None] < 0, _FARTHEST_MISS, math.inf)
+        # A half-width is never below zero, and so needs no lower limit.
+        lowest = tf.where(is_median > 0, centres - reach, -math.inf)
+        highest = centres + reach
+        if values.shape.rank == 3:
+            lowest, highest = lowest[:, None], highest[:, None]
+        return tf.minimum(tf.maximum(values, lowest), highest)
 
     def compared(self, target: tf.Tensor, pooled: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         return self._restored(target), self._restored(pooled[:, :: len(QUANTILES)])
