@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks import command, harness, report
 
 MODULES = {
-    **dict.fromkeys(("job", "higgs", "many_files", "nanoaod"), "command"),
+    **dict.fromkeys(("job", "many_files", "nanoaod"), "command"),
     "shifts": "histograms",
     "results": "results",
     **dict.fromkeys(("sensitivity", "ranking"), "fits"),

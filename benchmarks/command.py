@@ -20,7 +20,6 @@ import psutil
 from benchmarks.harness import load_page_cache
 
 ROOT = Path(__file__).parent.parent
-RELEASE = "99a01e5"
 COUNTS = (500_000, 300_000, 150_000, 50_000)
 _COMPILED = "tfpipe.events.models.job, tfpipe.events.histograms.kernels"
 FEATURES = [f"x{index}" for index in range(40)]
@@ -99,27 +98,6 @@ def job(folder: Path, scale: int) -> Iterator[tuple[str, list[Command]]]:
             Command("per-process tf.data and fit, by hand", by_hand, check),
         ],
     )
-
-
-def higgs(folder: Path, scale: int) -> Iterator[tuple[str, list[Command]]]:
-    path = Path(os.environ.get("TFPIPE_DATA", "")).absolute() / "higgs/Higgs_data.root"
-    release = unpacked_release(RELEASE, folder)
-    if scale > 1 or not path.exists() or release is None:
-        print(f"Skipped: it has one size, and needs TFPIPE_DATA and {RELEASE}", file=sys.stderr)
-        return
-    import uproot
-
-    processes = [
-        {"name": name, "files": str(path), "group": f"{name}_tree"} for name in ("sig", "bkg")
-    ]
-    data = {"processes": processes, "features": uproot.open(path)["sig_tree"].keys()}
-    for title, model in (("2 x 64 units", {"model": {"layers": [64, 64]}}), ("the default", {})):
-        (folder / "tfpipe.yaml").write_text(json.dumps({"data": data, **model}))
-        ours = Command("law run TrainModel", law("TrainModel"), trained(5, 0.62))
-        released = ours._replace(
-            name=f"the same at {RELEASE}", environment=(("PYTHONPATH", str(release)),)
-        )
-        yield f"HIGGS, 5 folds, {title}", [ours, released]
 
 
 BY_AWKWARD = """
