@@ -70,7 +70,8 @@ def test_a_collections_later_slots_do_not_crowd_out_the_other_inputs(project):
     drops = {name: [len(own)] for name, own in columns.items()}
     leading = leading_columns(Importances(drops, columns, 1), layout)
     names = [layout.inputs[column].name for column in leading]
-    assert names[:6] == ["j[0].pt", "j[0].eta", "x", "n", "j[1].pt", "j[1].eta"]
+    assert names[:4] == ["j[0].pt", "j[0].eta", "x", "n"]
+    assert sorted(names[4:]) == ["j[1].eta", "j[1].pt", "j[2].eta", "j[2].pt"]
 
 
 def perturbed(model):
