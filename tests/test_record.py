@@ -197,19 +197,18 @@ def test_a_later_release_may_change_any_default(study, monkeypatch):
     assert build(TrainModel, branch=0)
     before = open_configured("v1", study / "tfpipe.yaml").record
     later = {"learning_rate": 0.5, "optimizer": "sgd", "batch_size": 7}
-    monkeypatch.setitem(model.TRAINING_DEFAULTS, "ensemble", later)
-    monkeypatch.setattr(budget, "_MOST_EPOCHS", 5)
+    monkeypatch.setitem(model._WITH_MUON, "training", later)
+    monkeypatch.setattr(budget, "_OTHERWISE", budget._OTHERWISE._replace(most_epochs=5))
+    monkeypatch.setattr(budget, "_WITH_MUON", budget._OTHERWISE)
     assert build(TrainModel, set="data.lumi=2")
     assert recorded().settings.training == before.settings.training
-    assert (recorded().settings.training.optimizer, recorded().training.plan["epochs"]) == (
-        None,
-        20,
-    )
+    assert recorded().settings.training.uses_muon
+    assert recorded().training.plan["epochs"] == 12
     assert build(TrainModel, "v2")
     assert recorded("v2").settings.training.learning_rate == 0.5
     assert recorded("v2").training.plan["epochs"] == 5
     stated = open_configured("v1", study / "tfpipe.yaml", given={"training.learning_rate": "0.5"})
-    with pytest.raises(ConfigError, match="learning_rate: 0.02 -> 0.5"):
+    with pytest.raises(ConfigError, match="learning_rate: unset -> 0.5"):
         stated.refuse_changes()
 
 

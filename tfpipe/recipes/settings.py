@@ -231,6 +231,10 @@ class TrainingSettings(Settings):
         return self.learning_rate
 
     @property
+    def uses_plain_adam(self) -> bool:
+        return self.optimizer in (None, {"name": "adam"})
+
+    @property
     def uses_muon(self) -> bool:
         return self.optimizer is not None and self.optimizer["name"] == MUON_ADAM
 

@@ -122,7 +122,7 @@ def _learning_rate(settings: TrainingSettings, steps: int) -> float | Schedule:
 def make_optimizer(settings: TrainingSettings, steps: int) -> keras.Optimizer:
     offered: Json = {"learning_rate": _learning_rate(settings, steps), "steps": steps}
     offered |= {"weight_decay": settings.weight_decay} if settings.weight_decay else {}
-    if settings.optimizer is None and settings.schedule is not None:
+    if settings.uses_plain_adam and settings.schedule is not None:
         # Without a schedule it stays Keras's own, whose last bits earlier versions have.
         return FusedAdam(offered["learning_rate"], weight_decay=offered.get("weight_decay"))
     component = settings.optimizer or {"name": "adam"}

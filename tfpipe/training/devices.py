@@ -19,7 +19,7 @@ def compiles_step(
         raise ConfigError("training.jit_compile needs one replica. Use --replicas 1 or --workers.")
     if settings.jit_compile is not None:
         return settings.jit_compile
-    has_our_optimizer = settings.optimizer is None or settings.uses_muon
+    has_our_optimizer = settings.uses_plain_adam or settings.uses_muon
     is_plain = has_our_optimizer and not (settings.metrics or settings.loss)
     return suits_xla and is_plain and is_alone and "GPU" in strategy.extended.worker_devices[0]
 

@@ -112,7 +112,7 @@ class QuantileHead(Head):
 
     def bounded(self, truth: tf.Tensor, values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
         """For an event of negative weight, the miss and the half-widths end at `_FARTHEST_MISS`."""
-        is_median = np.tile(np.float32([1, 0, 0]), truth.shape[1])
+        is_median = np.tile(np.array([1, 0, 0], np.float32), truth.shape[1])
         centres = tf.repeat(truth, len(QUANTILES), axis=1) * is_median
         reach = tf.where(weights[:, None] < 0, _FARTHEST_MISS, math.inf)
         # A half-width is never below zero, and so needs no lower limit.
