@@ -116,6 +116,22 @@ def test_our_scores_are_those_of_the_saved_model(project, model, data):
     np.testing.assert_allclose(found, saved(rows), atol=1e-6)
 
 
+def test_scoring_uses_few_sizes_of_batches(project):
+    job, rows, settings = job_with_everything(project, {"layers": [4]})
+    job.final_model(job.build_model()).save(project / "model.keras")
+    models, sizes = FoldModels([project], settings), set()
+
+    def noting(features):
+        sizes.add(len(features))
+        return tf.constant(features[:, :3])
+
+    models._functions = [noting]
+    for count in (1, 200, 256, 257, BATCH + 7):
+        features = np.random.default_rng(count).random((count, rows.shape[1]), np.float32)
+        np.testing.assert_array_equal(models.scores(features, np.zeros(count)), features[:, :3])
+    assert sizes == {256, 512, BATCH}
+
+
 @pytest.mark.parametrize("activation", ["relu", "tanh"])
 def test_its_dropout_has_the_mean_and_spread_of_keras(project, activation):
     keras.utils.set_random_seed(0)

@@ -23,6 +23,8 @@ from tfpipe.sources.threads import parallel_map
 
 # The layers of an ensemble then stay in the processor's cache.
 BATCH = 2**11
+# TensorFlow makes and keeps kernels for each size of batch, so only multiples of this are used.
+_BATCH_STEP = 2**8
 
 
 class StoredEvents(NamedTuple):
@@ -100,7 +102,8 @@ class FoldModels:
 
         def score(batch: tuple[Callable[[Array], tf.Tensor], Array]) -> None:
             function, rows = batch
-            scores[rows] = function(features[rows]).numpy()
+            padded = np.pad(rows, (0, -len(rows) % _BATCH_STEP), "edge")
+            scores[rows] = function(features[padded]).numpy()[: len(rows)]
 
         # The products of one batch are too small to keep several cores busy.
         parallel_map(score, batches)
