@@ -187,9 +187,9 @@ def _leaf_types(
     types: dict[str, tuple[str, ColumnType]] = {}
     others = [name for name in branches if name not in asked]
     for name in asked:
-        # Whether a C++ object can be read shows only in a real entry.
-        is_object = "AsObjects" in repr(type(getattr(branches[name], "interpretation", None)))
         try:
+            # Whether a C++ object can be read shows only in a real entry.
+            is_object = "AsObjects" in repr(type(getattr(branches[name], "interpretation", None)))
             empty = _read_branch(name, branches[name], 0, int(is_object))
         except Exception:  # uproot has many errors for C++ classes that it cannot interpret
             _check_first_basket(branches[name])
