@@ -64,16 +64,16 @@ def importances(
 
 def leading_columns(importances: Importances, layout: InputLayout) -> list[int]:
     """By importance, without masks. The later slots of a collection wait until after all others."""
-    first_slots, later_slots = [], []
+    first_slots: list[int] = []
+    later_slots: list[int] = []
     for name in importances.ranked():
         columns = [c for c in importances.columns[name] if layout.inputs[c].role != "mask"]
-        first_slots += [c for c in columns if _share_a_slot(layout, c, columns[0])]
-        later_slots += [c for c in columns if not _share_a_slot(layout, c, columns[0])]
+        for column in columns:
+            if layout.mask_of[column] == layout.mask_of[columns[0]]:
+                first_slots.append(column)
+            else:
+                later_slots.append(column)
     return first_slots + later_slots
-
-
-def _share_a_slot(layout: InputLayout, column: int, other: int) -> bool:
-    return bool(layout.mask_of[column] == layout.mask_of[other])
 
 
 def correlations(values: Array, present: Array, weights: Array) -> Array:
