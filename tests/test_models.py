@@ -231,11 +231,17 @@ def test_the_loss_of_the_members_is_the_mean_of_theirs():
 
 @pytest.mark.parametrize("training", [True, False])
 @pytest.mark.parametrize("model", [{"type": "ensemble"}, {"layers": [4]}])
-def test_the_reward_of_a_negative_weight_ends_at_a_score_of_a_hundredth(project, model, training):
-    recipe, files = prepared(write_analysis(project, {"negative_weights": "keep"}, model))
+@pytest.mark.parametrize("own", [None, "categorical_crossentropy"])
+def test_the_reward_of_a_negative_weight_ends_at_a_score_of_a_hundredth(
+    project, model, training, own
+):
+    config = write_analysis(project, {"negative_weights": "keep"}, model, {"loss": own})
+    recipe, files = prepared(config)
     job = recipe.job(files, 0)
     trainee = job.build_training_model()
-    trainee.compile(loss=job.loss())
+    trainee.compile(
+        loss=keras.losses.CategoricalCrossentropy(from_logits=True) if own else job.loss()
+    )
 
     def loss(score, weight):
         logits = np.log(np.float32([score, 1 - score]))
