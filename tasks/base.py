@@ -90,6 +90,12 @@ class Task(law.Task):
         if root_family() == self.task_family:
             _say_once(f"{text} {path}")
 
+    def announce_nothing_to_do(self, text: str, path: Path) -> None:
+        """The same for outputs that were there before, and not made by this command's jobs."""
+        with within_invocation() as invocation:
+            if self.task_family not in invocation.with_jobs:
+                self.announce(text, path)
+
 
 def _open(request: VersionRequest) -> OpenVersion:
     given = dict(request.overrides)

@@ -81,6 +81,7 @@ class Toys(GivesWay, _ServesAnother, GatheringTask):
     """
 
     result_name = "Toys"
+    needs_little_memory = True
 
     def earlier_tasks(self) -> dict[str, Task]:
         histograms = Histograms.req(self, for_task=self.last_task, _exclude=ALL_BRANCHES)

@@ -34,6 +34,7 @@ class Invocation:
         self.versions: dict[VersionRequest, OpenVersion] = {}
         self.predictions: dict[tuple[object, ...], Predictions] = {}
         self.announced: set[str] = set()
+        self.with_jobs: set[str] = set()  # the families of the tasks that have turned to their jobs
         self.cleanup = ExitStack()
         self._shows_log = False
 

@@ -55,7 +55,7 @@ class ResultTask(Task):
             is_there = FolderTarget(self.folder, self.files).exists()
             done = is_there and is_derived(version, self.result_name, self.task_family)
         if done:
-            self.announce("Up to date:", self.folder / self.files[0])
+            self.announce_nothing_to_do("Up to date:", self.folder / self.files[0])
         return done
 
     @within_invocation()

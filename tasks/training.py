@@ -31,6 +31,7 @@ class Preprocess(Task, AllAtOnceWorkflow, BatchWorkflow):
     """
 
     exclude_index = False
+    needs_little_memory = True
 
     def create_branch_map(self) -> dict[int, str]:
         with exit_on_user_error():
@@ -117,7 +118,8 @@ class TrainModel(Task, AllAtOnceWorkflow, BatchWorkflow):
         with exit_on_user_error():
             version.refuse_changes()
         if all(map(version.folder.is_trained, self.branch_map)):
-            self.announce("Nothing to do: the models are in", version.folder.fold(0).parent)
+            models = version.folder.fold(0).parent
+            self.announce_nothing_to_do("Nothing to do: the models are in", models)
         return super().workflow_complete()
 
     def on_success(self) -> None:

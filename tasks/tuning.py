@@ -122,7 +122,7 @@ class Tune(_SearchTask):
     def workflow_complete(self) -> object:
         with within_invocation(), exit_on_user_error():
             if is_summed_up(self.search, self.folder):
-                self.announce("Up to date:", self.folder / FILES[0])
+                self.announce_nothing_to_do("Up to date:", self.folder / FILES[0])
                 return True
             # Some of the branches are complete without the folder, while others are missing.
             everything = range(self.search.space.tune.repeats)

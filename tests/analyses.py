@@ -45,8 +45,9 @@ def preprocessed(config="tfpipe.yaml", version="v1", data_dir=None, overrides=No
     return opened
 
 
-def start_law(task, *arguments, env=None, **options):
-    command = [sys.executable, "-m", "law", "run", f"tfpipe.tasks.{task}", "--version", "v1"]
+def start_law(task, *arguments, env=None, python=sys.executable, **options):
+    task = task if "." in task else f"tfpipe.tasks.{task}"
+    command = [python, "-m", "law", "run", task, "--version", "v1"]
     return subprocess.Popen(
         [*command, *map(str, arguments)],
         env=os.environ | (env or {}),

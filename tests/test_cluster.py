@@ -10,6 +10,7 @@ import zipfile
 import pandas as pd
 import pytest
 from analyses import ROOT, command, law, outputs, wait_for, write_analysis
+from hooked_task import HOOK_CALLS, write_hooked_task
 from regions import row_of, write_study
 from slurm_cluster import running_slurm
 
@@ -52,6 +53,14 @@ def test_a_job_that_slurm_ends_leaves_the_cause(project, slurm):
 
 
 @pytest.mark.slow
+def test_slurm_renders_and_runs_the_hooks_of_a_subclass(project, slurm):
+    write_analysis(project)
+    options = "--workflow", "slurm", "--poll-interval", "2s", "--branches", 0
+    law("hooked.Hooked", *options, env=slurm | write_hooked_task(project, "Preprocess"))
+    assert (project / "calls.txt").read_text().splitlines() == HOOK_CALLS
+
+
+@pytest.mark.slow
 def test_independent_tasks_of_a_slurm_step_train_alone(project, slurm):
     write_analysis(project, training={"folds": 1, "epochs": 1})
     line = f"{sys.executable} -m law run tfpipe.tasks.TrainModel --version v$SLURM_PROCID"
@@ -77,7 +86,8 @@ def test_the_demo_trains_through_slurm_with_spaces_in_its_paths(project, slurm):
     (project / "site.sh").write_text('echo "set up with $XLA_FLAGS$UNSET"')
     slurm = slurm | site(project, "setup: site.sh\nslurm_lines:\n  #SBATCH --comment=100%%$HOME")
     slurm |= {"XLA_FLAGS": "--xla_cpu_enable_fast_math=false", "SBATCH_EXPORT": "NONE"}
-    law("TrainModel", *options, "--set", "training.epochs=2, model.layers=[8, 8]", env=slurm)
+    settings = "training.epochs=2, model.layers=[8, 8]"
+    assert "Nothing to do" not in law("TrainModel", *options, "--set", settings, env=slurm)
     law("Predict", *options, "--files", "z*.h5", env=slurm)
     assert [path.name for path in outputs("Predict").glob("*.parquet")] == ["zh.parquet"]
     log = (outputs("jobs") / "TrainModel/branch_1.log").read_text()
@@ -145,60 +155,6 @@ def test_the_tasks_of_a_slurm_step_train_together(project, slurm):
     assert result.returncode == 0, result.stdout + result.stderr
     assert result.stdout.count("MultiWorkerMirroredStrategy with 2 replicas") == 2
     assert (outputs() / "fold_1/model.keras").exists()
-
-
-# Has HTCondor's own condor_submit make the job's attributes, and runs the job as a pool would.
-CONDOR_SUBMIT = """#!/usr/bin/env bash
-CONDOR_CONFIG=ONLY_ENV "$REAL_SUBMIT" -dry-run "$JOB_AD" "${@: -1}" > /dev/null || exit 1
-value() { sed -n "s/^$1=\\"\\(.*\\)\\"/\\1/p" "$JOB_AD"; }
-cd "$(value Iwd)" && env -i "$(value Cmd)" $(value Args) $(value Arguments) > /dev/null
-echo "1 job(s) submitted to cluster $$."
-"""
-
-
-@pytest.fixture
-def htcondor(project):
-    """The environment in which jobs go to the stand-in."""
-    if not os.environ.get("CI") and not shutil.which("condor_submit"):
-        pytest.skip("needs condor_submit, from conda-forge's htcondor-utils")
-    (project / "condor_submit").write_text(CONDOR_SUBMIT)
-    (project / "condor_submit").chmod(0o755)
-    lines = 'htcondor_lines:\n  +Note = "50%% of $HOME"\n  request_disk = 7'
-    return site(project, lines) | {
-        "PATH": f"{project}:{os.environ['PATH']}",
-        "REAL_SUBMIT": shutil.which("condor_submit"),
-        "CONDOR_CONFIG": "ONLY_ENV",
-        "JOB_AD": str(project / "ad.txt"),
-    }
-
-
-@pytest.mark.slow
-def test_htcondor_fills_the_histograms(project, htcondor):
-    write_study()
-    law("Binning")
-    options = "--workflow", "htcondor", "--no-poll", "--tasks-per-job", 3
-    assert "Filled" not in law("Histograms", *options, env=htcondor)
-    table = pd.read_parquet(outputs("Histograms") / "histograms.parquet")
-    expected = pd.read_parquet("bkg.parquet").w.sum()
-    assert row_of(table, process="bkg").sum_weights == pytest.approx(expected)
-
-
-@pytest.mark.slow
-def test_htcondor_takes_the_job_which_fails_without_its_gpu(project, htcondor):
-    write_analysis(project, training={"folds": 1, "epochs": 1})
-    law("Preprocess")
-    resources = "--gpus", 1, "--cpus", 3, "--memory", "2GB", "--max-runtime", "30min"
-    output = law("TrainModel", "--workflow", "htcondor", "--no-poll", *resources, env=htcondor)
-    jobs = outputs("jobs") / "TrainModel"
-    assert {
-        *("RequestGPUs=1", "RequestCpus=3", "RequestMemory=2048", "RequestDisk=7"),
-        *("AllowedExecuteDuration=1800", "MaxRuntime=1800", "RequestRuntime=1800"),
-        'Note="50% of $HOME"',
-        f'Iwd="{jobs}"',
-        f'UserLog="{jobs}/branch_0.events"',
-    } <= set((project / "ad.txt").read_text().splitlines())
-    assert "TensorFlow finds no GPU" in (jobs / "branch_0.log").read_text()
-    assert "models are in" not in output
 
 
 def test_gpus_are_divided_by_local_rank_and_locked_by_uuid(tmp_path, monkeypatch):

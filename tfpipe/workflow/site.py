@@ -49,7 +49,7 @@ class Site:
         text = self._section.get(key, "").strip()
         return Path(os.path.expandvars(text)).expanduser().absolute() if text else None
 
-    def setup_script(self) -> Path | None:
+    def _setup_script(self) -> Path | None:
         if (script := self._path("setup")) and not script.is_file():
             raise ConfigError(f"law.cfg, setup: there is no file {script}.")
         return script
@@ -57,17 +57,26 @@ class Site:
     def job_folder(self, version: Path) -> Path:
         """For law's state and the scheduler's files."""
         elsewhere, store = self._path("job_folder"), version.parent
-        if not elsewhere and (
-            store.resolve().is_relative_to("/eos") or _EXPANDED.search(str(store))
-        ):
-            elsewhere = Path.home() / ".law" / "tfpipe"  # CERN's schedulers refuse paths on EOS
+        is_refused = _is_on_eos(store) and not submits_from_eos()
+        if not elsewhere and (is_refused or _EXPANDED.search(str(store))):
+            elsewhere = Path.home() / ".law" / "tfpipe"
         if not elsewhere and not _EXPANDED.search(version.name):
             return version / "jobs"
         name = f"{_EXPANDED.sub('_', version.name)}-{fingerprint(str(version))[:8]}"
         return (elsewhere or store / "shared" / "jobs") / name
 
-    def entry(self, store: Path, log: Path, setup: Path | None) -> str:
-        """Shell code that opens the job's log and enters this environment, in base64."""
+    def check_htcondor_folder(self, folder: Path) -> None:
+        if submits_from_eos() and not _is_on_eos(folder):
+            raise ConfigError(
+                f"CERN's EOS schedulers take only files on EOS, but the job folder is {folder}. "
+                "Set job_folder in law.cfg, or run `module unload lxbatch/eossubmit`."
+            )
+
+    def entry(self, store: Path, log: Path, hooks: Path) -> str:
+        """Shell code that opens the job's log and enters this environment, in base64.
+
+        It ends by reading the file `hooks`, if there is one.
+        """
         further = self._section.get("inherit", "").replace(",", " ").split()
         variables = {
             name: value
@@ -76,7 +85,7 @@ class Site:
             and (name in further or (_INHERITED.fullmatch(name) and not re.search("//.*@", value)))
         }
         variables |= {"TFPIPE_STORE": str(store), "TFPIPE_PYTHON": sys.executable}
-        variables["TFPIPE_SETUP"] = str(setup or "")
+        variables["TFPIPE_SETUP"] = str(self._setup_script() or "")
         exports = {name: f"export {name}={shlex.quote(value)}" for name, value in variables.items()}
         if _PROXY in exports:  # HTCondor's x509userproxy brings a copy
             exports[_PROXY] = f'[ -r "${{{_PROXY}:-}}" ] || {exports[_PROXY]}'
@@ -85,5 +94,15 @@ class Site:
             f"exec >> {shlex.quote(str(log))} 2>&1",
             f"cd {shlex.quote(os.getcwd())}",
             *exports.values(),
+            f"[ ! -e {shlex.quote(str(hooks))} ] || source {shlex.quote(str(hooks))}",
         ]
         return base64.b64encode(os.fsencode("\n".join(lines))).decode()
+
+
+def _is_on_eos(path: Path) -> bool:
+    return path.resolve().is_relative_to("/eos")
+
+
+def submits_from_eos() -> bool:
+    """CERN's usual schedulers refuse paths on EOS. Those of `lxbatch/eossubmit` take no others."""
+    return os.environ.get("_myschedd_POOL") == "eossubmit"  # noqa: SIM112
