@@ -50,7 +50,7 @@ $(VENV)/.base: setup.cfg setup.py
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.base
-	$(BIN)/pip install --quiet --editable ".[dev,docs,root,onnx,notebooks,text,tune,xrootd,zarr]"
+	$(BIN)/pip install --quiet --editable ".[dev,docs,corrections,root,onnx,notebooks,text,tune,xrootd,zarr]"
 	touch $@
 
 $(VENV)/.bench: $(VENV)/.base

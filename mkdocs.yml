@@ -41,7 +41,7 @@ nav:
       - how-to/cluster.md
       - migrating.md
       - upgrading.md
-  - Physics: [events.md, expressions.md, models.md, objectives.md, analysis.md, fits.md, results.md]
+  - Physics: [events.md, expressions.md, corrections.md, models.md, objectives.md, analysis.md, fits.md, results.md]
   - Other data: [proteins.md, fields.md, embeddings.md, multitask.md]
   - Reference:
       - datasets.md

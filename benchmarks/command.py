@@ -119,7 +119,8 @@ def nanoaod(folder: Path, scale: int) -> Iterator[tuple[str, list[Command]]]:
     write_nanoaod(folder / "nanoAOD_synthetic.root", 10**6 * scale)
     write_nanoaod(folder / "few.root", 100)
     processes = [{"name": "all", "files": "nanoAOD_*.root"}, {"name": "few", "files": "few.root"}]
-    config = {"extends": str(ROOT / "examples/nanoaod.yaml"), "data": {"processes": processes}}
+    data = {"processes": processes, "weight": "genWeight"}
+    config = {"extends": str(ROOT / "examples/nanoaod.yaml"), "data": data}
     (folder / "tfpipe.yaml").write_text(json.dumps(config))
     selected = set[int]()
 

@@ -4,6 +4,8 @@
 #
 # Data: CMS Open Data of 2015, through scikit-hep-testdata. CMS does not endorse this work. The 200
 # events show the language and the yields; they are far too few to train a useful classifier.
+# The folder `corrections` beside DIR has CMS's files for 2018, from its jsonpog-integration. They
+# are of another year than the events, and only show the syntax.
 data:
   group: Events
   processes:
@@ -12,7 +14,13 @@ data:
   lumi: 2256                    # in 1/pb, as xsec is in pb
   # For a skim, give each process sum_of_weights: {group: Runs, column: genEventSumw}.
   generator_weight: genWeight
-  weight: genWeight
+  corrections:
+    pileup: {file: ../corrections/puWeights.json.gz, name: Collisions18_UltraLegacy_goldenJSON}
+    electron_id: {file: ../corrections/electron.json.gz, name: UL-Electron-ID-SF}
+  weight: >-
+    genWeight * pileup(Pileup_nTrueInt, "nominal")
+    * prod(electron_id("2018", "sf", "Veto", electrons.eta + electrons.deltaEtaSC, electrons.pt))
+  lumi_mask: ../corrections/Cert_314472-325175_*.txt   # for a process with role: data
   event_id: [run, luminosityBlock, event]
   defaults: {HLT_IsoTkMu20: false}
 

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tfpipe import ConfigError, DataError, Jagged
-from tfpipe.events.expressions.binding import Binder, Names
+from tfpipe.events.expressions.binding import Binder
+from tfpipe.events.expressions.names import Names
 from tfpipe.events.expressions.parsing import check_definitions, parse, used_definitions
 from tfpipe.events.expressions.terms import Scope, columns_behind
 from tfpipe.sources.arrow import leaves

@@ -294,7 +294,8 @@ def test_the_nanoaod_example_agrees_with_awkward_and_vector(project, request, so
         folder = request.getfixturevalue("public_data") / "nanoaod"
     else:
         write_nanoaod((folder := project) / "nanoAOD_synthetic.root", 5000, basket=2000)
-    version = preprocessed(ROOT / "examples/nanoaod.yaml", data_dir=folder)
+    uncorrected = {"data.weight": "genWeight"}
+    version = preprocessed(ROOT / "examples/nanoaod.yaml", data_dir=folder, overrides=uncorrected)
     analysis = version.recipe.analysis(version.prepared())
     with uproot.open(next(folder.glob("nanoAOD_*.root"))) as file:
         stored = file["Events"].arrays(BRANCHES)

@@ -162,7 +162,7 @@ class EventRecipe(Recipe[EventSettings]):
     def predictor(self, record: Record) -> Predictor:
         from tfpipe.events.results.prediction import EventPredictor
 
-        return EventPredictor(self.settings, record.fold_folders)
+        return EventPredictor(self.settings, record, self.find)
 
     def table(self, prepared: PreparedFiles) -> pa.Table:
         return all_events(self.analysis(prepared))

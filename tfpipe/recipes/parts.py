@@ -11,10 +11,10 @@ from tfpipe.sources.paths import DataFile
 
 @dataclass(frozen=True)
 class Part:
-    """One branch of `Preprocess`. `settings` and `files` are all that its output depends on.
+    """One branch of `Preprocess`. `settings` and `all_files` are all that its output depends on.
 
     `owner` is the process, split or task that it belongs to, and `role` its use there. Parts with
-    the same files and `family` may be copied from each other.
+    the same files and `family` may be copied from each other. `side_files` never shape the model.
     """
 
     name: str
@@ -24,6 +24,11 @@ class Part:
     role: str = "train"
     shapes_model: bool = True
     family: Json | None = None
+    side_files: Sequence[DataFile] = ()
+
+    @property
+    def all_files(self) -> list[DataFile]:
+        return [*self.files, *self.side_files]
 
 
 class PreparedFiles:

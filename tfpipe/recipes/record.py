@@ -1,5 +1,6 @@
 """The record of a version: all that its training, results and predictions go by."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,7 +9,8 @@ from typing import NamedTuple
 from tfpipe.base.json_types import Json
 from tfpipe.recipes.code_snapshot import CodeSnapshot
 from tfpipe.recipes.run_settings import RunSettings
-from tfpipe.sources.locations import file_state
+from tfpipe.sources.locations import Location, file_state
+from tfpipe.sources.paths import name_within
 
 
 class InputState(NamedTuple):
@@ -85,6 +87,16 @@ class Record:
     def fold_folders(self) -> list[Path]:
         count = getattr(self.settings.training, "folds", 1)
         return [self.folder / "TrainModel" / f"fold_{fold}" for fold in range(count)]
+
+    def has_changed(self, path: Location) -> bool:
+        """Whether this is a file that the training has read, and now holds something else."""
+        recorded = self.training.inputs.get(name_within(path, self.data_dir))
+        if recorded is None or file_state(path) == (recorded.size, recorded.modified_ns):
+            return False
+        if recorded.digest is None:
+            return True
+        with path.open("rb") as file:
+            return hashlib.sha256(file.read()).hexdigest() != recorded.digest
 
     def model_states(self) -> list[Json | bool]:
         """The size and time of each fold's model, or `False` for one that is not there."""

@@ -5,7 +5,7 @@ import os
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple, TypeAlias
 from urllib.parse import unquote
@@ -34,6 +34,10 @@ class DataFile(NamedTuple):
 
     path: Location
     partition: dict[str, str]
+
+
+# Expands the patterns of a setting, whose name it gets for its errors.
+Finder: TypeAlias = Callable[[Sequence[str], str], list[DataFile]]
 
 
 def find_files(paths: Paths, base: Path | None = None) -> list[DataFile]:

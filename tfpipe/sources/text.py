@@ -3,12 +3,13 @@
 import io
 import json
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
-from typing import BinaryIO, TextIO
+from typing import Any, BinaryIO, TextIO
 
 from tfpipe.base.errors import DataError, listing
+from tfpipe.sources.handles import reading
 from tfpipe.sources.locations import FileState, Location, file_state
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bzip2", ".xz": "xz", ".zst": "zstd", ".zip": "zip"}
@@ -22,6 +23,17 @@ def open_text(path: Location) -> Iterator[TextIO]:
     encoding = _encoding(path, file_state(path))
     with open_bytes(path) as file, io.TextIOWrapper(file, encoding) as text:
         yield text
+
+
+def read_json(path: Location, objects_as: Callable[[list[Any]], object] = dict) -> Any:
+    """The content of a JSON file. `objects_as` gets the keys and values of each object."""
+    with reading(path), open_text(path) as text:
+        try:
+            return json.load(text, object_pairs_hook=objects_as)
+        except json.JSONDecodeError as error:
+            raise DataError(f"{path} is no JSON file: {error}.") from None
+        except RecursionError:
+            raise DataError(f"{path} is nested deeper than Python's limit of calls.") from None
 
 
 @contextmanager

@@ -111,7 +111,11 @@ def is_trained(version: OpenVersion) -> bool:
 def _unfrozen_parts(version: OpenVersion, further: Sequence[Part]) -> list[Part]:
     """Those that may change while the models stay. Without models, all may."""
     has_models = is_trained(version)
-    return [*(part for part in version.parts if not (part.shapes_model and has_models)), *further]
+
+    def is_frozen(part: Part) -> bool:
+        return has_models and part.shapes_model and not part.side_files
+
+    return [*(part for part in version.parts if not is_frozen(part)), *further]
 
 
 def stamp_of(version: OpenVersion, result: Result) -> str:

@@ -50,7 +50,7 @@ class SharedFiles:
             )
 
     def name(self, part: Part) -> str:
-        files = [self._first_seen(file.path) for file in part.files]
+        files = [self._first_seen(file.path) for file in part.all_files]
         return prepared_name(self._recipe.settings.kind, part.name, part.settings, files)
 
     def path(self, part: Part) -> Path:
@@ -74,7 +74,7 @@ class SharedFiles:
         """Write a part's file, unless it is there."""
         write_synthetic(self._recipe)
         target = self.path(part)
-        inputs = [file.path for file in part.files]
+        inputs = [file.path for file in part.all_files]
         with sole_writer(target):
             if opens(target):
                 return

@@ -2,42 +2,24 @@
 
 import ast
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import reduce
 from itertools import pairwise
 from typing import NamedTuple, TypeAlias, TypeVar
 
-import numpy as np
-
-from tfpipe.base.arrays import Columns
-from tfpipe.base.errors import ConfigError, DataError, blaming
+from tfpipe.base.errors import DataError, blaming
 from tfpipe.events.expressions import lists, objects, operations
+from tfpipe.events.expressions.names import Names
 from tfpipe.events.expressions.objects import Objects
-from tfpipe.events.expressions.parsing import Expression, parse, parse_if_possible
-from tfpipe.events.expressions.terms import Graph, Scope, Term
+from tfpipe.events.expressions.parsing import BUILT_IN, Expression, parse, parse_if_possible
+from tfpipe.events.expressions.terms import Graph, Term
 
 Bound: TypeAlias = Term | Objects
 
 Labelled = TypeVar("Labelled", bound=Bound)
 
 SEPARATORS = "._/"
-
-
-class Names(NamedTuple):
-    """What a name may stand for in one file. Any other name is taken for a column too.
-
-    Attributes:
-        columns: those of the file.
-        holds: whether the file has a column, which may be spelt in more ways than `columns` say.
-        define: the definitions.
-        outputs: for each output of the model, the column that is to hold it.
-    """
-
-    columns: Collection[str]
-    holds: Callable[[str], bool]
-    define: Mapping[str, str]
-    outputs: Mapping[str, str] = {}
 
 
 class Place(NamedTuple):
@@ -89,7 +71,7 @@ class Binder:
     def named(self, text: str, owner: Objects | None = None) -> Term:
         """A setting that holds a name, however odd, or else an expression."""
         expression = None if self.knows(text) else parse_if_possible(text)
-        if expression is not None and expression.names:
+        if expression and expression.names and self.names.functions.keys() >= {*expression.calls}:
             return self.term(expression, owner)
         return self._term(ast.Name(text), Place())
 
@@ -204,8 +186,11 @@ class Binder:
                 return self._joined(ast.And, [self._compare(op, *two, place) for op, two in pairs])
             case ast.Subscript():
                 return self._subscript(node, place)
-            case ast.Call(func=ast.Name(id=name)):
+            case ast.Call(func=ast.Name(id=name)) if name in BUILT_IN:
                 return self._call(name, node.args, place)
+            case ast.Call(func=ast.Name(id=name)):
+                function = self.names.function(name, len(node.args))
+                return graph.apply(function, *(self._term(each, place) for each in node.args))
         raise AssertionError(f"{node} passed the check")
 
     def _joined(self, logic: type, terms: list[Term]) -> Term:
@@ -279,11 +264,3 @@ def as_term(bound: Bound, node: ast.expr) -> Term:
         field = "pt" if bound.has("pt") else min(bound.fields)
         raise DataError(f"{text} is no column, but a collection. Name a field, as {text}.{field}")
     return bound
-
-
-def number(text: str) -> float:
-    """The value of arithmetic on numbers."""
-    if names := parse(text).names:
-        raise ConfigError(f"only arithmetic on numbers is allowed, but {names[0]!r} is a name")
-    one_event = Scope(Columns().__getitem__, np.arange(1))
-    return float(one_event.value(Binder(Names((), ().__contains__, {})).term(text))[0])

@@ -4,10 +4,10 @@ of operations, so a config cannot run code through them."""
 import ast
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from tfpipe.base.errors import ConfigError, suggest
 from tfpipe.events.expressions import operations
@@ -28,6 +28,7 @@ _ARGUMENT_COUNTS = {
     "clean": (3,),
     "merge": tuple(range(2, 10)),
 }
+BUILT_IN = _ARGUMENT_COUNTS.keys()
 
 
 class LimitError(ConfigError):
@@ -48,6 +49,12 @@ class Expression:
     @property
     def is_name(self) -> bool:
         return isinstance(self.tree, ast.Name)
+
+    @cached_property
+    def calls(self) -> list[str]:
+        """The functions that it calls beyond the built-in ones, which its config must define."""
+        called = (node.func for node in ast.walk(self.tree) if isinstance(node, ast.Call))
+        return [name for name in map(ast.unparse, called) if name not in BUILT_IN]
 
     def terms(self) -> list["Expression"]:
         """The operands of a top-level `and`, for a cut flow."""
@@ -79,6 +86,13 @@ def parse(text: str) -> Expression:
         raise ConfigError(f"{getattr(error, 'msg', error)}: {hint}") from None
     tree = _checked(tree, quoted, 0)
     return Expression(text, tuple(dict.fromkeys(_names(tree))), tree)
+
+
+def refuse_unknown_calls(expression: Expression, known: Collection[str]) -> None:
+    for name in expression.calls:
+        if name not in known:
+            hint = suggest(name, [*sorted(known), *BUILT_IN])
+            raise ConfigError(f"{name!r} is no function, nor among the corrections. {hint}")
 
 
 def parse_if_possible(text: str) -> Expression | None:
@@ -144,9 +158,7 @@ def _checked(node: ast.expr, quoted: list[str], depth: int) -> ast.expr:
         case ast.Subscript() if not isinstance(node.slice, ast.Tuple):
             return ast.Subscript(inner(node.value), inner(node.slice))
         case ast.Call(func=ast.Name(id=name), keywords=[]):
-            if name not in _ARGUMENT_COUNTS:
-                raise ConfigError(f"{name!r} is no function. {suggest(name, _ARGUMENT_COUNTS)}")
-            if len(node.args) not in _ARGUMENT_COUNTS[name]:
+            if name in BUILT_IN and len(node.args) not in _ARGUMENT_COUNTS[name]:
                 raise ConfigError(f"{name} does not take {len(node.args)} arguments")
             return ast.Call(ast.Name(name), [inner(argument) for argument in node.args], [])
     raise ConfigError(f"{ast.unparse(node)[:60]!r} is not among the allowed operations")

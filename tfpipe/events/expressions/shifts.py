@@ -6,8 +6,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from tfpipe.base.errors import DataError, blaming
-from tfpipe.events.expressions.binding import SEPARATORS, Binder, Bound, Names, Place, as_term
+from tfpipe.events.expressions.binding import SEPARATORS, Binder, Bound, Place, as_term
 from tfpipe.events.expressions.missing import Missing, declared_for
+from tfpipe.events.expressions.names import Names
 from tfpipe.events.expressions.objects import Objects
 from tfpipe.events.expressions.parsing import parse
 from tfpipe.events.expressions.terms import Term

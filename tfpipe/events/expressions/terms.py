@@ -10,7 +10,14 @@ import numpy as np
 from tfpipe.base import arrays
 from tfpipe.base.arrays import Array, Column, Jagged, expand_ranges
 from tfpipe.base.errors import DataError
-from tfpipe.events.expressions.values import Operation, line_up, nan_if_absent, widen
+from tfpipe.events.expressions.values import (
+    EventError,
+    Function,
+    Operation,
+    line_up,
+    nan_if_absent,
+    widen,
+)
 
 Amendment: TypeAlias = Callable[[Column], Column]
 
@@ -70,6 +77,7 @@ class Scope:
     def __init__(self, stored: Callable[[str], Column], rows: Array) -> None:
         self._stored, self.rows = stored, rows
         self._amendments: Mapping[Term, Amendment] = {}
+        self._stand_ins: Mapping[Operation, Operation] = {}
         self._known: dict[Term, Any] = {}
 
     def value(self, term: Term) -> Column:
@@ -97,10 +105,12 @@ class Scope:
                     self._begin(current.operands[len(operands)], operands, unfinished)
                     continue
                 assert current.operation is not None
-                value = self._amended(current, current.operation(*operands))
+                operation = self._stand_ins.get(current.operation, current.operation)
+                value = self._amended(current, operation(*operands))
             except DataError as error:
                 texts = [repr(begun.text) for begun, _ in unfinished if begun.text]
-                raise DataError(": ".join([*texts, str(error)])) from None
+                problem = error.among(self.rows) if isinstance(error, EventError) else str(error)
+                raise DataError(": ".join([*texts, problem])) from None
             if current.uses > 1:
                 self._known[current] = value
             unfinished.pop()
@@ -125,6 +135,12 @@ class Scope:
         """The same rows, on which the values of some terms change before anything uses them."""
         scope = self.afresh()
         scope._amendments = amendments
+        return scope
+
+    def forgiving(self, functions: Iterable[Function]) -> "Scope":
+        """The same rows, on which these functions give NaN for what is outside their range."""
+        scope = self.afresh()
+        scope._stand_ins = {function: function.forgiving for function in functions}
         return scope
 
     def afresh(self) -> "Scope":

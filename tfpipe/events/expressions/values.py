@@ -4,9 +4,9 @@ A masked item of a list is absent. A masked number of an event is NaN to all but
 `[]`, which need to know that it is an integer or a condition.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,34 @@ from tfpipe.base.errors import DataError
 
 Value: TypeAlias = Column  # a constant is an array without axes
 Operation: TypeAlias = Callable[..., Any]
+
+
+class Function(Protocol):
+    """An operation that a config has added, such as a correction."""
+
+    @property
+    def parameters(self) -> Sequence[str]: ...
+
+    @property
+    def forgiving(self) -> Operation:
+        """The same, but with NaN for a value outside its range, in place of an error."""
+
+    def __call__(self, *operands: Value) -> Value: ...
+
+
+class EventError(DataError):
+    """A `problem` with one `event`, by its place in a column. Only a scope knows its row."""
+
+    def __init__(self, problem: str, event: int, remedy: str = "") -> None:
+        super().__init__(problem)
+        self._event = event
+        self._remedy = remedy
+
+    def among(self, rows: Array) -> str:
+        if not len(rows):  # constants are at fault
+            return f"{self}. {self._remedy}".strip()
+        row = rows[self._event]
+        return f"{self} in row {row} (counted from 0, below any header). {self._remedy}".strip()
 
 
 def as_lists(column: Column) -> Column:

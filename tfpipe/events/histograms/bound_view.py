@@ -7,8 +7,9 @@ import numpy as np
 from tfpipe.base.arrays import Array, Column, Jagged
 from tfpipe.base.errors import DataError, blaming
 from tfpipe.events.expressions import values
-from tfpipe.events.expressions.binding import Binder, Names
+from tfpipe.events.expressions.binding import Binder
 from tfpipe.events.expressions.missing import blanked, declared_for
+from tfpipe.events.expressions.names import Names
 from tfpipe.events.expressions.shifts import binder_for
 from tfpipe.events.expressions.terms import Scope, Term
 from tfpipe.events.histograms.plan import Plan
@@ -25,13 +26,20 @@ from tfpipe.sources.listing import Listing
 class BoundView:
     """`selector` gives the events, and the methods the rest for those."""
 
-    def __init__(self, plan: Plan, view: View, request: Request, table: Listing) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        view: View,
+        request: Request,
+        functions: Mapping[str, values.Function],
+        table: Listing,
+    ) -> None:
         self.view = view
         self._plan = plan
         define = plan.settings.data.define | view.process.define
         define = {"nominal_weight": request.weight or "1"} | define
         missing = plan.settings.data.missing
-        names = Names(table.columns, table.holds, define)
+        names = Names(table.columns, table.holds, define, functions=functions)
         self._binder = binder_for(names, view.shifts, missing)
         self.selector = Selector(request, self._binder)
         self._weight_binder = self._binder

@@ -18,7 +18,7 @@ from tfpipe.events.histograms.binning_file import BinningFile
 from tfpipe.events.histograms.plan import Plan
 from tfpipe.events.histograms.prepared_sweep import PreparedSweep
 from tfpipe.events.histograms.scores import EvaluatedScores, Evaluation, Scorer
-from tfpipe.events.histograms.sweep import Sweep, describe_sweep
+from tfpipe.events.histograms.sweep import Sweep, describe_sweep, lookup_files
 from tfpipe.events.histograms.viewed import Viewed, store, stored_blocks
 from tfpipe.events.histograms.views import NOMINAL, SourceFile
 from tfpipe.events.reading.normalisation import InputLayout
@@ -53,14 +53,17 @@ class _FilePieces(Pieces):
         self.plan = plan
         self.sources = sources
         self._described: dict[tuple[str, str], str] = {}
+        self._lookups: dict[tuple[str, str], list[Location]] = {}
 
     def inputs(self, index: int) -> Sequence[Location]:
-        return [file.path for file in self.sources[index].file.files]
+        source = self.sources[index]
+        if source.sample not in self._lookups:
+            self._lookups[source.sample] = lookup_files(self.plan, source)
+        return [*(file.path for file in source.file.files), *self._lookups[source.sample]]
 
     def settings(self, index: int) -> Json:
         source = self.sources[index]
-        # The files of a process differ in their first id alone.
-        sample = source.file.process.name, source.variation
+        sample = source.sample
         if sample not in self._described:
             without_id = source._replace(file=source.file._replace(first_id=0))
             self._described[sample] = json.dumps(describe_sweep(self.plan, without_id))

@@ -18,7 +18,7 @@ from tfpipe.events.settings.effects import down_name, up_name
 def check_names(plan: Plan, sources: Sequence[SourceFile]) -> list[str]:
     """Resolve every name in one file of each process, which reads no event. Returns warnings."""
     further = _with_further_work(plan, sources)
-    firsts = {(each.file.process.name, each.variation): each for each in reversed(further)}
+    firsts = {each.sample: each for each in reversed(further)}
     shifts_read = defaultdict[str, set[str]](set)
     definitions_read = defaultdict[str, set[str]](set)
     for source in reversed(firsts.values()):

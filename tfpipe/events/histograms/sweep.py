@@ -7,6 +7,7 @@ import numpy as np
 
 from tfpipe.base.errors import DataError, blaming
 from tfpipe.base.json_types import Json
+from tfpipe.events.corrections.lookups import Lookups, called_corrections
 from tfpipe.events.expressions.parsing import used_definitions
 from tfpipe.events.expressions.terms import Scope, columns_behind
 from tfpipe.events.histograms.bound_view import BoundView
@@ -15,13 +16,16 @@ from tfpipe.events.histograms.plan import Plan
 from tfpipe.events.histograms.scores import Scorer, only_scores
 from tfpipe.events.histograms.viewed import Viewed
 from tfpipe.events.histograms.views import NOMINAL, SourceFile, View
-from tfpipe.events.reading.extraction import list_with_friends, read_stored_sum, scan, slices
+from tfpipe.events.reading.extraction import list_with_friends, scan, slices
 from tfpipe.events.reading.normalisation import InputLayout
 from tfpipe.events.reading.reader import fold_rule, request_of
 from tfpipe.events.reading.request import Request
 from tfpipe.events.reading.samples import check_same_inputs
 from tfpipe.events.reading.selector import Events
+from tfpipe.events.reading.stored_sums import read_stored_sum
+from tfpipe.events.settings.corrections import CorrectionSettings
 from tfpipe.sources.friends import with_friends
+from tfpipe.sources.locations import Location
 
 # A block counts as at least this wide, which bounds its rows where a model has few inputs.
 _LEAST_WIDTH = 32
@@ -60,6 +64,30 @@ def _texts(plan: Plan, view: View) -> list[str]:
     return [*filter(None, weights), *view.shifts.values(), *quantities]
 
 
+def _corrections(plan: Plan, view: View, request: Request) -> dict[str, CorrectionSettings]:
+    """Those that a view may call, in its request or beyond."""
+    data = plan.settings.data
+    define = data.define | view.process.define
+    known = data.corrections_of(view.process)
+    return request.corrections | called_corrections(_texts(plan, view), define, known)
+
+
+def _lookups(plan: Plan, source: SourceFile, view: View, request: Request) -> Lookups:
+    return Lookups(_corrections(plan, view, request), request.lumi_mask, source.file.find)
+
+
+def lookup_files(plan: Plan, source: SourceFile) -> list[Location]:
+    """The files of the corrections and the lumi mask that a sweep reads."""
+    data = plan.settings.data
+    paths = [
+        file.path
+        for view in source.views
+        if data.corrections_of(view.process) or data.lumi_mask_of(view.process)
+        for file in _lookups(plan, source, view, request_of_view(plan, source, view)).files
+    ]
+    return list(dict.fromkeys(paths))
+
+
 def describe_sweep(plan: Plan, source: SourceFile) -> Json:
     """All settings that decide what a sweep gives."""
     data = plan.settings.data
@@ -67,9 +95,18 @@ def describe_sweep(plan: Plan, source: SourceFile) -> Json:
     for view in source.views:
         define = data.define | view.process.define
         used = used_definitions([*_texts(plan, view), "nominal_weight"], define)
-        request = request_of_view(plan, source, view).as_dict()
+        request = request_of_view(plan, source, view)
+        request = request.model_copy(update={"corrections": _corrections(plan, view, request)})
         views.append(
-            [view.owner, view.name, view.shifts, view.weights, view.regions, request, used]
+            [
+                view.owner,
+                view.name,
+                view.shifts,
+                view.weights,
+                view.regions,
+                request.as_dict(),
+                used,
+            ]
         )
     fitted = [
         [region.selection.column, [variable.column for variable in region.own.values()]]
@@ -112,7 +149,8 @@ class Sweep:
             if self.views:  # or a pattern could match the definitions of a data-driven process
                 request = request.model_copy(update={"features": self.views[0].selector.features})
             with self._blaming(view):
-                self.views.append(BoundView(plan, view, request, table))
+                functions = _lookups(plan, source, view, request).functions()
+                self.views.append(BoundView(plan, view, request, functions, table))
         columns: list[str] = []
         for bound in self.views:
             read = [c for c in columns_behind(bound.terms) if not c.startswith(output_column(""))]

@@ -60,6 +60,11 @@ class SourceFile(NamedTuple):
         return self.views[0].name
 
     @property
+    def sample(self) -> tuple[str, str]:
+        """Equal for the files that differ in their first id alone."""
+        return self.file.process.name, self.variation
+
+    @property
     def is_plain(self) -> bool:
         """Whether it is read in no other way than for the training."""
         return [view.weights for view in self.views] == [{NOMINAL: [Weight()]}]
@@ -166,6 +171,7 @@ def _view(
         return View(process.name, name, process, shifts, {name: [Weight()]})
     changes = {
         "define": process.define | estimate.define,
+        "corrections": (process.corrections or {}) | (estimate.corrections or {}),
         "selection": process.selection + estimate.selection,
     }
     weights = {name: [Weight(factor=estimate.weight)]}

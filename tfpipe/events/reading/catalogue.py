@@ -7,8 +7,8 @@ from pathlib import Path
 
 from tfpipe.base.errors import DataError
 from tfpipe.base.json_types import Json
+from tfpipe.events.corrections.lookups import Lookups
 from tfpipe.events.reading.files import (
-    Finder,
     ProcessFile,
     counterparts,
     file_labels,
@@ -16,13 +16,13 @@ from tfpipe.events.reading.files import (
 )
 from tfpipe.events.reading.folds import first_id
 from tfpipe.events.reading.prepared import FORMAT
-from tfpipe.events.reading.reader import request_of
+from tfpipe.events.reading.reader import lookups_of, request_of
 from tfpipe.events.settings.data import ProcessSettings
 from tfpipe.events.settings.systematics import OtherFiles
 from tfpipe.events.settings.whole import EventSettings
 from tfpipe.recipes.parts import Part
 from tfpipe.sources.locations import Location
-from tfpipe.sources.paths import MAX_FILES, identity_of, name_within
+from tfpipe.sources.paths import MAX_FILES, Finder, identity_of, name_within
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +63,7 @@ class Catalogue:
         if not data.event_id:
             first_ids = _first_ids(labels, recorded_ids, data_dir)
         self.files = [
-            ProcessFile(process, files, labels[files[0].path], first_ids[files[0].path])
+            ProcessFile(process, files, labels[files[0].path], first_ids[files[0].path], find)
             for process, files in found
         ]
 
@@ -91,7 +91,7 @@ class Catalogue:
             pairs = zip(paths, counterparts(paths, self.files_of(process)), strict=True)
             first_ids = [file.first_id if file else first_id(labels[path]) for path, file in pairs]
         return [
-            ProcessFile(stand_in, files, labels[files[0].path], first)
+            ProcessFile(stand_in, files, labels[files[0].path], first, self._find)
             for files, first in zip(found, first_ids, strict=True)
         ]
 
@@ -99,6 +99,17 @@ class Catalogue:
     def parts(self) -> list[EventPart]:
         processes = self._settings.data.process_list()
         return [part for p in processes for part in self._parts(self.files_of(p))]
+
+    @cached_property
+    def _shaping_lookups(self) -> set[Location]:
+        """The files of the corrections and lumi masks that the model depends on."""
+        return {
+            file.path
+            for process in self._settings.shaping_data().process_list()
+            for file in Lookups(
+                process.corrections or {}, process.lumi_mask or [], self._find
+            ).files
+        }
 
     def _parts(self, files: Sequence[ProcessFile]) -> Iterator[EventPart]:
         """`files` are those of one process, whose requests differ in their first id alone."""
@@ -110,16 +121,19 @@ class Catalogue:
         checked = {"is_paired": True} if request.friends else {}
         settings = {"format": FORMAT, **request.as_dict(), **checked}
         family = request.of_rows() | checked
+        lookups = lookups_of(request, files[0]).files
+        shaping = [each for each in lookups if each.path in self._shaping_lookups]
         for file in files:
             ids = {"first_id": file.first_id}
             yield EventPart(
                 f"{process.name}-{file.path.stem}",
-                file.files,
+                [*file.files, *shaping],
                 settings | ids,
                 process.name,
                 process.role,
                 shapes_model=self._settings.data.is_trained(process),
                 family=family | ids,
+                side_files=[each for each in lookups if each not in shaping],
                 file=file,
             )
 

@@ -1,22 +1,22 @@
 """Reading the selected events of one file, with its friends, block by block."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from tfpipe.base.arrays import Array
 from tfpipe.base.errors import blaming
-from tfpipe.events.expressions.binding import Binder, Names
+from tfpipe.events.expressions.binding import Binder
+from tfpipe.events.expressions.names import Names
 from tfpipe.events.expressions.parsing import parse_if_possible
 from tfpipe.events.expressions.terms import Scope, columns_behind
-from tfpipe.events.reading.inputs import per_event
+from tfpipe.events.expressions.values import Function
 from tfpipe.events.reading.request import Request
 from tfpipe.events.reading.selector import Events, Selector
-from tfpipe.events.settings.data import StoredSum
+from tfpipe.events.reading.stored_sums import read_stored_sum
 from tfpipe.sources.base import Source
 from tfpipe.sources.friends import JoinedSource, with_friends
 from tfpipe.sources.listing import Listing, list_file
-from tfpipe.sources.opening import open_files
 from tfpipe.sources.pairing import check_pairing
 from tfpipe.sources.paths import DataFile
 from tfpipe.sources.threads import read_ahead
@@ -24,9 +24,11 @@ from tfpipe.sources.threads import read_ahead
 _SCAN_BYTES = 2**23
 
 
-def extract_file(request: Request, files: Sequence[DataFile], engine: str = "auto") -> "Extraction":
+def extract_file(
+    request: Request, functions: Mapping[str, Function], files: Sequence[DataFile], engine: str
+) -> "Extraction":
     """`files` are the file itself, and then one for each friend."""
-    extraction = Extraction(request, *list_with_friends(request, files, engine))
+    extraction = Extraction(request, functions, *list_with_friends(request, files, engine))
     extraction.tally.stored_sum = read_stored_sum(request.stored_sum, files[0])
     return extraction
 
@@ -48,15 +50,6 @@ def list_with_friends(
     return main, friends
 
 
-def read_stored_sum(stored: StoredSum | None, file: DataFile) -> float | None:
-    if stored is None:
-        return None
-    with blaming("sum_of_weights"):
-        source = open_files([file], [stored.column], stored.group, "h5py")
-        column = source.take(np.arange(len(source)))[stored.column]
-        return float(per_event(stored.column, column).sum(dtype=float))
-
-
 def scan(source: Source) -> Iterator[Scope]:
     """All rows in blocks, which are read ahead. A table without rows gives one empty block."""
     blocks = read_ahead(source.scan(_SCAN_BYTES)) if len(source) else [(0, source.blank())]
@@ -74,11 +67,15 @@ class Extraction:
     """Iterates over the selected events of one table, block by block, and keeps a tally."""
 
     def __init__(
-        self, request: Request, main: Listing, friends: Sequence[tuple[Listing, str]] = ()
+        self,
+        request: Request,
+        functions: Mapping[str, Function],
+        main: Listing,
+        friends: Sequence[tuple[Listing, str]] = (),
     ) -> None:
         self._name = main.name
         table = with_friends(main, friends, request.defaults)
-        binder = Binder(Names(table.columns, table.holds, request.define))
+        binder = Binder(Names(table.columns, table.holds, request.define, functions=functions))
         with blaming(self._name):
             self._selector = Selector(request, binder)
         self.source = table.open(columns_behind(self._selector.terms) or list(main.columns)[:1])

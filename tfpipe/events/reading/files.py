@@ -3,16 +3,14 @@
 import hashlib
 import os
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path, PurePath
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from tfpipe.base.errors import DataError
 from tfpipe.events.settings.data import FriendSettings, ProcessSettings
 from tfpipe.sources.locations import Location
-from tfpipe.sources.paths import DataFile
-
-Finder: TypeAlias = Callable[[Sequence[str], str], list[DataFile]]
+from tfpipe.sources.paths import DataFile, Finder
 
 _SAMPLED_BYTES = 2**16
 
@@ -25,12 +23,14 @@ class ProcessFile(NamedTuple):
         files: the file itself, and then one for each friend.
         label: what the results call it.
         first_id: the id of its first row, which serves where there is no `event_id`.
+        find: finds the files of its corrections and its lumi mask.
     """
 
     process: ProcessSettings
     files: list[DataFile]
     label: str
     first_id: int
+    find: Finder
 
     @property
     def path(self) -> Location:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tfpipe.base.errors import blaming
+from tfpipe.events.corrections.lookups import Lookups
 from tfpipe.events.reading.extraction import Extraction, extract_file
 from tfpipe.events.reading.files import ProcessFile
 from tfpipe.events.reading.folds import FoldRule
@@ -60,10 +61,11 @@ def read_as_process(
     for stored in map(PreparedFile, preprocessed):
         if stored.narrow_to(request):
             return Reading(file, stored, settings)
+    functions = lookups_of(request, file).functions()
     if table is not None:
-        return Reading(file, Extraction(request, table), settings)
+        return Reading(file, Extraction(request, functions, table), settings)
     with blaming(f"Process {file.process.name!r}"):
-        return Reading(file, extract_file(request, file.files, engine), settings)
+        return Reading(file, extract_file(request, functions, file.files, engine), settings)
 
 
 def read_preprocessed(settings: EventSettings, file: ProcessFile, path: Path) -> Reading:
@@ -95,4 +97,9 @@ def request_of(
         changes |= {"spectators": [], "is_data": True}
         if settings.training.folds > 1 or not data.is_trained(process):  # it then decides no fold
             changes["training_selection"] = []
-    return request.model_copy(update=changes).using(data.define | process.define, data.defaults)
+    request = request.model_copy(update=changes).using(data.define | process.define, data.defaults)
+    return request.calling(data.corrections_of(process))
+
+
+def lookups_of(request: Request, file: ProcessFile) -> Lookups:
+    return Lookups(request.corrections, request.lumi_mask, file.find)

@@ -12,14 +12,14 @@ from pathlib import Path, PurePath
 
 from tfpipe.base.errors import USER_ERRORS, ConfigError, suggest
 from tfpipe.events.reading.catalogue import Catalogue
-from tfpipe.events.reading.files import Finder, ProcessFile, with_their_friends
+from tfpipe.events.reading.files import ProcessFile, with_their_friends
 from tfpipe.events.reading.folds import first_id
 from tfpipe.events.settings.data import DataSettings, ProcessSettings
 from tfpipe.events.settings.effects import other_files_of
 from tfpipe.events.settings.whole import EventSettings
 from tfpipe.recipes.record import Record
 from tfpipe.sources.locations import Location, file_state, is_url
-from tfpipe.sources.paths import DataFile, identity_of
+from tfpipe.sources.paths import DataFile, Finder, identity_of
 
 
 class Recogniser:
@@ -59,7 +59,7 @@ class Recogniser:
                 found.append(known[process.name])
             else:
                 files = with_given_friends(self._data, process, file, friends)
-                found.append(ProcessFile(process, files, file.path.name, first))
+                found.append(ProcessFile(process, files, file.path.name, first, self._find))
         return found
 
     @cached_property
@@ -165,12 +165,16 @@ def named_process(data: DataSettings, name: str | None) -> ProcessSettings | Non
 
 
 def unknown_process(data: DataSettings) -> ProcessSettings:
-    """For new files: the common selection, with the tree and definitions of the collision data."""
+    """For new files: the common selection, with the tree and definitions of the collision data.
+
+    They may well be simulated, so no lumi mask cuts them.
+    """
     processes = data.process_list()
     alike = [process for process in processes if process.role == "data"] or processes
     shared = {
         key: getattr(alike[0], key)
-        for key in ("group", "csv", "define", "friends")
+        for key in ("group", "csv", "define", "friends", "corrections")
         if all(getattr(process, key) == getattr(alike[0], key) for process in alike)
     }
-    return ProcessSettings.model_validate({"name": "new", "files": "new", "role": "data", **shared})
+    own = {"name": "new", "files": "new", "role": "data", "lumi_mask": []}
+    return ProcessSettings.model_validate(own | shared)

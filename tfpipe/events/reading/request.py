@@ -9,9 +9,12 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from tfpipe.base.errors import ConfigError
 from tfpipe.base.json_types import Json
-from tfpipe.events.expressions.binding import number
+from tfpipe.events.corrections.lookups import called_corrections
+from tfpipe.events.expressions.arithmetic import number
 from tfpipe.events.expressions.parsing import is_pattern, parse, parse_if_possible, used_definitions
-from tfpipe.events.settings.data import DataSettings, ObjectSettings, ProcessSettings, StoredSum
+from tfpipe.events.settings.corrections import LUMI_MASK, CorrectionSettings
+from tfpipe.events.settings.data import DataSettings, ObjectSettings, ProcessSettings
+from tfpipe.events.settings.sums import Stored
 from tfpipe.recipes.csv_settings import stated
 
 _COLUMN_SETTINGS = {"features", "categorical", "objects", "spectators", "passed_over", "parameters"}
@@ -56,7 +59,7 @@ class Request(BaseModel):
     selection: list[str]
     weight: str | None
     generator_weight: str | None
-    stored_sum: StoredSum | None
+    stored_sum: Stored | None
     event_id: list[str]
     modulo: bool
     is_data: bool
@@ -70,6 +73,8 @@ class Request(BaseModel):
     defaults: dict[str, bool | int | float | str] = Field(default_factory=dict)
     training_selection: list[str] = Field(default_factory=list)
     truths: list[Truth] = Field(default_factory=list)
+    corrections: dict[str, CorrectionSettings] = Field(default_factory=dict)
+    lumi_mask: list[str] = Field(default_factory=list)
 
     def texts(self) -> Iterator[str]:
         """Every name, pattern and expression that it starts from."""
@@ -94,9 +99,14 @@ class Request(BaseModel):
             }
         )
 
+    def calling(self, corrections: Mapping[str, CorrectionSettings]) -> "Request":
+        """With those of the corrections that it may call."""
+        called = called_corrections(self.texts(), self.define, corrections)
+        return self.model_copy(update={"corrections": called})
+
     def as_dict(self) -> Json:
         """As it names a preprocessed file. The names of earlier files decide which keys it has."""
-        added = ("csv", "training_selection", "truths")
+        added = ("csv", "training_selection", "truths", "corrections", "lumi_mask")
         unset = {name for name in added if not getattr(self, name)}
         return self.model_dump(mode="json", exclude=unset) | {"shifts": {}}
 
@@ -115,6 +125,8 @@ def request_for(
     define = data.define | process.define
     withheld = {*passed_over(data), *_giving_away(truths, define)} if has_patterns else set()
     has_training_cuts = not is_data or data.is_trained(process)
+    lumi_mask = data.lumi_mask_of(process)
+    good_blocks = [f"{LUMI_MASK}(run, luminosityBlock)"] if lumi_mask else []
     request = Request(
         features=data.features,
         passed_over=sorted(withheld),
@@ -122,12 +134,13 @@ def request_for(
         objects=data.objects,
         parameters=parameters_of(data, process),
         spectators=list(dict.fromkeys([*(ids if len(ids) > 1 else []), *data.spectators])),
-        selection=data.selection + process.selection,
+        selection=good_blocks + data.selection + process.selection,
+        lumi_mask=lumi_mask,
         training_selection=(data.training_selection or []) if has_training_cuts else [],
         truths=truths,
         weight=None if is_data else process.weight or data.weight or data.generator_weight,
         generator_weight=None if is_data else data.generator_weight,
-        stored_sum=stored if isinstance(stored, StoredSum) else None,
+        stored_sum=stored if isinstance(stored, Stored) else None,
         event_id=ids,
         modulo=fold_rule == "modulo",
         is_data=is_data,
@@ -137,7 +150,7 @@ def request_for(
         csv=stated(data.csv, process.csv),
         friends=[(friend.group, friend.prefix) for friend in data.friends + process.friends],
     )
-    return request.using(define, data.defaults)
+    return request.using(define, data.defaults).calling(data.corrections_of(process))
 
 
 def parameters_of(data: DataSettings, process: ProcessSettings) -> dict[str, float | None]:

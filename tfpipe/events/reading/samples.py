@@ -14,7 +14,8 @@ from tfpipe.events.reading.parameters import point_of
 from tfpipe.events.reading.reader import Reading
 from tfpipe.events.reading.repeats import EventKeys, repeats_to_drop
 from tfpipe.events.reading.selector import CutFlow, Events, Tally
-from tfpipe.events.settings.data import DataSettings, ProcessSettings, StoredSum
+from tfpipe.events.settings.data import DataSettings, ProcessSettings
+from tfpipe.events.settings.sums import Stored
 
 
 class Totals:
@@ -68,7 +69,7 @@ class Totals:
 
     def _sum_of_weights(self) -> float:
         given = self.settings.sum_of_weights
-        if isinstance(given, StoredSum):
+        if isinstance(given, Stored):
             return sum(tally.stored_sum or 0.0 for tally in self.tallies.values())
         if given is not None:
             return given

@@ -97,6 +97,7 @@ class Selector:
 
     def __init__(self, request: Request, binder: Binder) -> None:
         self._request = request
+        self._functions = list(binder.names.functions.values())
         with naming_the_depth_limit():
             self._matches = self._bind(binder)
 
@@ -170,7 +171,8 @@ class Selector:
     def select(self, scope: Scope) -> tuple[Scope, Array]:
         """The events that pass the cuts, and their weights."""
         tally = self.tally
-        weight = per_event("weight", scope.value(self._weight)).astype(np.float64)
+        weight, is_forgiven = self._value("weight", self._weight, scope)
+        weight = weight.astype(np.float64)
         tally.count(0, weight)
         tally.nonfinite_weights += int(np.count_nonzero(~np.isfinite(weight)))
         if self._generator_weight and tally.generator_sum is not None:
@@ -179,10 +181,24 @@ class Selector:
         if self._cuts:
             passed = np.ones(len(weight), bool)
             for (step, text), cut in self._cuts.items():
-                passed &= truth(per_event(f"selection {text!r}", scope.value(cut)))
+                values, is_cut_forgiven = self._value(f"selection {text!r}", cut, scope)
+                if is_cut_forgiven:  # which an event that has come so far is not
+                    scope.subset(passed).value(cut)
+                passed &= truth(values)
                 tally.count(step, weight[passed])
             scope, weight = scope.subset(passed), weight[passed]
+        if is_forgiven:
+            scope.value(self._weight)  # which raises if a selected event is to blame
         return scope, weight
+
+    def _value(self, what: str, term: Term, scope: Scope) -> tuple[Array, bool]:
+        """Also whether a correction was forgiven its range, as a cut may yet remove the event."""
+        try:
+            return per_event(what, scope.value(term)), False
+        except DataError:
+            if not self._functions:
+                raise
+        return per_event(what, scope.forgiving(self._functions).value(term)), True
 
     def extract(self, scope: Scope, weight: Array) -> tuple[Events, Scope]:
         """The events of rows that passed the cuts, and those rows, less any that are dropped."""

@@ -136,6 +136,11 @@ def _description(analysis: Analysis) -> Json:
         "parameters": data.parameters,
         "define": data.define,
         "define_by_process": {p.name: p.define for p in data.process_list() if p.define},
+        "corrections_by_process": {
+            process.name: {name: each.as_dict() for name, each in corrections.items()}
+            for process in data.process_list()
+            if (corrections := data.corrections_of(process))
+        },
         "defaults": data.defaults,
         "selection": data.selection,
         "event_id": event_id,

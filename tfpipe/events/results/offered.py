@@ -11,6 +11,7 @@ from tfpipe.base.errors import ConfigError
 from tfpipe.events.histograms import binning_file, rehearsal
 from tfpipe.events.histograms.branches import BinningPieces, HistogramPieces
 from tfpipe.events.histograms.plan import Plan
+from tfpipe.events.histograms.sweep import lookup_files
 from tfpipe.events.histograms.views import NOMINAL, SourceFile, source_files
 from tfpipe.events.reading.blind_training import refuse_blinded_events
 from tfpipe.events.reading.catalogue import Catalogue
@@ -136,7 +137,13 @@ class EventResults:
 
     def _other_files(self) -> list[Location]:
         others = (source for source in self.sources if source.variation != NOMINAL)
-        return [file.path for source in others for file in source.file.files]
+        return [*(file.path for source in others for file in source.file.files), *self._lookups]
+
+    @cached_property
+    def _lookups(self) -> list[Location]:
+        samples = {source.sample: source for source in self.sources}.values()
+        paths = (path for source in samples for path in lookup_files(self.plan, source))
+        return list(dict.fromkeys(paths))
 
     @cached_property
     def _rehearsed(self) -> None:

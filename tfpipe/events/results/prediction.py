@@ -1,8 +1,6 @@
 """Scoring every row of a table, with the selection, definitions and fold rule of a version."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -20,8 +18,10 @@ from tfpipe.events.results.prediction_inputs import EventInput
 from tfpipe.events.results.scoring import FoldModels
 from tfpipe.events.settings.whole import EventSettings
 from tfpipe.recipes.prediction import Choices, PredictionInput, TablePredictor
-from tfpipe.sources.listing import list_arrays
+from tfpipe.recipes.record import Record
+from tfpipe.sources.listing import Listing, list_arrays
 from tfpipe.sources.opening import Tabular
+from tfpipe.sources.paths import DataFile, Finder
 
 _ROWS_PER_TABLE = 2**17
 
@@ -36,15 +36,32 @@ class _Scored(NamedTuple):
 class EventPredictor(TablePredictor):
     """Gives each row of a table its fold and scores, or marks it as not selected."""
 
-    def __init__(self, settings: EventSettings, fold_folders: Sequence[Path]) -> None:
+    def __init__(self, settings: EventSettings, record: Record, find: Finder) -> None:
         self._settings = settings
+        self._record = record
+        self._find = find
+        fold_folders = record.fold_folders
         self._interface = read_interface(fold_folders[0])
         self._models = FoldModels(fold_folders, settings)
         self._objective = settings.objective()
         self._points = scored_points(settings.data)
         # A pattern stands for the columns that it matched in training, whatever this file has.
-        features = self._interface.features if self._interface else settings.data.features
-        self._read = partial(read_as_process, settings, model_features=features)
+        self._features = self._interface.features if self._interface else settings.data.features
+
+    def _read(self, file: ProcessFile, table: Listing | None = None) -> Reading:
+        file = file._replace(find=self._find_as_trained)
+        return read_as_process(self._settings, file, model_features=self._features, table=table)
+
+    def _find_as_trained(self, patterns: Sequence[str], setting: str) -> list[DataFile]:
+        """Another correction would give the model other inputs than it has learnt from."""
+        files = self._find(patterns, setting)
+        for file in files:
+            if self._record.has_changed(file.path):
+                raise DataError(
+                    f"{setting}: {file.path} has changed since {self._record.name} was trained. "
+                    "Restore it, or train a new version."
+                )
+        return files
 
     def predict(self, source: PredictionInput) -> Iterator[pa.Table]:
         assert isinstance(source, EventInput)
@@ -56,7 +73,7 @@ class EventPredictor(TablePredictor):
             raise ConfigError("friends go with files. Add their columns to the table instead.")
         data = self._settings.data
         process = named_process(data, choices.process) or unknown_process(data)
-        file = ProcessFile(process, [], "The table", first_id=0)
+        file = ProcessFile(process, [], "The table", first_id=0, find=self._find)
         reading = self._read(file, table=list_arrays(table))
         return self._tables([reading], choices.at)
 

@@ -7,7 +7,7 @@ from tfpipe.base.errors import ConfigError, DataError, listing
 from tfpipe.events.reading.catalogue import Catalogue
 from tfpipe.events.reading.files import ProcessFile
 from tfpipe.events.reading.parameters import scored_points
-from tfpipe.events.reading.reader import request_of
+from tfpipe.events.reading.reader import lookups_of, request_of
 from tfpipe.events.reading.recognition import Recogniser, named_process, with_given_friends
 from tfpipe.events.settings.whole import EventSettings
 from tfpipe.recipes.prediction import Choices, PredictionInput
@@ -73,13 +73,16 @@ def _input(settings: EventSettings, readers: Sequence[ProcessFile], choices: Cho
             f"{readers[0].path} holds the trees of {names}. Choose one as the process."
         )
     # Labels, cross sections and other processes have no part in the scores.
+    requests = [request_of(settings, file, data.features) for file in readers]
     depends_on = {
-        "requests": [request_of(settings, file, data.features).as_dict() for file in readers],
+        "requests": [request.as_dict() for request in requests],
         "trained": [data.is_trained(file.process) for file in readers],
         "points": scored_points(data),
         "at": choices.at,
     }
     files = {file.path: file for reader in readers for file in reader.files}
+    for lookups in map(lookups_of, requests, readers):
+        files |= {file.path: file for file in lookups.files}
     is_blind = any(settings.hides(file.process) for file in readers)
     return EventInput(
         list(files.values()), depends_on, groups.pop(), is_blind, readers=readers, at=choices.at

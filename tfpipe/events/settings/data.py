@@ -5,14 +5,14 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
-from tfpipe.events.expressions.binding import number
 from tfpipe.events.expressions.parsing import (
     check_definitions,
-    parse,
     parse_if_possible,
     used_definitions,
 )
+from tfpipe.events.settings.corrections import Corrections, CorrectionSettings, checked_expression
 from tfpipe.events.settings.objectives import ReweightSettings, Targets
+from tfpipe.events.settings.sums import Amount, SumOfWeights
 from tfpipe.recipes.csv_settings import CsvSettings
 from tfpipe.recipes.settings import (
     IMPORT_PATH,
@@ -33,13 +33,8 @@ MAX_SLOTS = 1000
 MAX_POINTS = 200
 
 
-def _parsed(text: str) -> str:
-    parse(text)
-    return text
-
-
-def _all_parsed(texts: list[str]) -> list[str]:
-    return [_parsed(text) for text in texts]
+def _all_checked(texts: list[str]) -> list[str]:
+    return list(map(checked_expression, texts))
 
 
 def _color(name: str) -> str:
@@ -61,26 +56,14 @@ def _for_all_features(value: object) -> object:
     return value if isinstance(value, dict) else {"*": value}
 
 
-def _computed(value: object) -> object:
-    return number(value) if isinstance(value, str) else value
-
-
 def _as_friend(value: object) -> object:
     return value if isinstance(value, dict | FriendSettings) else {"files": value}
 
 
-Expression = Annotated[str, AfterValidator(_parsed)]
-Selection = Annotated[Texts, AfterValidator(_all_parsed)]
+Expression = Annotated[str, AfterValidator(checked_expression)]
+Selection = Annotated[Texts, AfterValidator(_all_checked)]
 Color = Annotated[str, AfterValidator(_color)]
 Mix = Literal["equal", "xsec"]
-Amount = Annotated[Positive, BeforeValidator(_computed)]
-
-
-class StoredSum(Settings):
-    """A column whose entries, over all files of a process, add up to its sum of weights."""
-
-    group: str | None = None
-    column: str
 
 
 class FriendSettings(Settings):
@@ -97,10 +80,6 @@ class FriendSettings(Settings):
         return self
 
 
-SumOfWeights = Annotated[
-    Annotated[StoredSum, Tag("[stored]")] | Annotated[Amount, Tag("[number]")],
-    Discriminator(lambda value: "[stored]" if isinstance(value, dict | StoredSum) else "[number]"),
-]
 Friends = Annotated[
     list[Annotated[FriendSettings, BeforeValidator(_as_friend)]], BeforeValidator(as_list)
 ]
@@ -126,9 +105,13 @@ class ProcessSettings(Settings):
     lumi: Amount | None = None
     subtract: Names | None = None
     regions: Names | None = None
+    corrections: Corrections | None = None
+    lumi_mask: Texts | None = None
 
     @model_validator(mode="after")
     def _check_together(self) -> "ProcessSettings":
+        if self.role != "data" and self.lumi_mask is not None:
+            raise ValueError("lumi_mask is for role: data.")
         if self.role == "data_driven":
             return self._check_data_driven()
         if not self.files:
@@ -213,6 +196,8 @@ class DataSettings(Settings):
     score_at: Annotated[dict[str, Numbers], Marker.COSMETIC] = Field(default_factory=dict)
     target: Annotated[Targets | None, Marker.ORDERED] = None
     reweight: ReweightSettings | None = None
+    corrections: Corrections | None = None
+    lumi_mask: Texts | None = None
 
     @property
     def id_columns(self) -> list[str]:
@@ -258,6 +243,13 @@ class DataSettings(Settings):
 
     def with_role(self, *roles: str) -> list[ProcessSettings]:
         return [process for process in self.every_process() if process.role in roles]
+
+    def corrections_of(self, process: ProcessSettings) -> dict[str, CorrectionSettings]:
+        return (self.corrections or {}) | (process.corrections or {})
+
+    def lumi_mask_of(self, process: ProcessSettings) -> list[str]:
+        common = self.lumi_mask if process.role == "data" else None
+        return (common if process.lumi_mask is None else process.lumi_mask) or []
 
     def relative_lumi(self, process: ProcessSettings) -> float:
         return process.lumi / self.lumi if process.lumi else 1.0

@@ -3,7 +3,7 @@
 from typing import NamedTuple, TypeAlias
 
 from tfpipe.base.errors import ConfigError
-from tfpipe.events.expressions.binding import number
+from tfpipe.events.expressions.arithmetic import number
 from tfpipe.events.expressions.parsing import parse
 from tfpipe.events.settings.data import ProcessSettings
 from tfpipe.events.settings.hypotheses import named_processes, simulated
@@ -113,7 +113,7 @@ def other_files_of(settings: EventSettings, process: ProcessSettings) -> dict[st
 
 def _as_weight(systematic: str, text: str) -> str:
     """A bare number is a factor on the yield, and not the weight of every event."""
-    if parse(text).names:
+    if parse(text).names or parse(text).calls:
         return text
     try:
         plausible_factor(number(text))

@@ -14,7 +14,7 @@ from tfpipe.events.settings.processes import event_classes
 
 _IN_AUX = (
     *("files", "share", "selection", "group", "role", "sum_of_weights", "weight", "define"),
-    *("friends", "drop_repeats", "lumi", "subtract", "regions"),
+    *("friends", "drop_repeats", "lumi", "subtract", "regions", "corrections", "lumi_mask"),
 )
 
 

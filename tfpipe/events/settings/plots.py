@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
-from tfpipe.events.settings.data import Amount, Expression
+from tfpipe.events.settings.data import Expression
+from tfpipe.events.settings.sums import Amount
 from tfpipe.recipes.settings import Count, Positive, Settings, as_list
 
 MAX_BINS = 200

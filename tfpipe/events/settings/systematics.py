@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
-from tfpipe.events.settings.data import Amount, Expression, Friends, Selection, SumOfWeights
+from tfpipe.events.settings.data import Expression, Friends, Selection
+from tfpipe.events.settings.sums import Amount, SumOfWeights
 from tfpipe.recipes.settings import Files, Names, Positive, Settings
 
 MAX_MEMBERS = 1000

@@ -4,7 +4,7 @@ from fnmatch import fnmatchcase
 from itertools import product
 from typing import Annotated
 
-from pydantic import model_validator
+from pydantic import ModelWrapValidatorHandler, model_validator
 
 from tfpipe.base.errors import suggest
 from tfpipe.base.json_types import Json
@@ -13,6 +13,7 @@ from tfpipe.events.objectives.base import Objective
 from tfpipe.events.objectives.choice import objective_type
 from tfpipe.events.reading.request import passed_over, request_for
 from tfpipe.events.settings.analysis import AnalysisSettings
+from tfpipe.events.settings.corrections import knowing_corrections
 from tfpipe.events.settings.data import DataSettings, ProcessSettings
 from tfpipe.events.settings.model import (
     MLP_DEMO,
@@ -63,6 +64,14 @@ class EventSettings(RunSettings):
         for section, defaults in (*objective.defaults.items(), *of_model.items()):
             values = _with_defaults(values, section, defaults)
         return values
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _knowing_the_corrections(
+        cls, values: object, validate: ModelWrapValidatorHandler["EventSettings"]
+    ) -> "EventSettings":
+        with knowing_corrections(values.get("data") if isinstance(values, dict) else None):
+            return validate(values)
 
     @model_validator(mode="after")
     def _check_together(self) -> "EventSettings":
@@ -139,8 +148,11 @@ class EventSettings(RunSettings):
         return {"data.processes": trees} if isinstance(trees, str) else {}
 
     def significant(self) -> Json:
-        data = _shaping_the_model(self.objective())
-        return self.model_copy(update={"data": data}).flattened()
+        return self.model_copy(update={"data": self.shaping_data()}).flattened()
+
+    def shaping_data(self) -> DataSettings:
+        """The part of `data` that shapes the model."""
+        return _shaping_the_model(self.objective())
 
 
 def _with_defaults(values: Json, section: str, defaults: Json) -> Json:
@@ -172,6 +184,7 @@ def _shaping_the_model(objective: Objective) -> DataSettings:
         definitions |= request.define.keys() - process.define.keys()
         defaults |= request.defaults.keys()
         kept: Json = {"define": _only(process.define, {*request.define, *data.parameters})}
+        kept |= {"corrections": request.corrections or None, "lumi_mask": request.lumi_mask or None}
         if process.name not in mixed_by_yield:
             kept |= {"xsec": None, "sum_of_weights": None, "lumi": None}
         elif process.lumi:
@@ -182,7 +195,8 @@ def _shaping_the_model(objective: Objective) -> DataSettings:
     used = {"define": _only(data.define, definitions), "defaults": _only(data.defaults, defaults)}
     of_inputs = {name for name in data.missing if any(fnmatchcase(name, p) for p in patterns)}
     used["missing"] = _only(data.missing, {"*", *data.numeric_inputs, *of_inputs, *of_truths})
-    return bare.model_copy(update={"processes": processes, "spectators": withheld, **used})
+    moved = {"corrections": None, "lumi_mask": None}  # into the processes that use them
+    return bare.model_copy(update={"processes": processes, "spectators": withheld} | used | moved)
 
 
 def _only(section: Json, names: set[str]) -> Json:
