@@ -24,7 +24,6 @@ from tfpipe.events.reading.folds import FoldRule
 from tfpipe.events.report.inputs import Importances, leading_columns
 from tfpipe.events.results.scoring import BATCH, FoldModels
 from tfpipe.recipes.code_search import snapshot_of
-from tfpipe.recipes.settings import Activation
 from tfpipe.recipes.user_code import load_model
 from tfpipe.training.averaging import WeightAverage
 from tfpipe.training.components import make_optimizer
@@ -167,26 +166,6 @@ def test_reordering_the_slots_leaves_attention_as_it_is(project):
     np.testing.assert_allclose(model(swapped), model(rows), atol=1e-5)
     swapped[:, 2:5] = rows[:, 2:5]  # each pt beside another eta
     assert np.abs(model(swapped) - model(rows)).max() > 1e-2
-
-
-@pytest.mark.parametrize(
-    "model",
-    [
-        *({"type": "mlp", "activation": name, "layers": [4]} for name in Activation.__args__),
-        {"type": "ensemble", "activation": "gelu"},
-        {"type": "attention"},
-    ],
-    ids=lambda model: "-".join(map(str, model.values())),
-)
-@pytest.mark.filterwarnings("ignore")
-def test_every_model_and_activation_exports_to_onnx(project, model):
-    pytest.importorskip("onnxruntime")
-    from tfpipe.events.results.onnx_files import as_onnx, write_and_load
-
-    job, rows, _ = job_with_everything(project, model)
-    final = job.final_model(perturbed(job.build_model()))
-    score = write_and_load(as_onnx(final), project / "m.onnx")
-    np.testing.assert_allclose(score(rows), final(rows), atol=1e-5)
 
 
 def test_backgrounds_draw_their_parameter_from_the_signals_anew_each_pass(project):

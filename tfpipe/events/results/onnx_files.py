@@ -15,9 +15,11 @@ from tfpipe.base.errors import ConfigError
 from tfpipe.base.runtime import muted_stderr
 from tfpipe.events.reading.folds import FoldRule
 from tfpipe.events.results.export_check import Scorer
+from tfpipe.events.results.onnx_rewriting import spell_out
 from tfpipe.events.results.onnx_routing import float_matrix, routed
 
-_OPSET = 17
+# The latest that onnxruntime 1.10 takes, which CMSSW 12_4 to 13_0 have.
+_OPSET = 15
 
 
 def export_onnx(models: Sequence[keras.Model], rule: FoldRule, folder: Path) -> dict[str, Scorer]:
@@ -54,10 +56,11 @@ def as_onnx(model: keras.Model) -> onnx.ModelProto:
             named,
             [tf.TensorSpec(model.input_shape, tf.float32, "features")],
             _OPSET,
-            custom_op_handlers={"Erfc": (_erfc_from_erf, [])},
+            custom_op_handlers={"Erfc": (_erfc_from_erf, []), "SelectV2": (_where, [])},
             optimizers=optimizers,
         )
     result.graph.output[0].CopyFrom(float_matrix("scores", None, model.output_shape[1]))
+    spell_out(result)
     return result
 
 
@@ -78,3 +81,8 @@ def _erfc_from_erf(graph: Any, node: Any, *_: object) -> None:
     erf = graph.make_node("Erf", node.input)
     node.type = "Sub"
     graph.replace_inputs(node, [one.output[0], erf.output[0]])
+
+
+def _where(_graph: Any, node: Any, *_: object) -> None:
+    """tf2onnx would multiply by the condition, which lets a NaN through that is not chosen."""
+    node.type = "Where"

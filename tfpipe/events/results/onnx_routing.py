@@ -7,48 +7,14 @@ import onnx
 from onnx import TensorProto, compose, helper, numpy_helper
 
 from tfpipe.events.reading.folds import FoldRule
-
-
-class _Graph:
-    """The nodes so far."""
-
-    def __init__(self) -> None:
-        self.nodes: list[onnx.NodeProto] = []
-
-    def add(
-        self, operation: str, *inputs: "_Value | int | list[int]", **options: object
-    ) -> "_Value":
-        names = [each.name if isinstance(each, _Value) else self._constant(each) for each in inputs]
-        output = f"routing_{len(self.nodes)}"
-        self.nodes.append(helper.make_node(operation, names, [output], **options))  # type: ignore[arg-type]
-        return _Value(self, output)
-
-    def _constant(self, numbers: int | list[int]) -> str:
-        return self.add("Constant", value=numpy_helper.from_array(np.array(numbers, np.int64))).name
-
-
-class _Value:
-    """A tensor of a graph, with the arithmetic that a `FoldRule` needs."""
-
-    def __init__(self, graph: _Graph, name: str) -> None:
-        self._graph = graph
-        self.name = name
-
-    def __add__(self, other: "_Value | int") -> "_Value":
-        return self._graph.add("Add", self, other)
-
-    def __mul__(self, other: "_Value | int") -> "_Value":
-        return self._graph.add("Mul", self, other)
-
-    def __mod__(self, other: int) -> "_Value":
-        return self._graph.add("Mod", self, other)
+from tfpipe.events.results.onnx_nodes import Nodes, Value
 
 
 def routed(folds: Sequence[onnx.ModelProto], rule: FoldRule) -> onnx.ModelProto:
     """Each of the `folds` takes `features` and gives `scores`."""
-    graph = _Graph()
-    features, event_id = _Value(graph, "features"), _Value(graph, "event_id")
-    fold = rule.routing(event_id, _Value.__mod__) % len(folds)
+    graph = Nodes("routing")
+    features, event_id = Value(graph, "features"), Value(graph, "event_id")
+    fold = rule.routing(event_id, Value.__mod__) % len(folds)
     places, scores = [], []
     for index, model in enumerate(folds):
         is_own = graph.add("Equal", fold, index)
@@ -61,7 +27,7 @@ def routed(folds: Sequence[onnx.ModelProto], rule: FoldRule) -> onnx.ModelProto:
     stacked = graph.add("Concat", *scores, axis=0)
     order = graph.add("Unsqueeze", graph.add("Concat", *places, axis=0), [1])
     in_order = graph.add("ScatterND", stacked, order, stacked)
-    graph.nodes.append(helper.make_node("Identity", [in_order.name], ["scores"]))
+    graph.rename(in_order, "scores")
 
     first = folds[0]
     inputs = [
