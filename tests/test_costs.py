@@ -1,7 +1,11 @@
 """Work that must not grow faster than the job, counted and not timed."""
 
 import os
+import subprocess
+import sys
 import tracemalloc
+from contextlib import nullcontext
+from importlib import metadata
 from pathlib import Path
 
 import h5py
@@ -12,6 +16,7 @@ from analyses import law, write_analysis
 from test_events import analysis_of, prepared, with_table
 
 from tfpipe import ConfigError, DataError
+from tfpipe.base import numpy_1
 from tfpipe.base.atomic import publishing, sole_writer
 from tfpipe.events.results.scoring import stored_events
 from tfpipe.workflow import digests
@@ -99,3 +104,37 @@ def test_a_preprocessed_file_that_was_repacked_is_refused(project):
         file.create_dataset("features", data=values[()], chunks=values.chunks, compression=1)
     with pytest.raises(DataError, match="signal.*is not as Preprocess wrote it"):
         recipe.job(paths, 0)
+
+
+def test_who_wants_a_dataset_imports_no_reader_and_no_config():
+    program = """
+import sys, tfpipe, keras
+print(*sys.modules)
+tfpipe.MultiDataset
+print(*sys.modules)
+"""
+    lines = subprocess.check_output([sys.executable, "-c", program], text=True).splitlines()
+    with_keras, with_dataset = (set(line.split()) for line in lines)
+    assert sum(name.startswith("tfpipe") for name in with_keras) < 25
+    assert "numba" not in with_keras
+    assert with_dataset.isdisjoint({"pydantic", "law", "tfpipe.sources.opening", "tfpipe.recipes"})
+
+
+@pytest.mark.parametrize(
+    ("installed", "remedy"),
+    [
+        ({"numpy": "1.26.4", "tensorflow": "2.22.0rc1", "pyarrow": "25.0.1"}, '"tensorflow<2.22"$'),
+        ({"numpy": "1.26.4", "keras": "3.16.0", "pyarrow": "27.0.0"}, '"keras<3.16" "pyarrow<26"$'),
+        ({"numpy": "1.26.4", "tensorflow": "2.21.0", "keras": "3.9.2"}, None),
+        ({"numpy": "2.0.0", "tensorflow": "2.22.1"}, None),
+    ],
+)
+def test_numpy_1_is_refused_beside_what_crashes_with_it(monkeypatch, installed, remedy):
+    def version(name):
+        if name not in installed:
+            raise metadata.PackageNotFoundError(name)
+        return installed[name]
+
+    monkeypatch.setattr(numpy_1, "version", version)
+    with pytest.raises(ImportError, match=remedy) if remedy else nullcontext():
+        numpy_1.refuse_packages_that_need_numpy_2()

@@ -9,6 +9,7 @@ import lazy_loader
 import wrapt
 
 from tfpipe.base.errors import ConfigError, DataError
+from tfpipe.base.numpy_1 import refuse_packages_that_need_numpy_2
 from tfpipe.workflow.kinds import register_with_keras
 
 if TYPE_CHECKING:
@@ -58,6 +59,8 @@ __getattr__, _, _ = lazy_loader.attach(
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
 
+
+refuse_packages_that_need_numpy_2()
 
 # `keras.models.load_model` finds only registered classes, whichever package is imported first.
 wrapt.register_post_import_hook(lambda _: register_with_keras(), "keras")

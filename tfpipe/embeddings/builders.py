@@ -7,11 +7,11 @@ import numpy as np
 
 from tfpipe.base.arrays import Array, ColumnLike, Jagged
 from tfpipe.base.errors import DataError, check_integer, check_number
+from tfpipe.embeddings.limits import MAX_WINDOW
 from tfpipe.order.hashing import derive_key, random_below, random_uniform
 from tfpipe.sources.memory import as_column
 
 EMPTY = -1
-MAX_WINDOW = 1000
 MAX_TOKEN = 2**31 - 1
 
 

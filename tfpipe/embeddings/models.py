@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from tfpipe.base.arrays import Array
 from tfpipe.base.errors import DataError, check_integer
 from tfpipe.base.json_types import Json
-from tfpipe.embeddings.builders import MAX_WINDOW
+from tfpipe.embeddings.limits import MAX_WINDOW
 from tfpipe.pipeline.tensorflow_private import Batch
 from tfpipe.training.keras_private import updating_used_rows
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, model_validator
 
-from tfpipe.embeddings.builders import MAX_WINDOW
+from tfpipe.embeddings.limits import MAX_WINDOW
 from tfpipe.order.schedule import MAX_BATCH_SIZE
 from tfpipe.recipes.csv_settings import CsvSettings
 from tfpipe.recipes.run_settings import RunSettings

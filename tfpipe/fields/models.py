@@ -1,13 +1,16 @@
 """The built-in forecast models. They map (lat, lon, time x channel) to the same of the targets."""
 
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 import keras
 import numpy as np
 from keras import layers, ops
 
 from tfpipe.base.arrays import Array
-from tfpipe.fields.settings import FieldModelSettings
+
+if TYPE_CHECKING:  # this module is imported with Keras, and so must import little
+    from tfpipe.fields.settings import FieldModelSettings
 
 _DILATIONS = (1, 3, 9, 27)
 _MOST_FEATURES = 1200
@@ -16,7 +19,7 @@ _RIDGE = 1e-3
 
 
 def convolutional(
-    inputs: keras.KerasTensor, outputs: int, settings: FieldModelSettings
+    inputs: keras.KerasTensor, outputs: int, settings: "FieldModelSettings"
 ) -> keras.KerasTensor:
     hidden = inputs
     for filters in settings.filters:
@@ -43,7 +46,7 @@ def _dilations(shape: Sequence[int]) -> list[int]:
 
 
 def regression_with_corrections(
-    inputs: keras.KerasTensor, outputs: int, settings: FieldModelSettings, wraps: bool
+    inputs: keras.KerasTensor, outputs: int, settings: "FieldModelSettings", wraps: bool
 ) -> keras.KerasTensor:
     """A regression on near and distant neighbours, plus a network that starts at zero.
 

@@ -1,7 +1,7 @@
 """The models of a mixture. Each maps its inputs to a vector for every position."""
 
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import keras
 import numpy as np
@@ -10,7 +10,9 @@ from keras import layers, ops
 
 from tfpipe.base.arrays import Array
 from tfpipe.base.json_types import Json
-from tfpipe.multitask.settings import MultiTaskModelSettings
+
+if TYPE_CHECKING:  # this module is imported with Keras, and so must import little
+    from tfpipe.multitask.settings import MultiTaskModelSettings
 
 Inputs: TypeAlias = Mapping[str, keras.KerasTensor]
 
@@ -19,7 +21,7 @@ _PER_TOKEN = 32
 
 
 def transformer(
-    inputs: Inputs, settings: MultiTaskModelSettings, tokens: int, positions: int
+    inputs: Inputs, settings: "MultiTaskModelSettings", tokens: int, positions: int
 ) -> keras.KerasTensor:
     hidden = layers.Embedding(tokens, settings.size)(inputs["text"])
     for axis in range(2):
@@ -43,7 +45,7 @@ def transformer(
 
 
 def bag(
-    inputs: Inputs, settings: MultiTaskModelSettings, features: Array, weights: Array
+    inputs: Inputs, settings: "MultiTaskModelSettings", features: Array, weights: Array
 ) -> keras.KerasTensor:
     """The prompt's TF-IDF vector, projected, and read in the way that the token at hand asks for.
 

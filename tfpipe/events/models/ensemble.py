@@ -69,9 +69,12 @@ def quickened(saved: keras.Model, settings: EnsembleSettings) -> keras.Model:
     """A saved model that computes its ensemble as a training does. It shares the weights."""
     network = saved.get_layer("ensemble")
     fast = FastEnsemble(network, settings, _saved_ramps(network), None)
-    return keras.models.clone_model(
-        saved, clone_function=lambda layer: fast if layer is network else layer
-    )
+
+    def call(layer: keras.Layer, *inputs: object, **options: object) -> keras.KerasTensor:
+        # Keras before 3.16 has saved an empty mask among the options of the network.
+        return fast(*inputs) if layer is network else layer(*inputs, **options)
+
+    return keras.models.clone_model(saved, clone_function=lambda layer: layer, call_function=call)
 
 
 def _saved_ramps(network: keras.Model) -> Array:

@@ -1,10 +1,11 @@
 """The config of `kind: events`."""
 
+from collections.abc import Callable
 from fnmatch import fnmatchcase
 from itertools import product
 from typing import Annotated
 
-from pydantic import ModelWrapValidatorHandler, model_validator
+from pydantic import model_validator
 
 from tfpipe.base.errors import suggest
 from tfpipe.base.json_types import Json
@@ -68,7 +69,7 @@ class EventSettings(RunSettings):
     @model_validator(mode="wrap")
     @classmethod
     def _knowing_the_corrections(
-        cls, values: object, validate: ModelWrapValidatorHandler["EventSettings"]
+        cls, values: object, validate: Callable[[object], "EventSettings"]
     ) -> "EventSettings":
         with knowing_corrections(values.get("data") if isinstance(values, dict) else None):
             return validate(values)
