@@ -51,14 +51,25 @@ $(VENV)/.base: setup.cfg setup.py
 
 $(VENV)/.dev: $(VENV)/.base
 	$(BIN)/pip install --quiet --editable ".[dev,docs,corrections,root,onnx,notebooks,text,tune,xrootd,zarr]"
+	# Its metadata refuse Python 3.11, and pin the versions of its own sandbox.
+	$(BIN)/pip install --quiet --no-deps --ignore-requires-python columnflow==0.3.1
 	touch $@
 
 $(VENV)/.bench: $(VENV)/.base
 	$(BIN)/pip install --quiet --editable ".[bench,onnx,root,tune]"
 	touch $@
 
-# 2.16 is the oldest TensorFlow that tfpipe supports.
 $(VENV)-tfio/.tfio: setup.cfg
 	$(PYTHON) -m venv $(VENV)-tfio
 	$(VENV)-tfio/bin/pip install --quiet --editable ".[tfio,dev,root]" "tensorflow==2.16.*"
+	touch $@
+
+# The tools of the tests come last, so that they are not old too.
+$(VENV)-oldest/.oldest: $(VENV)/.dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(VENV)-oldest
+	$(BIN)/uv pip install --quiet --python $(VENV)-oldest --resolution lowest-direct \
+		--editable ".[corrections,onnx,root,text,tfio,tune,zarr]"
+	$(BIN)/uv pip freeze --quiet --python $(VENV)-oldest --exclude-editable > $(VENV)-oldest/pins.txt
+	$(BIN)/uv pip install --quiet --python $(VENV)-oldest --constraint $(VENV)-oldest/pins.txt \
+		--editable ".[dev]"
 	touch $@

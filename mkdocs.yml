@@ -39,6 +39,7 @@ nav:
       - how-to/tuning.md
       - how-to/own-model.md
       - how-to/cluster.md
+      - how-to/columnflow.md
       - migrating.md
       - upgrading.md
   - Physics: [events.md, expressions.md, corrections.md, models.md, objectives.md, analysis.md, fits.md, results.md]

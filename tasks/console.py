@@ -12,7 +12,7 @@ import luigi
 from luigi.cmdline_parser import CmdlineParser
 
 from tfpipe.base.errors import USER_ERRORS
-from tfpipe.base.session import restoring_logger
+from tfpipe.base.session import printing_log
 
 _SERVER_OPTIONS = ("scheduler_host", "scheduler_port", "scheduler_url")
 
@@ -47,15 +47,9 @@ def quieten_luigi() -> None:
 
 @contextmanager
 def showing_log() -> Iterator[None]:
-    """Meanwhile, print our log, unless the user has set up its handlers."""
+    """Meanwhile, print our log, and errors and warnings as plain lines."""
     with ExitStack() as stack:
-        logger = stack.enter_context(restoring_logger("tfpipe"))
-        if not logger.hasHandlers():
-            logger.addHandler(logging.StreamHandler(sys.stdout))
-            logger.setLevel(logging.INFO)
-            logger.propagate = False
-            # Its table counts epochs by the smallest process; the task logs one for its own epochs.
-            stack.enter_context(restoring_logger("tfpipe.multidataset")).setLevel(logging.WARNING)
+        logger = stack.enter_context(printing_log())
         if CmdlineParser.get_instance():
             plain_errors = _PlainErrors()
             for name in ("luigi-interface", "tfpipe.base.forking"):

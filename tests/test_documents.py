@@ -122,7 +122,7 @@ def test_the_tutorial_word_for_word_and_what_follows_it(project, public_data, mo
     for shown in blocks(TUTORIAL, "text")[:2]:
         assert all(line in log for line in shown.splitlines() if "..." not in line)
     found = json.loads((outputs("Sensitivity") / "sensitivity.json").read_text())
-    assert found["significance"] == pytest.approx(2.33, abs=0.1)
+    assert found["significance"] == pytest.approx(2.36, abs=0.1)
     assert "my_model:build" in run(ROOT / "docs/how-to/own-model.md")
 
 

@@ -14,7 +14,7 @@ from tfpipe.workflow.kinds import KINDS
 
 LAYERS = [
     {"tasks"},
-    {"cli"},
+    {"cli", "columnflow"},
     {"workflow"},
     set(KINDS),
     {"reporting"},

@@ -3,6 +3,7 @@
 import logging
 import os
 import random
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -48,6 +49,19 @@ def restoring_logger(name: str) -> Iterator[logging.Logger]:
         logger.filters[:] = filters
         logger.setLevel(level)
         logger.propagate = propagates
+
+
+@contextmanager
+def printing_log() -> Iterator[logging.Logger]:
+    """Meanwhile, print our log, unless the user has set up its handlers."""
+    with restoring_logger("tfpipe") as logger, restoring_logger("tfpipe.multidataset") as loader:
+        if not logger.hasHandlers():
+            logger.addHandler(logging.StreamHandler(sys.stdout))
+            logger.setLevel(logging.INFO)
+            logger.propagate = False
+            # Its table counts epochs by the smallest process; a training logs one for its own.
+            loader.setLevel(logging.WARNING)
+        yield logger
 
 
 @contextmanager
