@@ -12,6 +12,10 @@ import pandas as pd
 
 PRIME = 2**31 - 1
 
+# The corrections `step` of a study. Each is 1 below 0.2, and has its file's height from there.
+STEP_HEIGHTS = {"low.json": 0.8, "high.json": 1.3}
+GOOD_BLOCKS = {1: [[0, 5]], 2: [[1, 6]], 3: [[0, 2], [4, 6]]}
+
 
 def fixed_model(features, fold, classes):
     """Stands in for the trained models. It differs by fold, so that a wrong fold shows."""
@@ -41,8 +45,17 @@ def first_id(label):
 
 def computed(text, columns):
     """An expression of numbers and columns, by Python itself."""
-    terms = [eval(term, {"min": np.minimum}, dict(columns)) for term in str(text).split(" and ")]
+
+    def step(values):
+        return np.where(values < 0.2, 1, columns["step_height"]) + 0 * values
+
+    functions = {"min": np.minimum, "step": step}
+    terms = [eval(term, functions, dict(columns)) for term in str(text).split(" and ")]
     return terms[0] if len(terms) == 1 else np.all(terms, axis=0)
+
+
+def is_good(run, block):
+    return any(first <= block <= last for first, last in GOOD_BLOCKS[run])
 
 
 def arrays(table):
@@ -77,6 +90,8 @@ class Reference:
             table |= arrays(self.tables[friend["files"][index]])
         for name, value in self.data.get("defaults", {}).items():
             table.setdefault(name, np.full(rows, value))
+        corrections = process.get("corrections") or self.data["corrections"]
+        table["step_height"] = np.full(rows, STEP_HEIGHTS[corrections["step"]["file"]])
         definitions = self.data["define"] | process.get("define", {})
         nominal = self.columns(process, index, path, {}) if shifts else {}
         shifted = {name: computed(text, nominal) for name, text in shifts.items()}
@@ -136,7 +151,10 @@ class Reference:
         cuts = self.data["selection"] + process["selection"]
         if estimate:
             process = process | {"define": process["define"] | estimate["define"]}
+            process |= {key: estimate[key] for key in estimate.keys() & {"corrections"}}
             cuts += estimate.get("selection", [])
+        if is_data and process.get("lumi_mask", self.data.get("lumi_mask")):
+            cuts.append("is_good")
         pieces = []
         for index, path in enumerate(paths):
             table = self.columns(process, index, path, shifts)
@@ -149,6 +167,7 @@ class Reference:
                 trainable &= computed(self.data.get("training_selection", True), unshifted[index])
             table |= {"event_id": ids, "fold": list(map(self.fold, ids, trainable))}
             table |= {"weight": 1.0 * scale * weight, "trainable": trainable}
+            table["is_good"] = np.vectorize(is_good)(table["run"], table["luminosityBlock"])
             table |= {"process": name, "file": self.label(path), "path": path}
             pieces.append(pd.DataFrame(table)[np.all([computed(c, table) for c in cuts], axis=0)])
         return pd.concat(pieces, ignore_index=True).dropna(

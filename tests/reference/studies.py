@@ -1,5 +1,6 @@
 """Small synthetic studies that combine the features of events, drawn by Hypothesis."""
 
+import json
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +11,9 @@ import uproot
 import yaml
 from hypothesis import strategies as st
 
+from reference.analysis import GOOD_BLOCKS, STEP_HEIGHTS
+
+HIGH_STEP = {"step": {"file": "high.json"}}
 FORMATS = ("parquet", "h5", "csv", "root")
 
 
@@ -24,7 +28,18 @@ class Study(NamedTuple):
         """Into the current folder."""
         for name, table in self.tables.items():
             write_table(Path(name), table)
+        for name, height in STEP_HEIGHTS.items():
+            write_step(Path(name), height)
+        Path("golden.json").write_text(json.dumps(GOOD_BLOCKS))
         Path("tfpipe.yaml").write_text(yaml.safe_dump(self.config, sort_keys=False))
+
+
+def write_step(path, height):
+    number = {"name": "x", "type": "real"}
+    bins = {"nodetype": "binning", "input": "x", "edges": [0.0, 0.2, 1.0], "content": [1.0, height]}
+    step = {"name": "step", "version": 1, "inputs": [number], "output": number}
+    step["data"] = bins | {"flow": "clamp"}
+    path.write_text(json.dumps({"schema_version": 2, "corrections": [step]}))
 
 
 def write_table(path, table):
@@ -100,10 +115,13 @@ class Drawing:
                 self.tables[path] = self.tables[path].drop(columns="z")
         process["selection"] = self.one_of([], ["y > -1"], ["u < 2 and z > -1.5"])
         process["define"] = self.some(u="x - z", x="2 * x")
+        process |= self.some(corrections=HIGH_STEP)
         if role == "data":
-            return process | {"drop_repeats": self.maybe(), "define": {}}
+            return process | {"drop_repeats": self.maybe(), "define": {}} | self.some(lumi_mask=[])
         skim = self.one_of(500.0, {"column": "generated"})
-        return process | self.some(xsec=30.0, lumi=2.0, sum_of_weights=skim, weight="gen * sf * sf")
+        return process | self.some(
+            xsec=30.0, lumi=2.0, sum_of_weights=skim, weight="gen * sf * step(z)"
+        )
 
     def collisions(self):
         """Two triggers, which have taken some events both."""
@@ -129,9 +147,11 @@ class Drawing:
         return {"files": paths} | ({"sum_of_weights": 400.0} if is_number else {})
 
     def systematics(self, background, has_estimate, has_regions):
-        weights = {"up": self.one_of("nominal_weight * (1 + abs(z) / 5)", 1.05)}
+        weights = {
+            "up": self.one_of("nominal_weight * (1 + abs(z) / 5)", "nominal_weight * step(x)", 1.05)
+        }
         shifted = self.one_of("y", "u", "x")
-        shifts = {"up": {shifted: f"{shifted} * 1.2 + 0.1", **self.some(in2="in2 + u")}}
+        shifts = {"up": {shifted: f"{shifted} * 1.2 + 0.1", **self.some(in2="in2 + step(u)")}}
         only = {"processes": [background["name"]]}
         named = {"processes": self.one_of(["tt"], *[["qcd"], ["tt", "qcd"]] * has_estimate)}
         further = {"shape_only": True} | ({"regions": ["high"]} if has_regions else {})
@@ -161,8 +181,9 @@ class Drawing:
     def estimate(self, has_regions):
         process = {"name": "qcd", "role": "data_driven", "define": {"side": "in1 < 0.2"}}
         process["define"] |= self.some(u="x + 2 * z")
-        weight = self.one_of(1.1, "1 + abs(z) / 9")
+        weight = self.one_of(1.1, "1 + abs(z) / 9", "step(z)")
         process |= self.some(weight=weight, selection=["z < 1.5"], subtract=["tt"])
+        process |= self.some(corrections=HIGH_STEP)
         return process | (self.some(regions=["high", "low"]) if has_regions else {})
 
     def study(self, uses_scores):
@@ -184,7 +205,14 @@ class Drawing:
         data = {
             "processes": [*signals, *backgrounds, *collisions, *estimates],
             "features": ["x", "y", "u", self.one_of("in1", "in*")],
-            "define": {"u": "x + z", "in2": "z * z", "side": "in1 > -1"},
+            "define": {
+                "u": "x + z",
+                "in2": "z * step(z)",
+                "side": "in1 > -1",
+                "luminosityBlock": "event % 7",
+            },
+            "corrections": {"step": {"file": "low.json"}},
+            **self.some(lumi_mask="golden.json"),
             "selection": ["trigger > 0", *self.one_of([], ["abs(x) < 3"], ["side > 0"])],
             **self.some(training_selection="z > -1"),
             "lumi": self.one_of(1.0, 7.0),
