@@ -64,12 +64,12 @@ $(VENV)-tfio/.tfio: setup.cfg
 	$(VENV)-tfio/bin/pip install --quiet --editable ".[tfio,dev,root]" "tensorflow==2.16.*"
 	touch $@
 
-# The tools of the tests come last, so that they are not old too.
+# The tools of the tests come last and may be new. So may XRootD, whose oldest release has no wheel.
 $(VENV)-oldest/.oldest: $(VENV)/.dev
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(VENV)-oldest
 	$(BIN)/uv pip install --quiet --python $(VENV)-oldest --resolution lowest-direct \
 		--editable ".[corrections,onnx,root,text,tfio,tune,zarr]"
 	$(BIN)/uv pip freeze --quiet --python $(VENV)-oldest --exclude-editable > $(VENV)-oldest/pins.txt
 	$(BIN)/uv pip install --quiet --python $(VENV)-oldest --constraint $(VENV)-oldest/pins.txt \
-		--editable ".[dev]"
+		--editable ".[dev,xrootd]"
 	touch $@

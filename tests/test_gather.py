@@ -77,6 +77,7 @@ def test_a_batch_never_shares_memory_with_the_callers_arrays():
 
 
 def test_kernels_compile_where_no_cache_can_be_written():
+    pytest.importorskip("numba", "0.62", reason="an older numba cannot be kept from its cache")
     script = (
         "import numpy; from tfpipe.order.permutation import shuffled_rows as s, _shuffle;"
         "print(sorted(s(numpy.arange(3), 3, 0).tolist()), _shuffle.stats.cache_path)"
