@@ -67,7 +67,7 @@ class Url:
             os.environ.update(_XROOTD_PATIENCE | os.environ)
             for module in ("fsspec_xrootd", "XRootD.client"):
                 import_extra(module, "xrootd", f"Reading {self}")
-        from fsspec.core import url_to_fs
+        from fsspec import url_to_fs
 
         try:
             opened = url_to_fs(self.address, use_listings_cache=False)
