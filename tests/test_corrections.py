@@ -112,8 +112,8 @@ def test_a_correction_is_a_function(project, text, expected):
             r"a.parquet.* sf has no value for side = 'nom', pt = 5 in row 2 .*sf.json",
         ),
         ('prod(sf("up", pt - 4))', "pt = 8 in row 3 "),
-        ('sf("non", 50 + 0 * x)', "side = 'non', pt = 50 in row 0 "),
-        ('sf("nom", 5)', "pt = 5 in row 0 "),
+        ('sf("non", 50 + 0 * x)', "side = 'non', pt = 50 in row 0 .*Did you mean 'nom'"),
+        ('sf("nom", 5)', "pt = 5 in row 0 .*or clip the argument"),
         ("flavour(id)", "id = 7 in row 2 "),
         ("flavour(x / 2)", "whole number of 32 bits, but got 7.5 in row 0"),
         ("flavour(id + 2**32)", "whole number of 32 bits"),
@@ -149,6 +149,15 @@ def test_a_process_replaces_a_correction(project):
     events, _ = read()
     np.testing.assert_allclose(events["a"].weight, [1.44, 2, 1.8, 2.4])
     np.testing.assert_allclose(events["b"].weight, [0.8, 2, 1, 2.4])
+
+
+def test_a_misspelt_replacement_is_refused(project):
+    other = {"name": "b", "files": "a.parquet", "corrections": {"stap": {"file": "sf.json.gz"}}}
+    write_small(other, weight="step(x)")
+    with pytest.raises(ConfigError, match="'b' has the correction 'stap'.*Did you mean 'step'"):
+        load_settings(Path("tfpipe.yaml"))
+    write_small(other | {"weight": "stap (x)"}, weight="step(x)")
+    assert list(load_settings(Path("tfpipe.yaml")).data.processes[1].corrections) == ["stap"]
 
 
 @pytest.mark.parametrize(
@@ -336,7 +345,7 @@ def test_a_sum_of_weights_from_a_histogram(project):
         ("cutflw", 1, "skim1.root has no histogram 'cutflw'. Did you mean 'cutflow'"),
         ("cutflow", 9, "has the bins 1 to 2, and no 9"),
         ("cutflow", -1, "and no -1"),
-        ("cutflow", 0, "its weights sum to 0"),
+        ("cutflow", 0, "its weights sum to 0 in bin 0 of cutflow, whose first bin is 1"),
         ("meta/*", "event", "no bins with the label 'event'. Did you mean 'events'"),
         ("*", 1, "It must match one"),
         ("map", 1, "is a TH2D, and no TH1"),

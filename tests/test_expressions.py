@@ -9,7 +9,12 @@ from hypothesis import strategies as st
 from tfpipe import ConfigError, DataError, Jagged
 from tfpipe.events.expressions.binding import Binder
 from tfpipe.events.expressions.names import Names
-from tfpipe.events.expressions.parsing import check_definitions, parse, used_definitions
+from tfpipe.events.expressions.parsing import (
+    check_definitions,
+    parse,
+    refuse_unknown_calls,
+    used_definitions,
+)
 from tfpipe.events.expressions.terms import Scope, columns_behind
 from tfpipe.sources.arrow import leaves
 
@@ -110,7 +115,7 @@ def test_whole_columns_agree_with_a_loop_over_events_whether_padded_or_not(event
 )
 def test_nothing_but_the_fixed_operations_is_accepted(text):
     with pytest.raises(ConfigError):
-        parse(text)
+        refuse_unknown_calls(parse(text), known=["pileup"])
 
 
 def test_attributes_and_backticks_are_only_column_names():

@@ -125,6 +125,15 @@ def test_data_frames_and_arrow_tables_keep_integers_beside_nulls():
         assert found == {"id": [None, 2**60 + 1], "tag": ["b", "a"], "x": [2, 0.5]}
 
 
+def test_awkward_arrays_in_a_dict():
+    pt = ak.Array([[9.0], [1.0, None], [], [3.0]])[1:]
+    arrays = {"pt": pt, "first": ak.firsts(pt), "pair": ak.Array(np.arange(6).reshape(3, 2))}
+    found = open_source(arrays).take([2, 0, 1])
+    assert found["pt"].tolist() == [[3.0], [1.0, None], []]
+    assert found["first"].tolist() == [3.0, 1.0, None]
+    assert found["pair"].tolist() == [[4, 5], [0, 1], [2, 3]]
+
+
 def test_jagged_refuses_offsets_that_do_not_span_its_values():
     with pytest.raises(DataError, match="offsets"):
         Jagged(np.arange(3), np.array([0, 2]))
@@ -135,7 +144,12 @@ def test_root_files(tmp_path, kind):
     lists = [[float(row)] * (row % 3) for row in range(30)]
     arrays = {"pt": ak.Array(lists), "event": np.arange(30) + 2**60}
     with uproot.recreate(path := tmp_path / "x.root") as file:
-        tree = getattr(file, kind)("sub/events", {name: own[:10] for name, own in arrays.items()})
+        first = {name: own[:10] for name, own in arrays.items()}
+        if kind == "mktree":
+            tree = file.mktree("sub/events", {"pt": "var * float64", "event": np.int64})
+            tree.extend(first)
+        else:
+            tree = file.mkrntuple("sub/events", first)
         tree.extend({name: own[10:] for name, own in arrays.items()})
     found = open_source(path, ["pt", "event"]).take([29, 3, 10, 29])
     assert found["pt"].tolist() == [lists[row] for row in (29, 3, 10, 29)]

@@ -1,5 +1,6 @@
 """Arrays in memory as a source."""
 
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -54,6 +55,9 @@ def as_column(values: Any, what: str) -> Column:
     extension = getattr(values, "array", None)
     if hasattr(extension, "__arrow_array__"):
         values = pa.array(extension)
+    awkward = sys.modules.get("awkward")  # an extra, which whoever passes its array has imported
+    if awkward and isinstance(values, awkward.Array):
+        values = awkward.to_arrow(values, extensionarray=False)
     if isinstance(values, pa.Array | pa.ChunkedArray):
         (name, column), *others = leaves("", values)
         if name or others:

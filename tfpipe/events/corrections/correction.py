@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tfpipe.base.arrays import Array, Jagged
-from tfpipe.base.errors import DataError
+from tfpipe.base.errors import DataError, suggest
 from tfpipe.events.corrections.correction_file import Description, Evaluator
 from tfpipe.events.expressions.values import (
     EventError,
@@ -107,12 +107,16 @@ class Correction:
         refused = between(start, stop)
         shown = (repr(each) if isinstance(each, str) else f"{each[0]:.7g}" for each in refused)
         values = ", ".join(map(" = ".join, zip(self.parameters, shown, strict=True)))
-        return EventError(
-            f"{self._alias} has no value for {values}",
-            events[start],
-            f'correctionlib says of {self._description.place}: "{self._refusal(refused)}". Select '
-            "only what it covers, or clip the argument, as in max(pt, 20).",
-        )
+        reason = f'correctionlib says of {self._description.place}: "{self._refusal(refused)}".'
+        problem = f"{self._alias} has no value for {values}"
+        return EventError(problem, events[start], f"{reason} {self._advice(refused)}")
+
+    def _advice(self, refused: Sequence[Any]) -> str:
+        for name, argument in zip(self.parameters, refused, strict=True):
+            known = self._description.texts_of(name)
+            if isinstance(argument, str) and known and argument not in known:
+                return f"It has no {name} {argument!r}. {suggest(argument, known)}"
+        return "Select only what it covers, or clip the argument, as in max(pt, 20)."
 
     def _refusal(self, arguments: Sequence[Any]) -> str | None:
         try:

@@ -26,6 +26,18 @@ class Description(NamedTuple):
     def place(self) -> str:
         return f"{self.name} in {self.path}"
 
+    def texts_of(self, parameter: str) -> list[str]:
+        """The keys of all categories of one of its inputs."""
+        keys: list[str] = []
+
+        def collect(node: Json) -> Json:
+            if node.get("nodetype") == "category" and node["input"] == parameter:
+                keys.extend(str(case["key"]) for case in node["content"])
+            return node
+
+        json.loads(json.dumps(self.content), object_hook=collect)
+        return list(dict.fromkeys(keys))
+
     def evaluator(self, forgives: bool) -> Evaluator:
         """One that `forgives` gives NaN outside its bins and categories."""
         library = import_extra("correctionlib", "corrections", "data.corrections")

@@ -15,7 +15,7 @@ from tfpipe.events.reading.reader import Reading
 from tfpipe.events.reading.repeats import EventKeys, repeats_to_drop
 from tfpipe.events.reading.selector import CutFlow, Events, Tally
 from tfpipe.events.settings.data import DataSettings, ProcessSettings
-from tfpipe.events.settings.sums import Stored
+from tfpipe.events.settings.sums import Stored, StoredBin
 
 
 class Totals:
@@ -51,9 +51,10 @@ class Totals:
             return 1.0
         total = self._sum_of_weights()
         if not 0 < total < math.inf:
-            raise DataError(
-                f"Process {self.name!r} cannot be scaled to its xsec: its weights sum to {total:g}."
-            )
+            problem = f"its weights sum to {total:g}"
+            if isinstance(stored := self.settings.sum_of_weights, StoredBin):
+                problem += f" in bin {stored.bin!r} of {stored.histogram}, whose first bin is 1"
+            raise DataError(f"Process {self.name!r} cannot be scaled to its xsec: {problem}.")
         return (self.settings.xsec or 1.0) / total
 
     @property

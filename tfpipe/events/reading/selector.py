@@ -182,8 +182,8 @@ class Selector:
             passed = np.ones(len(weight), bool)
             for (step, text), cut in self._cuts.items():
                 values, is_cut_forgiven = self._value(f"selection {text!r}", cut, scope)
-                if is_cut_forgiven:  # which an event that has come so far is not
-                    scope.subset(passed).value(cut)
+                if is_cut_forgiven:
+                    scope.subset(passed).value(cut)  # which raises if a remaining event is to blame
                 passed &= truth(values)
                 tally.count(step, weight[passed])
             scope, weight = scope.subset(passed), weight[passed]

@@ -1,6 +1,7 @@
 """`corrections`: the functions that a config adds to its expressions."""
 
 import keyword
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -41,6 +42,17 @@ def checked_expression(text: str) -> str:
     if (known := _known.get()) is not None:
         refuse_unknown_calls(expression, known)
     return text
+
+
+def names_before_brackets(setting: object) -> set[str]:
+    """All that any text in a setting may call. A key may be an expression too."""
+    if isinstance(setting, str):
+        return set(re.findall(r"(\w+)\s*\(", setting))
+    if isinstance(setting, dict):
+        setting = list(setting.items())
+    if isinstance(setting, list | tuple):
+        return {name for part in setting for name in names_before_brackets(part)}
+    return set()
 
 
 @contextmanager

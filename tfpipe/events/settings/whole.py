@@ -14,7 +14,7 @@ from tfpipe.events.objectives.base import Objective
 from tfpipe.events.objectives.choice import objective_type
 from tfpipe.events.reading.request import passed_over, request_for
 from tfpipe.events.settings.analysis import AnalysisSettings
-from tfpipe.events.settings.corrections import knowing_corrections
+from tfpipe.events.settings.corrections import knowing_corrections, names_before_brackets
 from tfpipe.events.settings.data import DataSettings, ProcessSettings
 from tfpipe.events.settings.model import (
     MLP_DEMO,
@@ -89,7 +89,22 @@ class EventSettings(RunSettings):
             raise ValueError("data: name at least one input in features, categorical or objects.")
         self._check_missing()
         self._check_length()
+        self._check_own_corrections()
         return self
+
+    def _check_own_corrections(self) -> None:
+        """Refuse a misspelt replacement, which would leave its process with the common one."""
+        common = self.data.corrections
+        if not common or isinstance(self.data.processes, str):
+            return
+        called = names_before_brackets(self.model_dump(warnings=False))
+        for process in self.data.processes:
+            for name in process.corrections or {}:
+                if name not in common and name not in called:
+                    raise ValueError(
+                        f"Process {process.name!r} has the correction {name!r}, which replaces "
+                        f"none and which no expression calls. {suggest(name, common)}"
+                    )
 
     def _check_length(self) -> None:
         """Refuse a setting for the length of the training that would have no effect."""
