@@ -88,7 +88,7 @@ class Task(law.Task):
     def announce(self, text: str, path: Path) -> None:
         """Say where the outputs are, if this is the task that the user asked for."""
         if root_family() == self.task_family:
-            _say_once(f"{text} {path}")
+            say_once(f"{text} {path}")
 
     def announce_nothing_to_do(self, text: str, path: Path) -> None:
         """The same for outputs that were there before, and not made by this command's jobs."""
@@ -105,11 +105,11 @@ def _open(request: VersionRequest) -> OpenVersion:
         version = open_configured(request.name, request.config, request.data_dir, given)
     overrides = version.record.overrides.items()
     if remembered := [f"{key}={text}" for key, text in overrides if key not in given]:
-        _say_once(f"As before in this version: --set {','.join(remembered)}")
+        say_once(f"As before in this version: --set {','.join(remembered)}")
     return version
 
 
-def _say_once(line: str) -> None:
+def say_once(line: str) -> None:
     with within_invocation() as invocation:
         if line not in invocation.announced:
             invocation.announced.add(line)

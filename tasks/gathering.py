@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from tfpipe.tasks.base import PlainPathTarget, Task
+from tfpipe.tasks.base import PlainPathTarget, Task, say_once
 from tfpipe.tasks.batch import BatchWorkflow
 from tfpipe.tasks.console import chosen_workers, exit_on_user_error
 from tfpipe.tasks.invocation import within_invocation
@@ -13,8 +13,9 @@ from tfpipe.tasks.results import ResultTask
 
 from tfpipe.base.atomic import remove
 from tfpipe.recipes.pieces import Pieces
-from tfpipe.workflow.deriving import is_trained, stamp_of
+from tfpipe.workflow.deriving import is_trained
 from tfpipe.workflow.gathering import gather, make_pieces, pieces_of
+from tfpipe.workflow.inputs import fingerprint
 
 
 class PieceTarget(PlainPathTarget):
@@ -75,6 +76,12 @@ class GatheringTask(ResultTask, FinishingWorkflow):
         if rehearse := self.result.rehearse:
             with exit_on_user_error():
                 rehearse()
+        is_submitting = self.effective_workflow != "local" and not self.cancel_jobs
+        if is_submitting and self.needs_models() and not is_trained(self.opened):
+            say_once(
+                f"warning: {self.version} will first be trained on this machine. To train it in "
+                f"jobs, run TrainModel with --workflow {self.effective_workflow} before."
+            )
         return {**super().workflow_requires(), **self.earlier_tasks()}
 
     def output(self) -> PieceTarget:
@@ -124,4 +131,5 @@ class GatheringTask(ResultTask, FinishingWorkflow):
 
     def control_output_postfix(self) -> str:
         """The jobs of other settings must not be taken for these."""
-        return f"{super().control_output_postfix()}_{stamp_of(self.opened, self.result)[:8]}"
+        settings = fingerprint(self.opened.record.settings.as_dict())
+        return f"{super().control_output_postfix()}_{settings[:8]}"

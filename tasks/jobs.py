@@ -27,10 +27,35 @@ class UnaskedMemory(float):
 class JobsProxy(BaseRemoteWorkflowProxy):
     """What runs in place of the workflow, and submits and watches its jobs."""
 
+    def requires(self) -> object:
+        """`--cancel-jobs` also applies to the earlier tasks that the same command would submit."""
+        if not self.task.cancel_jobs:
+            return super().requires()
+        earlier = law.util.flatten(self.task.workflow_requires())
+        return [task.clone(cancel_jobs=True) for task in earlier if isinstance(task, JobsWorkflow)]
+
     def run(self) -> object:
         with within_invocation() as invocation:
             invocation.with_jobs.add(self.task.task_family)
-            return super().run()
+            self._forget_finished_jobs()
+            try:
+                return super().run()
+            except KeyboardInterrupt:
+                logger.warning(
+                    "The jobs stay in the queue. Run the same command again to wait for them, or "
+                    "with --cancel-jobs to remove them."
+                )
+                raise
+
+    def _forget_finished_jobs(self) -> None:
+        """Their outputs have since been removed or outdated, which law would count as a failure."""
+        state = self.get_cached_output()["jobs"]
+        if not state.exists():
+            return
+        stored = state.load(formatter="json")
+        statuses = {job["status"] for job in stored["jobs"].values()}
+        if statuses == {self.job_manager.FINISHED} and not stored["unsubmitted_jobs"]:
+            state.remove()
 
     def create_job_file(self, job_num: int, branches: list[int]) -> dict[str, object]:
         """The hooks come last, since a subclass may add to them after our own method."""

@@ -72,7 +72,12 @@ def watch_builds() -> None:
                 quieten_luigi()
                 override_defaults = local_defaults(override_defaults or {})
             invocation = stack.enter_context(new_invocation(is_ours))
-            result = build(tasks, worker_scheduler_factory, override_defaults)
+            try:
+                result = build(tasks, worker_scheduler_factory, override_defaults)
+            except KeyboardInterrupt:
+                if invocation.with_jobs and is_law_run():  # an ordinary way to stop waiting
+                    raise SystemExit(128 + signal.SIGINT) from None
+                raise
             if invocation.versions:
                 _forget_copied_task_classes()
                 _keep_records(invocation, result)

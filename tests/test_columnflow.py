@@ -30,7 +30,7 @@ def analysis(project, monkeypatch):
         monkeypatch.setenv(f"CF_{name}", str(project))
     monkeypatch.setenv("LAW_CONFIG_FILE", str(project / "law.cfg"))
     monkeypatch.setenv("LAW_HOME", str(project / ".law"))
-    monkeypatch.setenv("PYTHONPATH", str(project))
+    monkeypatch.setenv("PYTHONPATH", str(project), prepend=os.pathsep)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
 
 
@@ -60,6 +60,7 @@ def write_reduced(dataset, count, process_ids, shift=0):
     )
     if dataset != "collisions":
         events["normalization_weight"] = rng.choice([1.0, 2.0, 2.0, -0.2], count)
+        events["GenMET"] = ak.zip({"pt": np.ones(count)})
     steps = "nominal/calib__none/sel__empty/red__cf_default/v1"
     folder = Path("synthetic/cf.ReduceEvents/year", dataset, steps)
     folder.mkdir(parents=True)
@@ -148,6 +149,10 @@ model(settings={"training": {"folds": 2}})
 model(settings={"analysis": {}})
 model(folds=1)
 model(settings={"data": {"reweight": {}}})
+try:
+    dnn(analysis, parameters={"training.epochs": 5}, configs=[config])
+except ValueError as error:
+    print(error)
 print("tfpipe.tasks" in sys.modules)
 """
 
@@ -156,10 +161,11 @@ def test_a_sandbox_without_numpy_can_schedule_a_model_and_finds_its_mistakes(ana
     used, datasets, *errors, has_tasks = run("-c", WITHOUT_NUMPY).splitlines()
     assert used == str(
         [
-            *("Jet.eta", "Jet.pt", "MET.pt", "channel"),
+            *("GenMET.pt", "Jet.eta", "Jet.pt", "MET.pt", "channel"),
             *("deterministic_seed", "normalization_weight", "process_id"),
         ]
     )
     assert (datasets, has_tasks) == ("['background']", "False")
     expected = "mean 'light'", "share a process", "folds cannot", "'analysis'", "least 2", "reweigh"
+    expected += ("--ml-model-settings",)
     assert all(words in error for words, error in zip(expected, errors, strict=True))

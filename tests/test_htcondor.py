@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -75,6 +76,10 @@ def test_from_files_to_histograms_and_predictions(pool):
     predicted = pd.read_parquet(outputs("Predict") / "bkg.parquet").query("selected")
     scores = pd.read_parquet(outputs("EvaluateModel") / "scores.parquet").query("process == 'bkg'")
     np.testing.assert_allclose(predicted.score_sig, scores.score_sig, atol=1e-6)
+    (outputs("Predict") / "bkg.parquet").unlink()
+    assert "failed job" not in finish(
+        pool.start_law("Predict", "--files", "bkg.parquet", "--retries", 0)
+    )
 
 
 @on_the_pool
@@ -120,8 +125,13 @@ def test_a_job_that_no_machine_matches_is_reported_with_the_reason(pool):
 
     reason = "None has TARGET.Memory >= RequestMemory, where RequestMemory = 20480"
     assert reason in submit("Preprocess", "--memory", "20GB")
-    assert reason in submit("Preprocess")  # which finds the same jobs waiting
-    finish(pool.start_law("Preprocess", "--cancel-jobs"))
+    waiting = pool.start_law("TrainModel")  # which finds the same jobs
+    assert any(reason in line for line in waiting.stdout)
+    waiting.send_signal(signal.SIGINT)
+    output = finish(waiting, succeeds=False)
+    assert "The jobs stay in the queue" in output
+    assert "Traceback" not in output
+    finish(pool.start_law("TrainModel", "--cancel-jobs"))
     finish(pool.start_law("Preprocess", "--memory", "4GB"))
     assert past_jobs(pool, "Preprocess", "RequestMemory")[2:] == [["4096"]] * 2
 

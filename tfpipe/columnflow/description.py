@@ -32,14 +32,13 @@ _NOTHING_HELD_OUT = {"folds": 1, "test_fraction": 1e-12}
 
 @dataclass(frozen=True)
 class Description:
-    """All that shapes a model. `overrides` are those of `--ml-model-settings`."""
+    """All that shapes a model."""
 
     processes: dict[str, Json]
     inputs: list[str]
     columns: list[str]
     weights: list[str]
     settings: Json
-    overrides: dict[str, str]
     folds: int
 
     @property
@@ -56,7 +55,6 @@ class Description:
             raise ConfigError(f"{model}.settings takes {', '.join(_SECTIONS)}; got {unknown[0]!r}.")
         sections = {name: each for name, each in self.settings.items() if isinstance(each, dict)}
         places = {f"{name}.{key}" for name, section in sections.items() for key in section}
-        places |= self.overrides.keys()
         if any(place.startswith("data.reweight") for place in places):
             raise ConfigError(
                 f"{model}: a reweighting is normalised on the events that it scores, which "

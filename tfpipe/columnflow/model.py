@@ -50,6 +50,11 @@ class MLModel(columnflow.ml.MLModel):
 
     def setup(self) -> None:
         """Refuse what is wrong in the attributes, before any event is prepared."""
+        if self.parameters:
+            raise ConfigError(
+                "columnflow hands --ml-model-settings to the training but not to the evaluation. "
+                f"Derive a model from {self.cls_name} with other `settings` instead."
+            )
         for config in self.config_insts:
             self._process_ids(config)
         known = {each.name for config in self.config_insts for each, *_ in config.walk_processes()}
@@ -68,7 +73,6 @@ class MLModel(columnflow.ml.MLModel):
             columns=_expanded(self.columns),
             weights=_expanded(self.weight or ()),
             settings=self.settings,
-            overrides={key: str(value) for key, value in self.parameters.items()},
             folds=self.folds,
         )
         description.check(self.cls_name)

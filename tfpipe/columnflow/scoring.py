@@ -17,7 +17,7 @@ from tfpipe.base.names import plain_names
 from tfpipe.base.runtime import full_precision
 from tfpipe.base.session import as_guest
 from tfpipe.columnflow.description import EMPTY, FILES, FORMAT_VERSION, NOTE, Description
-from tfpipe.columnflow.tables import as_table
+from tfpipe.columnflow.tables import as_table, has_column
 from tfpipe.events.results.prediction import EventPredictor
 from tfpipe.events.settings.whole import EventSettings
 from tfpipe.recipes.prediction import Choices
@@ -35,7 +35,7 @@ class TrainedFold:
         self, description: Description, outputs: Mapping[str, law.FileSystemFileTarget]
     ) -> None:
         with tempfile.TemporaryDirectory(prefix="tfpipe") as name, as_guest():
-            version = VersionFolder(Path(name))
+            version = VersionFolder(Path(name, "the model"))  # as a message calls it
             version.fold(0).mkdir(parents=True)
             for file in FILES:
                 outputs[file].copy_to_local(str(version.fold(0) / file))
@@ -82,8 +82,9 @@ def with_scores(
     folds = ak.to_numpy(fold_indices).astype(np.int64)
     if unscored := sorted(set(np.unique(folds)) - {model.fold for model in models}):
         raise DataError(f"Some events are in fold {unscored[0]}, which has no model.")
-    # Collision data have no weights.
-    table = as_table(events, [*description.inputs, *description.columns])
+    # Collision data have no weights and no truth. The scoring names any column that it does need.
+    present = [route for route in description.columns if has_column(events, route)]
+    table = as_table(events, [*description.inputs, *present])
     columns: dict[str, Array] = {}
     for model in models:
         is_held_out = folds == model.fold

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import awkward as ak
 import pyarrow as pa
-from columnflow.columnar_util import Route
+from columnflow.columnar_util import Route, has_ak_column
 
 from tfpipe.base.errors import DataError
 from tfpipe.columnflow.description import EMPTY, SEED
@@ -28,3 +28,8 @@ def column(events: ak.Array, route: str) -> ak.Array:
             "reduction, or add its producer."
         ) from None
     return ak.to_packed(values)
+
+
+def has_column(events: ak.Array, route: str) -> bool:
+    fields = [field for field in Route(route).fields if isinstance(field, str)]
+    return has_ak_column(events, fields)

@@ -47,7 +47,7 @@ def train_fold(
         config = folder / "settings.yaml"
         patterns = {name: [f"{index}/*"] for index, name in enumerate(description.processes)}
         config.write_text(yaml.safe_dump(description.config(patterns), sort_keys=False))
-        Config(config, description.overrides)  # which finds a wrong setting before the long work
+        Config(config)  # which finds a wrong setting before the long work
         for file in files:
             with blaming(f"Dataset {file.dataset}"):
                 _split_by_process(description, file, folder, checks_seeds)
@@ -56,7 +56,7 @@ def train_fold(
                 raise DataError(f"No event outside fold {fold} has a {PROCESS_ID} of {process!r}.")
 
         log.info("Training columnflow's fold %d, which is called fold 0 below", fold)
-        version = open_configured("columnflow", config, None, description.overrides)
+        version = open_configured("columnflow", config)
         preprocess_parts(version, version.parts, None, training_follows=True)
         train_folds(version, [0], replicas=0, workers=None, asked_gpus=0)
 
