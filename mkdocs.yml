@@ -38,6 +38,7 @@ nav:
       - how-to/decorrelation.md
       - how-to/tuning.md
       - how-to/own-model.md
+      - how-to/own-kind.md
       - how-to/cluster.md
       - how-to/columnflow.md
       - migrating.md

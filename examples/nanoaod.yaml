@@ -43,4 +43,4 @@ data:
   objects:
     jets: {fields: [pt, eta], max: 3}
 
-training: {folds: 2, validation_fraction: 0.3}
+training: {folds: 2, stopping_fraction: 0.3}

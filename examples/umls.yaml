@@ -8,6 +8,7 @@ kind: embeddings
 data:
   triples: train.txt
   held_out_triples: test.txt
+  known_triples: valid.txt
   walks_per_entity: 200
   depth: 3
   window: 2

@@ -11,6 +11,8 @@ from tfpipe.tasks.local import AllAtOnceWorkflow
 from tfpipe.tasks.training import ALL_BRANCHES, TrainModel
 
 from tfpipe.recipes.prediction import Choices
+from tfpipe.workflow.inputs import fingerprint
+from tfpipe.workflow.overrides import parse_options
 from tfpipe.workflow.predicting import Predictions, plan_predictions, split_patterns
 
 
@@ -52,6 +54,9 @@ class Predict(Task, AllAtOnceWorkflow, BatchWorkflow):
     neighbours = luigi.OptionalIntParameter(
         default=None, description="embeddings: the nearest names to list; default: 10"
     )
+    options = luigi.Parameter(
+        default="", description="for a kind of another package: its own, as KEY=VALUE,..."
+    )
 
     exclude_index = False
 
@@ -68,9 +73,11 @@ class Predict(Task, AllAtOnceWorkflow, BatchWorkflow):
             neighbours=self.neighbours,
         )
         with within_invocation() as invocation, exit_on_user_error():
-            wanted = (self.opened, self.files, self.format, choices)
+            wanted = (self.opened, self.files, self.format, choices, self.options)
             if wanted not in invocation.predictions:
-                invocation.predictions[wanted] = plan_predictions(*wanted)
+                choices = choices._replace(options=parse_options(self.options))
+                planned = plan_predictions(self.opened, self.files, self.format, choices)
+                invocation.predictions[wanted] = planned
             return invocation.predictions[wanted]
 
     def create_branch_map(self) -> dict[int, str]:
@@ -105,6 +112,11 @@ class Predict(Task, AllAtOnceWorkflow, BatchWorkflow):
         if count == len(predictions.outputs):
             self.announce("The predictions are in", predictions.folder)
         return count
+
+    def control_output_postfix(self) -> str:
+        """The jobs for other files must not be taken for these."""
+        outputs = fingerprint([path.name for path in self.predictions.outputs])
+        return f"{super().control_output_postfix()}_{outputs[:8]}"
 
     def on_success(self) -> None:
         if not self.awaits_jobs():

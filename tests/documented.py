@@ -61,8 +61,10 @@ def formats():
 
 
 def proteins():
-    for name in ("swissprot.h5", "train.h5"):
-        write_hdf5(name, seqs=["MKT", "LA"], kws=([1], [2, 3]))
+    write_hdf5("train.h5", seqs=["MKT", "LA"], kws=([1], [2, 3]))
+    write_hdf5("per-protein.h5", a=np.ones(3), b=np.zeros(3))
+    Path("proteins.fasta").write_text(">a\nMKT\n>b\nLA\n")
+    Path("terms.tsv").write_text("Entry\tterm\na\tx\nb\ty; z\n")
     return {"r": 0, "model": lambda tokens: np.zeros((len(tokens), 7533))}
 
 
@@ -80,7 +82,11 @@ def embeddings():
 
 
 def multitask():
-    return {name: {"x": np.arange(9)} for name in ("copa", "rte", "irony")}
+    return {name: {"x": np.arange(9)} for name in ("copa", "rte", "irony")} | {
+        "encode": lambda text: list(text.encode()),
+        "reviews": [{"review": "ok", "stars": 3}],
+        "pairs": [{"a": "x", "b": "y", "same": 0}],
+    }
 
 
 def results():
@@ -134,7 +140,8 @@ def after_formats(names):
 
 
 def after_proteins(names):
-    assert (names["tokens"].shape, names["labels"].shape) == ((256, 514), (256, 7533))
+    assert (names["tokens"].shape, names["labels"].shape) == ((256, 514), (256, 3))
+    assert names["inputs"]["embedding"].shape == (256, 3)
     assert set(np.sum(names["labels"], axis=1)) == {1, 2}
     assert Path(names["target"]).is_file()
 
@@ -152,6 +159,8 @@ def after_embeddings(names):
 
 def after_multitask(names):
     np.testing.assert_allclose(list(names["train"].weights), [1 / 3] * 3)
+    texts = {bytes(row[row > 0].tolist()) for row in names["batch"]["tokens"].numpy()}
+    assert texts == {b"ok", b"x y", b"y x"}
 
 
 def after_results(names):

@@ -7,7 +7,7 @@ from analyses import ROOT, write_analysis
 from tfpipe import ConfigError
 from tfpipe.cli import main
 from tfpipe.workflow.config import load_recipe, load_settings
-from tfpipe.workflow.kinds import KINDS, template_path
+from tfpipe.workflow.kinds import OUR_KINDS, template_path
 
 CONFIG = """\
 kind: events
@@ -65,8 +65,8 @@ def test_mistakes_name_their_place(tmp_path, old, new, message):
 
 
 def test_every_template_and_example_is_valid():
-    paths = [*map(template_path, KINDS), *(ROOT / "examples").glob("*.yaml")]
-    assert {load_settings(path).kind for path in paths} == set(KINDS)
+    paths = [*map(template_path, OUR_KINDS), *(ROOT / "examples").glob("*.yaml")]
+    assert {load_settings(path).kind for path in paths} == set(OUR_KINDS)
 
 
 def test_init_overwrites_nothing(project):

@@ -22,7 +22,7 @@ from matplotlib.colors import to_hex
 import tfpipe
 from tfpipe.cli import make_parser
 from tfpipe.workflow.config import Config
-from tfpipe.workflow.kinds import KINDS, template_path
+from tfpipe.workflow.kinds import OUR_KINDS, template_path
 from tfpipe.workflow.schema import config_schema
 from tfpipe.workflow.site import Site
 
@@ -141,7 +141,7 @@ def test_the_reference_the_published_schema_and_the_settings_have_the_same_keys(
 
 
 def test_the_schema_takes_the_examples_and_no_misspelt_key():
-    for path in (*(ROOT / "examples").glob("*.yaml"), *map(template_path, KINDS)):
+    for path in (*(ROOT / "examples").glob("*.yaml"), *map(template_path, OUR_KINDS)):
         text = re.sub(r"\b(no|yes)\b", r"\1_", path.read_text())  # no booleans since YAML 1.2
         jsonschema.validate(values := yaml.safe_load(text), SCHEMA)
         if "extends" not in values:

@@ -128,7 +128,7 @@ def test_filtered_ranks_against_a_loop():
                 1 + sum(scores[e] > scores[asked] for e in range(12) if made[e] not in known)
             )
     found = filtered_ranks(
-        Vectors([], vectors, targets, np.ones((1, 1))), counts, training, held_out
+        Vectors([], vectors, targets, np.ones((1, 1))), counts, training[9:], held_out, training[:9]
     )
     assert found["mrr"] == pytest.approx(np.mean(1 / np.array(ranks)))
     assert found["hits_at_1"] == pytest.approx(np.mean(np.array(ranks) == 1))

@@ -3,20 +3,19 @@
 import ast
 import importlib
 import inspect
-import json
 import re
-import shutil
 
 import pytest
-from analyses import ROOT, law, outputs
+from analyses import ROOT
 
-from tfpipe.workflow.kinds import KINDS
+import tfpipe.recipes
+from tfpipe.workflow.kinds import OUR_KINDS
 
 LAYERS = [
     {"tasks"},
     {"cli", "columnflow"},
     {"workflow"},
-    set(KINDS),
+    set(OUR_KINDS),
     {"reporting"},
     {"training"},
     {"recipes"},
@@ -35,7 +34,7 @@ MODULES = {
 }
 MODULES |= dict.fromkeys((ROOT / "tasks").glob("*.py"), "tasks")
 del MODULES[ROOT / "tfpipe/__init__.py"]
-PUBLIC = ["tfpipe", "tfpipe.tasks", *(f"tfpipe.{kind}" for kind in KINDS if kind != "events")]
+PUBLIC = ["tfpipe", "tfpipe.tasks", *(f"tfpipe.{kind}" for kind in OUR_KINDS if kind != "events")]
 
 
 def imported_names(path):
@@ -88,15 +87,8 @@ def test_every_public_name_is_in_the_reference_and_describes_its_arguments(packa
             assert set(inspect.signature(target).parameters) <= described, name
 
 
-@pytest.mark.slow
-def test_a_sixth_kind_is_one_folder(project):
-    package = project / "install/tfpipe"
-    shutil.copytree(ROOT / "tfpipe", package)
-    shutil.copytree(ROOT / "tasks", package / "tasks", dirs_exist_ok=True)
-    shutil.copytree(ROOT / "tests/toy_kind", package / "lines")
-    (project / "tfpipe.yaml").write_text("kind: lines")
-    environment = {"PYTHONPATH": str(package.parent)}
-    law("EvaluateModel", env=environment)
-    fitted = json.loads((outputs("EvaluateModel") / "line.json").read_text())
-    assert fitted == pytest.approx({"slope": 3, "intercept": -1}, abs=0.01)
-    assert "for which there is no Report" in law("Report", env=environment, succeeds=False)
+def test_the_names_for_a_kind_of_another_package_are_in_the_reference():
+    reference = (ROOT / "docs/api.md").read_text()
+    for name in tfpipe.recipes.__all__:
+        assert f"`{name}" in reference
+        assert getattr(tfpipe.recipes, name)

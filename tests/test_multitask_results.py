@@ -8,7 +8,9 @@ import pandas as pd
 import pytest
 import yaml
 from analyses import command, law, outputs
+from kinds import write_config
 from sklearn.metrics import f1_score
+from untrained import trained
 
 import tfpipe
 from tfpipe import DataError
@@ -139,3 +141,15 @@ def test_from_text_to_answers(project, model):
     )
     found = tfpipe.load("v1").predict(["Rain again", "such sunshine"], task="wet")
     assert found.answer.tolist() == ["yes", "no"]
+
+
+def test_a_choice_that_the_model_cannot_predict_gets_nulls(project):
+    rows = [{"why": "wet", "a": "take coat", "b": "take hat", "label": n % 2} for n in range(30)]
+    pd.DataFrame(rows).to_csv("rows.csv", index=False)
+    task = {"name": "c", "files": "rows.csv", "pattern": "{why} so ___", "answers": ["{a}", "{b}"]}
+    write_config("multitask", {"tasks": [task], "max_len": 16}, training={"epochs": 1})
+    trained()
+    new = {"why": ["wet"] * 3, "a": ["take hat", "take wet", "coat"], "b": ["coat", "hat", "hut"]}
+    with pytest.warns(UserWarning, match="2 of 3 rows get no scores.*rows 1, 2, counted from 0"):
+        found = tfpipe.load("v1").predict(new)
+    assert found.isna().all(axis=1).tolist() == found.isna().any(axis=1).tolist() == [0, 1, 1]

@@ -13,10 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tfpipe
-from tfpipe import Jagged
 from tfpipe.proteins import ProteinDataset
 from tfpipe.proteins.buckets import best_edges
-from tfpipe.proteins.evaluation import PrecisionRecall
 
 LETTERS = "LAGVSERTIDPKQNFYMHWC"
 PIECES = ["[PAD]", *LETTERS, "AA", "AAAA", "MK"]
@@ -91,29 +89,6 @@ def test_buckets_pad_yeast_by_less_than_15_percent(public_data):
         [batch.numpy().ravel() for batch in data.take(2 * data.steps_per_epoch)]
     )
     assert (tokens == 1).mean() < 0.15
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_fmax_is_that_of_cafaeval(tmp_path):
-    from cafaeval.evaluation import cafa_eval
-
-    rng = np.random.default_rng(0)
-    truth = rng.random((40, 9)) < 0.25
-    scores = np.clip(rng.normal(0.3 + 0.25 * truth, 0.2), 0, 0.98)[:, :7].round(2) + 0.005
-    terms = (f"[Term]\nid: GO:{n}\nname: {n}\nnamespace: all\n\n" for n in range(9))
-    (tmp_path / "go.obo").write_text("".join(terms))
-    (tmp_path / "truth.tsv").write_text("".join(f"p{p}\tGO:{t}\n" for p, t in np.argwhere(truth)))
-    (tmp_path / "ours").mkdir()
-    lines = (f"p{p}\tGO:{t}\t{score}\n" for (p, t), score in np.ndenumerate(scores))
-    (tmp_path / "ours/scores.tsv").write_text("".join(lines))
-    places = (str(tmp_path / name) for name in ("go.obo", "ours", "truth.tsv"))
-    expected = cafa_eval(*places, n_cpu=1)[0].f.max()
-    counts = PrecisionRecall()
-    for rows in (np.s_[:15], np.s_[15:]):
-        counts.add(
-            scores[rows], Jagged.from_lengths(np.nonzero(truth[rows])[1], truth[rows].sum(1))
-        )
-    assert counts.figures()["protein_f_max"] == pytest.approx(expected)
 
 
 @pytest.mark.slow

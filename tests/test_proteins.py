@@ -1,3 +1,5 @@
+import re
+
 import analyses
 import h5py
 import numpy as np
@@ -71,6 +73,8 @@ def test_padding_and_label_zero(tmp_path, padding, expected):
 def test_every_layout_matches_a_loop_over_letters(project, tmp_path_factory, proteins, write, pack):
     sequences, labels = map(list, zip(*proteins, strict=True))
     path = write(tmp_path_factory.mktemp("proteins") / "x.h5", sequences, labels)
+    if pack:  # which takes the stop codon off
+        sequences = [re.sub(r"\*+$|(?<=[A-Z])\.$", "", own) for own in sequences]
     found = read(
         preprocessed(project, f"{{files: {path}, num_annotations: 5}}") if pack else path,
         metadata=True,

@@ -259,11 +259,10 @@ def test_cms_tutorial(project, public_data):
 
 @pytest.mark.slow
 def test_yeast_beats_term_frequencies(project, public_data):
-    law("TrainModel", "--set", "training.epochs=6", *example("yeast_go", public_data / "yeast"))
-    held_out = metrics_of()["held_out"]["test"]
-    assert held_out["model"]["loss"] < held_out["frequencies"]["loss"]
-    for measure in ("f_max", "protein_f_max"):
-        assert held_out["model"][measure] > held_out["frequencies"][measure]
+    law("EvaluateModel", "--set", "training.epochs=6", *example("yeast_go", public_data / "yeast"))
+    held_out = metrics_of("EvaluateModel")["held_out"]["test"]
+    assert held_out["model"]["protein_f_max"] > held_out["frequencies"]["protein_f_max"]
+    assert set(metrics_of()) == {"best_epoch", "val_loss"}  # a fold scores nothing
 
 
 @pytest.mark.slow
@@ -271,15 +270,15 @@ def test_yeast_beats_term_frequencies(project, public_data):
     ("name", "references"), [("daily_temperature", [3.63, 4.01]), ("sea_temperature", [0.52])]
 )
 def test_climate_forecasts_beat_ridge_and_climatology(project, public_data, name, references):
-    law("TrainModel", *example(name, public_data / "climate"))
-    errors = [channel["model"] for channel in metrics_of()["rmse"].values()]
+    law("EvaluateModel", *example(name, public_data / "climate"))
+    errors = metrics_of("EvaluateModel")["headline"].values()
     assert all(0 < error < limit for error, limit in zip(errors, references, strict=True))
 
 
 @pytest.mark.slow
 def test_umls_triples_rank_above_counting(project, public_data):
-    law("TrainModel", *example("umls", public_data / "umls"))
-    held_out = metrics_of()["held_out"]
+    law("EvaluateModel", *example("umls", public_data / "umls"))
+    held_out = metrics_of("EvaluateModel")["held_out"]
     assert held_out["auc_against_random_pairs"] > 0.75
     assert held_out["mrr"] > held_out["relation_frequency"]["mrr"]
 
@@ -290,16 +289,18 @@ def test_the_encoded_text_mixture(project, public_data):
         [sys.executable, ROOT / "examples/encode_text_tasks.py", public_data / "text", "encoded"],
         check=True,
     )
-    law("TrainModel", *example("text_mixture", "encoded"))
-    tasks = metrics_of()["tasks"]
+    law("EvaluateModel", *example("text_mixture", "encoded"))
+    tasks = metrics_of("EvaluateModel")["tasks"]
     assert list(tasks) == ["emotion", "irony", "stance_climate", "copa", "rte"]
-    assert tasks["emotion"]["accuracy"] > 160 / 374  # the most common answer
+    assert (
+        tasks["emotion"]["among_choices"]["model"]["accuracy"] > 160 / 374
+    )  # the most common answer
 
 
 @pytest.mark.slow
 def test_raw_tweets_come_near_tf_idf(project, public_data):
     script, source = ROOT / "examples/tweet_tables.py", public_data / "text/tweeteval"
     subprocess.run([sys.executable, script, source, "tweets"], check=True)
-    law("TrainModel", *example("tweets", "tweets"))
-    tasks = metrics_of()["tasks"].values()
+    law("EvaluateModel", *example("tweets", "tweets"))
+    tasks = metrics_of("EvaluateModel")["tasks"].values()
     assert np.mean([task["among_choices"]["model"]["accuracy"] for task in tasks]) > 0.65

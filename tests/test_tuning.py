@@ -18,7 +18,7 @@ from tfpipe.cli import main
 from tfpipe.training.strategy import make_strategy
 from tfpipe.workflow.config import Config, load_recipe
 from tfpipe.workflow.deriving import stamp_of
-from tfpipe.workflow.kinds import KINDS
+from tfpipe.workflow.kinds import OUR_KINDS
 from tfpipe.workflow.opening import open_configured
 from tfpipe.workflow.tuning.best_config import write_best_config
 from tfpipe.workflow.tuning.measuring import losses_by_part, measure
@@ -93,7 +93,7 @@ def test_a_killed_search_ends_as_an_undisturbed_one_and_more_trials_go_on(projec
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", OUR_KINDS)
 def test_every_kind_is_searched_with_the_default_space(project, kind):
     config = {"kind": kind, "training": {"epochs": 2, "steps_per_epoch": 10}}
     if kind == "multitask":  # its demo has no rows for that

@@ -19,7 +19,7 @@ from tfpipe.sources.paths import find_files
 from tfpipe.workflow import doctor, schema
 from tfpipe.workflow.comparing import compare
 from tfpipe.workflow.config import Config, find_config, store_path
-from tfpipe.workflow.kinds import DEFAULT_KIND, KINDS, template_path
+from tfpipe.workflow.kinds import DEFAULT_KIND, installed_kinds, template_path
 from tfpipe.workflow.overrides import JoinOverrides, parse_overrides
 from tfpipe.workflow.shared_files import SharedFiles, write_synthetic
 
@@ -32,7 +32,9 @@ def make_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     command = commands.add_parser("init", help="write tfpipe.yaml, its schema and law's files here")
-    command.add_argument("--kind", choices=KINDS, default=DEFAULT_KIND, help="default: %(default)s")
+    command.add_argument(
+        "--kind", choices=installed_kinds(), default=DEFAULT_KIND, help="default: %(default)s"
+    )
     command.set_defaults(run=lambda options: _init(options.kind))
 
     command = commands.add_parser("inspect", help="list the columns of data files")
@@ -40,12 +42,16 @@ def make_parser() -> argparse.ArgumentParser:
     command.set_defaults(run=lambda options: _inspect(options.files))
 
     command = commands.add_parser("check", help="read a config's data, without training")
-    command.add_argument("config", nargs="?", metavar="CONFIG", help="default: ./tfpipe.yaml")
+    either = command.add_mutually_exclusive_group()
+    either.add_argument("path", nargs="?", metavar="CONFIG", help="default: ./tfpipe.yaml")
+    either.add_argument("--config", help="the same, as for law run")
     command.add_argument("--data-dir", type=Path, help="default: the folder of the config")
     command.add_argument(
         "--set", action=JoinOverrides, default="", metavar="KEY=VALUE,...", help="as for law run"
     )
-    command.set_defaults(run=lambda options: _check(options.config, options.data_dir, options.set))
+    command.set_defaults(
+        run=lambda options: _check(options.config or options.path, options.data_dir, options.set)
+    )
 
     command = commands.add_parser("compare", help="show versions side by side")
     command.add_argument("versions", nargs="+", metavar="VERSION", help="a name, or a folder")
@@ -79,7 +85,7 @@ def _init(kind: str) -> int:
         name: (_LAW_TEMPLATES / name).read_text("utf-8") for name in ("law.cfg", "law.index")
     }
     contents["tfpipe.yaml"] = schema.LINK + template_path(kind).read_text("utf-8")
-    contents[schema.FILE] = json.dumps(schema.config_schema(), indent=1) + "\n"
+    contents[schema.FILE] = json.dumps(schema.config_schema(kind), indent=1) + "\n"
     for name, content in contents.items():
         if Path(name).exists() or Path(name).is_symlink():
             print(f"kept {name}, which exists")

@@ -1,1 +1,1 @@
-"""A toy kind of data: fitting a straight line. A test copies this folder into tfpipe."""
+"""A toy kind of data: fitting a straight line. A test installs it as another package."""

@@ -7,6 +7,7 @@ import lazy_loader
 if TYPE_CHECKING:
     from tfpipe.embeddings.builders import cbow_table, skipgram_table
     from tfpipe.embeddings.datasets import CBOWDataset, SkipGramDataset, from_parquet
+    from tfpipe.embeddings.edges import read_edges
     from tfpipe.embeddings.graphs import random_walks, read_triples
     from tfpipe.embeddings.models import CBOW, SkipGram
 
@@ -18,6 +19,7 @@ __all__ = [
     "cbow_table",
     "from_parquet",
     "random_walks",
+    "read_edges",
     "read_triples",
     "skipgram_table",
 ]
@@ -27,6 +29,7 @@ __getattr__, __dir__, _ = lazy_loader.attach(
     submod_attrs={
         "builders": ["cbow_table", "skipgram_table"],
         "datasets": ["CBOWDataset", "SkipGramDataset", "from_parquet"],
+        "edges": ["read_edges"],
         "graphs": ["random_walks", "read_triples"],
         "models": ["CBOW", "SkipGram"],
     },

@@ -1,11 +1,13 @@
 """From walks or sentences to skip-gram and CBOW tables, with gensim's definitions."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from tfpipe.base.arrays import Array, ColumnLike, Jagged
+from tfpipe.base.arrays import Array, Column, ColumnLike, Jagged
 from tfpipe.base.errors import DataError, check_integer, check_number
 from tfpipe.embeddings.limits import MAX_WINDOW
 from tfpipe.order.hashing import derive_key, random_below, random_uniform
@@ -27,6 +29,18 @@ class CBOWTable(NamedTuple):
     center: Array
 
 
+class SkipGramTableOfWords(SkipGramTable):
+    """Its token `i` is the word `vocabulary[i]`."""
+
+    vocabulary: list[str]
+
+
+class CBOWTableOfWords(CBOWTable):
+    """Its token `i` is the word `vocabulary[i]`."""
+
+    vocabulary: list[str]
+
+
 def cbow_table(
     walks: ColumnLike,
     window: int = 5,
@@ -35,6 +49,7 @@ def cbow_table(
     sample: float = 0.0,
     dynamic: bool = False,
     seed: int = 0,
+    vocabulary: Sequence[str] = (),
 ) -> CBOWTable:
     """Return one row per centre that has any context, with `2 * window` slots in reading order.
 
@@ -43,18 +58,20 @@ def cbow_table(
 
     Args:
         walks: token numbers, as a matrix padded with -1 or as lists. No window crosses the end of a
-            row or a -1.
+            row or a -1. Or lists of words, for which the table also has a `.vocabulary`.
         window: the largest distance between a centre and its context.
         min_count: tokens that occur less often are removed.
         sample: gensim's threshold for thinning out frequent tokens, such as 1e-3; 0 keeps all.
         dynamic: whether each centre draws its own window from 1 to `window`.
         seed: fixes subsampling and dynamic windows.
+        vocabulary: words whose numbers are fixed. Others are numbered as they appear.
     """
     window, seed = (
         check_integer("window", window, 1, MAX_WINDOW),
         check_integer("seed", seed, 0, 2**64 - 1),
     )
-    tokens, runs = _flatten(walks)
+    numbered, words = _numbered(as_column(walks, "walks"), vocabulary)
+    tokens, runs = _flatten(numbered)
     chance = keep_probabilities(
         np.bincount(tokens),
         check_integer("min_count", min_count, 0),
@@ -77,7 +94,12 @@ def cbow_table(
         context[slot] = np.where(near, padded_tokens[shifted], EMPTY)
     used = (context != EMPTY).any(axis=0)
     context = np.ascontiguousarray(context.T[used])
-    return CBOWTable(context, np.where(context == EMPTY, np.int32(0), offsets), tokens[used])
+    columns = (context, np.where(context == EMPTY, np.int32(0), offsets), tokens[used])
+    if words is None:
+        return CBOWTable(*columns)
+    table = CBOWTableOfWords(*columns)
+    table.vocabulary = words
+    return table
 
 
 def skipgram_table(
@@ -88,23 +110,36 @@ def skipgram_table(
     sample: float = 0.0,
     dynamic: bool = False,
     seed: int = 0,
+    vocabulary: Sequence[str] = (),
 ) -> SkipGramTable:
     """Return one row per pair of a centre and a context token.
 
     Args:
-        walks: token numbers, as a matrix padded with -1 or as lists.
+        walks: token numbers, as a matrix padded with -1 or as lists. Or lists of words, for which
+            the table also has a `.vocabulary`.
         window: the largest distance between a centre and its context.
         min_count, sample: remove rare tokens and thin out frequent ones, as in `cbow_table`.
         dynamic: whether each centre draws its window from 1 to `window`.
         seed: fixes subsampling and dynamic windows.
+        vocabulary: words whose numbers are fixed. Others are numbered as they appear.
     """
     table = cbow_table(
-        walks, window, min_count=min_count, sample=sample, dynamic=dynamic, seed=seed
+        walks,
+        window,
+        min_count=min_count,
+        sample=sample,
+        dynamic=dynamic,
+        seed=seed,
+        vocabulary=vocabulary,
     )
     filled = table.context != EMPTY
-    return SkipGramTable(
-        np.repeat(table.center, filled.sum(axis=1)), table.context[filled], table.distance[filled]
-    )
+    center = np.repeat(table.center, filled.sum(axis=1))
+    columns = (center, table.context[filled], table.distance[filled])
+    if not isinstance(table, CBOWTableOfWords):
+        return SkipGramTable(*columns)
+    pairs = SkipGramTableOfWords(*columns)
+    pairs.vocabulary = table.vocabulary
+    return pairs
 
 
 def keep_probabilities(counts: Array, min_count: int, sample: float) -> Array:
@@ -118,9 +153,26 @@ def keep_probabilities(counts: Array, min_count: int, sample: float) -> Array:
     return np.minimum(np.sqrt(ratio) + ratio, 1)
 
 
-def _flatten(walks: ColumnLike) -> tuple[Array, Array]:
+def _numbered(column: Column, known: Sequence[str]) -> tuple[Column, list[str] | None]:
+    """Rows of words as rows of numbers, with the word of each number. Numbers stay as they are."""
+    if not column.dtype.hasobject:
+        return column, None
+    if column.ndim != 2:
+        raise DataError("Each row must be a list of words. Split the lines first: line.split().")
+    if not isinstance(column, Jagged):
+        column = Jagged.from_lengths(column.ravel(), np.full(len(column), column.shape[1]))
+    if len(set(known)) < len(known):
+        raise DataError("vocabulary lists a word twice.")
+    if np.ma.is_masked(column.values):
+        raise DataError("A word is null. Leave it out of its row.")
+    words = np.concatenate([np.array(known, object), np.asarray(column.values)])
+    coded = pa.array(words, pa.large_string()).dictionary_encode()
+    tokens = coded.indices.to_numpy()[len(known) :]
+    return Jagged(tokens, column.offsets), coded.dictionary.to_pylist()
+
+
+def _flatten(column: Column) -> tuple[Array, Array]:
     """All tokens, and for each the number of the unbroken run that it is in."""
-    column = as_column(walks, "walks")
     values = column.values if isinstance(column, Jagged) else column
     if (
         isinstance(values, Jagged)
@@ -128,7 +180,8 @@ def _flatten(walks: ColumnLike) -> tuple[Array, Array]:
         or (values.size and values.dtype.kind not in "iu")
     ):
         raise DataError(
-            f"walks must be rows of token numbers, got {values.dtype} of rank {column.ndim}."
+            f"walks must be rows of token numbers or of words, got {values.dtype} of rank "
+            f"{column.ndim}."
         )
     lengths = (
         column.lengths if isinstance(column, Jagged) else np.full(len(column), column.shape[1])

@@ -38,15 +38,21 @@ def link_aucs(vectors: Vectors, held_out: Array) -> Json:
     }
 
 
-def filtered_ranks(vectors: Vectors, counts: Array, training: Array, held_out: Array) -> Json:
+def filtered_ranks(
+    vectors: Vectors, counts: Array, training: Array, held_out: Array, further: Array
+) -> Json:
     """Rank the true tail, and the true head, among all entities that make no other known triple.
 
-    The baseline ranks an entity by how often it has that end of that relation in training.
+    The `further` triples are known too, but are neither scored nor counted by the baseline. That
+    ranks an entity by how often it has that end of that relation in training.
     """
-    training, held_out = (t[(t >= 0).all(axis=1)].astype(np.int64) for t in (training, held_out))
+    training, held_out, further = (
+        triples[(triples >= 0).all(axis=1)].astype(np.int64)
+        for triples in (training, held_out, further)
+    )
     if not len(held_out):
         return {}
-    known = np.concatenate([training, held_out])
+    known = np.concatenate([training, further, held_out])
     entities = np.unique(known[:, [0, 2]])
     # Negative sampling learns a token's fit relative to how often it is drawn.
     prior, targets = 0.75 * np.log(counts[entities]), vectors.targets[entities].T
@@ -57,8 +63,8 @@ def filtered_ranks(vectors: Vectors, counts: Array, training: Array, held_out: A
         true = _counted(queries, answers, (len(known), len(entities)))
         usual = _counted(training[:, 1], answers[: len(training)], (len(counts), len(entities)))
         for rows in in_blocks(len(held_out), len(entities)):
-            triples, answer = held_out[rows], answers[len(training) :][rows]
-            rivals = true[queries[len(training) :][rows]].toarray() == 0
+            triples, answer = held_out[rows], answers[-len(held_out) :][rows]
+            rivals = true[queries[-len(held_out) :][rows]].toarray() == 0
             query = vectors.towards(triples[:, given], 2 * sign)
             query += vectors.towards(triples[:, 1], sign)
             ranks["model"].append(_ranks(query @ targets + prior, answer, rivals))
@@ -68,6 +74,7 @@ def filtered_ranks(vectors: Vectors, counts: Array, training: Array, held_out: A
     seen = set(map(tuple, training[np.isin(training[:, 0], held_out[:, 0])].tolist()))
     return {
         "ranked_triples": len(held_out),
+        "further_known_triples": len(further),
         "also_in_training": sum(tuple(triple) in seen for triple in held_out.tolist()),
         **model,
         "relation_frequency": baseline,

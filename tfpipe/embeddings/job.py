@@ -1,13 +1,11 @@
 """Training embeddings, and writing their vectors."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 
-from tfpipe.base.json_types import Json
 from tfpipe.embeddings.builders import keep_probabilities
 from tfpipe.embeddings.datasets import CBOWDataset, SkipGramDataset, table_columns
 from tfpipe.embeddings.models import CBOW, SkipGram
@@ -30,10 +28,10 @@ class EmbeddingJob(Job):
         settings: EmbeddingSettings,
         prepared: Prepared,
         batch_size: int,
-        score: Callable[[Vectors], Json],
     ) -> None:
-        self._settings, self._prepared = settings, prepared
-        self._batch_size, self._score = batch_size, score
+        self._settings = settings
+        self._prepared = prepared
+        self._batch_size = batch_size
         self._skipgram = settings.data.method == "skipgram"
 
     def training_data(self, start_step: int) -> StreamDataset:
@@ -88,7 +86,7 @@ class EmbeddingJob(Job):
         table.set_weights([vectors])
         return model
 
-    def finish(self, trained: keras.Model, folder: Path) -> Json:
+    def write_beside_model(self, trained: keras.Model, folder: Path) -> None:
         inputs, targets, *scaled = (table.embeddings.numpy() for table in trained.tables)
         scales = scaled[0] if scaled else np.ones((1, 1), np.float32)
         # CBOW counts a distance from the target.
@@ -96,4 +94,3 @@ class EmbeddingJob(Job):
             self._prepared.names, inputs, targets, scales if self._skipgram else scales[::-1]
         )
         vectors.in_order(self._prepared.by_frequency).write(folder)
-        return self._score(vectors)

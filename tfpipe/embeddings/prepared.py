@@ -10,8 +10,9 @@ from tfpipe.base.arrays import Array, Jagged
 from tfpipe.base.errors import DataError
 from tfpipe.embeddings.builders import EMPTY, SkipGramTable, cbow_table, skipgram_table
 from tfpipe.embeddings.corpus import broken_up, end_to_end
-from tfpipe.embeddings.settings import DataSettings
+from tfpipe.embeddings.settings import DataSettings, EmbeddingSettings
 from tfpipe.order.hashing import derive_key, random_uniform
+from tfpipe.recipes.splitting import Role, stopping_draws
 from tfpipe.recipes.stored import read_header, write_header
 from tfpipe.sources.hdf5.source import open_hdf5
 
@@ -25,9 +26,10 @@ def write_prepared(
     walks: Jagged,
     vocabulary: list[str],
     held_out: Array,
-    data: DataSettings,
-    is_drawn: bool,
+    settings: EmbeddingSettings,
 ) -> str:
+    data = settings.data
+    is_drawn = data.is_drawn
     # Rare tokens go first, counted over all walks, so that all splits share one vocabulary.
     counts = np.bincount(np.asarray(walks.values), minlength=len(vocabulary))
     kept = np.flatnonzero(counts >= data.min_count)
@@ -39,7 +41,7 @@ def write_prepared(
     rare = np.flatnonzero(tokens == EMPTY)
     walks = Jagged(np.delete(tokens, rare), walks.offsets - np.searchsorted(rare, walks.offsets))
     with h5py.File(target, "w") as file:
-        content = (_write_corpus if is_drawn else _write_tables)(file, walks, data)
+        content = (_write_corpus if is_drawn else _write_tables)(file, walks, settings)
         file["counts"] = counts[kept]
         file["held_out"] = numbers[np.minimum(held_out, len(vocabulary))]  # -1: not in training
         names = [vocabulary[token] for token in kept]
@@ -47,40 +49,56 @@ def write_prepared(
     return f"{content} over {len(names):,} tokens"
 
 
-def _is_held_out(rows: int, data: DataSettings) -> Array:
-    chances = random_uniform(derive_key(data.seed, "valid"), np.arange(rows))
-    return chances < data.validation_fraction
+def _rows_by_group(count: int, settings: EmbeddingSettings) -> dict[str, Array]:
+    """Which walks go into each group of the file. Test rows that also stop are "valid"."""
+    rows = np.arange(count)
+    draws = random_uniform(derive_key(settings.data.seed, "valid"), rows)
+    split = settings.split
+    if settings.has_older_split and split.stopping:  # the held-out ones stop and test by turns
+        is_held_out = draws < settings.data.validation_fraction
+        by_turns = np.where(np.cumsum(is_held_out) % 2, Role.STOPPING, Role.TEST)
+        roles = np.where(is_held_out, by_turns, Role.TRAINING)
+    else:
+        roles = split.roles(draws, stopping_draws(rows))
+    groups = {"train": roles == Role.TRAINING}
+    if not split.stopping:
+        return groups | {"valid": roles == Role.TEST}
+    return groups | {"valid": roles == Role.STOPPING, "test": roles == Role.TEST}
 
 
-def _no_pairs(split: str) -> DataError:
+def _no_pairs(group: str) -> DataError:
     return DataError(
-        f"The {split} table is empty. Lower data.min_count, or change data.validation_fraction."
+        f"The {group} table is empty. Lower data.min_count, or change training.test_fraction and "
+        "training.stopping_fraction."
     )
 
 
-def _write_tables(file: h5py.File, walks: Jagged, data: DataSettings) -> str:
-    valid = _is_held_out(len(walks), data)
+def _write_tables(file: h5py.File, walks: Jagged, settings: EmbeddingSettings) -> str:
+    data = settings.data
     build = skipgram_table if data.method == "skipgram" else cbow_table
-    for split, rows in (("train", walks[~valid]), ("valid", walks[valid])):
+    for group, rows in _rows_by_group(len(walks), settings).items():
         table = build(
-            rows, data.window, sample=data.sample, dynamic=data.dynamic_window, seed=data.seed
+            walks[rows],
+            data.window,
+            sample=data.sample,
+            dynamic=data.dynamic_window,
+            seed=data.seed,
         )
-        if not len(table.center):
-            raise _no_pairs(split)
-        file.create_group(split).update(table._asdict())
+        if len(table.center):
+            file.create_group(group).update(table._asdict())
+        elif group != "test" or settings.split.test:
+            raise _no_pairs(group)
     return f"{len(file['train/center']):,} training rows"
 
 
-def _write_corpus(file: h5py.File, walks: Jagged, data: DataSettings) -> str:
-    """The held-out sentences choose the epoch and score the model by turns."""
+def _write_corpus(file: h5py.File, walks: Jagged, settings: EmbeddingSettings) -> str:
     walks = broken_up(walks)
-    held = _is_held_out(len(walks), data)
-    test = held & (np.cumsum(held) % 2 == 0)
-    for split, chosen in (("train", ~held), ("valid", held & ~test), ("test", test)):
-        if split != "test" and not (walks.lengths[chosen] > 1).any():
-            raise _no_pairs(split)
-        file[split] = end_to_end(walks, chosen)
-    return f"{walks.lengths[~held].sum():,} training words"
+    groups = _rows_by_group(len(walks), settings)
+    for group, rows in groups.items():
+        if group != "test" and not (walks.lengths[rows] > 1).any():
+            raise _no_pairs(group)
+        file[group] = end_to_end(walks, rows)
+    return f"{walks.lengths[groups['train']].sum():,} training words"
 
 
 class Prepared:
@@ -89,7 +107,7 @@ class Prepared:
         with open_hdf5(path) as file:
             self.counts: Array = file["counts"][()]
             self.held_out: Array = file["held_out"][()]
-            self.is_drawn = "test" in file
+            self.is_drawn = isinstance(file["train"], h5py.Dataset)
             self.training_words = len(file["train"]) if self.is_drawn else 0
         self.names: list[str] = read_header(path, *(CORPUS if self.is_drawn else TABLES))[
             "vocabulary"
@@ -101,7 +119,7 @@ class Prepared:
             return file[split][()]
 
     def pairs(self, split: str) -> Iterator[SkipGramTable]:
-        """One draw of a split's pairs. Tables have no "test", and give "valid" for it."""
+        """One draw of a split's pairs. Tables without a "test" give "valid" for it."""
         data = self._data
         with open_hdf5(self.path) as file:
             stored = file[split if split in file else "valid"]

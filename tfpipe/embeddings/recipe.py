@@ -1,5 +1,6 @@
 """`kind: embeddings` for the tasks."""
 
+from dataclasses import astuple
 from functools import partial
 from pathlib import Path
 
@@ -9,8 +10,9 @@ from tfpipe.base.arrays import Array, Jagged
 from tfpipe.base.json_types import Json
 from tfpipe.embeddings.builders import EMPTY
 from tfpipe.embeddings.corpus import read_sentences
+from tfpipe.embeddings.edges import Edges, read_edges
 from tfpipe.embeddings.evaluation import filtered_ranks, link_aucs, pair_aucs
-from tfpipe.embeddings.graphs import Graph, random_walks, read_triples
+from tfpipe.embeddings.graphs import Graph, random_walks, read_graph, read_triples
 from tfpipe.embeddings.prediction import NamePredictor
 from tfpipe.embeddings.prepared import CORPUS, TABLES, Prepared, write_prepared
 from tfpipe.embeddings.settings import TABLE_BATCH_SIZE, EmbeddingSettings
@@ -24,54 +26,82 @@ from tfpipe.recipes.record import Record
 from tfpipe.recipes.results import Result
 from tfpipe.recipes.settings import TrainingSettings
 from tfpipe.reporting.results import scored_results
+from tfpipe.sources.csv.options import CsvOptions
 
 _FEWEST_STEPS = 1000
 _MOST_WORDS_PER_STEP = 2**14
 _EXAMPLES = 12
+_NO_TRIPLES = np.empty((0, 3), np.int32)
+# Reader 2 took relation 0 and entity 0 for one token.
+_READER = 3
 
 
 class EmbeddingRecipe(Recipe[EmbeddingSettings]):
     settings_type = EmbeddingSettings
     prediction_choices = ("neighbours",)
 
+    def rules_to_record(self) -> Json:
+        return {"reader": _READER}
+
     @property
-    def _is_drawn(self) -> bool:
-        data = self.settings.data
-        gains = bool(data.sentences or data.sample or data.dynamic_window)
-        return data.pairs == "drawn" if data.pairs else gains
+    def _marks_relations(self) -> bool:
+        return self.rules.get("reader", _READER) == _READER
 
     def parts(self) -> list[Part]:
-        names = ("triples", "sentences", "held_out_triples")
-        files, data = [f for name in names for f in self.data_files(name)], self.settings.data
-        if self._is_drawn:
-            drawn_later = ("method", "window", "sample", "dynamic_window", "pairs")
-            settings = {key: v for key, v in data.as_dict().items() if key not in drawn_later}
-            return [Part("corpus", files, {"format": CORPUS, **settings})]
-        return [Part("tables", files, {"format": TABLES, **data.as_dict(), "reader": 2})]
+        data = self.settings.data
+        keys = ("triples", "sentences", "edges", "held_out_triples")
+        files = [file for key in keys for file in self.data_files(key)]
+        stored = data.as_dict()
+        stored.pop("known_triples", None)
+        if not self.settings.has_older_split:
+            stored["split"] = astuple(self.settings.split)
+        if data.triples and self._marks_relations:
+            stored["reader"] = _READER
+        if not data.is_drawn:
+            reader = stored.get("reader", 2)
+            return [Part("tables", files, {"format": TABLES, **stored, "reader": reader})]
+        drawn_later = ("method", "window", "sample", "dynamic_window", "pairs")
+        stored = {key: value for key, value in stored.items() if key not in drawn_later}
+        return [Part("corpus", files, {"format": CORPUS, **stored})]
 
     def validates_on_held_out(self) -> str | None:
-        if self._is_drawn or self.settings.data.held_out_triples:
-            return None
-        return "Set data.pairs to drawn, or give data.held_out_triples."
+        return None if self.settings.data.held_out_triples else super().validates_on_held_out()
 
     def _graph(self, key: str, vocabulary: list[str]) -> Graph:
-        return read_triples(self.data_paths(key), vocabulary, csv=stated(self.settings.data.csv))
+        csv = stated(self.settings.data.csv)
+        if self._marks_relations:
+            return read_triples(self.data_paths(key), vocabulary, csv=csv)
+        options = CsvOptions.checked(csv)
+        return read_graph(self.data_paths(key), vocabulary, options, marks_relations=False)
+
+    def _edges(self) -> Edges:
+        data = self.settings.data
+        return read_edges(
+            self.data_paths("edges"),
+            directed=bool(data.directed),
+            weighted=data.weighted is not False,
+            csv=stated(data.csv),
+        )
 
     def preprocess(self, part: Part, target: Path) -> str:
-        data, held_out = self.settings.data, np.empty((0, 3), np.int32)
-        if data.triples:
-            graph = self._graph("triples", [])
+        data = self.settings.data
+        held_out = _NO_TRIPLES
+        if data.sentences:
+            walks, vocabulary = read_sentences(self.data_paths("sentences"))
+        else:
+            graph = self._graph("triples", []) if data.triples else self._edges()
             padded = random_walks(graph, data.walks_per_entity, data.depth, seed=data.seed)
             walks = Jagged.from_lengths(padded[padded != EMPTY], (padded != EMPTY).sum(axis=1))
             vocabulary = graph.vocabulary
-            if data.held_out_triples:
-                held_out = self._graph("held_out_triples", vocabulary).triples
-        else:
-            walks, vocabulary = read_sentences(self.data_paths("sentences"))
-        return write_prepared(target, walks, vocabulary, held_out, data, self._is_drawn)
+        if data.held_out_triples:
+            held_out = self._graph("held_out_triples", vocabulary).triples
+        return write_prepared(target, walks, vocabulary, held_out, self.settings)
 
-    def _training_triples(self, prepared: Prepared) -> Array:
-        triples = self._graph("triples", prepared.names).triples
+    def _numbered_triples(self, key: str, prepared: Prepared) -> Array:
+        """Those of a setting, with `EMPTY` for a name that has no vector."""
+        if not getattr(self.settings.data, key):
+            return _NO_TRIPLES
+        triples = self._graph(key, prepared.names).triples
         return np.where(triples < len(prepared.names), triples, EMPTY)
 
     def warnings(self, prepared: PreparedFiles) -> list[str]:
@@ -80,7 +110,10 @@ class EmbeddingRecipe(Recipe[EmbeddingSettings]):
             found.append(f"{once:.0%} of the tokens occur once. Raise data.min_count.")
         if not self.settings.data.triples:
             return found
-        training, held_out = self._training_triples(stored), stored.held_out
+        training = self._numbered_triples("triples", stored)
+        held_out = stored.held_out
+        if unused := (self._numbered_triples("known_triples", stored) < 0).any(axis=1).sum():
+            found.append(f"{unused:,} known triples have a name that training lacks.")
         if not np.isin(training[:, 2], training[:, 0]).any():
             found.append("No tail is a head, so every walk ends after one edge.")
         if len(np.unique(training[:, 1])) > len(np.unique(training[:, [0, 2]])):
@@ -112,13 +145,14 @@ class EmbeddingRecipe(Recipe[EmbeddingSettings]):
 
         stored = Prepared(prepared.only, self.settings.data)
         batch_size = self._training(stored).batch_size
-        return EmbeddingJob(self.settings, stored, batch_size, partial(self._link_scores, stored))
+        return EmbeddingJob(self.settings, stored, batch_size)
 
     def _link_scores(self, prepared: Prepared, vectors: Vectors) -> Json:
         if not (figures := link_aucs(vectors, prepared.held_out)):
             return {}
-        training = self._training_triples(prepared)
-        ranks = filtered_ranks(vectors, prepared.counts, training, prepared.held_out)
+        training = self._numbered_triples("triples", prepared)
+        further = self._numbered_triples("known_triples", prepared)
+        ranks = filtered_ranks(vectors, prepared.counts, training, prepared.held_out, further)
         return {"held_out": figures | ranks}
 
     def _evaluate(self, record: Record, files: PreparedFiles, folder: Path) -> Json:
@@ -131,7 +165,7 @@ class EmbeddingRecipe(Recipe[EmbeddingSettings]):
         if "mrr" in (links := figures.get("held_out", {})):
             headline = {name: links[name] for name in ("mrr", "hits_at_10")}
         elif pairs := pair_aucs(vectors, prepared.pairs):
-            figures["pairs"] = pairs | {"chose_the_epoch": not prepared.is_drawn}
+            figures["pairs"] = pairs | {"chose_the_epoch": not self.settings.split.stopping}
             headline = {"auc": pairs["auc"]}
         else:
             headline = {}
@@ -145,7 +179,9 @@ class EmbeddingRecipe(Recipe[EmbeddingSettings]):
         }
 
     def results(self) -> dict[str, Result]:
-        return scored_results(self.settings, self._evaluate, "tfpipe.embeddings.report")
+        filtered = partial(self.data_paths, "known_triples")
+        report = "tfpipe.embeddings.report"
+        return scored_results(self, self._evaluate, report, further_inputs=filtered)
 
     def is_in_memory(self, data: object) -> bool:
         return not names_files(data)

@@ -17,6 +17,11 @@ def describe(page: Page, metrics: Json, folder: Path) -> None:
         )
         baseline = links["relation_frequency"]
         page.compare("Filtered MRR", links["mrr"], {"relation frequency": baseline["mrr"]})
+        if not links.get("further_known_triples"):
+            page.finding(
+                "Only training and held-out triples are filtered. A published MRR also filters the "
+                "validation triples: name them in data.known_triples."
+            )
         if links["also_in_training"]:
             page.warning(f"{links['also_in_training']:,} held-out triples are also in training.")
         rows = [
@@ -31,8 +36,6 @@ def describe(page: Page, metrics: Json, folder: Path) -> None:
             "random. The baseline is how much more often than by chance a pair is in training.",
         )
         page.compare("AUC", pairs["auc"], {"co-occurrence counts": pairs["cooccurrence_auc"]})
-        if pairs["chose_the_epoch"]:
-            page.warning("These pairs also chose the epoch. data.pairs: drawn keeps the two apart.")
     page.section("Neighbours", "The nearest by cosine, for tokens from frequent to rare.")
     if metrics["without_targets"]:
         page.warning(

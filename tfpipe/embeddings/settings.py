@@ -8,15 +8,30 @@ from tfpipe.embeddings.limits import MAX_WINDOW
 from tfpipe.order.schedule import MAX_BATCH_SIZE
 from tfpipe.recipes.csv_settings import CsvSettings
 from tfpipe.recipes.run_settings import RunSettings
-from tfpipe.recipes.settings import Count, Files, Positive, Settings, TrainingSettings, Whole
+from tfpipe.recipes.settings import (
+    Count,
+    Files,
+    Marker,
+    Positive,
+    Settings,
+    TrainingSettings,
+    Whole,
+)
+from tfpipe.recipes.splitting import Split
 
 TABLE_BATCH_SIZE = 1024
+
+_HELD_OUT = 0.05
 
 
 class DataSettings(Settings):
     triples: Files | None = None
     sentences: Files | None = None
+    edges: Files | None = None
+    directed: bool | None = None
+    weighted: bool | None = None
     held_out_triples: Files | None = None
+    known_triples: Annotated[Files | None, Marker.COSMETIC] = None
     csv: CsvSettings | None = None
     walks_per_entity: Count = 100
     depth: Annotated[Count, Field(le=10_000)] = 4
@@ -25,7 +40,7 @@ class DataSettings(Settings):
     min_count: Count = 1
     sample: Annotated[float, Field(ge=0)] = 0.0
     dynamic_window: bool = False
-    validation_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.05
+    validation_fraction: Annotated[float, Field(gt=0, lt=1)] = _HELD_OUT
     seed: Whole = 0
     pairs: Literal["drawn", "tables"] | None = None
 
@@ -36,12 +51,22 @@ class DataSettings(Settings):
             return 1
         return self.window + 1 if self.dynamic_window else 2 * self.window
 
+    @property
+    def is_drawn(self) -> bool:
+        """Whether the pairs are drawn anew each pass, in place of being stored as tables."""
+        gains = bool(self.sentences or self.sample or self.dynamic_window)
+        return self.pairs == "drawn" if self.pairs else gains
+
     @model_validator(mode="after")
     def _check_input(self) -> "DataSettings":
-        if bool(self.triples) == bool(self.sentences):
-            raise ValueError("give either triples or sentences.")
+        if sum(map(bool, (self.triples, self.sentences, self.edges))) != 1:
+            raise ValueError("give either triples or sentences or edges.")
         if self.held_out_triples and not self.triples:
             raise ValueError("held_out_triples needs triples.")
+        if self.known_triples and not self.held_out_triples:
+            raise ValueError("known_triples needs held_out_triples, whose ranks it filters.")
+        if not self.edges and (self.directed, self.weighted) != (None, None):
+            raise ValueError("directed and weighted apply only to edges.")
         return self
 
 
@@ -63,3 +88,33 @@ class EmbeddingSettings(RunSettings):
     training: EmbeddingTrainingSettings = EmbeddingTrainingSettings()
 
     fixed_in_a_search = (*RunSettings.fixed_in_a_search, "model.negatives", "model.order_aware")
+
+    @property
+    def has_older_split(self) -> bool:
+        """Whether `data.validation_fraction` splits the walks, as it does by default."""
+        return not (self.training.test_fraction or self.training.stopping_fraction)
+
+    @property
+    def split(self) -> Split:
+        """Of the walks or sentences. Stored tables have one part that both stops and tests."""
+        held_out = self.data.validation_fraction
+        if self.has_older_split and self.data.is_drawn:
+            return Split(held_out / 2, held_out / (2 - held_out))
+        if self.has_older_split:
+            return Split(held_out, 0.0)
+        test = 0.0 if self.data.held_out_triples else self.training.test_fraction or held_out / 2
+        return Split(test, self.training.stopping_fraction or held_out / 2)
+
+    def tested_rows(self) -> object:
+        return self.split.test, self.has_older_split
+
+    @model_validator(mode="after")
+    def _check_split(self) -> "EmbeddingSettings":
+        if not self.has_older_split and self.data.validation_fraction != _HELD_OUT:
+            raise ValueError(
+                "data.validation_fraction is an older key for training.test_fraction and "
+                "stopping_fraction. Keep only those."
+            )
+        if self.training.test_fraction and self.data.held_out_triples:
+            raise ValueError("training.test_fraction has no effect beside data.held_out_triples.")
+        return self

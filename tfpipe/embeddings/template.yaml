@@ -5,7 +5,7 @@ kind: embeddings
 synthetic: true
 
 data:
-  triples: train.tsv         # head, relation and tail per line; or sentences: text.txt
+  triples: train.tsv         # head, relation and tail per line; or edges: or sentences:
   held_out_triples: test.tsv # optional: ranked among all entities
   walks_per_entity: 40
   depth: 4

@@ -7,9 +7,8 @@ import numpy as np
 
 from tfpipe.base.errors import DataError, listing
 from tfpipe.fields.times import Times, is_gregorian
+from tfpipe.fields.units import are_same_units
 from tfpipe.fields.variables import Variable
-
-_SAME_UNITS = {"kelvin": "k", "degk": "k", "degrees_k": "k", "celsius": "degc", "degree_c": "degc"}
 
 
 def check_grids(one: Variable, other: Variable) -> None:
@@ -31,15 +30,15 @@ def check_meaning(one: Variable, other: Variable) -> None:
             f"{one.path} has {len(one.channels)} channels ({listing(one.channels, 5)}), but "
             f"{other.path} has {len(other.channels)} ({listing(other.channels, 5)})."
         )
-    for key in ("units", "standard_name"):
+    for key, are_same in (("units", are_same_units), ("standard_name", _are_same_names)):
         stated = [variable.attributes.get(key) for variable in (one, other)]
-        if None not in stated and len({plain_units(str(text)) for text in stated}) > 1:
+        if None not in stated and not are_same(*map(str, stated)):
             raise DataError(f"{one} and {other} differ in their {key}: {listing(stated)}.")
 
 
-def plain_units(text: str) -> str:
-    text = text.lower().replace("**", "").replace("^", "").replace(" ", "")
-    return _SAME_UNITS.get(text, text)
+def _are_same_names(one: str, other: str) -> bool:
+    """Files that come from GRIB say "unknown" for a name that they lack."""
+    return one.lower() == other.lower() or "unknown" in (one, other)
 
 
 def check_calendars(one: Variable, other: Variable) -> None:

@@ -5,17 +5,17 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
-from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Union
 
 import numpy as np
 
 from tfpipe.base.arrays import Array
-from tfpipe.base.errors import ConfigError, DataError, suggest
+from tfpipe.base.errors import DataError
 from tfpipe.base.moments import Moments
 from tfpipe.fields.agreement import check_track, joined_times
-from tfpipe.fields.files import find_variables, variables_of
-from tfpipe.fields.times import gaps
+from tfpipe.fields.channels import Channels
+from tfpipe.fields.files import contents_of, nothing_to_forecast, read_contents
+from tfpipe.fields.times import date_parts, gaps
 from tfpipe.fields.variables import Variable
 from tfpipe.sources.locations import Location
 from tfpipe.sources.paths import find_files
@@ -42,15 +42,25 @@ class Archive:
     """Variables of one name follow each other in time; different ones lie side by side.
 
     With `only`, variables that have none of these channels are left out.
+
+    Attributes:
+        catalogue: finds channels by their names or those of their variables.
+        timeless: the variables on the grid that have no time, and so are no channels.
     """
 
     def __init__(self, data: Gridded, memory_budget: int, only: Collection[str] = ()) -> None:
         if isinstance(data, Sequence):
             self.name = str(data[0]) + (f" and {len(data) - 1} more" if len(data) > 1 else "")
-            variables = [variable for path in data for variable in find_variables(path)]
+            contents = list(map(read_contents, data))
         else:
             self.name = "the xarray.Dataset"
-            variables = variables_of(data, self.name)
+            contents = [contents_of(data, self.name)]
+        variables = [variable for each in contents for variable in each.variables]
+        self.timeless = {key: one for each in contents for key, one in each.timeless.items()}
+        if not variables:
+            raise nothing_to_forecast(
+                self.name, (f"{key}, without a time" for key in self.timeless)
+            )
         if only:
             variables = [v for v in variables if set(v.channels) & set(only)] or variables
         self.tracks = _tracks(variables)
@@ -69,6 +79,8 @@ class Archive:
         ):
             holders = (str(track[0]) for track in self.tracks if twice[0] in track[0].channels)
             raise DataError(f"{' and '.join(holders)} both give the channel {twice[0]!r}.")
+        owners = {name: track[0].key for track in self.tracks for name in track[0].channels}
+        self.catalogue = Channels(owners, self.channels, self.name)
         self.grid, self.horizontal = first[0].grid, first[0].horizontal
         self.frames = sum(variable.frames for variable in first)
         self.times = joined_times(first)
@@ -91,25 +103,18 @@ class Archive:
                 stacklevel=4,
             )
 
-    def channel_numbers(self, setting: str, chosen: Any) -> Array:
-        """Resolve channels given by number or name; all for `None`."""
-        if chosen is None:
-            return np.arange(len(self.channels))
-        numbers = []
-        for channel in [chosen] if isinstance(chosen, str | Integral) else chosen:
-            if isinstance(channel, Integral) and 0 <= int(channel) < len(self.channels):
-                numbers.append(int(channel))
-            elif channel in self.channels:
-                numbers.append(self.channels.index(str(channel)))
-            else:
-                hint = f" {suggest(channel, self.channels)}" if isinstance(channel, str) else ""
-                raise DataError(
-                    f"{setting}: {self.name} has {len(self.channels)} channels, and no "
-                    f"{channel!r}.{hint}"
-                )
-        if not numbers:
-            raise ConfigError(f"{setting} is empty. Name at least one channel.")
-        return np.array(numbers)
+    def frames_of_period(self, setting: str, period: Sequence[object]) -> tuple[int, int]:
+        """The range of frames from the first date of a period through its last."""
+        if self.times is None or self.dates is None:
+            raise DataError(f"{setting}: {self.name} has no dates.")
+        start, stop = self.times.frames_between(date_parts(period[0]), date_parts(period[-1]))
+        if start >= stop:
+            first, last = self.times._replace(values=self.dates[[0, -1]]).dates()
+            raise DataError(
+                f"{setting}: no frame lies between {period[0]} and {period[-1]}. {self.name} runs "
+                f"from {first} to {last}."
+            )
+        return start, stop
 
     def anchors(self, before: int, after: int, continuous: bool, frames: range) -> Array:
         """The frames that have `before` frames behind and `after` ahead, without a break."""
@@ -133,7 +138,7 @@ class Archive:
     def read(self, frames: Array, channels: Sequence[str]) -> Array:
         """(frame, channel, lat, lon) in the files' units, NaN where missing."""
         out = np.empty((len(frames), len(channels), *self.grid), np.float32)
-        numbers = self.channel_numbers("channels", channels)
+        numbers = self.catalogue.numbers("channels", channels)
         for variable, first_frame, first_channel in self.pieces:
             frame, channel = np.meshgrid(
                 frames - first_frame, numbers - first_channel, indexing="ij"

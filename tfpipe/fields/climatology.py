@@ -63,23 +63,26 @@ def _waves(seconds: Array, periods: Sequence[float]) -> Array:
     return np.concatenate([np.ones((*seconds.shape, 1)), np.sin(angles), np.cos(angles)], axis=-1)
 
 
-def _periods(times: Times | None, frames: int) -> list[float]:
+def _periods(times: Times | None, seconds: Array) -> list[float]:
     if times is None or times.calendar is None:
         return []
-    seconds, periods = times.values[:frames], list[float]()
+    periods: list[float] = []
     for period in (times.year_seconds, times.year_seconds / 2, DAY):
         waves = _waves(seconds, [*periods, period])
-        is_sampled = usual_step(seconds) < period / 2.5 and frames >= 4 * waves.shape[1]
+        is_sampled = usual_step(seconds) < period / 2.5 and len(seconds) >= 4 * waves.shape[1]
         if is_sampled and np.linalg.cond(waves.T @ waves) < _WORST_CONDITION:
             periods.append(period)
     return periods
 
 
-def fit_climatology(archive: Archive, frames: int) -> Climatology:
-    """From the first `frames` frames."""
-    periods, channels = _periods(archive.times, frames), archive.channels
-    seconds = archive.times.values[:frames] if archive.times else np.arange(frames)
-    waves, chunks = _waves(seconds, periods), archive.in_chunks(np.arange(frames))
+def fit_climatology(archive: Archive, span: range) -> Climatology:
+    """From these frames."""
+    seconds = archive.times.values if archive.times else np.arange(archive.frames)
+    periods = _periods(archive.times, seconds[span.start : span.stop])
+    channels = archive.channels
+    frames = len(span)
+    waves = _waves(seconds, periods)
+    chunks = archive.in_chunks(np.array(span))
     cells, size = len(channels) * archive.grid[0] * archive.grid[1], waves.shape[1]
     products, counts, squares = np.zeros((size, cells)), np.zeros(cells, int), np.zeros(cells)
     for chunk in chunks:
@@ -88,7 +91,8 @@ def fit_climatology(archive: Archive, frames: int) -> Climatology:
         values = np.nan_to_num(values).astype(np.float64)
         products += waves[chunk].T @ values
         squares += np.einsum("tc,tc->c", values, values)
-    weights = np.linalg.solve(waves.T @ waves, products)
+    used = waves[span.start : span.stop]
+    weights = np.linalg.solve(used.T @ used, products)
     residuals = squares - np.einsum("wc,wc->c", weights, products)
     if len(partly := np.flatnonzero((counts > 0) & (counts < frames))):
         # Each of these has its own equations. One pseudo-frame holds a wave that it cannot fix.

@@ -1,19 +1,21 @@
 """`FieldDataset`."""
 
 import logging
-from collections.abc import Sequence
-from operator import itemgetter
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
+import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from tfpipe.base.arrays import Array
 from tfpipe.base.errors import ConfigError, DataError, check_choice, check_integer, check_number
 from tfpipe.fields.archive import Archive, open_archive
-from tfpipe.fields.samples import Augmentation, SampleReader, Selection
-from tfpipe.fields.static import ArrayOrFile, load_array, static_fields
-from tfpipe.pipeline.dataset import SourceDataset
+from tfpipe.fields.samples import Augmentation, SampleReader, Selection, Weights
+from tfpipe.fields.static import static_fields, warn_of_unused
+from tfpipe.fields.statistics import ArrayOrFile, Statistic, channel_statistics
+from tfpipe.fields.weights import row_weights, target_weights
+from tfpipe.pipeline.dataset import Batch, SourceDataset
 from tfpipe.pipeline.options import StreamOptions, describe_shared_words
 from tfpipe.sources.memory import ArraySource
 from tfpipe.sources.paths import Paths
@@ -39,28 +41,34 @@ class FieldDataset(SourceDataset):
         paths: NetCDF files, Zarr stores or an `xarray.Dataset`, with a channel for each variable
             and level; or HDF5 files with `fields` of shape (time, channel, lat, lon).
         batch_size: the samples in a global batch.
-        in_channels, out_channels: numbers or names, in any order; by default all.
+        in_channels, out_channels: numbers or names, in any order; by default all. The name of a
+            variable stands for all its levels.
+        forcings: input channels that are given, and not forecast. The first item of a batch is then
+            a pair: the inputs, and the forcings at the times of the targets, for a roll-out.
         dt, n_history, n_future: the window, in frames.
         crop: `(lat, lon)` points to keep, from the first corner.
         normalize: whether to z-score each channel. Missing values are 0 either way.
-        mean, std: arrays or `.npy` files of shape (C,) or (1, C, 1, 1) over all stored channels.
-            By default they are computed from these files, and exposed as `.mean` and `.std`.
+        mean, std: arrays or `.npy` files of shape (C,) or (1, C, 1, 1) over all stored channels,
+            or dicts by name. Any others are computed. They are exposed as `.mean` and `.std`.
         noise_std: Gaussian noise on the training inputs, in normalised units.
         roll: whether to roll each training sample by a random longitude.
         random_crop: whether to place each training crop at random.
-        static: arrays or `.npy` files of shape (lat, lon) or (n, lat, lon), appended to the inputs
-            as they are.
+        static: fields to append to the inputs. Arrays, `DataArray`s and `.npy` files stay as they
+            are. Stored variables without a time, by name or in a NetCDF file, are z-scored.
         grid: whether to append two channels that run from -1 to 1 along latitude and longitude.
         mask: whether to yield a third item, which is 1 where a target is present and else 0.
+        area_weighted: whether to yield that item times each cell's area, whose mean is 1.
+        channel_weights: `{name: weight}`, to yield it times these.
         continuous: whether windows may cross from one file into the next.
         frames: `(start, stop)`, the frames of all files together to use.
+        dates: the same as `(first, last)`, such as `("1979", "2015-06")`. Both are included.
         fold_time: whether to fold time into the channels, oldest first.
         channels_last: whether to put the channels last.
         memory_budget: compressed files are kept decoded if together they fit these bytes.
         {shared words}
 
     Attributes:
-        channels, in_channels, out_channels: their names.
+        channels, in_channels, out_channels, forcings: their names.
         anchors: the frame of each sample's latest input.
         times: the time of every frame, or `None` if the files have none.
         coordinates: the values along the two axes of the whole grid, by their names.
@@ -76,21 +84,25 @@ class FieldDataset(SourceDataset):
         *,
         in_channels: Sequence[int | str] | None = None,
         out_channels: Sequence[int | str] | None = None,
+        forcings: Sequence[int | str] | None = None,
         dt: int = 1,
         n_history: int = 0,
         n_future: int = 1,
         crop: tuple[int, int] | None = None,
         normalize: bool = True,
-        mean: ArrayOrFile | None = None,
-        std: ArrayOrFile | None = None,
+        mean: Statistic | None = None,
+        std: Statistic | None = None,
         noise_std: float = 0.0,
         roll: bool = False,
         random_crop: bool = False,
         static: ArrayOrFile | Sequence[ArrayOrFile] | None = None,
         grid: bool = False,
         mask: bool = False,
+        area_weighted: bool = False,
+        channel_weights: Mapping[str, float] | None = None,
         continuous: bool = False,
         frames: tuple[int, int] | None = None,
+        dates: tuple[object, object] | None = None,
         fold_time: bool = False,
         channels_last: bool = False,
         kind: str = "train",
@@ -105,43 +117,47 @@ class FieldDataset(SourceDataset):
         dt = check_integer("dt", dt, 1, _MOST_FRAMES)
         past = np.arange(-check_integer("n_history", n_history, 0, _MOST_FRAMES), 1) * dt
         future = np.arange(1, check_integer("n_future", n_future, 1, _MOST_FRAMES) + 1) * dt
-        inputs = Selection(past, archive.channel_numbers("in_channels", in_channels))
-        targets = Selection(future, archive.channel_numbers("out_channels", out_channels))
-        used = range(
-            *_pair("frames", frames, 0, (archive.frames,) * 2, archive) or (archive.frames,)
-        )
+        catalogue = archive.catalogue
+        roles = catalogue.roles(in_channels, out_channels, forcings)
         self.channels = archive.channels
+        self.in_channels, self.out_channels, self.forcings = roles
+        used = _used_frames(archive, frames, dates)
         self.times = archive.times.dates() if archive.times else None
         self.coordinates = {
             axis.name: np.arange(axis.size) if axis.values is None else axis.values
             for axis in archive.horizontal
         }
-        self.in_channels = [archive.channels[number] for number in inputs.channels]
-        self.out_channels = [archive.channels[number] for number in targets.channels]
         self.anchors = archive.anchors(-past[0], future[-1], continuous, used)
 
         augmentation = Augmentation(
             check_number("noise_std", noise_std, zero=True), roll, random_crop, options.seed
         )
         size = _pair("crop", crop, 1, archive.grid, archive) or archive.grid
-        fields = static_fields(static, grid, archive)
+        fields = static_fields(static, grid, archive, normalize)
+        if archive is not paths:  # or whoever opened it has done so
+            warn_of_unused(static, archive)
         self.mean, self.std = _statistics(archive, used, normalize, mean, std, options.training)
+        weights = Weights(
+            row_weights(archive) if area_weighted else None,
+            target_weights(archive, roles.outputs, channel_weights) if channel_weights else None,
+        )
+        given = catalogue.numbers("forcings", roles.forcings) if roles.forcings else None
         self._reader = SampleReader(
-            archive,
-            inputs,
-            targets,
-            self.mean,
-            self.std,
-            size,
-            fields,
-            augmentation if options.training else Augmentation(),
-            fold_time,
-            channels_last,
-            mask,
+            archive=archive,
+            inputs=Selection(past, catalogue.numbers("in_channels", roles.inputs)),
+            targets=Selection(future, catalogue.numbers("out_channels", roles.outputs)),
+            forcings=None if given is None else Selection(future, given),
+            mean=self.mean,
+            std=self.std,
+            size=size,
+            static=fields,
+            augmentation=augmentation if options.training else Augmentation(),
+            fold_time=fold_time,
+            channels_last=channels_last,
+            mask=weights if mask or area_weighted or channel_weights else None,
         )
         source = ArraySource({"anchor": self.anchors}, archive.name)
-        outputs = ("inputs", "targets", "mask") if mask else ("inputs", "targets")
-        super().__init__(source, options, batch_size, self._reader, itemgetter(*outputs))
+        super().__init__(source, options, batch_size, self._reader, _as_tuple)
 
     def denormalize(self, values: ArrayLike, of: str = "targets") -> Array:
         """Return `"targets"`, predictions like them, or `"inputs"` in the units of the files."""
@@ -162,6 +178,22 @@ class FieldDataset(SourceDataset):
         return values * std.reshape(shape) + mean.reshape(shape)
 
 
+def _as_tuple(batch: dict[str, tf.Tensor]) -> Batch:
+    inputs = (batch["inputs"], batch["forcings"]) if "forcings" in batch else batch["inputs"]
+    if "mask" in batch:
+        return inputs, batch["targets"], batch["mask"]
+    return inputs, batch["targets"]
+
+
+def _used_frames(archive: Archive, frames: object, dates: object) -> range:
+    if dates is None:
+        every = (0, archive.frames)
+        return range(*_pair("frames", frames, 0, (archive.frames,) * 2, archive) or every)
+    if frames is not None or not isinstance(dates, tuple | list) or len(dates) != 2:
+        raise ConfigError(f"dates must be a first and a last date, without frames; got {dates!r}.")
+    return range(*archive.frames_of_period("dates", dates))
+
+
 def _pair(
     setting: str, value: object, least: int, most: tuple[int, ...], archive: Archive
 ) -> tuple[int, int] | None:
@@ -179,29 +211,19 @@ def _statistics(
     archive: Archive,
     frames: range,
     normalize: bool,
-    mean: ArrayOrFile | None,
-    std: ArrayOrFile | None,
+    mean: Statistic | None,
+    std: Statistic | None,
     training: bool,
 ) -> tuple[Array, Array]:
-    count = len(archive.channels)
     if not normalize:
-        return np.zeros(count), np.ones(count)
-    if (mean is None) != (std is None):
-        raise ConfigError("Give both mean and std, or neither.")
-    if mean is None or std is None:
+        return np.zeros(len(archive.channels)), np.ones(len(archive.channels))
+
+    def compute() -> tuple[Array, Array]:
         if not training:
             logger.warning(
                 "Normalising validation data by its own statistics. Pass train.mean and train.std."
             )
-        mean, std = archive.statistics(frames)
-    loaded: list[Array] = []
-    for values, what in (load_array("mean", mean), load_array("std", std)):
-        if values.shape not in ((count,), (1, count, 1, 1)):
-            raise DataError(
-                f"{what} has shape {values.shape}, but {archive.name} has {count} channels."
-            )
-        if not np.isfinite(values).all() or (loaded and (values < 0).any()):
-            needed = "finite and not negative" if loaded else "finite"
-            raise DataError(f"{what} must be {needed}, got {values.ravel()}.")
-        loaded.append(values.ravel())
-    return loaded[0], np.where(loaded[1] > 0, loaded[1], 1.0)  # a constant channel becomes 0
+        return archive.statistics(frames)
+
+    means, spreads = channel_statistics(archive, mean, std, compute)
+    return means, np.where(spreads > 0, spreads, 1.0)  # a constant channel becomes 0

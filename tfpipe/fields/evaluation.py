@@ -8,22 +8,11 @@ from tfpipe.base.arrays import Array
 from tfpipe.base.json_types import Json
 from tfpipe.fields.archive import Archive
 from tfpipe.fields.climatology import Climatology
-from tfpipe.fields.forecast import Forecaster
+from tfpipe.fields.forecast import Forecaster, FramesToRead
 from tfpipe.fields.settings import DataSettings
+from tfpipe.fields.weights import area_weights
 
 METHODS = ("model", "persistence", "climatology", "climatology_and_anomaly")
-
-
-def area_weights(archive: Archive) -> Array | None:
-    """The relative area of each cell, or `None` if the grid is not one of latitudes."""
-    axis, across = archive.horizontal
-    words = f"{axis.name} {axis.attributes.get('units')} {axis.attributes.get('standard_name')}"
-    is_latitude = any(word in words.lower() for word in ("lat", "north"))
-    if axis.values is None or not is_latitude or np.abs(axis.values).max() > 90.001:
-        return None
-    latitudes = axis.values.astype(np.float64)
-    heights = np.abs(np.gradient(latitudes)) if len(latitudes) > 1 else 1
-    return np.outer(np.cos(np.radians(latitudes)).clip(0) * heights, np.ones(across.size))
 
 
 def evaluate(
@@ -35,9 +24,11 @@ def evaluate(
     folder: Path,
 ) -> Json:
     """Forecast from every held-out frame that has a history. Also writes the maps of lead 1."""
-    names, seconds = forecaster.outputs, climatology.seconds_of(archive)
+    names, seconds = forecaster.roles.outputs, climatology.seconds_of(archive)
     anchors = archive.anchors(data.n_history * data.dt, data.dt, data.continuous, frames)
-    wanted = max(data.scored_steps, data.n_future) if forecaster.feeds_itself else data.n_future
+    wanted = (
+        data.n_future if forecaster.roles.not_forecast else max(data.scored_steps, data.n_future)
+    )
     # A lead counts where every step up to it stays within held-out frames, without a gap.
     reaches = np.logical_and.accumulate(
         np.isin(anchors[:, None] + np.arange(wanted) * data.dt, anchors), axis=1
@@ -56,7 +47,11 @@ def evaluate(
         start = anchors[rows]
         targets = np.minimum(start[:, None] + np.arange(1, leads + 1) * data.dt, archive.frames - 1)
         last, usual_then = anomalies(start)
-        for lead, values in enumerate(forecaster.roll_out(archive, start, seconds[targets])):
+        past = FramesToRead(archive, start[:, None] + np.arange(-data.n_history, 1) * data.dt)
+        forced = None
+        if forecaster.roles.forcings:
+            forced = FramesToRead(archive, np.column_stack([past.frames, targets]))
+        for lead, values in enumerate(forecaster.roll_out(past, forced, seconds[targets])):
             truth, usual = anomalies(targets[:, lead])
             forecasts = (values - usual, last + usual_then - usual, np.zeros_like(last), last)
             counted = ~np.isnan(truth + last) & reaches[rows, lead, None, None, None]

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import logging
 import threading
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,10 +16,11 @@ import numpy as np
 from tfpipe.base.arrays import Array
 from tfpipe.base.errors import DataError, import_extra, listing
 from tfpipe.base.json_types import Json
-from tfpipe.fields.hdf5_files import as_text, hdf5_storage, plain_variables
+from tfpipe.fields.axes import Dimensions, dimensions_of, role_of
+from tfpipe.fields.hdf5_files import as_text, hdf5_storage, plain_timeless, plain_variables
 from tfpipe.fields.packing import Packing
 from tfpipe.fields.times import Times
-from tfpipe.fields.variables import DESCRIPTIVE, Axis, Storage, Variable
+from tfpipe.fields.variables import DESCRIPTIVE, Axis, Contents, Storage, Timeless, Variable
 from tfpipe.sources.formats import detect_format
 from tfpipe.sources.handles import reading
 from tfpipe.sources.hdf5.source import open_hdf5
@@ -28,122 +31,151 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-# How a dimension's name, or its coordinate's `axis`, `standard_name` or `units`, gives its role.
-_MARKS = {
-    "T": {"t", "time", "valid_time", "times"},
-    "Y": {"y", "lat", "latitude", "rlat", "grid_latitude", "degrees_north", "degree_north"},
-    "X": {"x", "lon", "longitude", "rlon", "grid_longitude", "degrees_east", "degree_east"},
-}
+# Where xarray has decoded a variable, these have moved from its attributes to its encoding.
+_DECODED = {"_FillValue", "missing_value", "scale_factor", "add_offset"}
 # Neither the NetCDF library nor the HDF5 within it is safe on several threads.
 _netcdf_lock = threading.Lock()
 
 
-def find_variables(path: Location) -> list[Variable]:
+def read_contents(path: Location) -> Contents:
     found = detect_format(path)
     if found == "HDF5":
         with open_hdf5(path) as file, reading(path):
             if plain := plain_variables(path, file):
-                return plain
-    elif found not in ("Zarr", "NetCDF3"):
+                return Contents(plain, plain_timeless(file, plain[0].grid))
+    with opened_dataset(path) as content:
+        return contents_of(content, str(path), path if found == "HDF5" else None)
+
+
+@contextmanager
+def opened_dataset(path: Location) -> Iterator[xr.Dataset]:
+    """With the values as they are stored: they are unpacked on their way into a batch."""
+    found = detect_format(path)
+    if found not in ("HDF5", "Zarr", "NetCDF3"):
         raise DataError(f"{path} is {found}, but fields come from NetCDF, Zarr or HDF5.")
     if found != "Zarr" and not isinstance(path, Path):
         raise DataError(f"{path}: NetCDF is read from local files only. Copy it, or use Zarr.")
     import xarray as xr
 
+    options: Json = {"engine": "netcdf4"}
     if found == "Zarr":
         import_extra("zarr", "zarr", f"Reading {path}")
-    options: Json = (
-        {"engine": "zarr", "consolidated": None if not isinstance(path, Path) else False}
-        if found == "Zarr"
-        else {"engine": "netcdf4"}
-    )
+        options = {"engine": "zarr", "consolidated": False if isinstance(path, Path) else None}
     with reading(path), _netcdf_lock:
-        # Values stay as they are stored: they are unpacked on their way into a batch.
         content = xr.open_dataset(str(path), decode_cf=False, cache=False, **options)
         with content:
-            if found == "Zarr":  # whose variables are listed in no fixed order
-                content = content[sorted(content.data_vars, key=str)]
-            return variables_of(content, str(path), path if found == "HDF5" else None)
+            # The variables of Zarr are listed in no fixed order.
+            yield content[sorted(content.data_vars, key=str)] if found == "Zarr" else content
 
 
-def variables_of(content: xr.Dataset, name: str, hdf5: Location | None = None) -> list[Variable]:
+def contents_of(content: xr.Dataset, name: str, hdf5: Location | None = None) -> Contents:
     """`hdf5` is the file, where its values can be read without xarray."""
-    bounds = {array.attrs.get("bounds") for array in content.variables.values()}
-    gridded = [
-        _variable(array, name, hdf5)
-        for key, array in content.data_vars.items()
-        if array.ndim >= 3 and key not in bounds and array.dtype.kind in "iuf"
-        if not _is_static(array)
-    ]
-    plain = next((variable for variable in gridded if not variable.levels), None)
-    for variable in [variable for variable in gridded if variable.levels]:
+    attributes = [array.attrs | array.encoding for array in content.variables.values()]
+    bounds = {each.get("bounds") for each in attributes}
+    coordinates = {word for each in attributes for word in str(each.get("coordinates")).split()}
+    if single_frame := _as_single_frame(content):
+        content, hdf5 = single_frame, None
+    times_are_marked = any(role_of(content, dimension) == "T" for dimension in content.dims)
+    found = Contents([], {})
+    for key, array in content.data_vars.items():
+        if array.ndim < 2 or key in bounds or array.dtype.kind not in "biuf":
+            continue
+        dimensions = dimensions_of(array, times_are_marked)
+        if dimensions and dimensions.time is None:
+            found.timeless[str(key)] = Timeless(partial(unpacked, array), key in coordinates)
+        elif dimensions and array.dtype.kind != "b":
+            found.variables.append(_variable(content, key, dimensions, name, hdf5))
+        elif array.ndim > 2:
+            cause = "it holds no numbers" if dimensions else "it lacks two horizontal axes"
+            logger.warning("Leaving out %s (%s): %s.", name, key, cause)
+    if not found.variables and not found.timeless:
+        raise nothing_to_forecast(name, (f"{k} {a.dims}" for k, a in content.variables.items()))
+    return found._replace(variables=_without_odd_levels(found.variables))
+
+
+def nothing_to_forecast(name: str, present: Iterable[str]) -> DataError:
+    return DataError(
+        f"{name} has neither `fields` of shape (time, channel, lat, lon) nor variables with a "
+        f"time, a latitude and a longitude. It has {listing(present)}. Interpolate stations or an "
+        "unstructured mesh to a grid first."
+    )
+
+
+def _as_single_frame(content: xr.Dataset) -> xr.Dataset | None:
+    """A file that has one time and no dimension for it, as a GRIB message has, with that added."""
+    if any(role_of(content, dimension) == "T" for dimension in content.dims):
+        return None
+    for name in ("valid_time", "time"):
+        if name in content.variables:
+            return None if content[name].ndim else content.set_coords(name).expand_dims(name)
+    return None
+
+
+def _without_odd_levels(variables: list[Variable]) -> list[Variable]:
+    plain = next((variable for variable in variables if not variable.levels), None)
+    kept = []
+    for variable in variables:
         values = (axis.values for axis in variable.levels if axis.values is not None)
-        is_unlabelled = any(v.dtype.kind == "f" and np.isnan(v).all() for v in values)
-        if is_unlabelled or (plain and variable.grid != plain.grid):
-            cause = "its levels have no values" if is_unlabelled else "it has another grid"
-            logger.warning("Leaving out %s: %s.", variable, cause)
-            gridded.remove(variable)
-    if not gridded:
-        found = listing(f"{key} {array.shape}" for key, array in content.variables.items())
-        raise DataError(
-            f"{name} has neither `fields` of shape (time, channel, lat, lon) nor variables with a "
-            f"time, a latitude and a longitude. It has {found}."
-        )
-    return gridded
+        if any(v.dtype.kind == "f" and np.isnan(v).all() for v in values):
+            logger.warning("Leaving out %s: its levels have no values.", variable)
+        elif variable.levels and plain and variable.grid != plain.grid:
+            logger.warning("Leaving out %s: it has another grid.", variable)
+        else:
+            kept.append(variable)
+    return kept
 
 
-def _role(array: xr.DataArray, dimension: Hashable) -> str | None:
-    coordinate = array[dimension]
-    words = {str(coordinate.attrs.get(key)).lower() for key in ("axis", "standard_name", "units")}
-    if coordinate.dtype.kind == "M" or any(" since " in word for word in words):
-        return "T"
-    words.add(str(dimension).lower())
-    return next((role for role, marks in _MARKS.items() if words & marks), None)
+def unpacked(array: xr.DataArray) -> xr.DataArray:
+    """In memory and in its physical units, with NaN where a value is missing."""
+    if array.dtype.kind == "b":
+        return array.astype(np.float32)
+    packing = _packing(array)
+    return array.copy(data=packing.unpacked(packing.reinterpreted(array.to_numpy())))
 
 
-def _is_static(array: xr.DataArray) -> bool:
-    """Whether it lacks a time, or a whole grid, that the others have: by depth, or a zonal mean."""
-    roles = {_role(array, dimension) for dimension in array.dims}
-    first = array[array.dims[0]]
-    is_vertical = first.attrs.get("axis") == "Z" or "positive" in first.attrs
-    return ("T" not in roles and is_vertical) or ("Y" in roles) != ("X" in roles)
+def _packing(array: xr.DataArray) -> Packing:
+    if "dtype" in array.encoding and array.encoding.keys() & _DECODED:
+        return Packing.after_decoding(array.attrs, array.encoding)
+    return Packing.from_attributes(array.attrs, array.dtype, is_netcdf=True)
 
 
-def _ordered_dimensions(array: xr.DataArray) -> list[Hashable]:
-    """Time, any levels, latitude and longitude. What nothing marks is taken in that order."""
-    marked = {_role(array, dimension): dimension for dimension in array.dims[::-1]}
-    marked.pop(None, None)
-    rest = [dimension for dimension in array.dims if dimension not in marked.values()]
-    time = marked["T"] if "T" in marked else rest.pop(0)
-    longitude, latitude = (marked[role] if role in marked else rest.pop() for role in "XY")
-    return [time, *rest, latitude, longitude]
-
-
-def _variable(array: xr.DataArray, name: str, hdf5: Location | None) -> Variable:
-    order, key = _ordered_dimensions(array), str(array.name)
+def _variable(
+    content: xr.Dataset, key: Hashable, dimensions: Dimensions, name: str, hdf5: Location | None
+) -> Variable:
+    array = content[key]
+    order = dimensions.in_order
     time, *levels, latitude, longitude = (_axis(array, dimension) for dimension in order)
     labels = [range(axis.size) if axis.values is None else axis.values for axis in levels]
-    channels = ["_".join([key, *map(_label, level)]) for level in product(*labels)]
-    times = None
-    if time.values is not None:
-        stated = array[order[0]].attrs
-        times = Times.decoded(time.values, stated.get("units", ""), stated.get("calendar", ""))
-    if "dtype" in array.encoding and array.encoding.keys() & {
-        "_FillValue",
-        "missing_value",
-        "scale_factor",
-        "add_offset",
-    }:
-        packing = Packing.after_decoding(array.attrs, array.encoding)
+    channels = ["_".join([str(key), *map(_label, level)]) for level in product(*labels)]
+    times = _times(time.values, array[order[0]])
+    stamps = content.get("valid_time")
+    if not (times and times.calendar) and stamps is not None and stamps.dims == (order[0],):
+        time = Axis("valid_time", time.size, stamps.to_numpy(), _described(stamps))
+        times = _times(time.values, stamps)
+    if hdf5 and order == list(array.dims):
+        storage = hdf5_storage(hdf5, str(key))
     else:
-        packing = Packing.from_attributes(array.attrs, array.dtype, is_netcdf=True)
-    is_direct = hdf5 is not None and order == list(array.dims)
-    storage = hdf5_storage(hdf5, key) if hdf5 and is_direct else _xarray_storage(array, order, name)
-    attributes = _described(array)
-    horizontal = (latitude, longitude)
+        storage = _xarray_storage(array, order, name)
     return Variable(
-        name, key, channels, time, levels, horizontal, times, attributes, packing, storage
+        path=name,
+        key=str(key),
+        channels=channels,
+        time=time,
+        levels=levels,
+        horizontal=(latitude, longitude),
+        times=times,
+        attributes=_described(array),
+        packing=_packing(array),
+        storage=storage,
+        is_transposed=array.dims.index(order[-1]) < array.dims.index(order[-2]),
     )
+
+
+def _times(values: Array | None, coordinate: xr.DataArray) -> Times | None:
+    if values is None:
+        return None
+    stated = coordinate.attrs
+    return Times.decoded(values, stated.get("units", ""), stated.get("calendar", ""))
 
 
 def _label(level: object) -> str:

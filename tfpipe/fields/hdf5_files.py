@@ -1,6 +1,8 @@
 """Gridded variables in plain HDF5, and the fast way to the values of NetCDF4."""
 
 import logging
+from functools import partial
+from typing import TYPE_CHECKING
 
 import h5py
 import numpy as np
@@ -9,10 +11,13 @@ from tfpipe.base.arrays import Array
 from tfpipe.base.errors import DataError
 from tfpipe.fields.packing import Packing
 from tfpipe.fields.times import Times
-from tfpipe.fields.variables import DESCRIPTIVE, Axis, Storage, Variable
+from tfpipe.fields.variables import DESCRIPTIVE, Axis, Storage, Timeless, Variable
 from tfpipe.sources.hdf5.layout import stored_type
 from tfpipe.sources.hdf5.source import Hdf5Source
 from tfpipe.sources.locations import Location
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +51,21 @@ def plain_variables(path: Location, file: h5py.File) -> list[Variable]:
     return [_variable(path, d) for d in gridded if d.ndim == 3 and d.name[1:] not in bounds]
 
 
+def plain_timeless(file: h5py.File, grid: tuple[int, int]) -> dict[str, Timeless]:
+    """The datasets beside plain variables that have the shape of one frame."""
+    return {
+        key: Timeless(partial(_as_data_array, node[()]), key.lower().startswith(("lat", "lon")))
+        for key, node in file.items()
+        if getattr(node, "shape", None) == grid and stored_type(node).kind in "biuf"
+    }
+
+
+def _as_data_array(values: Array) -> "xr.DataArray":
+    import xarray as xr
+
+    return xr.DataArray(values)
+
+
 def _variable(path: Location, dataset: h5py.Dataset) -> Variable:
     file, key = dataset.file, dataset.name[1:]
     channels = _channel_names(path, dataset) if dataset.ndim == 4 else [key]
@@ -61,7 +81,7 @@ def _variable(path: Location, dataset: h5py.Dataset) -> Variable:
                 return Axis(names[0], size, node[()], stated)
         return Axis(names[0], size, None, {})
 
-    time, times = axis(0, "time"), None
+    time, times = axis(0, "time", "valid_time"), None
     if time.values is not None:
         units, calendar = (time.attributes.get(key, "") for key in ("units", "calendar"))
         times = Times.decoded(time.values, units, calendar)

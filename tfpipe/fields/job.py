@@ -1,4 +1,4 @@
-"""Training a forecast, and comparing it with persistence."""
+"""Training a forecast model, through one step or several."""
 
 from itertools import islice
 from pathlib import Path
@@ -17,11 +17,16 @@ from tfpipe.fields.dataset import FieldDataset
 from tfpipe.fields.forecast import Setting
 from tfpipe.fields.settings import FieldSettings
 from tfpipe.fields.splits import Frames, Splits
-from tfpipe.pipeline.dataset import StreamDataset
+from tfpipe.fields.unrolling import unrolled
+from tfpipe.pipeline.dataset import Batch, StreamDataset
 from tfpipe.recipes.job import Job
 from tfpipe.recipes.user_code import apply_user_model
 
-_NOT_OPTIONS = {"files", "valid_files", "static", "grid", "scored_steps"}
+# The settings of `data` that are arguments of `FieldDataset` as they are.
+_ARGUMENTS = {
+    *("in_channels", "out_channels", "forcings", "dt", "n_history", "crop"),
+    *("continuous", "noise_std", "roll", "random_crop"),
+}
 _REGRESSION_BATCHES = 200
 
 
@@ -36,101 +41,125 @@ class FieldJob(Job):
         setting: Setting,
         climatology: Climatology | None,
     ) -> None:
-        self._settings, self._splits, self._setting = settings, splits, setting
-        self._statistics, self._climatology = statistics, climatology
+        self._settings = settings
+        self._splits = splits
+        self._setting = setting
+        self._statistics = statistics
+        self._climatology = climatology
         self._wraps = settings.data.roll and not settings.data.crop
-        self._options: Json = settings.data.model_dump(exclude=_NOT_OPTIONS) | {
-            "batch_size": settings.training.batch_size,
-            "seed": settings.training.seed,
-            "static": setting.static,
-            "mask": True,
-            "fold_time": True,
-            "channels_last": True,
-        }
+        self._roles = settings.roles(splits.known.archive.catalogue)
+        self._steps = settings.training.rollout or 1
         self._anomalies: dict[Archive, Archive] = {}
-        self._valid = self._dataset(splits.stopping, kind="valid")
+        self._valid = self._dataset(splits.stopping, self._steps, kind="valid")
         self._kernels = self._regression() if climatology and not settings.model.function else {}
 
-    def _dataset(
-        self, frames: Frames, in_anomalies: bool = True, **options: object
-    ) -> FieldDataset:
-        archive, (mean, std) = frames.archive, self._statistics
-        if self._climatology and in_anomalies:
+    def _dataset(self, frames: Frames, steps: int, **further: object) -> FieldDataset:
+        """With the targets of so many steps of the model."""
+        data = self._settings.data
+        training = self._settings.training
+        archive = frames.archive
+        mean, std = self._statistics
+        if self._climatology:
             if archive not in self._anomalies:
-                budget = self._settings.training.memory_budget // 2
+                budget = training.memory_budget // 2
                 self._anomalies[archive] = as_anomalies(archive, self._climatology, budget)
-            archive, mean, std = self._anomalies[archive], 0 * mean, self._climatology.std
-        chosen: Json = self._options | options
-        return FieldDataset(archive, **chosen, frames=frames.span, mean=mean, std=std)
+            archive = self._anomalies[archive]
+            mean, std = np.zeros_like(mean), self._climatology.std
+        arguments: Json = data.model_dump(include=_ARGUMENTS) | further
+        return FieldDataset(
+            archive,
+            training.batch_size,
+            n_future=steps * data.n_future,
+            frames=frames.span,
+            mean=mean,
+            std=std,
+            static=self._setting.static,
+            mask=True,
+            area_weighted=bool(training.area_weighted),
+            channel_weights=training.channel_weights,
+            fold_time=True,
+            channels_last=True,
+            seed=training.seed,
+            **arguments,
+        )
 
     def _regression(self) -> dict[str, Array]:
         """It has no epoch to choose, so it may use the frames that choose the network's."""
-        dataset = self._dataset(self._splits.known)
+        dataset = self._dataset(self._splits.known, steps=1)
         count = min(dataset.steps_per_epoch, _REGRESSION_BATCHES)
-        return models.fit_regression(islice(dataset.as_numpy_iterator(), count), count, self._wraps)
+        batches = (
+            (self._fields_of(inputs), targets, weights)
+            for inputs, targets, weights in islice(dataset.as_numpy_iterator(), count)
+        )
+        return models.fit_regression(batches, count, self._wraps)
+
+    def _fields_of(self, inputs: Batch) -> Batch:
+        """Without the forcings of the forecast frames."""
+        return inputs[0] if self._roles.forcings else inputs
 
     def training_data(self, start_step: int) -> StreamDataset:
-        return self._dataset(self._splits.training, start_step=start_step)
+        return self._dataset(self._splits.training, self._steps, start_step=start_step)
 
     def validation_data(self) -> StreamDataset:
         return self._valid
 
+    def keras_batch(self, batch: Batch) -> Batch:
+        inputs, targets, weights = batch
+        if self._steps == 1:
+            return self._fields_of(inputs), targets, weights
+        grid = tuple(weights.shape[1:3])
+        frames = self._steps * self._settings.data.n_future
+        by_frame = tf.reshape(weights, (-1, *grid, frames, len(self._roles.outputs)))
+        present = tf.cast(tf.reduce_any(by_frame > 0, axis=3), tf.float32)
+        named = {"fields": self._fields_of(inputs), "present": present}
+        if self._roles.forcings:
+            named["forcings"] = inputs[1]
+        return named, targets, weights
+
     def build_model(self) -> keras.Model:
-        settings, data = self._settings.model, self._settings.data
-        in_shape, out_shape = (tuple(spec.shape[1:]) for spec in self._valid.element_spec[:2])
+        settings = self._settings.model
+        in_shape = tuple(self._fields_of(self._valid.element_spec[0]).shape[1:])
+        outputs = self._settings.data.n_future * len(self._roles.outputs)
         inputs = keras.Input(in_shape, name="fields")
         if settings.function:
+            out_shape = (*in_shape[:2], outputs)
             return keras.Model(inputs, apply_user_model(settings.function, inputs, out_shape))
-        if settings.type == "anomaly":
-            forecast = models.regression_with_corrections(
-                inputs, out_shape[-1], settings, self._wraps
-            )
-            model = keras.Model(inputs, forecast)
-            for name, kernel in self._kernels.items():
-                model.get_layer(name).set_weights([kernel])
-            return model
-        forecast = models.convolutional(inputs, out_shape[-1], settings)
-        # Where the targets are among the inputs, only their change has to be learnt.
-        given, wanted = self._valid.in_channels, self._valid.out_channels
-        if set(wanted) <= set(given):
-            latest = [data.n_history * len(given) + given.index(channel) for channel in wanted]
-            forecast = forecast + ops.take(inputs, np.tile(latest, data.n_future), axis=-1)
-        return keras.Model(inputs, forecast)
+        if settings.type == "convolution":
+            return keras.Model(inputs, self._with_persistence(inputs, outputs))
+        forecast = models.regression_with_corrections(inputs, outputs, settings, self._wraps)
+        model = keras.Model(inputs, forecast)
+        for name, kernel in self._kernels.items():
+            model.get_layer(name).set_weights([kernel])
+        return model
+
+    def _with_persistence(self, inputs: keras.KerasTensor, outputs: int) -> keras.KerasTensor:
+        """Where the targets are among the inputs, only their change has to be learnt."""
+        data = self._settings.data
+        forecast = models.convolutional(inputs, outputs, self._settings.model)
+        given, wanted, _ = self._roles
+        if not set(wanted) <= set(given):
+            return forecast
+        latest = [data.n_history * len(given) + given.index(channel) for channel in wanted]
+        return forecast + ops.take(inputs, np.tile(latest, data.n_future), axis=-1)
+
+    def build_training_model(self) -> keras.Model:
+        if self._steps == 1:
+            return self.build_model()
+        data = self._settings.data
+        frames_in = data.n_history + 1
+        return unrolled(self.build_model(), self._roles, frames_in, data.n_future, self._steps)
 
     def loss(self) -> keras.Loss:
         return _squared_error
 
-    def finish(self, trained: keras.Model, folder: Path) -> Json:
-        """The RMSE over present cells, in the files' units, beside that of persistence."""
+    def write_beside_model(self, trained: keras.Model, folder: Path) -> None:
         np.save(folder / "mean.npy", self._statistics[0])
         np.save(folder / "std.npy", self._statistics[1])
         self._setting.write(folder)
         if self._climatology:
             self._climatology.write(folder / "climatology.h5")
-        frames, steps = self._splits.held_out, self._settings.data.n_future
-        valid = self._dataset(frames, kind="valid")
-        plain = self._dataset(
-            frames, in_anomalies=False, kind="valid", in_channels=valid.out_channels, static=None
-        )
-        channels = [valid.channels.index(name) for name in valid.out_channels]
-        sums = np.zeros((3, steps * len(channels)))
-        pairs = zip(valid.as_numpy_iterator(), plain.as_numpy_iterator(), strict=True)
-        for (inputs, targets, mask), (past, future, _) in pairs:
-            errors = (
-                trained.predict_on_batch(inputs) - targets,
-                np.tile(past[..., -len(channels) :], steps) - future,
-            )
-            terms = [mask, *(mask * error**2 for error in errors)]
-            sums += [term.sum((0, 1, 2), np.float64) for term in terms]
-        cells, *squares = sums.reshape(3, steps, -1).sum(axis=1)
-        scales = [valid.std[channels], plain.std[channels]]
-        model, persistence = np.sqrt(np.divide(squares, np.maximum(cells, 1))) * scales
-        figures = zip(valid.out_channels, model.tolist(), persistence.tolist(), strict=True)
-        return {
-            "rmse": {name: {"model": rmse, "persistence": other} for name, rmse, other in figures}
-        }
 
 
 def _squared_error(targets: tf.Tensor, forecast: tf.Tensor) -> tf.Tensor:
-    """Unreduced, so that the mask can weigh each cell."""
+    """Unreduced, so that each cell and channel can have its weight."""
     return ops.square(targets - forecast)

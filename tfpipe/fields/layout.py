@@ -9,9 +9,10 @@ import numpy as np
 from tfpipe.base.arrays import Array
 from tfpipe.base.errors import DataError
 from tfpipe.base.json_types import Json
-from tfpipe.fields.agreement import plain_units
 from tfpipe.fields.archive import Archive
-from tfpipe.fields.times import usual_step
+from tfpipe.fields.channels import Channels
+from tfpipe.fields.times import DAY, gaps, usual_step
+from tfpipe.fields.units import are_same_units
 from tfpipe.fields.variables import Axis
 
 if TYPE_CHECKING:
@@ -51,11 +52,23 @@ def describe(archive: Archive) -> Json:
         ],
         "step": step if np.isfinite(step) else None,
         "is_dated": archive.dates is not None,
+        "is_even": archive.times is not None and _is_even(archive.times.values),
     }
 
 
+def _is_even(times: Array) -> bool:
+    """Calendar months and years never give five equal steps."""
+    steps = np.delete(np.diff(times), gaps(times) - 1)
+    return len(steps) >= 5 and bool((steps == steps[0]).all())
+
+
+def catalogue_of(trained: Json) -> Channels:
+    variables = {name: each["variable"] for name, each in trained["channels"].items()}
+    return Channels(variables, list(variables), "the training files")
+
+
 def check_like_training(archive: Archive, trained: Json, channels: Sequence[str]) -> None:
-    archive.channel_numbers("The model's inputs", channels)
+    archive.catalogue.numbers("The model's inputs", channels)
     found = describe(archive)
     pairs = zip(found["coordinates"], trained["coordinates"], strict=True)
     if found["grid"] != trained["grid"] or any(
@@ -67,16 +80,28 @@ def check_like_training(archive: Archive, trained: Json, channels: Sequence[str]
         )
     for name in channels:
         units = [each["channels"][name]["attributes"].get("units") for each in (found, trained)]
-        if None not in units and plain_units(units[0]) != plain_units(units[1]):
+        if None not in units and not are_same_units(*units):
             raise DataError(
                 f"{archive.name} has {name} in {units[0]}, but the model in {units[1]}."
             )
-    is_comparable = found["step"] and trained["step"] and found["is_dated"] == trained["is_dated"]
-    if is_comparable and not 0.75 < found["step"] / trained["step"] < 1.25:
+
+
+def frames_per_step(archive: Archive, trained: Json, dt: int) -> int:
+    """How many of an archive's frames make one step of a model, which was `dt` in training."""
+    found = describe(archive)
+    if not (found["step"] and trained["step"] and found["is_dated"] == trained["is_dated"]):
+        return dt
+    ratio = found["step"] / trained["step"]
+    if 0.75 < ratio < 1.25:
+        return dt
+    frames = max(1, round(dt / ratio))
+    are_months = min(found["step"], trained["step"]) >= 28 * DAY
+    if abs(frames * ratio / dt - 1) > (0.1 if are_months else 0.001):
         raise DataError(
-            f"The frames of {archive.name} are {found['step'] / trained['step']:.3g} times as far "
-            "apart as those that the model was trained on."
+            f"The frames of {archive.name} are {ratio:.3g} times as far apart as those that the "
+            f"model was trained on. No whole number of them makes its step of dt = {dt}."
         )
+    return frames
 
 
 def as_dataset(

@@ -1,4 +1,4 @@
-"""The built-in forecast models. They map (lat, lon, time x channel) to the same of the targets."""
+"""The built-in baselines. They map (lat, lon, time x channel) to the same of the targets."""
 
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
@@ -68,8 +68,8 @@ def regression_with_corrections(
 
 
 def fit_regression(batches: Iterable[Sequence[Array]], count: int, wraps: bool) -> dict[str, Array]:
-    """The kernel of each linear layer, from `count` batches of inputs, targets and mask."""
-    features, targets, present = [], [], []
+    """The kernel of each linear layer, from `count` batches of inputs, targets and weights."""
+    features, targets, weights = [], [], []
     rng = np.random.default_rng(0)
     for inputs, wanted, mask in batches:
         rates, usable = _dilations(inputs.shape[1:]), np.flatnonzero(mask.any(axis=-1))
@@ -85,24 +85,30 @@ def fit_regression(batches: Iterable[Sequence[Array]], count: int, wraps: bool) 
             np.stack(taps, axis=1).reshape(len(chosen), 9 * len(rates) * inputs.shape[3])
         )
         targets.append(wanted[sample, row, column])
-        present.append(mask[sample, row, column] > 0)
-    solved = _ridge(features, targets, present)
+        weights.append(mask[sample, row, column])
+    solved = _ridge(features, targets, weights)
     kernels = solved.reshape(len(rates), 3, 3, inputs.shape[3], -1).astype(np.float32)
     return {f"linear_{rate}": kernel for rate, kernel in zip(rates, kernels, strict=True)}
 
 
-def _ridge(features: list[Array], targets: list[Array], present: list[Array]) -> Array:
-    """Outputs that are missing in the same cells share their equations."""
-    size, masks = features[0].shape[1], np.concatenate(present)
+def _ridge(features: list[Array], targets: list[Array], weights: list[Array]) -> Array:
+    """Outputs that are missing in the same cells share their equations.
+
+    Their weights then differ only by a factor, which does not change the solution.
+    """
+    size = features[0].shape[1]
+    masks = np.concatenate(weights) > 0
     patterns = [hash(np.packbits(column).tobytes()) for column in masks.T]
     solved = np.zeros((size, len(patterns)))
     for pattern in dict.fromkeys(patterns):
         outputs = np.flatnonzero(np.equal(patterns, pattern))
         gram, products = np.zeros((size, size)), np.zeros((size, len(outputs)))
-        for x, y, mask in zip(features, targets, present, strict=True):
-            rows = x[mask[:, outputs[0]]].astype(np.float64)
+        for x, y, weight in zip(features, targets, weights, strict=True):
+            is_present = weight[:, outputs[0]] > 0
+            root = np.sqrt(weight[is_present, outputs[0], None].astype(np.float64))
+            rows = x[is_present] * root
             gram += rows.T @ rows
-            products += rows.T @ y[mask[:, outputs[0]]][:, outputs]
+            products += rows.T @ (y[is_present][:, outputs] * root)
         penalty = max(_RIDGE * np.trace(gram) / size, 1e-6)
         solved[:, outputs] = np.linalg.solve(gram + penalty * np.eye(size), products)
     return solved

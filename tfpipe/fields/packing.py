@@ -81,6 +81,15 @@ class Packing:
     def reinterpreted(self, stored: Array) -> Array:
         return stored.view(self.view) if self.view else stored
 
+    def unpacked(self, stored: Array) -> Array:
+        """In physical units and float32, with NaN where a value is missing."""
+        values = (stored * np.float64(self.scale) + self.offset).astype(np.float32)
+        missing = ~np.isfinite(values)
+        if self.masks:
+            missing |= self.is_missing(stored)
+        values[missing] = np.nan
+        return values
+
     def is_missing(self, stored: Array) -> Array:
         if np.isfinite(self.valid).any():
             missing, fills = (stored < self.valid[0]) | (stored > self.valid[1]), self.fills

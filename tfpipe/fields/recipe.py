@@ -1,6 +1,7 @@
 """`kind: fields` for the tasks. The files are read in place; only their statistics are stored."""
 
 from collections.abc import Collection, Sequence
+from functools import partial
 from pathlib import Path
 
 import h5py
@@ -13,10 +14,13 @@ from tfpipe.fields.archive import Archive
 from tfpipe.fields.climatology import Climatology
 from tfpipe.fields.evaluation import evaluate
 from tfpipe.fields.forecast import Forecaster, Setting
+from tfpipe.fields.prediction import FieldPredictor
 from tfpipe.fields.settings import FieldSettings
 from tfpipe.fields.splits import Splits, split_frames
-from tfpipe.fields.static import static_fields
+from tfpipe.fields.static import static_fields, warn_of_unused
+from tfpipe.fields.statistics import Statistic, channel_statistics
 from tfpipe.fields.times import gaps
+from tfpipe.fields.weights import row_weights, target_weights
 from tfpipe.recipes.job import Job
 from tfpipe.recipes.parts import Part, PreparedFiles
 from tfpipe.recipes.prediction import Choices, PredictionInput
@@ -26,6 +30,7 @@ from tfpipe.recipes.results import Result
 from tfpipe.recipes.stored import read_header, write_header
 from tfpipe.reporting.results import scored_results
 from tfpipe.sources.hdf5.source import open_hdf5
+from tfpipe.sources.locations import Location
 from tfpipe.sources.paths import DataFile
 
 FORMAT = ("field_statistics", 1)
@@ -45,20 +50,46 @@ class FieldRecipe(Recipe[FieldSettings]):
         training = {path.resolve() for path in self.data_paths("files")}
         if both := [path for path in self.data_paths("valid_files") if path.resolve() in training]:
             raise ConfigError(f"{both[0]} is in both data.files and data.valid_files.")
-        by_file = self.settings.data.valid_files is not None
-        split = (
-            len(self.data_files("files")) if by_file else self.settings.training.validation_fraction
-        )
-        files = [
-            *self.data_files("files"),
-            *self.data_files("valid_files"),
-            *self.data_files("static"),
-        ]
+        data = self.settings.data
+        by_file = data.valid_files is not None
+        split = len(self.data_files("files")) if by_file else self.settings.split.test
         settings = {"format": FORMAT, "split": [by_file, split]}
+        settings |= data.model_dump(include={"splits", "mean", "std"}, exclude_none=True)
+        files = [*self.data_files("files"), *self.data_files("valid_files")]
+        files += [entry for entry in self._static_entries() if isinstance(entry, DataFile)]
+        files += filter(None, map(self._statistic_file, ("mean", "std")))
         return [
             Part("statistics", files, settings | {"reader": 2}),
             Part("climatology", files, settings | {"format": climatology.FORMAT}),
         ]
+
+    def _static_entries(self) -> list[DataFile | str]:
+        """The files of `data.static`, and its entries that can only be the names of variables."""
+        entries: list[DataFile | str] = []
+        for text in self.settings.data.static or ():
+            is_file = set(text) & set("./\\*") or (self.data_dir / text).exists()
+            entries += self.find([text], "data.static") if is_file else [text]
+        return entries
+
+    def _static(self) -> list[Location | str]:
+        return [e.path if isinstance(e, DataFile) else e for e in self._static_entries()]
+
+    def _statistic_file(self, key: str) -> DataFile | None:
+        value = getattr(self.settings.data, key)
+        if not isinstance(value, str):
+            return None
+        files = self.find([value], f"data.{key}")
+        if len(files) > 1:
+            raise ConfigError(f"data.{key}: {value} is {len(files)} files. Name one.")
+        return files[0]
+
+    def _statistic(self, key: str) -> Statistic | None:
+        file = self._statistic_file(key)
+        return str(file.path) if file else getattr(self.settings.data, key)
+
+    def validates_on_held_out(self) -> str | None:
+        periods = self.settings.data.splits
+        return None if periods and periods.stopping else super().validates_on_held_out()
 
     def _splits(self, only: Collection[str] = ()) -> Splits:
         budget = self.settings.training.memory_budget // 2
@@ -70,24 +101,32 @@ class FieldRecipe(Recipe[FieldSettings]):
         )
 
     def preprocess(self, part: Part, target: Path) -> str:
-        archive, (_, frames) = self._splits().known
+        archive, span = self._splits().known
+        frames = range(*span)
         if part.name == "climatology":
             (fitted := climatology.fit_climatology(archive, frames)).write(target)
             return f"the climatology, a mean and {len(fitted.periods)} waves in each cell"
+        mean = self._statistic("mean")
+        std = self._statistic("std")
+        compute = partial(archive.statistics, frames)
         with h5py.File(target, "w") as file:
-            file["mean"], file["std"] = archive.statistics(range(frames))
+            file["mean"], file["std"] = channel_statistics(archive, mean, std, compute)
             header = {
                 "channels": archive.channels,
-                "training_frames": frames,
+                "training_frames": len(frames),
                 "frames": archive.frames,
             }
             write_header(file, *FORMAT, header)
-        return f"the statistics of {len(archive.channels)} channels over {frames:,} training frames"
+        channels = len(archive.channels)
+        return f"the statistics of {channels} channels, for {len(frames):,} training frames"
 
     def warnings(self, prepared: PreparedFiles) -> list[str]:
-        archive, data = self._splits().known.archive, self.settings.data
-        archive.channel_numbers("data.in_channels", data.in_channels)
-        archive.channel_numbers("data.out_channels", data.out_channels)
+        archive = self._splits().known.archive
+        training = self.settings.training
+        outputs = self.settings.roles(archive.catalogue).outputs
+        target_weights(archive, outputs, training.channel_weights or {})
+        if training.area_weighted:
+            row_weights(archive)
         self._setting(archive)
         with open_hdf5(prepared.paths[0]) as file:
             constant = np.array(archive.channels)[~(file["std"][()] > 0)]
@@ -97,7 +136,8 @@ class FieldRecipe(Recipe[FieldSettings]):
         return found
 
     def _setting(self, archive: Archive) -> Setting:
-        static = static_fields(self.data_paths("static"), self.settings.data.grid, archive)
+        static = static_fields(self._static(), self.settings.data.grid, archive)
+        warn_of_unused(self._static(), archive)
         return Setting(layout.describe(archive), static)
 
     def job(self, prepared: PreparedFiles, fold: int) -> Job:
@@ -123,12 +163,9 @@ class FieldRecipe(Recipe[FieldSettings]):
             (archive, span), data = self._splits().held_out, self.settings.data
             forecaster = self._forecaster(record.fold_folders[0])
             fitted = Climatology.read(prepared.further[0][1])
-            figures = evaluate(forecaster, archive, range(*span), fitted, data, folder)
-            return figures | {"chose_the_epoch": not self.settings.training.stopping_fraction}
+            return evaluate(forecaster, archive, range(*span), fitted, data, folder)
 
-        return scored_results(
-            self.settings, score, "tfpipe.fields.report", lambda: self._all_parts()[1:]
-        )
+        return scored_results(self, score, "tfpipe.fields.report", lambda: self._all_parts()[1:])
 
     def prediction_inputs(
         self, record: Record, files: Sequence[DataFile] | None, choices: Choices
@@ -140,8 +177,8 @@ class FieldRecipe(Recipe[FieldSettings]):
     def is_in_memory(self, data: object) -> bool:
         return hasattr(data, "dims")
 
-    def predictor(self, record: Record) -> Forecaster:
-        return self._forecaster(record.fold_folders[0])
+    def predictor(self, record: Record) -> FieldPredictor:
+        return FieldPredictor(self.settings, self._forecaster(record.fold_folders[0]))
 
     def write_synthetic(self, folder: Path) -> None:
         """Waves that travel around a globe, in three channels, with a patch of land in the last."""

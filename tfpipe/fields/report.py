@@ -11,7 +11,6 @@ from tfpipe.base.json_types import Json
 from tfpipe.base.summary import Summary
 from tfpipe.reporting.page import Page
 from tfpipe.reporting.plots import PALETTE, literal
-from tfpipe.reporting.results import CHOSE_THE_EPOCH
 
 _MOST_PLOTTED = 6
 _LABELS = {
@@ -29,8 +28,6 @@ def describe(page: Page, metrics: Json, folder: Path) -> None:
         f"From {metrics['forecasts'][0]:,} held-out frames, {weighting}. The climatology is that "
         "of the training frames, and anomalies are departures from it.",
     )
-    if metrics["chose_the_epoch"]:
-        page.warning(CHOSE_THE_EPOCH)
     scored = {n: c for n, c in metrics["channels"].items() if c["rmse"]["model"][0] is not None}
     shown = list(scored)[:_MOST_PLOTTED]
     for name, channel in scored.items():

@@ -30,10 +30,21 @@ class Augmentation:
 
 
 @dataclass(frozen=True)
+class Weights:
+    """Factors on the mask: for each row of the whole grid, and for each target channel."""
+
+    rows: Array | None = None
+    channels: Array | None = None
+
+
+@dataclass(frozen=True)
 class SampleReader:
+    """Makes `inputs` and `targets`; also the `forcings` and the `mask`, if they are asked for."""
+
     archive: Archive
     inputs: Selection
     targets: Selection
+    forcings: Selection | None
     mean: Array
     std: Array
     size: tuple[int, int]
@@ -41,13 +52,13 @@ class SampleReader:
     augmentation: Augmentation
     fold_time: bool
     channels_last: bool
-    mask: bool
+    mask: Weights | None
     _recyclers: dict[Selection, Recycler] = field(default_factory=lambda: defaultdict(Recycler))
 
     def __call__(self, picked: Picked) -> Columns:
         anchors, corner = np.asarray(picked.columns["anchor"]), self._corners(picked.positions)
         inputs, places, _ = self._read(self.inputs, anchors, corner, len(self.static), False)
-        targets, _, valid = self._read(self.targets, anchors, corner, 0, self.mask)
+        targets, _, valid = self._read(self.targets, anchors, corner, 0, self.mask is not None)
         if len(anchors) and self.augmentation.noise_std:
             by_sample = random_bits(derive_key(self.augmentation.seed, "noise"), picked.positions)
             keys = random_bits(by_sample[:, None], np.arange(len(places) // len(anchors))).ravel()
@@ -55,8 +66,20 @@ class SampleReader:
         for index, static in enumerate(self.static, -len(self.static)):
             planes = np.broadcast_to(static, (len(anchors), *static.shape))
             inputs[:, :, index] = crop_planes(planes, *corner, self.size)[:, None]
-        batch = {"inputs": inputs, "targets": targets} | ({} if valid is None else {"mask": valid})
+        batch = {"inputs": inputs, "targets": targets}
+        if self.forcings:
+            batch["forcings"] = self._read(self.forcings, anchors, corner, 0, False)[0]
+        if self.mask and valid is not None:
+            batch["mask"] = self._weighted(valid, self.mask, corner[0])
         return {name: self._arranged(values) for name, values in batch.items()}
+
+    def _weighted(self, valid: Array, weights: Weights, tops: Array) -> Array:
+        if weights.rows is not None:
+            of_crops = weights.rows[tops[:, None] + np.arange(self.size[0])]
+            valid *= of_crops[:, None, None, :, None]
+        if weights.channels is not None:
+            valid *= np.resize(weights.channels, valid.shape[2])[:, None, None]
+        return valid
 
     def _corners(self, positions: Array) -> tuple[Array, Array]:
         """Where each sample's crop starts. A roll is a crop that may wrap around."""

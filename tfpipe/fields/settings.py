@@ -2,9 +2,12 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from tfpipe.base.errors import ConfigError, listing
 from tfpipe.base.json_types import Json
+from tfpipe.fields.channels import Channels, Roles
+from tfpipe.fields.times import date_parts
 from tfpipe.recipes.run_settings import RunSettings, with_new_model
 from tfpipe.recipes.settings import (
     Count,
@@ -12,24 +15,51 @@ from tfpipe.recipes.settings import (
     Fraction,
     Marker,
     ModelSettings,
+    Positive,
     Settings,
     StoppingFraction,
+    Texts,
     TrainingSettings,
     Whole,
     as_list,
 )
+from tfpipe.recipes.splitting import Split, with_validation_fraction
 
 MOST_STEPS = 100_000
 
-Channels = Annotated[list[Any], BeforeValidator(as_list)]
+ChannelList = Annotated[list[Any], BeforeValidator(as_list)]
+# A `.npy` file, a number for each stored channel, or numbers by the name of a channel or variable.
+Statistic = str | list[float] | dict[str, float]
+
+
+def _checked_period(dates: list[str]) -> list[str]:
+    first, last = date_parts(dates[0]), date_parts(dates[-1])
+    if first[: len(last)] > last:
+        raise ValueError("its first date comes after its last")
+    return dates
+
+
+Period = Annotated[Texts, Field(min_length=1, max_length=2), AfterValidator(_checked_period)]
+
+
+class Periods(Settings):
+    """The first and last date of each role, or one date for both."""
+
+    train: Period
+    stopping: Period | None = None
+    test: Period
 
 
 class DataSettings(Settings):
     files: Files
     valid_files: Files | None = None
     static: Files | None = None
-    in_channels: Channels | None = None
-    out_channels: Channels | None = None
+    in_channels: ChannelList | None = None
+    out_channels: ChannelList | None = None
+    forcings: ChannelList | None = None
+    splits: Periods | None = None
+    mean: Statistic | None = None
+    std: Statistic | None = None
     dt: Count = 1
     n_history: Whole = 0
     n_future: Count = 1
@@ -52,8 +82,16 @@ class FieldModelSettings(ModelSettings):
 
 class FieldTrainingSettings(TrainingSettings):
     batch_size: Annotated[Count, Field(le=2**16)] = 8
-    validation_fraction: Fraction = 0.2
+    validation_fraction: Fraction | None = None
     stopping_fraction: StoppingFraction = 0.0
+    rollout: Annotated[Count, Field(le=100)] | None = None
+    area_weighted: bool | None = None
+    channel_weights: dict[str, Positive] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_older_key(cls, values: object) -> object:
+        return with_validation_fraction(values, "test_fraction", 0.2)
 
 
 class FieldSettings(RunSettings):
@@ -61,6 +99,48 @@ class FieldSettings(RunSettings):
     model: FieldModelSettings = FieldModelSettings()
     training: FieldTrainingSettings = FieldTrainingSettings()
 
+    fixed_in_a_search = (
+        *RunSettings.fixed_in_a_search,
+        *("training.rollout", "training.area_weighted", "training.channel_weights"),
+    )
+
     @classmethod
     def completed(cls, values: Json, demo: Json | None) -> Json:
-        return with_new_model(super().completed(values, demo), "anomaly")
+        values = super().completed(values, demo)
+        data = values.get("data")
+        has_statistics = isinstance(data, dict) and data.get("mean") is not None
+        return with_new_model(values, "convolution" if has_statistics else "anomaly")
+
+    @model_validator(mode="after")
+    def _check_together(self) -> "FieldSettings":
+        data = self.data
+        if data.splits and data.valid_files:
+            raise ValueError("data: give splits or valid_files, and name all files in files.")
+        if self.training.test_fraction and (data.splits or data.valid_files):
+            raise ValueError("training.test_fraction has no effect beside splits or valid_files.")
+        if (data.mean is None) != (data.std is None):
+            raise ValueError("data: give both mean and std, or neither.")
+        if data.mean is not None and self.model.type == "anomaly":
+            raise ValueError(
+                "data.mean has no effect on model.type: anomaly, which subtracts a climatology. "
+                "Use model.type: convolution, or a model of your own."
+            )
+        return self
+
+    @property
+    def split(self) -> Split:
+        training = self.training
+        test = training.test_fraction or training.validation_fraction or 0.0
+        has_its_own = self.data.valid_files or self.data.splits
+        return Split(0.0 if has_its_own else test, training.stopping_fraction)
+
+    def roles(self, stored: Channels) -> Roles:
+        """Of the `stored` channels."""
+        data = self.data
+        roles = stored.roles(data.in_channels, data.out_channels, data.forcings)
+        if (self.training.rollout or 1) > 1 and roles.not_forecast:
+            raise ConfigError(
+                f"training.rollout: the inputs {listing(roles.not_forecast)} are not forecast. Add "
+                "them to data.out_channels, or to data.forcings if they are known ahead."
+            )
+        return roles

@@ -1,13 +1,14 @@
-"""Which frames train, which choose the epoch, and which are held out."""
+"""Which frames train, which choose the epoch, and which are held out: by date, file or fraction."""
 
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
-from tfpipe.base.errors import DataError, blaming
+from tfpipe.base.errors import ConfigError, DataError, blaming
 from tfpipe.fields.agreement import check_calendars, check_grids, check_meaning
 from tfpipe.fields.archive import Archive
-from tfpipe.fields.settings import FieldSettings
+from tfpipe.fields.settings import FieldSettings, Periods
 
 
 class Frames(NamedTuple):
@@ -16,7 +17,7 @@ class Frames(NamedTuple):
 
 
 class Splits(NamedTuple):
-    """`known` are all but the held-out frames. Without a stopping fraction, those stop."""
+    """The `known` frames give the statistics. They include a stopping fraction, if there is one."""
 
     known: Frames
     training: Frames
@@ -25,26 +26,57 @@ class Splits(NamedTuple):
 
 
 def split_frames(settings: FieldSettings, train: Archive, valid: Archive | None) -> Splits:
-    data, training = settings.data, settings.training
-    before, after = data.n_history * data.dt, data.n_future * data.dt
+    """Neighbouring frames are alike, so each role gets one run of them and none is drawn."""
+    data = settings.data
+    by_role = _known_and_held_out(settings, train, valid)
+    before = data.n_history * data.dt
+    after = data.n_future * data.dt
+    trained_ahead = after * (settings.training.rollout or 1)
+    for role, frames in by_role.items():
+        ahead = after if role == "held-out" else trained_ahead
+        with blaming(f"The {role} frames"):
+            frames.archive.anchors(before, ahead, data.continuous, range(*frames.span))
+    known = by_role["training"]
+    held_out = by_role["held-out"]
+    if "stopping" in by_role or not settings.split.stopping:
+        return Splits(known, known, by_role.get("stopping", held_out), held_out)
+    anchors = train.anchors(before, trained_ahead, data.continuous, range(*known.span))
+    # The first window that stops may look back on frames that train, but not ahead at any.
+    first = int(anchors[-max(1, round(len(anchors) * settings.split.stopping))])
+    if first < anchors[0] + trained_ahead:
+        raise DataError(f"{train.name} has too few frames for training.stopping_fraction.")
+    start, stop = known.span
+    training = Frames(train, (start, first + 1))
+    return Splits(known, training, Frames(train, (first - before, stop)), held_out)
+
+
+def _known_and_held_out(
+    settings: FieldSettings, train: Archive, valid: Archive | None
+) -> dict[str, Frames]:
+    if settings.data.splits:
+        return _by_date(settings.data.splits, train)
     if valid:
         _check_apart(train, valid)
-        known, held_out = Frames(train, (0, train.frames)), Frames(valid, (0, valid.frames))
-    else:
-        end = round(train.frames * (1 - training.validation_fraction))
-        known, held_out = Frames(train, (0, end)), Frames(train, (end, train.frames))
-    for name, frames in (("The training frames", known), ("The held-out frames", held_out)):
-        with blaming(name):
-            frames.archive.anchors(before, after, data.continuous, range(*frames.span))
-    if not training.stopping_fraction:
-        return Splits(known, known, held_out, held_out)
-    anchors = train.anchors(before, after, data.continuous, range(*known.span))
-    # The first window that stops may look back on frames that train, but not ahead at any.
-    first = int(anchors[-max(1, round(len(anchors) * training.stopping_fraction))])
-    if first < anchors[0] + after:
-        raise DataError(f"{train.name} has too few frames for training.stopping_fraction.")
-    stopping = Frames(train, (first - before, known.span[1]))
-    return Splits(known, Frames(train, (0, first + 1)), stopping, held_out)
+        return {
+            "training": Frames(train, (0, train.frames)),
+            "held-out": Frames(valid, (0, valid.frames)),
+        }
+    end = round(train.frames * (1 - settings.split.test))
+    return {"training": Frames(train, (0, end)), "held-out": Frames(train, (end, train.frames))}
+
+
+def _by_date(periods: Periods, archive: Archive) -> dict[str, Frames]:
+    spans = {
+        name: archive.frames_of_period(f"data.splits.{name}", period)
+        for name, period in periods.as_dict().items()
+    }
+    for one, other in combinations(spans, 2):
+        if max(spans[one][0], spans[other][0]) < min(spans[one][1], spans[other][1]):
+            raise ConfigError(
+                f"data.splits: {one} and {other} share frames. A period includes its last date."
+            )
+    roles = {"train": "training", "stopping": "stopping", "test": "held-out"}
+    return {roles[name]: Frames(archive, span) for name, span in spans.items()}
 
 
 def _check_apart(train: Archive, valid: Archive) -> None:

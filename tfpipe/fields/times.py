@@ -2,17 +2,28 @@
 
 import re
 import warnings
-from typing import NamedTuple
+from bisect import bisect_left, bisect_right
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from tfpipe.base.arrays import Array
+from tfpipe.base.errors import ConfigError
+
+if TYPE_CHECKING:
+    import cftime
 
 EPOCH = "seconds since 1970-01-01"
 
 DAY = 86400
 _YEAR_DAYS = {"360_day": 360, "noleap": 365, "all_leap": 366, "julian": 365.25}
 _SAME_CALENDAR = {"365_day": "noleap", "366_day": "all_leap", "gregorian": "standard"}
+_DATE = re.compile(
+    r"(\d{1,4})(?:-(\d\d?)(?:-(\d\d?)(?:[T ](\d\d?)(?::(\d\d)(?::(\d\d)(?:\.0*)?)?)?Z?)?)?)?"
+)
+_DATE_RANGES = (range(1, 13), range(1, 32), range(24), range(60), range(60))
+
+DateParts = tuple[int, ...]
 
 
 class Times(NamedTuple):
@@ -46,28 +57,22 @@ class Times(NamedTuple):
         origin, unit = _scale(self.units, self.calendar) if self.calendar else (0, 1)
         return (self.values - origin) / unit
 
-    def continued(self, steps: Array, step: float) -> "Times":
-        """The times so many steps after the last. A step of about a month is a calendar month."""
-        last = self.values[-1]
-        if not self.calendar or not 28 * DAY <= step <= 31 * DAY or self._is_even(step):
-            return self._replace(values=last + steps * step)
+    def date_at(self, time: float) -> "cftime.datetime":
         import cftime
 
-        date = cftime.num2date(last, EPOCH, self.calendar)
-        months = 12 * date.year + date.month - 1 + np.arange(steps.max() + 2)
-        firsts = [cftime.datetime(m // 12, m % 12 + 1, 1, calendar=self.calendar) for m in months]
-        starts = cftime.date2num(firsts, EPOCH, self.calendar)
-        lengths, into = np.diff(starts), last - starts[0]
-        if 2 * into == lengths[0]:
-            return self._replace(values=starts[steps] + lengths[steps] / 2)
-        is_at_end = lengths[0] - into <= DAY
-        return self._replace(
-            values=starts[steps] + into + is_at_end * (lengths[steps] - lengths[0])
-        )
+        assert self.calendar
+        return cftime.num2date(time, EPOCH, self.calendar)
 
-    def _is_even(self, step: float) -> bool:
-        """Calendar months never give three equal steps in a row."""
-        return len(self.values) > 3 and bool((np.diff(self.values[-4:]) == step).all())
+    def frames_between(self, first: DateParts, last: DateParts) -> tuple[int, int]:
+        """The range of frames from one date through another, each as exact as it is stated."""
+
+        def parts_of(time: float, count: int) -> DateParts:
+            date = self.date_at(time)
+            return (date.year, date.month, date.day, date.hour, date.minute, date.second)[:count]
+
+        start = bisect_left(self.values, first, key=lambda time: parts_of(time, len(first)))
+        stop = bisect_right(self.values, last, key=lambda time: parts_of(time, len(last)))
+        return start, stop
 
     def dates(self) -> Array:
         """As xarray gives them: `datetime64` where that has the calendar, else cftime's objects."""
@@ -78,6 +83,15 @@ class Times(NamedTuple):
         import cftime
 
         return cftime.num2date(self.values, EPOCH, self.calendar)
+
+
+def date_parts(date: object) -> DateParts:
+    """The year, month, day, hour, minute and second, as far as a date like `2018-03` has them."""
+    match = _DATE.fullmatch(str(date).strip())
+    parts = tuple(int(part) for part in match.groups() if part is not None) if match else ()
+    if not parts or not all(n in known for n, known in zip(parts[1:], _DATE_RANGES, strict=False)):
+        raise ConfigError(f"{date!r} is no date like 2018, 2018-03 or 2018-03-01T06:00.")
+    return parts
 
 
 def is_gregorian(calendar: str | None) -> bool:

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from tfpipe.base.arrays import Array
 from tfpipe.base.json_types import Json
 from tfpipe.fields.packing import Packing
 from tfpipe.fields.times import Times
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 DESCRIPTIVE = ("units", "standard_name", "long_name", "axis", "positive")
 
@@ -35,7 +38,10 @@ class Storage(NamedTuple):
 
 @dataclass(eq=False)
 class Variable:
-    """Each combination of its `levels` is one of its `channels`."""
+    """Each combination of its `levels` is one of its `channels`.
+
+    One that `is_transposed` stores longitude before latitude.
+    """
 
     path: str
     key: str
@@ -47,9 +53,18 @@ class Variable:
     attributes: Json
     packing: Packing
     storage: Storage
+    is_transposed: bool = False
     keep_decoded: bool = False
     _whole: Array | None = field(default=None, init=False)
     _lock: threading.Lock = field(default_factory=threading.Lock, init=False)
+
+    def __post_init__(self) -> None:
+        # Channels are found by their names, so one that repeats another's gets its number too.
+        seen: set[str] = set()
+        for number, name in enumerate(self.channels):
+            if name in seen:
+                self.channels[number] = f"{name}_{number}"
+            seen.add(name)
 
     def __str__(self) -> str:
         return f"{self.path} ({self.key})"
@@ -86,10 +101,18 @@ class Variable:
     def unpacked(self, frames: Array, channels: Array) -> Array:
         """The planes of each (frame, channel) in the file's units, NaN where missing."""
         stored, index = self.planes(frames, channels)
-        stored = stored[index]
-        values = (stored * np.float64(self.packing.scale) + self.packing.offset).astype(np.float32)
-        missing = ~np.isfinite(values)
-        values[missing | self.packing.is_missing(stored) if self.packing.masks else missing] = (
-            np.nan
-        )
-        return values
+        return self.packing.unpacked(stored[index])
+
+
+class Timeless(NamedTuple):
+    """A variable on the grid that has no time. `load` gives it in its units, NaN where missing."""
+
+    load: Callable[[], "xr.DataArray"]
+    is_coordinate: bool
+
+
+class Contents(NamedTuple):
+    """All that one file holds on a grid."""
+
+    variables: list[Variable]
+    timeless: dict[str, Timeless]

@@ -10,22 +10,27 @@ from tfpipe.base.recycling import Recycler
 from tfpipe.order.mixing import Mixer
 from tfpipe.order.schedule import Span
 from tfpipe.pipeline.gather import assemble, copied
-from tfpipe.pipeline.readers import choose_reader
+from tfpipe.pipeline.readers import Reader, choose_reader
 from tfpipe.pipeline.streams import SPAN_BYTES
 from tfpipe.sources.base import Source
 from tfpipe.sources.located import LazyColumns, Located, Piece
 from tfpipe.sources.schema import ColumnType
 
+# Rows that Python computes are slow to come, and the first batch must not wait for many.
+_COMPUTED_SPAN_BYTES = 2**20
+
 
 class Member(NamedTuple):
     """One source of a mixture. `view` turns its columns into the mixture's.
 
-    A column that `view` hands on as it came is still copied only once.
+    A column that `view` hands on as it came is still copied only once. A member that
+    `computes` its rows gets them from its reader itself.
     """
 
     name: str
     source: Source
     view: Callable[[LazyColumns], LazyColumns] = dict
+    computes: Callable[[Reader, Array], list[Piece]] | None = None
 
 
 class Mixture:
@@ -48,6 +53,8 @@ class Mixture:
         self.sequential = any(reader.sequential for reader in self._readers)
         # Python works once per member and span. But whoever reads in windows is short of memory.
         self.span_bytes = SPAN_BYTES if self.sequential else 2 * SPAN_BYTES
+        if any(member.computes for member in members):
+            self.span_bytes = _COMPUTED_SPAN_BYTES
         self._recycler = Recycler()
 
     def read(self, span: Span) -> Columns:
@@ -56,9 +63,14 @@ class Mixture:
         pieces = [
             self._conformed(self._members[index], places, piece)
             for index, places, positions in self._mixer.split(span)
-            for piece in self._readers[index].pieces(positions)
+            for piece in self._pieces(index, positions)
         ]
         return assemble(self._schema, len(span), pieces, self._recycler.allocate_bytes)
+
+    def _pieces(self, index: int, positions: Array) -> list[Piece]:
+        reader = self._readers[index]
+        computes = self._members[index].computes
+        return computes(reader, positions) if computes else reader.pieces(positions)
 
     def _conformed(self, member: Member, places: Array, piece: Piece) -> Piece:
         columns = member.view(piece.columns)

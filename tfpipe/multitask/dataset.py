@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,8 @@ import numpy as np
 from tfpipe.base.arrays import Array
 from tfpipe.base.errors import ConfigError, DataError, blaming, check_integer, check_number, listing
 from tfpipe.mixture.dataset import MixtureDataset
-from tfpipe.mixture.stream import Member
-from tfpipe.multitask.cloze import check_labels, is_cloze, select_answer
-from tfpipe.multitask.views import task_view
+from tfpipe.multitask.mapping import Map
+from tfpipe.multitask.members import task_members
 from tfpipe.multitask.weights import by_temperature, by_unimax
 from tfpipe.order.mixing import ExactShares
 from tfpipe.order.schedule import Span
@@ -42,6 +40,11 @@ class MultiTaskDataset(MixtureDataset):
         max_limit: caps the size that counts for the weight, not the rows that can be reached.
         weights: explicit weights, by name or in order, in place of the temperature.
         unimax: `(budget, max_epochs)`: spread a budget of rows as evenly as that cap allows.
+        map: a function for each task, by name or in order, or one for all. It takes a dict with
+            many rows of the task's columns, and returns a dict with the mixture's. One with a
+            second argument also gets a NumPy `Generator`, whose draws are new each pass.
+        pad: `{column: length}`, or `(length, value)`, for columns of lists after any map. Each is
+            cut or padded, by default with zeros, and gets a `{column}_mask`.
         {shared words}
 
     Attributes:
@@ -65,6 +68,8 @@ class MultiTaskDataset(MixtureDataset):
         max_limit: int | None = 200000,
         weights: Mapping[str, float] | Sequence[float] | None = None,
         unimax: tuple[float, float] | None = None,
+        map: Map | Mapping[str, Map | None] | Sequence[Map | None] | None = None,
+        pad: Mapping[str, int | tuple[int, float]] | None = None,
         kind: str = "train",
         seed: int | None = 0,
         start_step: int = 0,
@@ -86,15 +91,11 @@ class MultiTaskDataset(MixtureDataset):
             raise ConfigError("Choose one of weights, unimax and reweight=False.")
         self.weights = self._shares(reweight, temperature, max_limit, weights, unimax)
 
-        outputs = {
-            f"task {name!r}": _output_schema(name, source)
-            for name, source in zip(self.tasks, sources, strict=True)
-        }
+        members, outputs = task_members(
+            dict(zip(self.tasks, sources, strict=True)), map, pad, options
+        )
         super().__init__(
-            [
-                Member(name, source, partial(task_view, name, index))
-                for index, (name, source) in enumerate(zip(self.tasks, sources, strict=True))
-            ],
+            members,
             common_schema(outputs, widen=True) | {"task": ColumnType(np.dtype(np.int32))},
             plan_exact(self.weights.tolist(), batch_size),
             ExactShares(self.weights.tolist() if reweight else self.sizes),
@@ -166,13 +167,6 @@ def _as_source(name: str, data: Any) -> Source:
         )
         if not len(source):
             raise DataError("it is empty.")
-        if "task" in source.schema:
-            raise DataError(
-                "it has a column 'task', which the task's index would replace. Rename it."
-            )
-        if is_cloze(source.schema) and source.in_memory and source.schema["target"].shape:
-            for _, table in source.scan():
-                check_labels(np.asarray(table["label"]), source.schema["target"].shape[0])
     return source
 
 
@@ -184,11 +178,3 @@ def _from_items(data: Any) -> Source:
                 f"item {index} has the fields {listing(item)}, but item 0 has {listing(items[0])}."
             )
     return ArraySource({key: [item[key] for item in items] for key in items[0]}, "its items")
-
-
-def _output_schema(name: str, source: Source) -> dict[str, ColumnType]:
-    sample = source.blank()
-    if is_cloze(source.schema):  # items that are stored as lists show their shape in a real row
-        with blaming(f"Task {name!r}"):
-            sample = select_answer(source.read(0, 1))
-    return {key: ColumnType.of(column) for key, column in sample.items()}

@@ -9,7 +9,8 @@ from tfpipe.base.arrays import Array
 from tfpipe.base.json_types import Json
 from tfpipe.multitask.items import Items, TaskReader
 from tfpipe.multitask.scoring import ChoiceScorer
-from tfpipe.multitask.stored import is_scored
+from tfpipe.multitask.stored import is_tested
+from tfpipe.recipes.splitting import Split
 from tfpipe.sources.paths import DataFile
 
 _MOST_BASELINE_ROWS = 50_000
@@ -27,20 +28,20 @@ class TaskEvaluation:
         reader: TaskReader,
         files: Sequence[DataFile],
         valid_files: Sequence[DataFile],
-        fraction: float,
+        split: Split,
     ) -> None:
         self._reader, self._files, self._valid_files = reader, files, valid_files
-        self._fraction = 0 if valid_files else fraction
+        self._split = split
 
     def _held_out(self) -> Iterator[tuple[Items, Array]]:
         for items in self._reader.from_files(self._valid_files or self._files):
-            yield items, is_scored(items.ids, self._fraction or 1)
+            yield items, is_tested(items.ids, self._split) | bool(self._valid_files)
 
     def _training(self) -> Iterator[tuple[Items, Array]]:
         for items in self._reader.from_files(self._files):
-            yield items, ~is_scored(items.ids, self._fraction)
+            yield items, ~is_tested(items.ids, self._split)
 
-    def figures(self, scorer: ChoiceScorer, with_tf_idf: bool) -> Json:
+    def figures(self, scorer: ChoiceScorer) -> Json:
         pairs = [
             (np.asarray(items.fields["label"])[rows], scorer(items).argmax(axis=1)[rows])
             for items, rows in self._held_out()
@@ -48,7 +49,7 @@ class TaskEvaluation:
         truth, chosen = map(np.concatenate, zip(*pairs, strict=True))
         labels = np.concatenate([items.fields["label"][rows] for items, rows in self._training()])
         guesses = {"model": chosen, "majority": np.full(len(truth), np.bincount(labels).argmax())}
-        guesses |= self._tf_idf(labels[:_MOST_BASELINE_ROWS]) if with_tf_idf else {}
+        guesses |= self._tf_idf(labels[:_MOST_BASELINE_ROWS])
         return {method: _figures(truth, guess) for method, guess in guesses.items()}
 
     def _tf_idf(self, labels: Array) -> dict[str, Array]:

@@ -1,7 +1,6 @@
 """Training on a mixture of cloze tasks."""
 
 import logging
-from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
@@ -12,14 +11,14 @@ from keras import layers, ops
 
 from tfpipe.base.arrays import Array
 from tfpipe.base.atomic import write_json
-from tfpipe.base.json_types import Json
 from tfpipe.multitask import models
 from tfpipe.multitask.dataset import MultiTaskDataset
-from tfpipe.multitask.scoring import INPUTS, ChoiceScorer
+from tfpipe.multitask.scoring import INPUTS
 from tfpipe.multitask.settings import MultiTaskSettings
 from tfpipe.multitask.stored import StoredTasks
 from tfpipe.pipeline.dataset import Batch, StreamDataset
 from tfpipe.recipes.job import Job
+from tfpipe.recipes.splitting import Role
 from tfpipe.recipes.user_code import user_logits
 
 logger = logging.getLogger(__name__)
@@ -32,31 +31,31 @@ class MultiTaskJob(Job):
         self,
         settings: MultiTaskSettings,
         stored: StoredTasks,
-        score: Callable[[ChoiceScorer], Json],
     ) -> None:
-        self._settings, self._stored, self._score = settings, stored, score
+        self._settings = settings
+        self._stored = stored
         self._names, self._answers = [task.name for task in settings.data.tasks], stored.answers
-        self._valid = self._dataset("stop")
+        self._valid = self._dataset(Role.STOPPING)
 
-    def _dataset(self, use: str, start_step: int = 0) -> MultiTaskDataset:
+    def _dataset(self, role: Role, start_step: int = 0) -> MultiTaskDataset:
         data, training = self._settings.data, self._settings.training
         return MultiTaskDataset(
             self._names,
-            [self._stored.source(task, use) for task in data.tasks],
+            [self._stored.source(task, role) for task in data.tasks],
             training.batch_size,
             reweight=data.reweight,
             temperature=data.temperature,
             max_limit=data.max_limit,
             weights=[task.weight for task in data.tasks if task.weight] or None,
             unimax=(data.unimax.budget, data.unimax.max_epochs) if data.unimax else None,
-            kind="train" if use == "train" else "valid",
+            kind="train" if role == Role.TRAINING else "valid",
             seed=training.seed,
             start_step=start_step,
             memory_budget=training.memory_budget // 2,
         )
 
     def training_data(self, start_step: int) -> StreamDataset:
-        dataset = self._dataset("train", start_step)
+        dataset = self._dataset(Role.TRAINING, start_step)
         logger.info("%s", dataset.summary())
         return dataset
 
@@ -107,7 +106,7 @@ class MultiTaskJob(Job):
         stored, rows = self._stored, 0
         rows_with = np.zeros(stored.tokens, np.int64)
         for task in self._settings.data.tasks:
-            for _, table in stored.source(task, "train").scan():
+            for _, table in stored.source(task, Role.TRAINING).scan():
                 tokens = np.sort(np.asarray(table["text"], np.int64), axis=1)
                 is_first = np.diff(tokens, axis=1, prepend=-1) > 0
                 rows_with += np.bincount(tokens[is_first], minlength=stored.tokens)
@@ -118,29 +117,9 @@ class MultiTaskJob(Job):
     def loss(self) -> keras.Loss:
         return keras.losses.SparseCategoricalCrossentropy(from_logits=True)
 
-    def finish(self, trained: keras.Model, folder: Path) -> Json:
-        """Each task's loss and accuracy on the answer's tokens, averaged over its rows."""
+    def write_beside_model(self, trained: keras.Model, folder: Path) -> None:
         write_json(folder / "answers.json", self._answers.tolist())
         limits = {"text": self._stored.tokens, "position_id": self._stored.positions}
         write_json(folder / "limits.json", limits)
         if self._stored.tokenizer:
             self._stored.tokenizer.save(folder)
-        sums, held_out = np.zeros((2, len(self._names))), self._dataset("score")
-        for batch in held_out:
-            inputs, answer, weights = self.keras_batch(batch)
-            logits = trained.predict_on_batch(inputs)
-            losses = tf.nn.sparse_softmax_cross_entropy_with_logits(answer, logits).numpy()
-            for total, values in zip(
-                sums, (losses, logits.argmax(-1) == answer.numpy()), strict=True
-            ):
-                total += np.bincount(
-                    batch["task"], (values * weights.numpy()).mean(axis=1), len(total)
-                )
-        figures = zip(self._names, held_out.sizes, *sums.tolist(), strict=True)
-        further = self._score(ChoiceScorer(trained, self._answers, limits))
-        return {
-            "tasks": {
-                name: {"rows": n, "loss": loss / n, "accuracy": hits / n, **further[name]}
-                for name, n, loss, hits in figures
-            }
-        }

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 import h5py
@@ -15,7 +15,7 @@ from tfpipe.multitask.evaluation import TaskEvaluation
 from tfpipe.multitask.items import TaskReader
 from tfpipe.multitask.scoring import ChoicePredictor, ChoiceScorer, find_task
 from tfpipe.multitask.settings import COLUMN, MultiTaskSettings
-from tfpipe.multitask.stored import ENCODED, TEXT, StoredTasks, is_scored, write_rows
+from tfpipe.multitask.stored import ENCODED, TEXT, StoredTasks, is_tested, write_rows
 from tfpipe.multitask.wordpieces import train_tokenizer
 from tfpipe.recipes.job import Job
 from tfpipe.recipes.parts import Part, PreparedFiles
@@ -23,6 +23,7 @@ from tfpipe.recipes.prediction import Choices, PredictionInput, names_files
 from tfpipe.recipes.recipe import Recipe
 from tfpipe.recipes.record import Record
 from tfpipe.recipes.results import Result
+from tfpipe.recipes.splitting import Role
 from tfpipe.recipes.stored import write_header
 from tfpipe.recipes.tokenizing import Tokenizer, load_tokenizer
 from tfpipe.recipes.user_code import load_model
@@ -59,7 +60,7 @@ class MultiTaskRecipe(Recipe[MultiTaskSettings]):
         if any(task.pattern for task in data.tasks):
             import_extra("tokenizers", "text", "A task with a pattern")
             settings = data.model_dump(include={"tasks", "tokenizer", "max_len"})
-            settings |= {"format": TEXT, "held_out": self.settings.training.validation_fraction}
+            settings |= {"format": TEXT, "held_out": self.settings.split.test}
             parts.append(Part("text", texts, settings, role="text"))
         return parts
 
@@ -89,17 +90,17 @@ class MultiTaskRecipe(Recipe[MultiTaskSettings]):
         return line + f"; {cut:,} were cut to data.max_len" * bool(cut)
 
     def _tokenizer(self) -> Tokenizer:
-        data, training = self.settings.data, self.settings.training
+        data = self.settings.data
         if data.tokenizer:
             files = self.tokenizer_files()
             return load_tokenizer(files[0].path if files else data.tokenizer)
 
         def texts() -> Iterator[str]:
             for reader in self._readers(None):
-                fraction = 0 if reader.task.valid_files else training.validation_fraction
+                split = self.settings.split_of(reader.task)
                 for items in reader.from_files(self._files[reader.task.name, "train"]):
                     columns = np.array([items.prompts, *(items.answers or ())], object)
-                    yield from columns[:, ~is_scored(items.ids, fraction)].flat
+                    yield from columns[:, ~is_tested(items.ids, split)].flat
 
         answers = (COLUMN.sub(" ", answer) for task in data.tasks for answer in task.choices)
         return train_tokenizer(texts(), answers)
@@ -114,7 +115,7 @@ class MultiTaskRecipe(Recipe[MultiTaskSettings]):
     def warnings(self, prepared: PreparedFiles) -> list[str]:
         stored, found, widths = self._stored(prepared), [], {}
         for number, task in enumerate(self.settings.data.tasks):
-            train, _, scored = (stored.source(task, use) for use in ("train", "stop", "score"))
+            train, _, scored = (stored.source(task, role) for role in Role)
             widths[f"task {task.name!r}"] = {"text": train.schema["text"]}
             if len(scored) < _FEW_ROWS:
                 found.append(f"Task {task.name!r} is scored on only {len(scored)} rows.")
@@ -126,18 +127,22 @@ class MultiTaskRecipe(Recipe[MultiTaskSettings]):
     def job(self, prepared: PreparedFiles, fold: int) -> Job:
         from tfpipe.multitask.job import MultiTaskJob
 
-        stored = self._stored(prepared)
-        return MultiTaskJob(self.settings, stored, partial(self._scores, stored.tokenizer, False))
+        return MultiTaskJob(self.settings, self._stored(prepared))
 
-    def _scores(self, tokenizer: Tokenizer | None, with_tf_idf: bool, scorer: ChoiceScorer) -> Json:
-        fraction, scores = self.settings.training.validation_fraction, {}
+    def _evaluate(self, record: Record, prepared: PreparedFiles, folder: Path) -> Json:
+        tokenizer, scorer = self._load(record.fold_folders[0])
+        tasks = {}
+        headline = {}
         for reader in self._readers(tokenizer):
-            files, valid_files = (self._files[reader.task.name, s] for s in ("train", "valid"))
-            figures = TaskEvaluation(reader, files, valid_files, fraction).figures(
-                scorer, with_tf_idf
+            name = reader.task.name
+            split = self.settings.split_of(reader.task)
+            files = self._files[name, "train"]
+            figures = TaskEvaluation(reader, files, self._files[name, "valid"], split).figures(
+                scorer
             )
-            scores[reader.task.name] = {"among_choices": figures}
-        return scores
+            tasks[name] = {"among_choices": figures}
+            headline[name] = figures["model"]["accuracy"]
+        return {"headline": headline, "tasks": tasks}
 
     def _load(self, folder: Path) -> tuple[Tokenizer | None, ChoiceScorer]:
         has_text = any(task.pattern for task in self.settings.data.tasks)
@@ -150,14 +155,7 @@ class MultiTaskRecipe(Recipe[MultiTaskSettings]):
         )
 
     def results(self) -> dict[str, Result]:
-        def score(record: Record, prepared: PreparedFiles, folder: Path) -> Json:
-            tokenizer, scorer = self._load(record.fold_folders[0])
-            tasks = self._scores(tokenizer, True, scorer)
-            headline = {name: t["among_choices"]["model"]["accuracy"] for name, t in tasks.items()}
-            chose = not self.settings.training.stopping_fraction
-            return {"headline": headline, "chose_the_epoch": chose, "tasks": tasks}
-
-        return scored_results(self.settings, score, "tfpipe.multitask.report")
+        return scored_results(self, self._evaluate, "tfpipe.multitask.report")
 
     def prediction_inputs(
         self, record: Record, files: Sequence[DataFile] | None, choices: Choices

@@ -9,7 +9,6 @@ from tfpipe.base.json_types import Json
 from tfpipe.base.summary import Summary
 from tfpipe.reporting.page import Page
 from tfpipe.reporting.plots import PALETTE, literal
-from tfpipe.reporting.results import CHOSE_THE_EPOCH
 
 _MOST_PLOTTED = 30
 _LABELS = {
@@ -26,8 +25,6 @@ def describe(page: Page, metrics: Json, folder: Path) -> None:
         "Each held-out item is scored among its choices. TF-IDF goes with logistic regression. The "
         "errors are binomial.",
     )
-    if metrics["chose_the_epoch"]:
-        page.warning(CHOSE_THE_EPOCH)
     tasks = {name: task["among_choices"] for name, task in metrics["tasks"].items()}
     for name, methods in tasks.items():
         others = {_LABELS[m]: f["accuracy"] for m, f in methods.items() if m != "model"}

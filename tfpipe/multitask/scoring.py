@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -47,6 +48,14 @@ class ChoiceScorer:
             )
             scores.append(np.bincount(np.nonzero(asked)[0], chances, len(asked)))
         return np.column_stack(scores)
+
+    def can_score(self, items: Items) -> Array:
+        """Which items have only choices whose tokens are all among the model's outputs."""
+        is_known = np.ones(len(items.ids), bool)
+        for rows in map(items.rows, range(items.choices)):
+            is_output = np.isin(rows["target"], self._answers)
+            is_known &= (is_output | (rows["loss_mask"] == 0)).all(axis=1)
+        return is_known
 
     def _log_probabilities(self, rows: dict[str, Array], asked: Array) -> Array:
         length = self._model.input["text"].shape[1]
@@ -98,6 +107,9 @@ class ChoicePredictor(TablePredictor):
         return self._tables(reader.task, reader.from_memory(data))
 
     def _tables(self, task: TaskSettings, blocks: Iterable[Items]) -> Iterator[pa.Table]:
+        """A row that has a choice which the model cannot give gets nulls."""
+        unscored: list[int] = []
+        done = 0
         for items in blocks:
             scores = softmax(self._scorer(items), axis=1).astype(np.float32)
             best = scores.argmax(axis=1)
@@ -105,4 +117,18 @@ class ChoicePredictor(TablePredictor):
             if items.answers:
                 columns["answer"] = np.array(items.answers, object)[best, np.arange(len(best))]
             names = (f"score_{name}" for name in choice_names(task, items.choices))
-            yield pa.table(columns | dict(zip(names, scores.T, strict=True)))
+            columns |= dict(zip(names, scores.T, strict=True))
+            is_null = ~self._scorer.can_score(items)
+            types = {"answer": pa.string()}  # which cannot be told from nulls alone
+            yield pa.table(
+                {name: pa.array(v, types.get(name), mask=is_null) for name, v in columns.items()}
+            )
+            unscored += (done + np.flatnonzero(is_null)).tolist()
+            done += len(best)
+        if unscored:
+            warnings.warn(
+                f"Task {task.name!r}: {len(unscored):,} of {done:,} rows get no scores, since a "
+                "choice has a word that was in no choice in training, and that the model therefore "
+                f"cannot predict: rows {listing(unscored, 5)}, counted from 0.",
+                stacklevel=1,
+            )

@@ -18,6 +18,7 @@ from tfpipe.recipes.settings import (
     StoppingFraction,
     TrainingSettings,
 )
+from tfpipe.recipes.splitting import Split, with_validation_fraction
 
 BLANK = "___"
 COLUMN = re.compile(r"\{([^{}]+)\}")
@@ -93,8 +94,13 @@ class MultiTaskModelSettings(ModelSettings):
 
 class MultiTaskTrainingSettings(TrainingSettings):
     batch_size: Annotated[Count, Field(le=2**16)] = 64
-    validation_fraction: Fraction = 0.2
+    validation_fraction: Fraction | None = None
     stopping_fraction: StoppingFraction = 0.0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_older_key(cls, values: object) -> object:
+        return with_validation_fraction(values, "test_fraction", 0.2)
 
 
 class MultiTaskSettings(RunSettings):
@@ -105,3 +111,13 @@ class MultiTaskSettings(RunSettings):
     @classmethod
     def completed(cls, values: Json, demo: Json | None) -> Json:
         return with_new_model(super().completed(values, demo), "bag", **_FOR_THE_BAG)
+
+    @property
+    def split(self) -> Split:
+        training = self.training
+        test = training.test_fraction or training.validation_fraction or 0.0
+        return Split(test, training.stopping_fraction)
+
+    def split_of(self, task: TaskSettings) -> Split:
+        """Of its `files`, none of which are tested if it has `valid_files`."""
+        return Split(0.0, self.split.stopping) if task.valid_files else self.split

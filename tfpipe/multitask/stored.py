@@ -12,8 +12,8 @@ from tfpipe.base.json_types import Json
 from tfpipe.multitask.cloze import select_answer
 from tfpipe.multitask.items import Items
 from tfpipe.multitask.settings import MultiTaskSettings, TaskSettings
-from tfpipe.order.hashing import derive_key, random_uniform
 from tfpipe.recipes.parts import PreparedFiles
+from tfpipe.recipes.splitting import Role, Split, stopping_draws
 from tfpipe.recipes.stored import append_rows, read_header
 from tfpipe.recipes.tokenizing import Tokenizer
 from tfpipe.sources.base import BLOCK_BYTES, Source
@@ -21,6 +21,8 @@ from tfpipe.sources.combined import FilteredSource
 from tfpipe.sources.opening import open_source
 
 ENCODED, TEXT = ("cloze_rows", 1), ("text_rows", 1)
+
+_SALT = "multitask"
 
 
 def write_rows(group: h5py.Group, blocks: Iterable[Items]) -> Json:
@@ -41,9 +43,8 @@ def write_rows(group: h5py.Group, blocks: Iterable[Items]) -> Json:
     return found | {"shortened": shortened}
 
 
-def is_scored(ids: Array, fraction: float) -> Array:
-    """Which rows are held out of a task that has no `valid_files`."""
-    return random_uniform(derive_key("multitask"), ids) < fraction
+def is_tested(ids: Array, split: Split) -> Array:
+    return split.of_ids(ids, _SALT) == Role.TEST
 
 
 class StoredTasks:
@@ -82,27 +83,31 @@ class StoredTasks:
         paths: list[Path] = self._files.by_owner(role)[task.name]
         return open_source(paths, columns)
 
-    def source(self, task: TaskSettings, use: str) -> Source:
-        """The rows that "train", that choose the epoch ("stop"), or that "score"."""
-        training = self._settings.training
-        use = "score" if use == "stop" and not training.stopping_fraction else use
-        if task.valid_files and (use == "score" or not training.stopping_fraction):
-            return self._open(task, "valid" if use == "score" else "train")
-        fraction = 0 if task.valid_files else training.validation_fraction
-        keys, key, limit = self._open(task, "train", "id"), derive_key("stopping"), -1.0
-        if training.stopping_fraction:  # the smallest task still gives one row
-            ids = np.asarray(keys.read(0, len(keys))["id"])
-            first = random_uniform(key, ids[~is_scored(ids, fraction)]).min(initial=1)
-            limit = max(training.stopping_fraction, first)
+    def source(self, task: TaskSettings, role: Role) -> Source:
+        split = self._settings.split_of(task)
+        if role == Role.STOPPING and not split.stopping:
+            role = Role.TEST
+        if task.valid_files and role == Role.TEST:
+            return self._open(task, "valid")
+        if not split.test and not split.stopping:
+            return self._open(task, "train")
+        keys = self._open(task, "train", "id")
+        if split.stopping:
+            split = _with_one_stopping_row(split, np.asarray(keys.read(0, len(keys))["id"]))
 
-        def keep(table: Columns) -> Array:
-            ids = np.asarray(table["id"])
-            scored, stops = is_scored(ids, fraction), random_uniform(key, ids) <= limit
-            return scored if use == "score" else ~scored & (stops == (use == "stop"))
+        def has_role(table: Columns) -> Array:
+            return split.of_ids(np.asarray(table["id"]), _SALT) == role
 
-        kept = FilteredSource(self._open(task, "train"), keys, keep)
+        kept = FilteredSource(self._open(task, "train"), keys, has_role)
         if not len(kept):
             raise DataError(
-                f"Task {task.name!r}: of its {len(keys)} rows, none is left to {use} on."
+                f"Task {task.name!r}: of its {len(keys)} rows, none is left for "
+                f"{role.name.lower()}."
             )
         return kept
+
+
+def _with_one_stopping_row(split: Split, ids: Array) -> Split:
+    """Even the smallest task has a say in the epoch."""
+    lowest = stopping_draws(ids[~is_tested(ids, split)]).min(initial=1)
+    return Split(split.test, max(split.stopping, np.nextafter(lowest, 2)))

@@ -13,6 +13,6 @@ data:
     # - {name: mood, files: tweets.csv, pattern: "{text} I feel ___.", answers: [sad, glad]}
   temperature: 0.5           # the exponent of a task's size: 0 is uniform, 1 proportional
 
-model: {size: 32, heads: 2, blocks: 1}   # a transformer; for real text, remove this line and the next
+model: {type: bag, size: 32} # the baseline that suits some thousand rows; or type: transformer
 
-training: {batch_size: 64, epochs: 4, learning_rate: 5e-3}
+training: {batch_size: 64, epochs: 4}

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tfpipe.base.errors import DataError, listing
+from tfpipe.proteins.evidence import EvidenceFilter
 from tfpipe.proteins.settings import DataSettings
 from tfpipe.recipes.csv_settings import stated
 from tfpipe.sources.csv.cells import NULLS
@@ -21,20 +22,18 @@ _LABEL_COLUMN = re.compile(
     r"gene ontology.*|go([ _]?(ids?|terms?))?|terms?|labels?|annotations?", re.I
 )
 _QUALIFIER_COLUMN = re.compile(r"qualifiers?|relation", re.I)
+_EVIDENCE_COLUMN = re.compile(r"(go[ _]?)?evidence([ _]?(code|type))?", re.I)
 _NEGATION = re.compile(r"(^|\|)\s*NOT\b")
 _GO_TERM = re.compile(r"GO:\d{7}")
 _IDENTIFIER = re.compile(r"\b[A-Za-z]+:[\w.-]*\w|\b[A-Z]+\d{4,}\b")
 _GAF_START = re.compile(r"!\s*gaf-version|[^\t]+\t[^\t]+\t[^\t]*\t[^\t]*\tGO:\d{7}(\t[^\t]*){10}")
+# The last two columns are optional.
 _GAF_COLUMNS = [
-    "db",
-    "id",
-    "symbol",
-    "qualifier",
-    "term",
-    *["other"] * 10,
+    *("db", "id", "symbol", "qualifier", "term", "source", "evidence"),
+    *["other"] * 8,
     "",
     "",
-]  # the last two are optional
+]
 
 
 class Annotated(NamedTuple):
@@ -49,22 +48,28 @@ def protein_id(text: str) -> str:
 
 
 def read_table(
-    path: Location, settings: DataSettings, sequences: bool, labels: bool
+    path: Location, settings: DataSettings, sequences: bool, evidence: EvidenceFilter | None
 ) -> Iterator[Annotated]:
+    """The rows of a table. Their terms are read only if there is a filter for their `evidence`."""
     with reading(path), open_text(path) as file:
         is_gaf = bool(_GAF_START.match(file.readline(10_000)))
     if is_gaf and not sequences:
         layout = CsvLayout(Dialect(path, "\t", quoted=False), 0, _GAF_COLUMNS, [])
         columns = ["id", "term"]
     else:
-        layout, columns = _named_columns(path, settings, sequences, labels)
+        layout, columns = _named_columns(path, settings, sequences, evidence is not None)
     places = [layout.names.index(name) for name in columns]
     qualifiers = [at for at, name in enumerate(layout.names) if _QUALIFIER_COLUMN.fullmatch(name)]
-    for _, row in layout.all_records():
+    codes = [at for at, name in enumerate(layout.names) if _EVIDENCE_COLUMN.fullmatch(name)]
+    if evidence:
+        evidence.require_column(bool(codes))
+    for line, row in layout.all_records():
         name, *cells = (row[place].strip() for place in places)
         sequence = cells.pop(0) if sequences else ""
         is_denied = any(_NEGATION.search(row[place]) for place in qualifiers)
         terms = [] if is_denied else [term for cell in cells for term in _terms(cell)]
+        if terms and codes and evidence and not evidence.keeps(row[codes[0]], line):
+            terms = []
         yield Annotated(protein_id(name), sequence, terms)
 
 

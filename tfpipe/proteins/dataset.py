@@ -1,26 +1,21 @@
 """`ProteinDataset`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, Literal
 
 import tensorflow as tf
 
-from tfpipe.base.arrays import join_tables
 from tfpipe.base.errors import ConfigError, check_integer, listing
 from tfpipe.pipeline.dataset import Batch, StreamDataset
 from tfpipe.pipeline.options import StreamOptions, describe_shared_words
 from tfpipe.pipeline.streams import SourceStream, Stream
-from tfpipe.proteins import unlabelled
 from tfpipe.proteins.buckets import BucketedStream
 from tfpipe.proteins.encoder import Encoder
-from tfpipe.proteins.files import open_proteins
-from tfpipe.proteins.packed import stored_vocabulary
-from tfpipe.proteins.settings import MAX_BUCKETS, MAX_LABELS, DataSettings
-from tfpipe.sources.base import Source
-from tfpipe.sources.formats import detect_format
-from tfpipe.sources.memory import ArraySource
-from tfpipe.sources.paths import Paths, find_files
+from tfpipe.proteins.opening import SideFiles, open_for_dataset
+from tfpipe.proteins.settings import MAX_BUCKETS, MAX_LABELS
+from tfpipe.sources.paths import Paths
 
 
 @describe_shared_words
@@ -31,8 +26,9 @@ class ProteinDataset(StreamDataset):
     from its start. Proteins without labels give the tokens alone, as `predict` takes them.
 
     Args:
-        paths: HDF5 files in the flat, grouped or packed layout; or `{split: paths}`. Without
-            labels, also FASTA files or a list of sequences, which are held in memory.
+        paths: HDF5 files in the flat, grouped or packed layout; or `{split: paths}`. Also FASTA
+            files, UniProt exports, files of embeddings or a list of sequences, which are held in
+            memory.
         batch_size: the rows in a global batch.
         max_len: the residues to keep.
         num_annotations: the number of labels. Files that name their labels set it themselves.
@@ -44,6 +40,12 @@ class ProteinDataset(StreamDataset):
         split: which entry of `paths` to read, if that is a mapping.
         vocabulary: for files that name their labels, those to use and their order. By default all,
             sorted; exposed as `.vocabulary`.
+        annotations: the labels: GAF files, tables of ids and terms, or `{id: terms}`.
+        evidence: the evidence codes that count, such as `"experimental"` or `"not IEA"`.
+        ontology: an OBO file. Each protein then also has the ancestors of its terms.
+        embeddings: HDF5 files with a vector for each id. The input of a batch is then a dict of
+            `tokens` and `embedding`. Given as `paths`, they yield `(vectors, labels)`.
+        without_embedding: `"drop"` leaves out the proteins that have no vector, with a warning.
         {shared words}
 
     Example:
@@ -63,6 +65,11 @@ class ProteinDataset(StreamDataset):
         metadata: bool = False,
         split: str | None = None,
         vocabulary: Sequence[str] | None = None,
+        annotations: Paths | Mapping[str, Iterable[str]] | None = None,
+        evidence: str | Sequence[str] | None = None,
+        ontology: str | Path | None = None,
+        embeddings: Paths | None = None,
+        without_embedding: str = "error",
         kind: str = "train",
         seed: int | None = 0,
         start_step: int = 0,
@@ -71,22 +78,17 @@ class ProteinDataset(StreamDataset):
         on_error: str = "raise",
     ) -> None:
         options = StreamOptions.checked(kind, seed, start_step, shard, memory_budget, on_error)
-        self.vocabulary = None if vocabulary is None else list(vocabulary)
-        source, is_labelled = paths, True
-        if not isinstance(source, Source):
-            chosen = _split_paths(paths, split)
-            source = _without_labels(chosen)
-            is_labelled = source is None
-        if source is None:
-            files = [file.path for file in find_files(chosen)]
-            named = [stored_vocabulary(path) for path in files if detect_format(path) == "HDF5"]
-            if self.vocabulary is None and any(named):
-                self.vocabulary = sorted({term for terms in named for term in terms or ()})
-        if self.vocabulary is not None:
-            num_annotations = len(self.vocabulary)
-        self.num_annotations = check_integer("num_annotations", num_annotations, 1, MAX_LABELS)
-        if source is None:
-            source = open_proteins(files, self.num_annotations, self.vocabulary)
+        if vocabulary is not None:
+            vocabulary = list(vocabulary)
+            num_annotations = len(vocabulary)
+        check_integer("num_annotations", num_annotations, 1, MAX_LABELS)
+        side_files = SideFiles(annotations, evidence, ontology, embeddings, without_embedding)
+        opened = open_for_dataset(
+            _split_paths(paths, split), side_files, vocabulary, num_annotations
+        )
+        source = opened.source
+        self.vocabulary = opened.vocabulary
+        self.num_annotations = len(self.vocabulary) if self.vocabulary else int(num_annotations)
 
         crop_key = options.key("crop")
         encode = Encoder(max_len, self.num_annotations, padding, tokenizer, metadata, crop_key)
@@ -99,22 +101,11 @@ class ProteinDataset(StreamDataset):
         else:
             count = check_integer("buckets", buckets, 1, MAX_BUCKETS)
             stream = BucketedStream(*reading, max_len, count)
-        width = self.num_annotations if is_labelled else None
-        structure = partial(_expand, width, tokenizer is None, metadata)
+        width = self.num_annotations if opened.has_labels else None
+        structure = partial(_expand, width, tokenizer is None, opened.has_sequences, metadata)
         super().__init__(
             stream, options, rows=len(source), batch_size=batch_size, structure=structure
         )
-
-
-def _without_labels(paths: Any) -> Source | None:
-    if unlabelled.are_sequences(paths) and len(paths):
-        return ArraySource(unlabelled.from_sequences(paths), "The sequences")
-    files = [file.path for file in find_files(paths)]
-    if not all(map(unlabelled.has_no_labels, files)):
-        return None
-    settings = DataSettings(files=list(map(str, files)))
-    blocks = [block for path in files for block in unlabelled.read_sequences(path, settings)]
-    return ArraySource(join_tables(blocks), str(files[0]))
 
 
 def _split_paths(paths: Any, split: str | None) -> Paths:
@@ -125,15 +116,30 @@ def _split_paths(paths: Any, split: str | None) -> Paths:
 
 
 def _expand(
-    width: int | None, built_in_tokens: bool, metadata: bool, batch: dict[str, tf.Tensor]
+    width: int | None,
+    built_in_tokens: bool,
+    has_sequences: bool,
+    metadata: bool,
+    batch: dict[str, tf.Tensor],
 ) -> Batch:
     """Batches get their full size only here, one at a time, so that blocks stay small."""
-    tokens, lists = batch.pop("tokens"), batch.pop("labels")
+    tokens = batch.pop("tokens")
+    lists = batch.pop("labels")
     if "width" in batch:
         tokens = tokens[:, : tf.reduce_sum(batch.pop("width")[:1]) + 2]
-    tokens = tf.cast(tokens, tf.int32) if built_in_tokens else tokens
-    if width is None:
-        return batch | {"tokens": tokens} if metadata else tokens
+    inputs = {}
+    if has_sequences:
+        inputs["tokens"] = tf.cast(tokens, tf.int32) if built_in_tokens else tokens
+    if "embedding" in batch:
+        inputs["embedding"] = batch.pop("embedding")
+    labels = {} if width is None else {"labels": _multi_hot(lists, width)}
+    if metadata:
+        return batch | inputs | labels
+    features = inputs if len(inputs) > 1 else next(iter(inputs.values()))
+    return (features, labels["labels"]) if labels else features
+
+
+def _multi_hot(lists: tf.RaggedTensor, width: int) -> tf.Tensor:
     labels = tf.raw_ops.RaggedBincount(
         splits=lists.row_splits,
         values=lists.values,
@@ -142,4 +148,4 @@ def _expand(
         binary_output=True,
     )
     labels.set_shape([lists.shape[0], width])
-    return batch | {"tokens": tokens, "labels": labels} if metadata else (tokens, labels)
+    return labels

@@ -49,6 +49,8 @@ class Encoder:
             "tokens": self.tokens(table["sequence"], residues, starts),
             "labels": self._checked_labels(table["labels"], picked),
         }
+        if "embedding" in table:
+            batch["embedding"] = table["embedding"]
         if self._metadata:
             batch |= {"length": residues.lengths, "ind": table["ind"], "row": picked.row_numbers()}
             batch |= {name: text.to_strings(table[name]) for name in ("prot_id", "sequence")}
@@ -72,6 +74,8 @@ class Encoder:
         strings = text.to_strings(sequences)
         for row in np.flatnonzero(residues.lengths > self._max_len):
             strings[row] = strings[row][starts[row] : starts[row] + self._max_len]
+        if self._padding == "dash":
+            strings[:] = [string.ljust(self._max_len, "-") for string in strings]
         return self._tokenizer(strings.tolist()) if self._tokenizer else strings
 
     def _warn_of_lower_case(self, letters: Array) -> None:

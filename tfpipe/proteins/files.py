@@ -3,6 +3,7 @@
 `sequence` and `prot_id` are lists of UTF-8 bytes, `labels` lists of indices, and `ind` a number.
 """
 
+import json
 from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
@@ -15,9 +16,9 @@ from tfpipe.base.arrays import Array, Columns, Jagged
 from tfpipe.base.errors import DataError, listing
 from tfpipe.proteins import packed, text
 from tfpipe.proteins.packed import Proteins
+from tfpipe.recipes.stored import read_header
 from tfpipe.sources.base import Source
 from tfpipe.sources.combined import ConcatenatedSource
-from tfpipe.sources.formats import detect_format
 from tfpipe.sources.handles import Handle, reading
 from tfpipe.sources.hdf5.source import open_hdf5
 from tfpipe.sources.locations import Location
@@ -34,9 +35,11 @@ SCHEMA = {
 class _ProteinFile(Source):
     """Checks the proteins as they are read."""
 
-    def __init__(self, path: Location, rows: int, labels: int) -> None:
+    def __init__(
+        self, path: Location, rows: int, labels: int, schema: dict[str, ColumnType] = SCHEMA
+    ) -> None:
         self._labels = labels
-        super().__init__(str(path), rows, SCHEMA, "h5py")
+        super().__init__(str(path), rows, schema, "h5py")
 
     def read(self, start: int, stop: int) -> Columns:
         with reading(self.name, (start, stop)):
@@ -64,10 +67,12 @@ class _ProteinFile(Source):
 
 
 class _FlatFile(_ProteinFile):
-    """`seqs` and `kws`, and optionally `inds` and `prot_ids`."""
+    """`seqs` and `kws`, and optionally `inds` and `prot_ids`. An attribute may name the `terms`."""
 
-    def __init__(self, handle: Handle[h5py.File], labels: int) -> None:
-        self._handle, file = handle, handle.get()
+    def __init__(self, handle: Handle[h5py.File], labels: int, numbers: Array | None) -> None:
+        self._handle = handle
+        self._numbers = numbers
+        file = handle.get()
         lengths = {
             key: len(file[key]) for key in ("seqs", "kws", "inds", "prot_ids") if key in file
         }
@@ -83,9 +88,15 @@ class _FlatFile(_ProteinFile):
     def _read(self, start: int, stop: int) -> Proteins:
         file, rows = self._handle.get(), slice(start, stop)
         ids = file["prot_ids"][rows] if "prot_ids" in file else np.zeros(stop - start, "S1")
+        labels = _label_lists(file["kws"][rows])
+        if self._numbers is not None:
+            values = np.asarray(labels.values)
+            if len(wrong := values[(values < 0) | (values >= len(self._numbers))]):
+                raise DataError(f"{self.name} has the label {wrong[0]}, but no such term.")
+            labels = renumbered(labels, self._numbers)
         return {
             "sequence": text.from_bytes(file["seqs"][rows].tolist()),
-            "labels": _label_lists(file["kws"][rows]),
+            "labels": labels,
             "ind": file["inds"][rows].astype(np.int64)
             if "inds" in file
             else np.arange(start, stop),
@@ -139,16 +150,12 @@ class _PackedFile(_ProteinFile):
 
     random_access = in_memory = True
 
-    def __init__(self, path: Location, labels: int, vocabulary: Sequence[str] | None) -> None:
+    def __init__(self, path: Location, labels: int, numbers: Array | None) -> None:
         self._columns, header = packed.map_packed(path)
-        self._renumbered = None
-        if vocabulary is not None:
-            numbers = {term: number for number, term in enumerate(vocabulary)}
-            self._renumbered = np.array(
-                [numbers.get(term, -1) for term in header["vocabulary"]], np.int64
-            )
-        super().__init__(path, len(self._columns["ind"]), labels)
-        if vocabulary is None and header["labels"] > labels:
+        self._numbers = numbers
+        schema = {name: ColumnType.of(column) for name, column in self._columns.items()} | SCHEMA
+        super().__init__(path, len(self._columns["ind"]), labels, schema)
+        if numbers is None and header["labels"] > labels:
             for _ in self.scan():  # finds the protein to blame, if there is one
                 pass
 
@@ -160,11 +167,32 @@ class _PackedFile(_ProteinFile):
 
     def _finish(self, table: Proteins) -> Proteins:
         labels = table["labels"]
-        if self._renumbered is None:
+        if self._numbers is None:
             return table | {"labels": Jagged(labels.values.astype(np.int64), labels.offsets)}
-        numbers = self._renumbered[labels.values]
-        kept = np.append(0, np.cumsum(numbers >= 0))
-        return table | {"labels": Jagged(numbers[numbers >= 0], kept[labels.offsets])}
+        return table | {"labels": renumbered(labels, self._numbers)}
+
+
+def renumbering(stored: Sequence[str], vocabulary: Sequence[str]) -> Array:
+    """The place of each stored term in the vocabulary, or -1."""
+    places = {term: place for place, term in enumerate(vocabulary)}
+    return np.array([places.get(term, -1) for term in stored], np.int64)
+
+
+def renumbered(labels: Jagged, numbers: Array) -> Jagged:
+    """By a `renumbering`, without the labels that it has no place for."""
+    values = numbers[np.asarray(labels.values)]
+    kept = np.append(0, np.cumsum(values >= 0))
+    return Jagged(values[values >= 0], kept[labels.offsets])
+
+
+def stored_vocabulary(path: Location) -> list[str] | None:
+    """The names of an HDF5 file's labels, if it has any."""
+    with open_hdf5(path) as file, reading(path):
+        if "seqs" in file and "terms" in file.attrs:
+            return json.loads(file.attrs["terms"])
+        if "format" not in file.attrs or "residues" not in file:
+            return None
+    return read_header(path, *packed.FORMAT)["vocabulary"]
 
 
 def _label_lists(lists: Any) -> Jagged:
@@ -181,18 +209,19 @@ def open_proteins(
 
 
 def _open_one(path: Location, labels: int, vocabulary: Sequence[str] | None) -> Source:
-    if detect_format(path) != "HDF5":
-        raise DataError(f"{path} is no HDF5 file. `law run Preprocess` converts FASTA and tables.")
-    if vocabulary is not None and packed.stored_vocabulary(path) is None:
-        raise DataError(
-            f"{path} numbers its labels, so it cannot be read by a vocabulary of names."
-        )
+    numbers = None
+    if vocabulary is not None:
+        if (stored := stored_vocabulary(path)) is None:
+            raise DataError(
+                f"{path} numbers its labels, so it cannot be read by a vocabulary of names."
+            )
+        numbers = renumbering(stored, vocabulary)
     handle = Handle(path, open_hdf5)
     file = handle.get()
     if "format" in file.attrs and "residues" in file:
-        return _PackedFile(path, labels, vocabulary)
+        return _PackedFile(path, labels, numbers)
     if "seqs" in file:
-        return _FlatFile(handle, labels)
+        return _FlatFile(handle, labels, numbers)
     if any(isinstance(group, h5py.Group) and "SQ" in group for group in file.values()):
         return _GroupFile(handle, labels)
     raise DataError(f"{path} has neither seqs and kws, nor groups with SQ. It has {listing(file)}.")

@@ -1,7 +1,7 @@
-"""Reading FASTA files, UniProt exports and annotation tables into blocks of proteins."""
+"""Reading any file of proteins into blocks: FASTA, UniProt exports, HDF5 and embeddings."""
 
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 
 import numpy as np
 
@@ -9,73 +9,129 @@ from tfpipe.base.arrays import Jagged
 from tfpipe.base.errors import DataError
 from tfpipe.proteins import text
 from tfpipe.proteins.annotations import Annotated, protein_id, read_table
+from tfpipe.proteins.files import open_proteins, stored_vocabulary
+from tfpipe.proteins.labels import Labeller
 from tfpipe.proteins.packed import Proteins
+from tfpipe.proteins.sequences import cleaned, naming_doubts, without_stop_codons
 from tfpipe.proteins.settings import DataSettings
+from tfpipe.proteins.vectors import accessions, holds_vectors
+from tfpipe.sources.formats import detect_format
 from tfpipe.sources.handles import reading
+from tfpipe.sources.hdf5.source import open_hdf5
 from tfpipe.sources.locations import Location
 from tfpipe.sources.text import open_text
 
 _BLOCK = 20_000
 
 
-class Importer:
-    """Joins sequences to their annotations, and numbers the terms as it meets them."""
-
-    def __init__(
-        self, settings: DataSettings, annotations: Sequence[Location], labelled: bool = True
-    ) -> None:
-        self._settings, self._numbers, self._labelled = settings, dict[str, int](), labelled
-        self.vocabulary: list[str] = []
-        self.unlabelled = 0
-        self._annotations: dict[str, list[str]] = {}
-        self._has_annotations = bool(annotations)
-        for path in annotations:
-            for name, _, terms in read_table(path, settings, sequences=False, labels=True):
-                self._annotations.setdefault(name, []).extend(terms)
-
-    def blocks(self, path: Location) -> Iterator[Proteins]:
-        needs_labels = self._labelled and not self._has_annotations
-        if not is_fasta(path):
-            records = read_table(path, self._settings, sequences=True, labels=needs_labels)
-        elif needs_labels:
-            raise DataError(
-                f"{path} is FASTA, which has no labels. Name a table in data.annotations."
-            )
-        else:
-            records = _fasta(path)
-        done = self.unlabelled = 0
-        while block := list(islice(records, _BLOCK)):
-            names, sequences, terms = map(list, zip(*block, strict=True))
-            if self._has_annotations:
-                terms = [self._annotations.get(name, []) for name in names]
-            labels = [sorted(set(map(self._number, names))) for names in terms]
-            self.unlabelled += labels.count([])
-            flat = np.array([number for numbers in labels for number in numbers], np.int64)
-            yield {
-                "sequence": text.from_strings(
-                    ["".join(sequence.split()).upper() for sequence in sequences]
-                ),
-                "labels": Jagged.from_lengths(flat, [len(numbers) for numbers in labels]),
-                "ind": np.arange(done, (done := done + len(block))),
-                "prot_id": text.from_strings(names),
-            }
-        if self._labelled and self.unlabelled == done:
-            raise DataError(f"{path}: none of its {done} proteins has a label. Do the ids match?")
-
-    def _number(self, term: str) -> int:
-        if term not in self._numbers:
-            self._numbers[term] = len(self.vocabulary)
-            self.vocabulary.append(term)
-        return self._numbers[term]
+def has_stored_labels(path: Location) -> bool:
+    """Whether it is an HDF5 file in one of the layouts that hold labels."""
+    return detect_format(path) == "HDF5" and not lacks_labels(path)
 
 
-def is_fasta(path: Location) -> bool:
+def lacks_labels(path: Location) -> bool:
+    """Whether it is FASTA, a flat file without `kws`, or a file of embeddings."""
+    if detect_format(path) != "HDF5":
+        return _is_fasta(path)
+    with open_hdf5(path) as file:
+        if "seqs" in file:
+            return "kws" not in file
+    return holds_vectors(path)
+
+
+def stored_blocks(path: Location, settings: DataSettings) -> Iterator[Proteins]:
+    """Of a file that `has_stored_labels`, with the numbers that it gives them."""
+    terms = stored_vocabulary(path)
+    source = open_proteins([path], len(terms) if terms else settings.num_annotations)
+    return (without_stop_codons(block) for _, block in source.scan())
+
+
+def unlabelled_blocks(path: Location, settings: DataSettings) -> Iterator[Proteins]:
+    """Of any file, for a use in which its labels do not matter."""
+    if has_stored_labels(path):
+        return stored_blocks(path, settings)
+    return naming_doubts(as_blocks(_sequences_in(path, settings), None), path)
+
+
+def labelled_blocks(
+    path: Location, settings: DataSettings, labeller: Labeller
+) -> Iterator[Proteins]:
+    """Of any file, with its labels numbered by the `labeller`."""
+    if labeller.has_annotations:
+        proteins = _sequences_in(path, settings)
+    elif lacks_labels(path):
+        content = (
+            "holds no labels" if detect_format(path) == "HDF5" else "is FASTA, which has no labels"
+        )
+        raise DataError(f"{path} {content}. Name a table in data.annotations.")
+    elif has_stored_labels(path):
+        proteins = _stored_proteins(path, settings, needs_terms=True)
+    else:
+        proteins = labeller.labelled_table(path, sequences=True)
+    count = labels = 0
+    for block in naming_doubts(as_blocks(proteins, labeller), path):
+        count += len(block["ind"])
+        labels += len(block["labels"].values)
+        yield block
+    labeller.warn_of_unknown_terms(path)
+    if not labels:
+        raise DataError(f"{path}: none of its {count} proteins has a label. Do the ids match?")
+
+
+def as_blocks(proteins: Iterable[Annotated], labeller: Labeller | None) -> Iterator[Proteins]:
+    remaining = iter(proteins)
+    done = 0
+    while block := list(islice(remaining, _BLOCK)):
+        labels = [labeller.labels(protein) if labeller else [] for protein in block]
+        numbers = np.fromiter(chain.from_iterable(labels), np.int64)
+        yield {
+            "sequence": text.from_strings([cleaned(protein.sequence) for protein in block]),
+            "labels": Jagged.from_lengths(numbers, list(map(len, labels))),
+            "ind": np.arange(done, done + len(block)),
+            "prot_id": text.from_strings([protein.name for protein in block]),
+        }
+        done += len(block)
+
+
+def _sequences_in(path: Location, settings: DataSettings) -> Iterable[Annotated]:
+    if detect_format(path) != "HDF5":
+        return _fasta(path) if _is_fasta(path) else read_table(path, settings, True, None)
+    if holds_vectors(path):
+        return (Annotated(name, "", []) for name in accessions(path))
+    if has_stored_labels(path):
+        return _stored_proteins(path, settings, needs_terms=False)
+    with open_hdf5(path) as file, reading(path):
+        sequences = file["seqs"].asstr()[()]
+        names = [""] * len(sequences)
+        if "prot_ids" in file:
+            names = np.char.decode(file["prot_ids"][()].astype("S")).tolist()
+    return (Annotated(name, sequence, []) for name, sequence in zip(names, sequences, strict=True))
+
+
+def _stored_proteins(
+    path: Location, settings: DataSettings, needs_terms: bool
+) -> Iterator[Annotated]:
+    terms = stored_vocabulary(path)
+    if needs_terms and not terms:
+        raise DataError(
+            f"{path} numbers its labels, so they cannot be matched to named terms. Name a table "
+            "in data.annotations."
+        )
+    for block in stored_blocks(path, settings):
+        names = text.to_strings(block["prot_id"])
+        sequences = text.to_strings(block["sequence"])
+        for name, sequence, labels in zip(names, sequences, block["labels"], strict=True):
+            yield Annotated(name, sequence, [terms[label] for label in labels] if terms else [])
+
+
+def _is_fasta(path: Location) -> bool:
     with reading(path), open_text(path) as file:
         return file.read(4096).lstrip().startswith((">", ";"))
 
 
 def _fasta(path: Location) -> Iterator[Annotated]:
-    name, lines = None, list[str]()
+    name = None
+    lines: list[str] = []
     with reading(path), open_text(path) as file:
         for number, line in enumerate(map(str.strip, file), 1):
             if line.startswith(">"):
@@ -83,7 +139,8 @@ def _fasta(path: Location) -> Iterator[Annotated]:
                     yield Annotated(name, "".join(lines), [])
                 if not (words := line[1:].split()):
                     raise DataError(f"{path}, line {number}: the protein has no id.")
-                name, lines = protein_id(words[0]), []
+                name = protein_id(words[0])
+                lines = []
             elif not line.startswith(";"):
                 lines.append(line)
     if name is not None:

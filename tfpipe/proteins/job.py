@@ -1,6 +1,6 @@
-"""Training a small multi-label model on proteins, and comparing it with term frequencies."""
+"""Training a model with many labels, on the sequences of proteins or on their embeddings."""
 
-from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,38 +11,48 @@ from keras import layers, ops
 
 from tfpipe.base.arrays import Array
 from tfpipe.base.atomic import write_json
-from tfpipe.base.json_types import Json
-from tfpipe.pipeline.dataset import StreamDataset
-from tfpipe.proteins import tokens
+from tfpipe.pipeline.dataset import Batch, StreamDataset
+from tfpipe.proteins import baselines, tokens
 from tfpipe.proteins.dataset import ProteinDataset
-from tfpipe.proteins.evaluation import evaluate
-from tfpipe.proteins.prediction import Scorer
+from tfpipe.proteins.ontology import Ontology
+from tfpipe.proteins.scoring import PARENTS, VOCABULARY
 from tfpipe.proteins.settings import ProteinSettings
-from tfpipe.proteins.splits import Splits
+from tfpipe.proteins.splits import Splits, blocks
 from tfpipe.proteins.tokens import UserTokenizer
 from tfpipe.recipes.job import Job
 from tfpipe.recipes.tokenizing import Tokenizer
 from tfpipe.recipes.user_code import user_logits
 from tfpipe.sources.base import Source
 
-_THRESHOLDS = np.linspace(0.01, 0.99, 50)
+_SAMPLED_VECTORS = 10_000
 
 
-class ProteinJob(Job):
+class SequenceJob(Job):
+    """A model from tokens to one logit for each term."""
+
     def __init__(
-        self, settings: ProteinSettings, splits: Splits, tokenizer: Tokenizer | None
+        self,
+        settings: ProteinSettings,
+        splits: Splits,
+        ontology: Ontology | None,
+        tokenizer: Tokenizer | None,
+        padding: str,
     ) -> None:
-        self._settings, self._splits, self._tokenizer = settings, splits, tokenizer
-        self._width = splits.width
+        self._settings = settings
+        self._splits = splits
+        self._ontology = ontology
+        self._tokenizer = tokenizer
+        self._padding = padding
 
     def _dataset(self, source: Source, **options: Any) -> StreamDataset:
-        data, training = self._settings.data, self._settings.training
+        data = self._settings.data
+        training = self._settings.training
         return ProteinDataset(
             source,
             training.batch_size,
             max_len=data.max_len,
-            num_annotations=self._width,
-            padding=data.padding,
+            num_annotations=self._splits.width,
+            padding=self._padding,
             tokenizer=self._tokenizer,
             buckets=data.buckets,
             seed=training.seed,
@@ -54,75 +64,77 @@ class ProteinJob(Job):
         return self._dataset(self._splits.train, start_step=start_step)
 
     def validation_data(self) -> StreamDataset:
-        return self._dataset(self._splits.valid(), kind="valid")
+        return self._dataset(self._splits.stopping(), kind="valid")
 
     def build_model(self) -> keras.Model:
-        settings, data, tokenizer = self._settings.model, self._settings.data, self._tokenizer
-        slots = (
-            UserTokenizer(tokenizer, data.max_len)([]).shape[1] if tokenizer else data.max_len + 2
-        )
+        data = self._settings.data
+        slots = data.max_len + 2
+        described = {"tokens": tokens.VOCABULARY_SIZE, "pad": tokens.PAD}
+        if tokenizer := self._tokenizer:
+            slots = UserTokenizer(tokenizer, data.max_len)([]).shape[1]
+            described = {"tokens": len(tokenizer.tokens), "pad": tokenizer.pad_token_id}
         ids = keras.Input((None if data.buckets else slots,), dtype="int32", name="tokens")
-        pad = tokenizer.pad_token_id if tokenizer else tokens.PAD
-        size = len(tokenizer.tokens) if tokenizer else tokens.VOCABULARY_SIZE
-        if settings.function:
-            described = {"tokens": size, "pad": pad}
-            return keras.Model(ids, user_logits(settings.function, ids, (self._width,), described))
-        real = ops.expand_dims(ops.cast(ops.not_equal(ids, pad), "float32"), 2)
-        letters = layers.Embedding(size, settings.embedding_size, "normal")(ids)
-        if data.buckets:  # a score must not depend on the width of the batch
-            letters = letters * real
-        motifs = layers.Conv1D(
-            settings.filters, settings.kernel_size, padding="same", activation="relu"
+        if function := self._settings.model.function:
+            return keras.Model(ids, user_logits(function, ids, (self._splits.width,), described))
+        logits = baselines.convolution_logits(
+            ids,
+            self._settings.model,
+            **described,
+            has_buckets=bool(data.buckets),
+            frequencies=self._splits.frequencies,
         )
-        found = motifs(letters) * real
-        length = ops.sum(real, axis=1)
-        pooled = [ops.max(found, axis=1), ops.sum(found, axis=1) / length, ops.log(length)]
-        # Proteins of one length are no fair sample to normalise by.
-        normalise = (
-            layers.LayerNormalization() if data.buckets else layers.BatchNormalization(momentum=0.9)
-        )
-        hidden = normalise(layers.Concatenate()(pooled))
-        hidden = layers.Dropout(settings.dropout)(layers.Dense(2 * settings.filters, "elu")(hidden))
-        # Starting from the term frequencies leaves only what the sequence adds to be learnt.
-        head = layers.Dense(self._width, kernel_initializer="zeros")
-        model = keras.Model(ids, head(hidden))
-        head.bias.assign(_log_odds(self._splits.frequencies))
-        return model
+        return keras.Model(ids, logits)
 
     def loss(self) -> keras.Loss:
         return keras.losses.BinaryCrossentropy(from_logits=True)
 
     def final_model(self, trained: keras.Model) -> keras.Model:
-        return keras.Model(
-            trained.input, layers.Activation("sigmoid", name="scores")(trained.output)
-        )
+        scores = layers.Activation("sigmoid", name="scores")(trained.output)
+        return keras.Model(trained.input, scores)
 
-    def finish(self, trained: keras.Model, folder: Path) -> Json:
-        write_json(folder / "vocabulary.json", self._splits.terms or list(range(self._width)))
+    def write_beside_model(self, trained: keras.Model, folder: Path) -> None:
+        terms = self._splits.terms
+        write_json(folder / VOCABULARY, terms or list(range(self._splits.width)))
+        if self._ontology and terms:
+            write_json(folder / PARENTS, self._ontology.parents_of(terms))
         if self._tokenizer:
             self._tokenizer.save(folder)
-        scorer = Scorer(self.final_model(trained), self._settings.data, self._tokenizer)
-        prior = _log_odds(self._splits.frequencies)
-        results = evaluate(self._splits, scorer)
-        for name, source in self._splits.held_out().items():
-            batches = self._dataset(source, kind="valid")
-            results[name]["model"] |= _score(batches, trained.predict_on_batch)
-            results[name]["frequencies"] |= _score(batches, lambda x: np.tile(prior, (len(x), 1)))
-        return {"held_out": results}
 
 
-def _log_odds(probabilities: Array) -> Array:
-    return np.log(probabilities / (1 - probabilities)).astype(np.float32)
+class EmbeddingJob(SequenceJob):
+    """The same from each protein's vector. The members of the ensemble learn side by side."""
 
+    @cached_property
+    def _sample(self) -> Array:
+        """Training vectors from all over the files."""
+        step = -(-len(self._splits.train) // _SAMPLED_VECTORS)
+        return np.concatenate([block["embedding"][::step] for block in blocks(self._splits.train)])
 
-def _score(batches: StreamDataset, predict: Callable[[tf.Tensor], Array]) -> dict[str, float]:
-    """The cross-entropy per label, and the best micro-averaged F1 over all thresholds."""
-    edges = np.concatenate([[-np.inf], _log_odds(_THRESHOLDS), [np.inf]])
-    loss, predicted, correct = 0.0, np.zeros(len(edges) - 1), np.zeros(len(edges) - 1)
-    for ids, labels in batches:
-        logits, truth = predict(ids), labels.numpy() > 0
-        loss += float(np.logaddexp(0, np.where(truth, -logits, logits)).sum(dtype=np.float64))
-        predicted += np.histogram(logits, edges)[0]
-        correct += np.histogram(logits[truth], edges)[0]
-    f1 = 2 * np.cumsum(correct[::-1]) / np.maximum(np.cumsum(predicted[::-1]) + correct.sum(), 1)
-    return {"loss": loss / predicted.sum(), "f_max": float(f1.max())}
+    def keras_batch(self, batch: Batch) -> Batch:
+        inputs, labels = batch
+        if self._settings.model.function:
+            return inputs["embedding"], labels
+        members = self._settings.model.ensemble.members
+        return inputs["embedding"], tf.repeat(labels[:, None], members, axis=1)
+
+    def build_model(self) -> keras.Model:
+        return self._model(trains=False)
+
+    def build_training_model(self) -> keras.Model:
+        return self._model(trains=True)
+
+    def _model(self, trains: bool) -> keras.Model:
+        settings = self._settings.model
+        vectors = keras.Input(self._splits.train.schema["embedding"].shape, name="embedding")
+        if settings.function:
+            logits = user_logits(settings.function, vectors, (self._splits.width,), {})
+        else:
+            frequencies = self._splits.frequencies
+            logits = baselines.ensemble_logits(vectors, settings, self._sample, frequencies, trains)
+        return keras.Model(vectors, logits)
+
+    def final_model(self, trained: keras.Model) -> keras.Model:
+        if self._settings.model.function:
+            return super().final_model(trained)
+        mean = ops.mean(ops.sigmoid(trained.output), axis=1)
+        return keras.Model(trained.input, layers.Identity(name="scores")(mean))

@@ -1,13 +1,15 @@
 """The packed layout: all residues end to end with their offsets, so that it memory-maps."""
 
+import math
 import tempfile
 from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import IO, Any, TypeAlias
 
 import h5py
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tfpipe.base.arrays import Array, Columns, Jagged
 from tfpipe.base.json_types import Json
@@ -16,7 +18,8 @@ from tfpipe.sources.hdf5.source import open_hdf5
 from tfpipe.sources.hdf5.storage import memory_map
 from tfpipe.sources.locations import Location
 
-# `sequence`, `labels` and `prot_id` as `Jagged`, and `ind` as an array.
+# `sequence`, `labels` and `prot_id` as `Jagged`, and `ind` as an array. There may be two
+# more arrays: the `embedding` of each protein, and the number of its `cluster`.
 Proteins: TypeAlias = dict[str, Any]
 
 FORMAT = ("proteins", 1)
@@ -24,6 +27,7 @@ FORMAT = ("proteins", 1)
 _LISTS = {"sequence": "residues", "labels": "labels", "prot_id": "ids"}
 _TYPES = {"residues": np.uint8, "labels": np.int32, "ids": np.uint8, "inds": np.int64}
 _TYPES |= {f"{name}_offsets": np.int64 for name in _LISTS.values()}
+_OPTIONAL = {"embedding": np.float32, "cluster": np.int64}
 _COPY_BYTES = 2**24
 
 
@@ -33,51 +37,66 @@ def write_packed(blocks: Iterable[Proteins], target: Path, vocabulary: list[str]
     `vocabulary` names the labels, and may grow while the blocks are read.
     """
     with ExitStack() as stack:
-        # A dataset maps only if its length is known when it is created, so the values wait here.
-        spools = {
-            name: stack.enter_context(tempfile.TemporaryFile(dir=target.parent)) for name in _TYPES
-        }
-        sizes, labels = dict.fromkeys(_TYPES, 0), 0
+        spools: dict[str, _Spool] = {}
 
-        def spool(name: str, values: Any) -> None:
-            spools[name].write(np.ascontiguousarray(values, _TYPES[name]).data)
-            sizes[name] += len(values)
+        def add(name: str, values: Array) -> None:
+            if name not in spools:
+                file = stack.enter_context(tempfile.TemporaryFile(dir=target.parent))
+                spools[name] = _Spool(file, (_TYPES | _OPTIONAL)[name], values.shape[1:])
+            spools[name].add(values)
 
-        for name in _LISTS.values():
-            spool(f"{name}_offsets", [0])
+        for name in _TYPES:
+            add(name, np.zeros(1 if name.endswith("_offsets") else 0))
+        labels = 0
         for block in blocks:
-            spool("inds", block["ind"])
             labels = max(labels, int(block["labels"].values.max(initial=-1)) + 1)
+            add("inds", block["ind"])
             for column, name in _LISTS.items():
-                spool(f"{name}_offsets", block[column].offsets[1:] + sizes[name])
-                spool(name, block[column].values)
+                add(f"{name}_offsets", block[column].offsets[1:] + spools[name].rows)
+                add(name, block[column].values)
+            for name in _OPTIONAL.keys() & block.keys():
+                add(name, block[name])
         with h5py.File(target, "w") as file:
-            for name, values in spools.items():
-                dataset, done = file.create_dataset(name, (sizes[name],), _TYPES[name]), 0
-                values.seek(0)
-                while len(piece := np.frombuffer(values.read(_COPY_BYTES), _TYPES[name])):
-                    dataset[done : (done := done + len(piece))] = piece
+            for name, spool in spools.items():
+                spool.copy_to(file, name)
             write_header(file, *FORMAT, {"vocabulary": vocabulary, "labels": labels})
-    return sizes["inds"]
+    return spools["inds"].rows
+
+
+class _Spool:
+    """A dataset maps only if its length is known when it is created, so its rows wait here."""
+
+    def __init__(self, file: IO[bytes], dtype: DTypeLike, row_shape: tuple[int, ...]) -> None:
+        self._file = file
+        self._dtype = np.dtype(dtype)
+        self._row_shape = row_shape
+        self.rows = 0
+
+    def add(self, values: Array) -> None:
+        self._file.write(np.ascontiguousarray(values, self._dtype).data)
+        self.rows += len(values)
+
+    def copy_to(self, file: h5py.File, name: str) -> None:
+        dataset = file.create_dataset(name, (self.rows, *self._row_shape), self._dtype)
+        row_bytes = self._dtype.itemsize * math.prod(self._row_shape)
+        step = max(1, _COPY_BYTES // row_bytes)
+        self._file.seek(0)
+        for start in range(0, self.rows, step):
+            values = np.frombuffer(self._file.read(step * row_bytes), self._dtype)
+            dataset[start : start + step] = values.reshape(-1, *self._row_shape)
 
 
 def map_packed(path: Location) -> tuple[Columns, Json]:
     """Return a packed file's columns, as memory maps, and its header."""
-    header, maps = read_header(path, *FORMAT), dict[str, Array]()
+    header = read_header(path, *FORMAT)
+    maps: dict[str, Array] = {}
+    values = {}
     with open_hdf5(path) as file:
-        mapped = {name: memory_map(file[name], maps) for name in _TYPES}
-        values = {
-            name: file[name][()] if array is None else array for name, array in mapped.items()
-        }
+        optional = [name for name in _OPTIONAL if name in file]
+        for name in (*_TYPES, *optional):
+            mapped = memory_map(file[name], maps)
+            values[name] = file[name][()] if mapped is None else mapped
     lists = {
         column: Jagged(values[name], values[f"{name}_offsets"]) for column, name in _LISTS.items()
     }
-    return {**lists, "ind": values["inds"]}, header
-
-
-def stored_vocabulary(path: Location) -> list[str] | None:
-    """The names of a packed file's labels, if it has any."""
-    with open_hdf5(path) as file:
-        if "format" not in file.attrs or "residues" not in file:
-            return None
-    return read_header(path, *FORMAT)["vocabulary"]
+    return {**lists, "ind": values["inds"], **{name: values[name] for name in optional}}, header

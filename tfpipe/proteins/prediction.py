@@ -1,86 +1,57 @@
-"""Scoring sequences of any length, and writing the scores as CAFA takes them."""
+"""`Predict` for proteins: a score for each protein and term, also as CAFA takes them."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfpipe.base.arrays import Array, Jagged
 from tfpipe.base.errors import DataError
-from tfpipe.proteins import text
-from tfpipe.proteins.encoder import Encoder
+from tfpipe.proteins import in_memory, text
+from tfpipe.proteins.cafa import in_thousandths
+from tfpipe.proteins.importing import unlabelled_blocks
 from tfpipe.proteins.packed import Proteins
+from tfpipe.proteins.scoring import Scorer
 from tfpipe.proteins.settings import DataSettings
-from tfpipe.proteins.unlabelled import from_sequences, read_sequences
+from tfpipe.proteins.vectors import Vectors, holds_vectors
 from tfpipe.recipes.prediction import Choices, PredictionInput, TablePredictor
-from tfpipe.recipes.tokenizing import Tokenizer
-
-if TYPE_CHECKING:
-    import keras
-
-_SCORES_AT_ONCE = 2**21
-_RESIDUES_AT_ONCE = 2**16
-
-
-class Scorer:
-    """A long protein gets each term's highest score over windows that overlap by half."""
-
-    def __init__(self, model: keras.Model, data: DataSettings, tokenizer: Tokenizer | None) -> None:
-        self._model, self._max_len, self.width = model, data.max_len, model.output_shape[1]
-        self._encoder = Encoder(data.max_len, self.width, data.padding, tokenizer, False, None)
-
-    def in_pieces(self, blocks: Iterable[Proteins]) -> Iterator[tuple[Proteins, Array]]:
-        step = max(1, _SCORES_AT_ONCE // self.width)
-        for block in blocks:
-            for start in range(0, len(block["ind"]), step):
-                piece = {name: column[start : start + step] for name, column in block.items()}
-                yield piece, self._scores(piece["sequence"])
-
-    def _scores(self, sequences: Jagged) -> Array:
-        residues, stride = text.one_byte_per_character(sequences), max(1, self._max_len // 2)
-        spare = np.maximum(residues.lengths - self._max_len, 0)
-        counts = -(-spare // stride) + 1
-        owners, firsts = np.repeat(np.arange(len(spare)), counts), np.cumsum(counts) - counts
-        starts = np.minimum((np.arange(len(owners)) - firsts[owners]) * stride, spare[owners])
-        size, scores = max(1, _RESIDUES_AT_ONCE // self._max_len), []
-        for first in range(0, len(owners), size):
-            # The last batch is filled up, so that the model is traced once.
-            windows = np.minimum(first + np.arange(size), len(owners) - 1)
-            rows = owners[windows]
-            ids = self._encoder.tokens(sequences[rows], residues[rows], starts[windows])
-            scores.append(self._model.predict_on_batch(ids.astype(np.int32)))
-        return np.maximum.reduceat(np.concatenate(scores), firsts)
 
 
 class ProteinPredictor(TablePredictor):
     """One row for each protein and term."""
 
-    def __init__(self, scorer: Scorer, terms: Sequence[str | int], data: DataSettings) -> None:
-        self._scorer, self._terms, self._data = scorer, pa.array(terms), data
+    def __init__(self, scorer: Scorer, data: DataSettings) -> None:
+        self._scorer = scorer
+        self._terms = pa.array(scorer.terms)
+        self._data = data
 
     def predict(self, source: PredictionInput) -> Iterator[pa.Table]:
-        path = source.files[0].path
-        return self._tables(read_sequences(path, self._data), str(path))
+        """After the file of the proteins come those that hold their vectors, if it does not."""
+        path, *of_vectors = (file.path for file in source.files)
+        if holds_vectors(path):
+            of_vectors = [path]
+        if bool(of_vectors) != bool(self._data.embeddings):
+            needed = "embeddings" if self._data.embeddings else "sequences"
+            raise DataError(f"{path} holds no {needed}, which the model was trained on.")
+        blocks = unlabelled_blocks(path, self._data)
+        if of_vectors:
+            vectors = Vectors(of_vectors, self._data.without_embedding == "drop")
+            blocks = vectors.added_to(blocks, path)
+        return self._tables(blocks, str(path))
 
     def predict_arrays(self, data: Any, choices: Choices) -> Iterator[pa.Table]:
-        if isinstance(data, Mapping) or hasattr(data, "to_dict"):
-            names, sequences = [str(name) for name, _ in data.items()], [s for _, s in data.items()]
-            return self._tables([from_sequences(sequences, names)], "The input")
-        return self._tables(
-            [from_sequences([data] if isinstance(data, str) else data)], "The input"
-        )
+        read = in_memory.vector_blocks if self._data.embeddings else in_memory.sequence_blocks
+        return self._tables(read(data), in_memory.PLACE)
 
     def _tables(self, blocks: Iterable[Proteins], place: str) -> Iterator[pa.Table]:
         done = 0
         for piece, scores in self._scorer.in_pieces(blocks):
             names, numbers = text.to_strings(piece["prot_id"]), np.arange(done, done + len(scores))
             names = np.where(names == "", numbers.astype(str), names)
-            if len(empty := names[piece["sequence"].lengths == 0]):
+            empty = names[piece["sequence"].lengths == 0]
+            if len(empty) and not self._data.embeddings:
                 raise DataError(f"{place}: protein {empty[0]!r} has no sequence.")
             proteins, terms = np.divmod(np.arange(scores.size), scores.shape[1])
             named = {"protein": pa.array(names).take(proteins), "term": self._terms.take(terms)}
@@ -96,7 +67,7 @@ class ProteinPredictor(TablePredictor):
         rows, decimals = 0, pa.array([f"{value / 1000:.3f}\n" for value in range(1001)])
         with target.open("w", encoding="utf-8") as file:
             for table in self.predict(source):
-                thousandths = np.rint(table["score"].to_numpy() * 1000).astype(np.int64)
+                thousandths = in_thousandths(table["score"].to_numpy())
                 cells = (
                     table["protein"],
                     table["term"].cast(pa.string()),

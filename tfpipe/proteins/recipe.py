@@ -1,6 +1,5 @@
 """`kind: proteins` for the tasks."""
 
-import json
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -10,15 +9,19 @@ import numpy as np
 
 from tfpipe.base.errors import ConfigError
 from tfpipe.base.json_types import Json
+from tfpipe.proteins import importing, in_memory
+from tfpipe.proteins.clusters import Clusters
 from tfpipe.proteins.evaluation import evaluate
-from tfpipe.proteins.files import open_proteins
-from tfpipe.proteins.importing import Importer
-from tfpipe.proteins.packed import FORMAT, stored_vocabulary, write_packed
-from tfpipe.proteins.prediction import ProteinPredictor, Scorer
+from tfpipe.proteins.files import stored_vocabulary
+from tfpipe.proteins.labels import Labeller
+from tfpipe.proteins.ontology import Ontology, read_ontology
+from tfpipe.proteins.packed import FORMAT, Proteins, map_packed, write_packed
+from tfpipe.proteins.prediction import ProteinPredictor
+from tfpipe.proteins.scoring import Scorer
 from tfpipe.proteins.settings import ProteinSettings
 from tfpipe.proteins.splits import Splits, blocks
 from tfpipe.proteins.tokens import count_unknown
-from tfpipe.proteins.unlabelled import are_sequences
+from tfpipe.proteins.vectors import Vectors, holds_vectors
 from tfpipe.recipes.csv_settings import stated
 from tfpipe.recipes.job import Job
 from tfpipe.recipes.parts import Part, PreparedFiles
@@ -28,13 +31,15 @@ from tfpipe.recipes.record import Record
 from tfpipe.recipes.results import Result
 from tfpipe.recipes.stored import read_header, write_header
 from tfpipe.recipes.tokenizing import Tokenizer, load_tokenizer
-from tfpipe.recipes.user_code import load_model
 from tfpipe.reporting.results import scored_results
-from tfpipe.sources.formats import detect_format
+from tfpipe.sources.locations import Location
 from tfpipe.sources.paths import DataFile
 
 _TOKENIZER = ("tokenizer", 1)
 _STORED = {"id_column", "sequence_column", "label_columns", "num_annotations"}
+_STORED_IF_SET = {"evidence", "without_embedding"}
+# Reader 2 kept stop codons and ND annotations, and gave a tokenizer no dashes.
+_READER = 3
 
 
 class ProteinRecipe(Recipe[ProteinSettings]):
@@ -57,12 +62,39 @@ class ProteinRecipe(Recipe[ProteinSettings]):
                 )
         return files
 
+    def rules_to_record(self) -> Json:
+        return {"reader": _READER}
+
+    @property
+    def _reader(self) -> int:
+        return self.rules.get("reader", _READER)
+
+    @property
+    def _padding(self) -> str:
+        data = self.settings.data
+        return "pad" if data.tokenizer and self._reader < _READER else data.padding
+
+    def _ontology_files(self) -> list[DataFile]:
+        name = self.settings.data.ontology
+        files = self.find([name], "data.ontology") if name else []
+        if len(files) > 1:
+            raise ConfigError(f"data.ontology: {name} is {len(files)} files. Name one.")
+        return files
+
+    @cached_property
+    def _ontology(self) -> Ontology | None:
+        files = self._ontology_files()
+        return read_ontology(files[0].path) if files else None
+
     def parts(self) -> list[Part]:
-        stored = {"format": FORMAT, **self.settings.data.model_dump(include=_STORED)}
-        annotations, csv = self.data_files("annotations"), stated(self.settings.data.csv)
-        stored |= {"reader": 2, "csv": csv}
+        data = self.settings.data
+        stored = {"format": FORMAT, **data.model_dump(include=_STORED)}
+        stored |= {"reader": self._reader, "csv": stated(data.csv)}
+        stored |= data.model_dump(include=_STORED_IF_SET, exclude_none=True)
+        joined = [*self.data_files("annotations"), *self._ontology_files()]
+        joined += [*self.data_files("clusters"), *self.data_files("embeddings")]
         parts = [
-            Part(f"{name}-{file.path.stem}", [file, *annotations], stored, name)
+            Part(f"{name}-{file.path.stem}", [file, *joined], stored, name)
             for name, file in self._files
         ]
         if name := self.settings.data.tokenizer:
@@ -76,65 +108,94 @@ class ProteinRecipe(Recipe[ProteinSettings]):
             with h5py.File(target, "w") as file:
                 write_header(file, *_TOKENIZER, {"definition": tokenizer.definition})
             return f"a tokenizer of {len(tokenizer.tokens):,} tokens"
-        path, data = part.files[0].path, self.settings.data
-        if detect_format(path) == "HDF5":
-            terms = stored_vocabulary(path)
-            proteins = open_proteins([path], len(terms) if terms else data.num_annotations)
-            count = write_packed((block for _, block in proteins.scan()), target, terms)
-            return f"{path.name}: {count:,} proteins"
-        importer = Importer(data, self.data_paths("annotations"))
-        count = write_packed(importer.blocks(path), target, importer.vocabulary)
-        labels = f"{importer.unlabelled:,} without a label, {len(importer.vocabulary):,} terms"
-        return f"{path.name}: {count:,} proteins, {labels}"
+        return self._write_proteins(part.files[0].path, target)
+
+    def _write_proteins(self, path: Location, target: Path) -> str:
+        data = self.settings.data
+        if holds_vectors(path) and not data.embeddings:
+            raise ConfigError(f"{path} holds embeddings. Name it in data.embeddings.")
+        labeller = None
+        if importing.has_stored_labels(path) and not (data.ontology or data.evidence):
+            proteins = importing.stored_blocks(path, data)
+            vocabulary = stored_vocabulary(path)
+        else:
+            labeller = Labeller(data, self.data_paths("annotations"), self._ontology)
+            proteins = importing.labelled_blocks(path, data, labeller)
+            vocabulary = labeller.vocabulary
+        if data.embeddings:
+            vectors = Vectors(self.data_paths("embeddings"), data.without_embedding == "drop")
+            proteins = vectors.added_to(proteins, path)
+        if data.clusters:
+            proteins = map(Clusters(self.data_paths("clusters")).added_to, proteins)
+        line = f"{path.name}: {write_packed(proteins, target, vocabulary):,} proteins"
+        if labeller is None:
+            return line
+        table: Proteins = map_packed(target)[0]
+        line += f", {(table['labels'].lengths == 0).sum():,} without a label"
+        return f"{line}, {len(labeller.vocabulary):,} terms{labeller.describe_evidence()}"
+
+    def validates_on_held_out(self) -> None:
+        return None
 
     def job(self, prepared: PreparedFiles, fold: int) -> Job:
-        from tfpipe.proteins.job import ProteinJob
+        from tfpipe.proteins.job import EmbeddingJob, SequenceJob
 
         stored = [path for part, path in prepared if part.role == "tokenizer"]
         tokenizer = Tokenizer(read_header(stored[0], *_TOKENIZER)["definition"]) if stored else None
-        return ProteinJob(self.settings, Splits(self.settings, prepared.by_owner()), tokenizer)
+        splits = Splits(self.settings, prepared.by_owner())
+        make = EmbeddingJob if self.settings.data.embeddings else SequenceJob
+        return make(self.settings, splits, self._ontology, tokenizer, self._padding)
 
     def warnings(self, prepared: PreparedFiles) -> list[str]:
-        splits, found = Splits(self.settings, prepared.by_owner()), []
+        splits = Splits(self.settings, prepared.by_owner())
+        found = []
         odd = unlabelled = 0
         for block in blocks(splits.train):
             odd += count_unknown(block["sequence"])
             unlabelled += int((block["labels"].lengths == 0).sum())
-        if odd and not self.settings.data.tokenizer:
+        if odd and not (self.settings.data.tokenizer or self.settings.data.embeddings):
             found.append(f"{odd:,} training residues are no amino acid, and become <unk>.")
         if unlabelled > len(splits.train) / 4:
             found.append(f"{unlabelled:,} training proteins have none of the kept terms.")
-        for name, source in splits.held_out().items():
+        for name, source in splits.held_out(splits.terms).items():
             if same := sum(int(splits.is_in_training(block).sum()) for block in blocks(source)):
                 found.append(f"{same:,} sequences of {name!r} are identical to a training one.")
+            if near := sum(int(splits.shares_a_cluster(block).sum()) for block in blocks(source)):
+                found.append(f"{near:,} proteins of {name!r} share a cluster with a training one.")
         return found
 
-    def _scorer(self, folder: Path) -> Scorer:
-        tokenizer = Tokenizer.saved_in(folder) if self.settings.data.tokenizer else None
-        model = load_model(folder / "model.keras", self.settings)
-        return Scorer(model, self.settings.data, tokenizer)
+    def _scorer(self, record: Record) -> Scorer:
+        return Scorer(self.settings, record.fold_folders[0], self._padding)
 
     def results(self) -> dict[str, Result]:
         def score(record: Record, prepared: PreparedFiles, folder: Path) -> Json:
-            splits = Splits(self.settings, prepared.by_owner())
-            scores = evaluate(splits, self._scorer(record.fold_folders[0]))
-            headline = {f"Fmax {name}": s["model"]["protein_f_max"] for name, s in scores.items()}
-            return {"headline": headline, "held_out": scores}
+            scorer = self._scorer(record)
+            terms = scorer.terms if isinstance(scorer.terms[0], str) else None
+            splits = Splits(self.settings, prepared.by_owner(), terms)
+            return evaluate(splits, scorer, self._ontology, folder)
 
-        return scored_results(self.settings, score, "tfpipe.proteins.report")
+        return scored_results(self, score, "tfpipe.proteins.report")
 
     def prediction_inputs(
         self, record: Record, files: Sequence[DataFile] | None, choices: Choices
     ) -> Sequence[PredictionInput]:
-        return super().prediction_inputs(record, files or [f for _, f in self._files], choices)
+        """A file of sequences goes with the config's embeddings, if the model takes those."""
+        inputs = []
+        for file in files or [file for _, file in self._files]:
+            needs_vectors = self.settings.data.embeddings and not holds_vectors(file.path)
+            vectors = self.data_files("embeddings") if needs_vectors else []
+            inputs.append(PredictionInput([file, *vectors], {"reader": _READER}))
+        return inputs
 
     def is_in_memory(self, data: object) -> bool:
-        return hasattr(data, "items") or are_sequences([data] if isinstance(data, str) else data)
+        if hasattr(data, "items") or (
+            self.settings.data.embeddings and in_memory.are_vectors(data)
+        ):
+            return True
+        return in_memory.are_sequences([data] if isinstance(data, str) else data)
 
     def predictor(self, record: Record) -> ProteinPredictor:
-        folder = record.fold_folders[0]
-        terms = json.loads((folder / "vocabulary.json").read_text("utf-8"))
-        return ProteinPredictor(self._scorer(folder), terms, self.settings.data)
+        return ProteinPredictor(self._scorer(record), self.settings.data)
 
     def write_synthetic(self, folder: Path) -> None:
         """Random sequences in which each term stands for a motif of four residues."""

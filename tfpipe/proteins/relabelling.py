@@ -1,7 +1,9 @@
 """Relabelling rounds: each round trains on the labels that the one before predicted."""
 
+import json
 import os
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +16,15 @@ from tfpipe.base.arrays import Array, ColumnLike, Jagged
 from tfpipe.base.atomic import publishing
 from tfpipe.base.errors import ConfigError, DataError, check_integer, listing
 from tfpipe.proteins import text
-from tfpipe.proteins.files import open_proteins
-from tfpipe.proteins.packed import Proteins, stored_vocabulary
-from tfpipe.sources.memory import as_column
+from tfpipe.proteins.files import open_proteins, stored_vocabulary
+from tfpipe.proteins.importing import has_stored_labels, unlabelled_blocks
+from tfpipe.proteins.packed import Proteins
+from tfpipe.proteins.settings import DataSettings
+from tfpipe.proteins.vectors import holds_vectors
+from tfpipe.sources.base import Source
+from tfpipe.sources.memory import ArraySource, as_column
+
+_USUAL_LABELS = 7533
 
 
 def round_file(
@@ -42,7 +50,8 @@ def write_relabelled(
     target: str | os.PathLike[str],
     predictions: Iterable[tuple[ArrayLike, ColumnLike]],
     *,
-    num_annotations: int = 7533,
+    num_annotations: int | None = None,
+    vocabulary: Sequence[str] | None = None,
 ) -> None:
     """Write the proteins of `source` with new labels, in the flat layout and the original order.
 
@@ -51,19 +60,24 @@ def write_relabelled(
         target: the new file. It appears only if every row was predicted exactly once.
         predictions: pairs `(rows, labels)` from any number of batches and shards. `labels` is an
             array of 0 and 1 of shape (rows, num_annotations), or a list of lists of indices.
-        num_annotations: the number of labels.
+        num_annotations: the number of labels, if they have no names; by default 7533.
+        vocabulary: the `.vocabulary` of the dataset, which the new file then keeps. By default, it
+            is that of a source which names its labels. A source that is no HDF5 file needs it.
     """
     source, target = Path(source), Path(target)
     if target.exists() and target.samefile(source):
         raise ConfigError(f"target is {target}, which would overwrite the labels of the source.")
-    terms = stored_vocabulary(source)
-    proteins = open_proteins([source], len(terms) if terms else num_annotations)
-    pairs = [_as_lists(rows, labels, num_annotations) for rows, labels in predictions]
+    terms = _terms_of(source, num_annotations, vocabulary)
+    width = len(terms) if terms else num_annotations or _USUAL_LABELS
+    proteins = _proteins_in(source, width)
+    pairs = [_as_lists(rows, labels, width) for rows, labels in predictions]
     rows = np.concatenate([np.empty(0, np.int64), *(batch_rows for batch_rows, _ in pairs)])
     _check_each_once(rows, len(proteins), source)
     labels: Any = arrays.concatenate([batch_labels for _, batch_labels in pairs])[np.argsort(rows)]
 
     with publishing(target) as draft, h5py.File(draft, "w") as file:
+        if terms:
+            file.attrs["terms"] = json.dumps(terms)
         types = {"seqs": h5py.string_dtype(), "kws": h5py.vlen_dtype(np.int32), "inds": np.int64}
         for name, dtype in (types | {"prot_ids": h5py.string_dtype()}).items():
             file.create_dataset(name, (len(proteins),), dtype)
@@ -78,6 +92,39 @@ def write_relabelled(
             # Plain assignment would take lists of equal length for a matrix.
             lists = np.fromiter(labels[written], types["kws"], written.stop - start)
             file["kws"].write_direct(lists, dest_sel=written)
+
+
+def _terms_of(
+    source: Path, num_annotations: int | None, vocabulary: Sequence[str] | None
+) -> list[str] | None:
+    """The names of the predicted labels, in the order that `ProteinDataset` gives them."""
+    if vocabulary is not None:
+        if num_annotations not in (None, len(vocabulary)):
+            raise ConfigError(f"num_annotations is not {len(vocabulary)}, as in the vocabulary.")
+        return list(vocabulary)
+    if not has_stored_labels(source):
+        if num_annotations is None:
+            raise ConfigError(f"For {source}, pass the dataset's vocabulary as vocabulary=.")
+        return None
+    terms = sorted(stored_vocabulary(source) or ())
+    if terms and num_annotations not in (None, len(terms)):
+        warnings.warn(
+            f"{source} names {len(terms)} terms, but num_annotations is {num_annotations}, so the "
+            "new labels have no names. Pass the dataset's vocabulary as vocabulary=.",
+            stacklevel=3,
+        )
+        return None
+    return terms or None
+
+
+def _proteins_in(source: Path, width: int) -> Source:
+    if holds_vectors(source):
+        raise DataError(f"{source} holds no sequences, which the flat layout needs.")
+    if has_stored_labels(source):
+        stored = stored_vocabulary(source)
+        return open_proteins([source], len(stored) if stored else width)
+    blocks = unlabelled_blocks(source, DataSettings(files=[str(source)]))
+    return ArraySource(arrays.join_tables(list(blocks)), str(source))
 
 
 def _as_lists(rows: Any, labels: Any, width: int) -> tuple[Array, Jagged]:

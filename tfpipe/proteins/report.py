@@ -11,6 +11,20 @@ from tfpipe.reporting.page import Page
 from tfpipe.reporting.plots import PALETTE, literal
 
 _LABELS = {"model": "model", "frequencies": "naive (term frequencies)"}
+_HOMOLOGUES = {
+    "chance": "The proteins were split at random, which flatters the model: many test proteins "
+    "have a homologue in training, and copying its terms scores well. Set data.clusters to keep "
+    "each family on one side, and compare with a method that aligns sequences.",
+    "files": "Homologues of the test proteins in training were not looked for, and would flatter "
+    "the model. Set data.clusters to count them.",
+}
+_SCORES = {
+    "protein_f_max": "Fmax",
+    "threshold": "threshold",
+    "s_min": "Smin",
+    "weighted_f_max": "weighted Fmax",
+    "weighted_s_min": "weighted Smin",
+}
 
 
 def describe(page: Page, metrics: Json, folder: Path) -> None:
@@ -23,31 +37,54 @@ def describe(page: Page, metrics: Json, folder: Path) -> None:
         )
         if not split["with_labels"]:
             continue
-        model, naive = (split[method]["protein_f_max"] for method in _LABELS)
-        page.compare(f"Fmax on {name}", model, {"the naive baseline": naive})
-        if identical := split["identical_to_training"]:
-            rest = split["model"]["without_identical"]
-            page.warning(
-                f"{identical:,} sequences of {name} are identical to a training one."
-                + ("" if rest is None else f" Without them, Fmax is {rest:.3f}.")
-            )
-        rows = [
-            {"method": label, "Fmax": split[m]["protein_f_max"], "threshold": split[m]["threshold"]}
-            for m, label in _LABELS.items()
-        ]
-        page.table(Summary("Scores", rows))
-        page.plots([(f"precision_recall_{name}", _curves(name, split))], large=True)
+        # An evaluation by an earlier release has no aspects, and knew no clusters.
+        by_aspect = split.get("aspects") or {"all terms": split}
+        for aspect, figures in by_aspect.items():
+            model, naive = (figures[method]["protein_f_max"] for method in _LABELS)
+            page.compare(f"Fmax on {name}, {aspect}", model, {"the naive baseline": naive})
+        _warn_of_relatives(page, name, split, metrics.get("split_by", "chance"))
+        page.table(Summary("Scores", _rows(by_aspect)))
+        plots = [_named_curves(name, aspect, figures) for aspect, figures in by_aspect.items()]
+        page.plots(plots, large=len(plots) == 1)
 
 
-def _curves(name: str, split: Json) -> Figure:
+def _warn_of_relatives(page: Page, name: str, split: Json, split_by: str) -> None:
+    clustered = split.get("in_training_clusters")
+    if clustered is None:
+        page.warning(_HOMOLOGUES[split_by])
+    elif clustered:
+        page.warning(f"{clustered:,} proteins of {name} share a cluster with a training one.")
+    else:
+        page.finding(f"No protein of {name} shares a cluster with a training one.")
+    if identical := split["identical_to_training"]:
+        rest = split["model"]["without_identical"]
+        page.warning(
+            f"{identical:,} sequences of {name} are identical to a training one."
+            + ("" if rest is None else f" Without them, Fmax over all terms is {rest:.3f}.")
+        )
+
+
+def _rows(by_aspect: Json) -> list[Json]:
+    return [
+        {"terms": aspect, "proteins": figures["with_labels"], "method": label}
+        | {title: figures[method][key] for key, title in _SCORES.items() if key in figures[method]}
+        for aspect, figures in by_aspect.items()
+        for method, label in _LABELS.items()
+    ]
+
+
+def _named_curves(name: str, aspect: str, figures: Json) -> tuple[str, Figure]:
     figure = Figure(figsize=(7, 5))
     axes = figure.subplots()
     for color, (method, label) in zip(PALETTE, _LABELS.items(), strict=False):
-        recall, precision = (np.array(split[method][key]) for key in ("recall", "precision"))
-        best = round(100 * split[method]["threshold"]) - 1
-        label = f"{label}, Fmax {split[method]['protein_f_max']:.3f}"
+        recall = np.array(figures[method]["recall"])
+        precision = np.array(figures[method]["precision"])
+        best = round(100 * figures[method]["threshold"]) - 1
+        label = f"{label}, Fmax {figures[method]['protein_f_max']:.3f}"
         axes.plot(recall[recall > 0], precision[recall > 0], color=color, label=label)
         axes.plot(recall[best], precision[best], "o", color=color)
-    axes.set(xlabel="Recall", ylabel="Precision", xlim=(0, 1), ylim=(0, 1.02), title=literal(name))
+    axes.set(xlabel="Recall", ylabel="Precision", xlim=(0, 1), ylim=(0, 1.02))
+    axes.set_title(literal(f"{name}, {aspect}"))
     axes.legend()
-    return figure
+    suffix = f"_{aspect}" if "s_min" in figures["model"] else ""
+    return f"precision_recall_{name}{suffix}", figure

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from tfpipe.base.json_types import Json
 from tfpipe.recipes.settings import TrainingSettings
 
 if TYPE_CHECKING:
@@ -66,9 +65,9 @@ class Job(ABC):
         """Return the model to save."""
         return trained
 
-    def finish(self, trained: keras.Model, folder: Path) -> Json:
-        """Write any further outputs, and return the figures for `metrics.json`."""
-        return {}
+    def write_beside_model(self, trained: keras.Model, folder: Path) -> None:
+        """Write what else a prediction needs into the fold's folder. It scores nothing."""
+        return None
 
 
 class Demands(NamedTuple):

@@ -34,7 +34,10 @@ _FILE_SUFFIX = re.compile(r"\w\.(txt|[ct]sv|jsonl|parquet|fa|faa|fasta|h5|gz)$|\
 
 
 class Choices(NamedTuple):
-    """What a user may say about the input, beside naming it. Each kind takes some."""
+    """What a user may say about the input, beside naming it. Each kind takes some.
+
+    `options` are those of a kind from another package.
+    """
 
     process: str | None = None
     friends: Sequence[str] = ()
@@ -42,6 +45,7 @@ class Choices(NamedTuple):
     steps: int | None = None
     task: str | None = None
     neighbours: int | None = None
+    options: Mapping[str, Any] | None = None
 
     def given(self) -> Json:
         return {k: v for k, v in self._asdict().items() if v not in (None, (), [], {})}

@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
+from warnings import catch_warnings, simplefilter
 
 import pyarrow as pa
 
@@ -19,6 +20,7 @@ from tfpipe.recipes.prediction import Choices, PredictionInput, Predictor
 from tfpipe.recipes.record import Record, shared_inputs
 from tfpipe.recipes.results import Result
 from tfpipe.recipes.run_settings import RunSettings
+from tfpipe.recipes.settings import Settings
 from tfpipe.sources.locations import Location, is_url
 from tfpipe.sources.opening import is_in_memory
 from tfpipe.sources.paths import DataFile, find_files
@@ -31,11 +33,18 @@ class Recipe(ABC, Generic[KindSettings]):
 
     Listing parts, preprocessing and checking must do without TensorFlow. `rules` are those that
     the version has recorded, and are empty for a new one.
+
+    Attributes:
+        settings_type: checks the whole config.
+        prediction_formats: the suffixes that `Predict` can write; the first is the default.
+        prediction_choices: the parameters of `Predict` that have a meaning for this kind.
+        prediction_options: checks the `--options` of `Predict`, if the kind has any.
     """
 
     settings_type: ClassVar[type[RunSettings]]
     prediction_formats: ClassVar[Sequence[str]] = ("parquet",)
     prediction_choices: ClassVar[Sequence[str]] = ()
+    prediction_options: ClassVar[type[Settings] | None] = None
 
     def __init__(self, settings: KindSettings, data_dir: Path, rules: Json) -> None:
         self.settings = settings
@@ -79,20 +88,17 @@ class Recipe(ABC, Generic[KindSettings]):
 
     def validates_on_held_out(self) -> str | None:
         """If the rows that validate are also those that are scored: what would keep them apart."""
-        has_none = getattr(self.settings.training, "stopping_fraction", None) == 0
-        return "Set training.stopping_fraction, to 0.1 for example." if has_none else None
+        if self.settings.split.stopping:
+            return None
+        return "Set training.stopping_fraction, to 0.1 for example."
 
     def check_start(self, earlier: Record, record: Record, prepared: PreparedFiles) -> None:
         """Raise if `earlier` has trained on what `record` holds out."""
 
         def splitting(settings: RunSettings) -> Json:
-            keys = (
-                "data.",
-                "training.validation_fraction",
-                "training.test_fraction",
-                "training.seed",
-            )
-            return {k: v for k, v in settings.significant().items() if k.startswith(keys)}
+            significant = settings.significant().items()
+            of_data = {place: value for place, value in significant if place.startswith("data.")}
+            return of_data | {"seed": settings.training.seed, "test": settings.tested_rows()}
 
         inputs = record.training.inputs
         shared = shared_inputs(earlier.training.inputs, inputs)
@@ -109,12 +115,17 @@ class Recipe(ABC, Generic[KindSettings]):
 
     def check(self, relatives: Relatives) -> tuple[list[Summary], list[str]]:
         """Return tables and warnings about the input, without TensorFlow."""
-        parts, rows = self.parts(), []
-        with tempfile.TemporaryDirectory() as folder:
-            prepared = PreparedFiles((p, Path(folder, f"{i}.h5")) for i, p in enumerate(parts))
-            for part, path in prepared:
-                rows.append({"part": part.name, "content": self.preprocess(part, path)})
-            return [Summary("Data", rows)], self.warnings(prepared)
+        with tempfile.TemporaryDirectory() as folder, catch_warnings(record=True) as caught:
+            simplefilter("always", UserWarning)
+            numbered = enumerate(self.parts())
+            prepared = PreparedFiles((part, Path(folder, f"{n}.h5")) for n, part in numbered)
+            rows = [
+                {"part": part.name, "content": self.preprocess(part, path)}
+                for part, path in prepared
+            ]
+            found = self.warnings(prepared)
+        of_reading = [str(warning.message) for warning in caught]
+        return [Summary("Data", rows)], list(dict.fromkeys([*of_reading, *found]))
 
     def warnings(self, prepared: PreparedFiles) -> list[str]:
         """What `check` has to say of data that could be read. It raises what training would."""
@@ -131,10 +142,6 @@ class Recipe(ABC, Generic[KindSettings]):
         if files is None:
             raise ConfigError(f"For kind: {self.settings.kind}, Predict needs --files.")
         return [PredictionInput([file], choices.given()) for file in files]
-
-    def check_choices(self, choices: Choices) -> None:
-        if unused := [name for name in choices.given() if name not in self.prediction_choices]:
-            raise ConfigError(f"{unused[0]} has no meaning for kind: {self.settings.kind}.")
 
     def is_in_memory(self, data: object) -> bool:
         """Whether what `Version.predict` was given is the input itself, and not its files."""

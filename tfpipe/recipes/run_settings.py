@@ -4,6 +4,7 @@ from typing import Annotated, ClassVar, Literal
 
 from tfpipe.base.json_types import Json
 from tfpipe.recipes.settings import IMPORT_PATH, Marker, ModelSettings, Settings, TrainingSettings
+from tfpipe.recipes.splitting import Split
 from tfpipe.recipes.tune_settings import TuneSettings
 
 
@@ -35,6 +36,15 @@ class RunSettings(Settings):
             return values
         sections = [name for name in ("model", "training") if isinstance(values.get(name), dict)]
         return demo | values | {name: demo.get(name, {}) | values[name] for name in sections}
+
+    @property
+    def split(self) -> Split:
+        """How many rows test and stop. A kind with other defaults or older keys replaces this."""
+        return Split(self.training.test_fraction or 0.2, self.training.stopping_fraction or 0.1)
+
+    def tested_rows(self) -> object:
+        """Equal for two configs of the same data if they hold out the same rows."""
+        return self.split.test
 
     def significant(self) -> Json:
         """The settings that shape the trained model, as `{place: value}`."""

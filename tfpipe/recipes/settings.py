@@ -224,6 +224,8 @@ class TrainingSettings(Settings):
     jit_compile: bool | None = None
     mixed_precision: bool = False
     from_version: str | None = None
+    test_fraction: Fraction | None = None
+    stopping_fraction: Fraction | None = None
 
     @property
     def typical_learning_rate(self) -> float:

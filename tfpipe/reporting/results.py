@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -10,32 +11,34 @@ import yaml
 from tfpipe.base.atomic import write_json
 from tfpipe.base.json_types import Json
 from tfpipe.recipes.parts import Part, PreparedFiles
+from tfpipe.recipes.recipe import AnyRecipe
 from tfpipe.recipes.record import Record
 from tfpipe.recipes.results import Result
-from tfpipe.recipes.run_settings import RunSettings
+from tfpipe.sources.locations import Location
 
 FORMAT_VERSION = 1
-CHOSE_THE_EPOCH = (
-    "These data also chose the epoch, so the model's figures are slightly too good. "
-    "Set training.stopping_fraction to keep the two apart."
-)
+_CHOSE_THE_EPOCH = "The test rows also chose the epoch, so the figures are slightly too good."
 
 
 def scored_results(
-    settings: RunSettings,
+    recipe: AnyRecipe,
     evaluate: Callable[[Record, PreparedFiles, Path], Json],
     report_module: str,
     further_parts: Callable[[], list[Part]] | None = None,
+    further_inputs: Callable[[], list[Location]] | None = None,
 ) -> dict[str, Result]:
     """`evaluate` returns the figures, with a `headline` of a few, and may write further files.
 
     `describe(page, figures, folder)` of the `report_module` writes them up. It is imported late,
     because Matplotlib is slow to load.
     """
+    settings = recipe.settings
+    remedy = recipe.validates_on_held_out()
 
     def write_scores(record: Record, prepared: PreparedFiles, folder: Path) -> None:
         figures = evaluate(record, prepared, folder)
-        write_json(folder / "metrics.json", {"format_version": FORMAT_VERSION, **figures})
+        common = {"format_version": FORMAT_VERSION, "chose_the_epoch": remedy is not None}
+        write_json(folder / "metrics.json", common | figures)
 
     def write_report(record: Record, prepared: PreparedFiles, folder: Path) -> None:
         from tfpipe.reporting.page import Page
@@ -49,12 +52,15 @@ def scored_results(
                 page, json.loads((scores / "metrics.json").read_text()), scores
             )
             page.section("Training", "The loss by epoch, and the settings with their defaults.")
+            if remedy:
+                page.warning(f"{_CHOSE_THE_EPOCH} {remedy}")
             page.plots([("learning_curves", fold_curves(record.fold_folders))], large=True)
             config = yaml.safe_dump(settings.as_dict(), sort_keys=False, allow_unicode=True)
             page.listing("Config", config)
             page.write()
 
+    result = partial(Result, further_parts=further_parts, further_inputs=further_inputs)
     return {
-        "EvaluateModel": Result(["metrics.json"], write_scores, further_parts=further_parts),
-        "Report": Result(["report.html"], write_report, further_parts=further_parts),
+        "EvaluateModel": result(["metrics.json"], write_scores),
+        "Report": result(["report.html"], write_report),
     }

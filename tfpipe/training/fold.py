@@ -132,5 +132,5 @@ def write_fold(job: Job, trained: Trained, folder: Path) -> None:
     job.final_model(model).save(folder / "model.keras")
     write_json(folder / "history.json", trained.history)
     validated = {k: v[trained.kept] for k, v in trained.history.items() if k.startswith("val_")}
-    metrics = {"best_epoch": trained.kept + 1, **validated}
-    write_json(folder / "metrics.json", metrics | job.finish(model, folder))
+    write_json(folder / "metrics.json", {"best_epoch": trained.kept + 1, **validated})
+    job.write_beside_model(model, folder)

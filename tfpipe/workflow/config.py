@@ -2,18 +2,20 @@
 
 import copy
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from tfpipe.base.errors import ConfigError, suggest
+from tfpipe.base.errors import ConfigError
 from tfpipe.base.json_types import Json
 from tfpipe.recipes.code_search import require_modules, snapshot_of
 from tfpipe.recipes.recipe import AnyRecipe
 from tfpipe.recipes.run_settings import RunSettings
+from tfpipe.recipes.settings import Settings
 from tfpipe.workflow.config_file import read_yaml
-from tfpipe.workflow.kinds import DEFAULT_KIND, KINDS, recipe_type, template_path
+from tfpipe.workflow.kinds import DEFAULT_KIND, recipe_type, template_path
 from tfpipe.workflow.overrides import (
     Layer,
     data_folder,
@@ -108,10 +110,11 @@ class Config:
 
     def _written_values(self) -> Json:
         values = merged_values(self._layers)
-        kind = values.get("kind", DEFAULT_KIND)
-        if kind not in KINDS:
-            place = self._origin(("kind",))
-            raise ConfigError(f"{place}: kind: {kind!r} is unknown. {suggest(kind, KINDS)}")
+        kind = str(values.get("kind", DEFAULT_KIND))
+        try:
+            recipe_type(kind)
+        except ConfigError as error:
+            raise ConfigError(f"{self._origin(('kind',))}: {error}") from None
         is_demo = any(layer.path == template_path(kind) for layer in self._layers)
         return {"kind": kind} if is_demo else {**values, "kind": kind}
 
@@ -133,6 +136,14 @@ class Config:
     def _explain(self, problem: ErrorDetails) -> str:
         place, text = _described(problem)
         return f"{self._origin(place)}: {text}"
+
+
+def checked_options(model: type[Settings], values: Mapping[str, object]) -> Settings:
+    """The options that a kind takes for a prediction."""
+    try:
+        return model.model_validate(dict(values))
+    except ValidationError as error:
+        raise ConfigError(f"options: {_described(error.errors()[0])[1]}") from None
 
 
 def _described(problem: ErrorDetails) -> tuple[tuple[str | int, ...], str]:

@@ -19,6 +19,7 @@ from tfpipe.workflow.integrity import opens
 from tfpipe.workflow.kinds import recipe_of
 from tfpipe.workflow.open_version import OpenVersion
 from tfpipe.workflow.opening import open_finished
+from tfpipe.workflow.predicting import checked_choices
 from tfpipe.workflow.shared_files import write_synthetic
 from tfpipe.workflow.version_folder import find_version
 
@@ -61,6 +62,7 @@ class Version:
         steps: int | None = None,
         task: str | None = None,
         neighbours: int | None = None,
+        options: Mapping[str, object] | None = None,
     ) -> Prediction:
         """Apply the model to raw input, and return what `law run Predict` would write.
 
@@ -77,11 +79,12 @@ class Version:
             steps: fields: the steps to forecast from the last frame.
             task: multitask: the task that the rows belong to.
             neighbours: embeddings: the nearest names to list, 10 by default.
+            options: those of a kind from another package.
         """
         recipe = recipe_of(self._record)
         globs = [friends] if isinstance(friends, str) else friends
-        choices = Choices(process, globs, at, steps, task, neighbours)
-        recipe.check_choices(choices)
+        given = Choices(process, globs, at, steps, task, neighbours, options)
+        choices = checked_choices(recipe, given)
         with as_guest(), full_precision(), self._record.training.code.imported():
             if recipe.is_in_memory(data):
                 return self._predictor.from_memory(data, choices)

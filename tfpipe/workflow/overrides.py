@@ -100,14 +100,20 @@ class JoinOverrides(argparse.Action):
         setattr(namespace, self.dest, ",".join(given))
 
 
-def parse_overrides(text: str) -> dict[str, str]:
+def parse_options(text: str) -> Json:
+    """The values of `--options`, which are written like those of `--set`."""
+    texts = parse_overrides(text, "--options")
+    return {key: parse_yaml(value, f"--options {key}").values for key, value in texts.items()}
+
+
+def parse_overrides(text: str, flag: str = "--set") -> dict[str, str]:
     """From `a.b=1,c=[2, 3]` to the text of each value."""
     overrides = {}
     start = 0
     while text[start:].strip():
         if not (key := _ASSIGNMENT.match(text, start)):
             raise ConfigError(
-                f"--set needs key=value, as in training.epochs=5,model.dropout=0; got {text!r}."
+                f"{flag} needs key=value, as in training.epochs=5,model.dropout=0; got {text!r}."
             )
         end = _end_of_value(text, key.end())
         overrides[key[1]] = text[key.end() : end].strip()

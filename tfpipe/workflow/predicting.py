@@ -16,10 +16,11 @@ from tfpipe.base.json_types import Json
 from tfpipe.base.names import plain_names
 from tfpipe.base.session import as_guest
 from tfpipe.recipes.prediction import Choices, PredictionInput, Predictor
+from tfpipe.recipes.recipe import AnyRecipe
 from tfpipe.sources.paths import find_files, name_within
 from tfpipe.sources.text import COMPRESSIONS
 from tfpipe.workflow.branches import for_each_file
-from tfpipe.workflow.config import store_path
+from tfpipe.workflow.config import checked_options, store_path
 from tfpipe.workflow.inputs import fingerprint, plain_state
 from tfpipe.workflow.integrity import opens
 from tfpipe.workflow.open_version import OpenVersion
@@ -54,6 +55,17 @@ def split_patterns(text: str) -> list[str]:
     return [pattern.strip() for pattern in text.split(",") if pattern.strip()]
 
 
+def checked_choices(recipe: AnyRecipe, choices: Choices) -> Choices:
+    """Refuse what the kind has no use for, and fill in the defaults of its own options."""
+    options = recipe.prediction_options
+    known = [*recipe.prediction_choices, "options"] if options else recipe.prediction_choices
+    if unused := [name for name in choices.given() if name not in known]:
+        raise ConfigError(f"{unused[0]} has no meaning for kind: {recipe.settings.kind}.")
+    if options is None:
+        return choices
+    return choices._replace(options=checked_options(options, choices.options or {}).as_record())
+
+
 def plan_predictions(
     version: OpenVersion, files: str, format_: str, choices: Choices
 ) -> "Predictions":
@@ -62,7 +74,7 @@ def plan_predictions(
     write_synthetic(recipe)
     if version.is_from_config:
         version.refuse_changes()
-    recipe.check_choices(choices)
+    choices = checked_choices(recipe, choices)
     formats = recipe.prediction_formats
     if format_ and format_ not in formats:
         raise ConfigError(f"--format: kind: {recipe.settings.kind} writes {listing(formats)}.")

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic.json_schema import models_json_schema
 
 from tfpipe.base.json_types import Json
-from tfpipe.workflow.kinds import DEFAULT_KIND, KINDS, recipe_type
+from tfpipe.workflow.kinds import DEFAULT_KIND, OUR_KINDS, recipe_type
 
 FILE = "tfpipe.schema.json"
 LINK = f"# yaml-language-server: $schema=./{FILE}\n"
@@ -17,18 +17,21 @@ _SHORT_FORMS = {"type": ["string", "number", "array"]}
 _WITH_SHORT_FORMS = ("FriendSettings", "OtherFiles", "Systematic")
 
 
-def config_schema() -> Json:
-    types = {kind: recipe_type(kind).settings_type for kind in KINDS}
+def config_schema(further_kind: str = DEFAULT_KIND) -> Json:
+    """For our own kinds, and for one more."""
+    kinds = sorted({*OUR_KINDS, further_kind})
+    types = {kind: recipe_type(kind).settings_type for kind in kinds}
     references, found = models_json_schema([(type_, "validation") for type_ in types.values()])
     sections = {name: _as_written(section) for name, section in found["$defs"].items()}
     for name in _WITH_SHORT_FORMS:
         sections[name] = {"anyOf": [sections[name], _SHORT_FORMS]}
     cases = []
     for kind, type_ in types.items():
-        sections[type_.__name__]["properties"] |= {
+        section = references[type_, "validation"]["$ref"].rpartition("/")[2]
+        sections[section]["properties"] |= {
             "extends": {},
             "data_dir": {},
-            "kind": {"enum": list(KINDS)},
+            "kind": {"enum": kinds},
         }
         stated = [] if kind == DEFAULT_KIND else ["kind"]
         chosen: Json = {"properties": {"kind": {"const": kind}}, "required": stated}
@@ -38,7 +41,7 @@ def config_schema() -> Json:
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "tfpipe.yaml",
-        "properties": {"kind": {"enum": list(KINDS)}},
+        "properties": {"kind": {"enum": kinds}},
         "allOf": cases,
         "$defs": sections,
     }

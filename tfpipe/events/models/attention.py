@@ -3,8 +3,9 @@
 import keras
 from keras import layers, ops
 
-from tfpipe.events.models.encoding import Encoding, bounded, joined, take_columns
+from tfpipe.events.models.encoding import Encoding, take_columns
 from tfpipe.events.settings.model import AttentionSettings
+from tfpipe.training.ensemble import bounded, joined
 
 
 def attention_logits(

@@ -44,8 +44,7 @@ def resolved_training(settings: EventSettings, events: int) -> TrainingSettings:
     """`events` are those of all folds. An epoch that the user asks for is one pass."""
     training = settings.training
     budget = _WITH_MUON if training.uses_muon else _OTHERWISE
-    held_out = 1 / training.folds if training.folds > 1 else training.test_fraction
-    count = max(1.0, events * (1 - held_out) * (1 - training.validation_fraction))
+    count = max(1.0, events * (1 - settings.split.test) * (1 - settings.split.stopping))
     fitting = 2 ** int(math.log2(count) / 2)
     fitting = min(max(fitting, _SMALLEST_BATCH), _LARGEST_BATCH) * budget.batch_factor
     batch_size = training.batch_size or fitting

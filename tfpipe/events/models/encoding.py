@@ -10,11 +10,7 @@ from keras import layers, ops
 
 from tfpipe.base.arrays import Array
 from tfpipe.events.reading.normalisation import LARGEST, InputStatistics
-
-# Scaled values approach this bound smoothly.
-_BOUND = 3.0
-# Far beyond it, and yet small enough to be squared in float32.
-_CUT_OFF = 1e6
+from tfpipe.training.ensemble import joined
 
 
 class Slots(NamedTuple):
@@ -43,10 +39,6 @@ def take_columns(matrix: keras.KerasTensor, columns: Sequence[int] | Array) -> k
     if list(columns) == list(range(matrix.shape[1])):
         return matrix
     return ops.take(matrix, np.asarray(columns, np.int32), axis=1)
-
-
-def joined(parts: Sequence[keras.KerasTensor]) -> keras.KerasTensor:
-    return parts[0] if len(parts) == 1 else layers.Concatenate()(list(parts))
 
 
 class Encoding:
@@ -155,13 +147,3 @@ class Encoding:
             ],
             objects,
         )
-
-
-def bounded(scaled: keras.KerasTensor) -> keras.KerasTensor:
-    """Keep the order of the values, but tame their tails."""
-    scaled = ops.clip(scaled, -_CUT_OFF, _CUT_OFF)
-    return scaled * ops.rsqrt(1 + ops.square(scaled) / _BOUND**2)
-
-
-def bounded_values(scaled: Array) -> Array:
-    return scaled / np.sqrt(1 + scaled**2 / _BOUND**2)

@@ -12,7 +12,6 @@ import tensorflow as tf
 
 from tfpipe.base.arrays import Array, Columns
 from tfpipe.base.errors import DataError
-from tfpipe.base.json_types import Json
 from tfpipe.base.summary import Summary
 from tfpipe.events.models import network
 from tfpipe.events.models.ensemble import Use
@@ -91,7 +90,7 @@ class EventJob(Job):
             logger.warning("Fold %d has no weight of %r to validate on.", self._fold, process.name)
         if not usable:
             raise DataError(
-                f"Fold {self._fold} has no validation events. Raise training.validation_fraction."
+                f"Fold {self._fold} has no validation events. Raise training.stopping_fraction."
             )
         return usable
 
@@ -111,7 +110,7 @@ class EventJob(Job):
 
     def _dataset(self, data: Mapping[str, SplitEvents], **options: Any) -> StreamDataset:
         # Both datasets are alive at once, so they divide the budget as they divide the events.
-        part = self._analysis.fold_rule.validation_fraction
+        part = self._analysis.fold_rule.stopping_fraction
         budget = self._training.memory_budget * (part if options["kind"] == "valid" else 1 - part)
         dataset = MultiDataset(
             data,
@@ -174,6 +173,5 @@ class EventJob(Job):
     def final_model(self, trained: keras.Model) -> keras.Model:
         return self._head.final_model(trained)
 
-    def finish(self, trained: keras.Model, folder: Path) -> Json:
+    def write_beside_model(self, trained: keras.Model, folder: Path) -> None:
         write_interface(folder, self._analysis)
-        return {}

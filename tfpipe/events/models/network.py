@@ -7,7 +7,8 @@ from tfpipe.events.models.attention import attention_logits
 from tfpipe.events.models.encoding import Encoding
 from tfpipe.events.models.ensemble import Use, member_logits
 from tfpipe.events.models.training_layers import TrainingBatchNormalization, TrainingDropout
-from tfpipe.events.settings.model import AttentionSettings, EnsembleSettings, MlpSettings
+from tfpipe.events.settings.model import AttentionSettings, MlpSettings
+from tfpipe.recipes.ensemble_settings import EnsembleSettings
 from tfpipe.recipes.user_code import user_logits
 
 

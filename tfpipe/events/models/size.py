@@ -2,8 +2,9 @@
 
 from itertools import pairwise
 
-from tfpipe.events.settings.model import AttentionSettings, EnsembleSettings
+from tfpipe.events.settings.model import AttentionSettings
 from tfpipe.events.settings.whole import EventSettings
+from tfpipe.recipes.ensemble_settings import EnsembleSettings
 
 
 def network_size(settings: EventSettings, inputs: int, outputs: int) -> tuple[int, int]:

@@ -49,7 +49,7 @@ def first_id(file_name: str) -> int:
 @dataclass(frozen=True)
 class FoldRule:
     folds: int
-    validation_fraction: float
+    stopping_fraction: float
     test_fraction: float
     modulo: bool = False
 
@@ -80,7 +80,7 @@ class FoldRule:
         Those that are not `trainable` get the last number, which is in no split.
         """
         hashes = event_hash(ids.astype(np.int64))
-        valid = (hashes * hashes + _VALIDATION_ROUND) % PRIME < self.validation_fraction * PRIME
+        valid = (hashes * hashes + _VALIDATION_ROUND) % PRIME < self.stopping_fraction * PRIME
         holder = self._held_out_by(ids.astype(np.int64) if self.modulo else hashes)
         groups = (2 * (holder + 1) + valid).astype(np.uint8)
         if trainable is not None:

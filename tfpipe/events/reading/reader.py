@@ -76,7 +76,7 @@ def read_preprocessed(settings: EventSettings, file: ProcessFile, path: Path) ->
 def fold_rule(settings: EventSettings) -> FoldRule:
     training = settings.training
     is_modulo = training.fold_rule == "modulo"
-    return FoldRule(training.folds, training.validation_fraction, training.test_fraction, is_modulo)
+    return FoldRule(training.folds, settings.split.stopping, training.test_fraction, is_modulo)
 
 
 def request_of(

@@ -16,7 +16,7 @@ from tfpipe.events.reading.files import ProcessFile
 from tfpipe.events.reading.overview import Analysis
 from tfpipe.events.reading.parameters import Point, at_point
 from tfpipe.events.reading.samples import PreparedProcess
-from tfpipe.events.settings.model import EnsembleSettings
+from tfpipe.recipes.ensemble_settings import EnsembleSettings
 from tfpipe.recipes.run_settings import RunSettings
 from tfpipe.recipes.user_code import load_model
 from tfpipe.sources.threads import parallel_map

@@ -7,6 +7,7 @@ from pydantic import Discriminator, Field, Tag, model_validator
 from tfpipe.base.json_types import Json
 from tfpipe.events.settings.objectives import DecorrelateSettings
 from tfpipe.order.schedule import MAX_BATCH_SIZE
+from tfpipe.recipes.ensemble_settings import Dropout, EmbeddingSize, EnsembleSettings, Widths
 from tfpipe.recipes.settings import (
     MUON_ADAM,
     Activation,
@@ -18,13 +19,10 @@ from tfpipe.recipes.settings import (
     TrainingSettings,
     component_name,
 )
+from tfpipe.recipes.splitting import with_validation_fraction
 
 MAX_FOLDS = 100
 _TYPICAL_RATE = 0.04
-
-Widths = Annotated[list[Annotated[Count, Field(le=2**16)]], Field(max_length=200)]
-Dropout = Annotated[float, Field(ge=0, lt=1)]
-EmbeddingSize = Annotated[Count, Field(le=1024)]
 
 
 class MlpSettings(ModelSettings):
@@ -35,15 +33,6 @@ class MlpSettings(ModelSettings):
     activation: Activation = "elu"
     dropout: Dropout = 0.0
     batch_norm: bool = False
-    embedding_size: EmbeddingSize = 4
-
-
-class EnsembleSettings(Settings):
-    type: Literal["ensemble"] = "ensemble"
-    members: Annotated[Count, Field(le=256)] = 8
-    layers: Annotated[Widths, Field(min_length=1)] = Field(default=[96, 96])
-    activation: Activation = "relu"
-    dropout: Dropout = 0.1
     embedding_size: EmbeddingSize = 4
 
 
@@ -94,10 +83,15 @@ class EventTrainingSettings(TrainingSettings):
     # A classifier stops once a quarter of its epochs has brought less than this part of its gain.
     least_progress: Annotated[float, Field(ge=0, le=1)] | None = None
     folds: Annotated[Count, Field(le=MAX_FOLDS)] = 5
-    validation_fraction: Fraction = 0.2
+    validation_fraction: Fraction | None = None
     test_fraction: Fraction = 0.2
     fold_rule: Literal["hash", "modulo"] = "hash"
     decorrelate: DecorrelateSettings | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_older_key(cls, values: object) -> object:
+        return with_validation_fraction(values, "stopping_fraction", 0.2)
 
     @property
     def typical_learning_rate(self) -> float:
@@ -127,6 +121,9 @@ def model_defaults(model: object, training: Json, suits_muon: bool) -> dict[str,
     type_ = model_type(model)
     optimizer = training.get("optimizer")
     uses_muon = suits_muon if optimizer is None else component_name(optimizer) == MUON_ADAM
+    defaults = {"training": _TRAINING_DEFAULTS.get(type_, {})}
     if type_ == "ensemble" and uses_muon:
-        return _WITH_MUON
-    return {"training": _TRAINING_DEFAULTS.get(type_, {})}
+        defaults = _WITH_MUON
+    if training.get("stopping_fraction") is None:
+        return defaults
+    return defaults | {"training": defaults["training"] | {"validation_fraction": None}}

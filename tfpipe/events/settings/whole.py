@@ -18,15 +18,16 @@ from tfpipe.events.settings.corrections import knowing_corrections, names_before
 from tfpipe.events.settings.data import DataSettings, ProcessSettings
 from tfpipe.events.settings.model import (
     MLP_DEMO,
-    EnsembleSettings,
     EventModel,
     EventTrainingSettings,
     model_defaults,
     model_type,
 )
 from tfpipe.events.settings.plots import PlotSettings
+from tfpipe.recipes.ensemble_settings import EnsembleSettings
 from tfpipe.recipes.run_settings import RunSettings
 from tfpipe.recipes.settings import Marker
+from tfpipe.recipes.splitting import Split
 
 
 class EventSettings(RunSettings):
@@ -141,6 +142,13 @@ class EventSettings(RunSettings):
                     f"data: missing names {name!r}, which is no input, nor among plots.variables. "
                     f"{suggest(name, known)}"
                 )
+
+    @property
+    def split(self) -> Split:
+        """Within one fold."""
+        training = self.training
+        test = 1 / training.folds if training.folds > 1 else training.test_fraction
+        return Split(test, training.stopping_fraction or training.validation_fraction or 0)
 
     def objective(self) -> Objective:
         """What the model is trained for."""

@@ -119,6 +119,8 @@ def _rules(release: str, settings: RunSettings, names: Collection[str], paths: s
     """`names` are those of the inputs, and `paths` those of them that were told apart by path."""
     if settings.kind == "multitask":
         return {"vocabulary": "true answers" if release == FIRST else "all choices"}
+    if settings.kind in ("proteins", "embeddings"):
+        return {"reader": 2}
     if settings.kind != "events" or getattr(settings.data, "event_id", None):
         return {}
     first_ids = {}

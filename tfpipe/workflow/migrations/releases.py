@@ -19,6 +19,10 @@ _FIRST_DEFAULTS: dict[str, Json] = {
     "embeddings": {"data": {"pairs": "tables"}, "training": {"batch_size": 1024}},
 }
 _FIRST_DEMOS: dict[str, Json] = {"fields": {"model": {"type": "convolution", "filters": [16, 16]}}}
+# The demos that both releases had, where today's differ.
+_DEMOS: dict[str, Json] = {
+    "multitask": {"model": {"type": "transformer"}, "training": {"learning_rate": 5e-3}}
+}
 
 # By kind, the settings that the first release lacked. At these values they entered no fingerprint.
 _ADDED_FOR_ALL: Json = {
@@ -65,6 +69,8 @@ def _with_defaults_of(release: str, written: Json) -> Json:
     kind = written["kind"]
     defaults = _FIRST_DEFAULTS.get(kind, {}) if release == FIRST else {}
     is_demo = "data" not in written
+    if is_demo:
+        defaults = defaults | _DEMOS.get(kind, {})
     if is_demo and release == FIRST:
         defaults = defaults | _FIRST_DEMOS.get(kind, {})
     stated = dict(written)

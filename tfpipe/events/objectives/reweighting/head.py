@@ -63,7 +63,7 @@ class RatioHead(Head):
                 raise DataError(
                     f"data.reweight.{side}: in fold {self.fold}, the physics weights of its "
                     f"training or validation events sum to {total:g}. That side has too few "
-                    "events, or too much is subtracted. Raise training.validation_fraction."
+                    "events, or too much is subtracted. Raise training.stopping_fraction."
                 )
         return totals
 

@@ -5,11 +5,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfpipe.base.arrays import Array
-from tfpipe.events.settings.model import EnsembleSettings
 from tfpipe.order.hashing import derive_key, random_uniform
-
-# Low, so that the ramps learn more slowly than the smooth parts and only add what those lack.
-RAMP_HEIGHT = 0.15
+from tfpipe.recipes.ensemble_settings import EnsembleSettings
+from tfpipe.training.ensemble import RAMP_HEIGHT
 
 # Dropout cuts its masks from one table, at one of this many places, which are 64 bytes apart.
 _PLACES, _ALIGNMENT = 16381, 16
