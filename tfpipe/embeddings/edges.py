@@ -3,7 +3,7 @@
 import math
 import re
 from array import array
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice, takewhile
 from typing import NamedTuple
@@ -32,6 +32,7 @@ _SOURCE, _TARGET, _WEIGHT = (
         r"(\w+_)?(weight|score|count|strength)|w",
     )
 )
+_WHOLE_FLOAT = re.compile(r"\d+\.0+|\d(\.\d+)?[eE]\+\d+")
 # A name may start with `#`, as a hashtag does.
 _COMMENT = re.compile(r"[#%](\s|%|$)|\s*$")
 # In fewer rows, it is no surprise that the names of the first do not come again.
@@ -74,6 +75,7 @@ def read_edges(
             listed_weights.append(weight)
         if len(ends) == before:
             raise DataError(f"{file.path} holds no edges.")
+    _refuse_two_spellings(numbers)
     pairs = np.array(ends, np.int32).reshape(-1, 2)
     weights = np.array(listed_weights)
     if not directed:
@@ -81,6 +83,13 @@ def read_edges(
         pairs = np.concatenate([pairs, pairs[is_no_loop, ::-1]])
         weights = np.concatenate([weights, weights[is_no_loop]])
     return Edges(pairs, weights, list(numbers))
+
+
+def _refuse_two_spellings(names: Collection[str]) -> None:
+    """A program writes `1.0` for node 1 in a column that it takes for floats."""
+    for name in filter(_WHOLE_FLOAT.fullmatch, names):
+        if float(name).is_integer() and (plain := str(int(float(name)))) in names:
+            raise DataError(f"The edges have the nodes {name} and {plain}. Spell each in one way.")
 
 
 def _edges_in(
@@ -128,7 +137,7 @@ def _layout(path: Location, options: CsvOptions) -> CsvLayout:
 
 def _starts_with_a_header(layout: CsvLayout) -> bool:
     """A header's names never come again, but nor do those of an edge apart from the rest."""
-    first, *below = ([cell.strip() for cell in row] for row in layout.sample)
+    first, *below = ([*filter(None, map(str.strip, row))] for row in layout.sample)
     if any(map(is_number, first)) or not below:
         return False
     later = (cells for _, cells in islice(layout.all_records(), 1, None))
@@ -159,9 +168,9 @@ def _places(layout: CsvLayout, weighted: bool) -> tuple[list[int], int | None]:
     names = layout.names
     path = layout.dialect.path
     filled = [at for at in range(len(names)) if any(row[at].strip() for row in layout.sample)]
-    if len(names) < 2:
+    if len(filled) < 2:
         raise DataError(f"{path} has one column, but an edge needs a source and a target.")
-    ends = _named_ends(names) or [0, 1]
+    ends = _named_ends(names) or filled[:2]
     others = [place for place in filled if place not in ends and names[place]]
     if not weighted or not others:
         return ends, None

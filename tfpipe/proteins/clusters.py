@@ -11,7 +11,9 @@ from tfpipe.proteins.annotations import protein_id
 from tfpipe.proteins.packed import Proteins
 from tfpipe.sources.csv.layout import detect_layout
 from tfpipe.sources.csv.options import CsvOptions
+from tfpipe.sources.handles import reading
 from tfpipe.sources.locations import Location
+from tfpipe.sources.text import open_text
 
 
 class Clusters:
@@ -24,7 +26,8 @@ class Clusters:
             self._read(path)
 
     def _read(self, path: Location) -> None:
-        separator = None if "csv" in path.name.lower() else "\t"  # an id may hold `|`
+        with reading(path), open_text(path) as file:
+            separator = "\t" if "\t" in file.readline() else None  # an id may hold `|`
         layout = detect_layout(path, CsvOptions(separator, header=False))
         for line, cells in layout.all_records():
             words = [cell.split() for cell in cells if cell.strip()]
