@@ -129,7 +129,7 @@ def python_for_anyone(folder):
     version = f"python{sysconfig.get_python_version()}"
     own = folder / "env/lib" / version / "site-packages"
     shutil.copytree(ROOT / "tfpipe", own / "tfpipe")
-    shutil.copytree(ROOT / "tasks", own / "tfpipe/tasks")
+    shutil.copytree(ROOT / "tasks", own / "tfpipe/tasks", dirs_exist_ok=True)
     (own / "packages.pth").write_text(str(packages))
     (folder / "env/pyvenv.cfg").write_text(f"home = {base / 'bin'}\n")
     (folder / "env/bin").mkdir()

@@ -27,7 +27,7 @@ from tfpipe.sources.text import open_text
 _SOURCE, _TARGET, _WEIGHT = (
     re.compile(rf"#?({names})([ _]?(id|name|node))*", re.I)
     for names in (
-        r"source|src|from|head|u|[a-z]+[ _]?1|[a-z]+[ _]a",
+        r"source|src|from|head|u|(?!column)[a-z]+[ _]?1|[a-z]+[ _]a",
         r"target|dst|to|tail|v|[a-z]+[ _]?2|[a-z]+[ _]b",
         r"(\w+_)?(weight|score|count|strength)|w",
     )
