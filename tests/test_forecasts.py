@@ -2,6 +2,7 @@
 
 import json
 
+import keras
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +12,10 @@ from kinds import evaluated, write_config
 from untrained import trained
 
 import tfpipe
+from tfpipe.fields.channels import Roles
+from tfpipe.fields.climatology import Climatology
+from tfpipe.fields.models import fit_regression
+from tfpipe.fields.unrolling import unrolled
 
 
 @pytest.mark.slow
@@ -82,6 +87,10 @@ def test_a_roll_out_goes_on_with_its_forcings(project):
         np.load(outputs() / "fold_0/mean.npy"), [known.sun.mean(), known.t.mean()]
     )
 
+    fitted = Climatology.read(outputs() / "fold_0/climatology.h5")
+    usual = fitted.at(known.time.values.astype("M8[s]").astype(float), ["sun"])
+    np.testing.assert_allclose(usual.mean(axis=0)[0], known.sun.mean("time"), atol=1e-5)
+
     # Every second hour, under other names, with the forcings in a file that goes on for longer.
     version = tfpipe.load("v1")
     coarse = data.isel(time=slice(380, None, 2)).rename(time="valid_time")
@@ -131,3 +140,17 @@ def test_the_training_rolls_out_as_a_prediction_does(project):
     history = json.loads((outputs() / "fold_0/history.json").read_text())
     assert history["val_loss"] == pytest.approx([np.mean(losses)], rel=1e-4)
     assert np.load(outputs() / "fold_0/mean.npy")[1] == 279
+
+
+def test_a_cell_that_is_absent_goes_back_in_as_zero():
+    fields = keras.Input((1, 2, 1))
+    model = unrolled(keras.Model(fields, fields + 1), Roles(["t"], ["t"], []), 1, 1, steps=3)
+    found = model({"fields": np.zeros((1, 1, 2, 1)), "present": np.reshape([1.0, 0], (1, 1, 2, 1))})
+    assert found.numpy()[0, 0].tolist() == [[1, 2, 3], [1, 1, 1]]
+
+
+def test_the_regression_follows_the_weights():
+    """One cell wants a factor of 1, and a second with three times the weight a factor of 5."""
+    inputs = np.ones((2, 1, 1, 1))
+    batch = (inputs, np.reshape([1.0, 5], inputs.shape), np.reshape([1.0, 3], inputs.shape))
+    assert fit_regression([batch], 1, wraps=False)["linear_1"].sum() == pytest.approx(4, rel=1e-3)

@@ -16,6 +16,7 @@ from variants_of import saved_forms
 import tfpipe
 from tfpipe import ConfigError, DataError
 from tfpipe.proteins import ProteinDataset, write_relabelled
+from tfpipe.proteins.ontology import read_ontology
 from tfpipe.proteins.splits import Splits
 from tfpipe.recipes.prediction import Choices
 from tfpipe.workflow.opening import open_configured
@@ -183,6 +184,13 @@ def test_an_ontology_adds_the_ancestors_however_it_is_saved(project):
             found = terms_of(annotations=annotations, ontology=path)
         assert found == [["F0", "F1", "F2", "F3"], ["F0", "F1", "P0", "P1", "P2"]]
     assert terms_of(annotations=annotations, vocabulary=["P2", "x", "F3"]) == [["F3"], ["P2"]]
+
+
+def test_a_score_rises_through_all_ancestors(project):
+    write_ontology()
+    scores = np.array([[0.1, 0.2, 0.8, 0.3, 0.7, 0.4, 0.1, 0.5]])
+    found = read_ontology(Path("go.obo")).propagated(scores, list(TERMS))
+    assert found.tolist() == [[0.8, 0.7, 0.8, 0.7, 0.7, 0.5, 0.5, 0.5]]
 
 
 def test_embeddings_come_beside_the_tokens_or_in_their_place(project):
