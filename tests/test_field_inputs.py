@@ -1,5 +1,7 @@
 """Static fields, levels, dates, statistics, weights, units and calendars of gridded fields."""
 
+import gc
+
 import h5py
 import numpy as np
 import pandas as pd
@@ -96,8 +98,13 @@ def test_a_variable_stands_for_its_levels_and_forcings_come_for_the_targets_time
 
 def test_dates_include_both_ends_as_in_xarray():
     data = weather()
-    for dates in ((2019, 2019), ("2018-12-25", "2019-01-02"), ("2018-12", "2018-12-30T00:00")):
-        chosen = data.sel(time=slice(*map(str, dates)))
+    for dates in (
+        (2019, 2019),
+        ("2018-12-25", "2019-01-02"),
+        ("2018-12", "2018-12-30T00:00"),
+        ("2019-01-03", None),
+    ):
+        chosen = data.sel(time=slice(*(date and str(date) for date in dates)))
         inputs, targets = batches_of(data, dates=dates, in_channels="sun", out_channels="sun")
         np.testing.assert_allclose(inputs[:, 0, 0], chosen.sun[:-1], rtol=1e-6)
         np.testing.assert_allclose(targets[-1, 0, 0], chosen.sun[-1], rtol=1e-6)
@@ -166,6 +173,35 @@ def test_spellings_of_a_unit():
     for number, one in spellings:
         for other_number, other in spellings:
             assert are_same_units(one, other) == (number == other_number), (one, other)
+
+
+def test_a_ratio_of_masses_is_none_of_amounts():
+    assert not are_same_units("kg kg-1", "mol/mol")
+
+
+def test_statistics_and_held_out_files_follow_the_names_of_the_channels(project):
+    data = weather()
+    data["sun"] += 100
+    train = FieldDataset(data, 8)
+    turned = data[["sun", "u"]]
+    over = ("time", *GRID)
+    for mean, std in ((train.mean, train.std), (data.mean(over), data.std(over))):
+        valid = FieldDataset(turned, 8, kind="valid", mean=mean, std=std)
+        np.testing.assert_allclose(valid.mean, [data.sun.mean(), *data.u.mean(over)])
+    data.isel(time=slice(30)).to_netcdf("a.nc")
+    turned.isel(time=slice(30, None)).to_netcdf("b.nc")
+    write_config("fields", {"files": "a.nc", "valid_files": "b.nc"})
+    assert checked()[1] == []
+
+
+def test_a_file_with_strings_that_is_open_elsewhere_gives_its_static_field(project):
+    data = with_height().assign_coords(expver=("time", ["0001"] * 40))
+    data.transpose("time", "level", "longitude", "latitude").to_netcdf("a.nc")
+    with xr.open_dataset("a.nc") as opened:
+        opened.load()
+        for _ in range(3):
+            assert batches_of("a.nc", static="height")[0][0, 0, -1].max() == 64
+            gc.collect()
 
 
 def stamps(frequency, start, count):

@@ -137,6 +137,8 @@ def test_the_training_rolls_out_as_a_prediction_does(project):
         error = version.predict(start, steps=6) - data
         squares = ((error.t / 3) ** 2).fillna(0) + 3 * (error.v / 4) ** 2
         losses.append(float((squares * areas).mean()) / 2)
+    with pytest.warns(UserWarning, match="no value at all of v in a frame that the forecast"):
+        version.predict(data.assign(v=data.v.where(data.time < data.time[-1])))
     history = json.loads((outputs() / "fold_0/history.json").read_text())
     assert history["val_loss"] == pytest.approx([np.mean(losses)], rel=1e-4)
     assert np.load(outputs() / "fold_0/mean.npy")[1] == 279

@@ -113,7 +113,7 @@ def test_files_follow_each_other_whatever_their_units(tmp_path, calendar, units,
         (weather(range(6, 9), calendar="noleap"), "calendars"),
         (weather(range(6, 9)).assign_coords(lat=[30.0, 20, 10]), "values of lat"),
         (weather(range(6, 9)).assign(tas=lambda d: d.tas.assign_attrs(units="degC")), "units"),
-        (weather(range(6, 9)).assign_coords(level=[500.0, 700]), "the same times"),
+        (weather(range(6, 9)).assign_coords(level=[500.0, 700]), "need the same levels"),
     ],
 )
 def test_contradicting_files_are_refused_with_both_names(tmp_path, other, message):

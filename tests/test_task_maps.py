@@ -57,6 +57,16 @@ def test_cloze_items_of_two_lengths_are_padded_along_their_length():
     assert found["position_id"][0].tolist() == [[1, 0, 0]] * 2
 
 
+def test_lists_that_are_empty_at_first_stay_whole_numbers():
+    def late(rows):
+        return {"t": [[x] if x > 80 else [] for x in rows["x"]]}
+
+    found = joined(
+        MultiTaskDataset(["a"], [{"x": np.arange(99)}], 9, map=late, pad={"t": 1}, kind="valid")
+    )
+    assert (found["t"].dtype, found["t"][-1, 0]) == (np.int64, 98)
+
+
 def noisy(rows, rng):
     return {"x": rows["x"], "noise": rng.random(len(rows["x"]))}
 

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, model_validator
 
+from tfpipe.base.json_types import Json
 from tfpipe.embeddings.limits import MAX_WINDOW
 from tfpipe.order.schedule import MAX_BATCH_SIZE
 from tfpipe.recipes.csv_settings import CsvSettings
@@ -105,8 +106,8 @@ class EmbeddingSettings(RunSettings):
         test = 0.0 if self.data.held_out_triples else self.training.test_fraction or held_out / 2
         return Split(test, self.training.stopping_fraction or held_out / 2)
 
-    def tested_rows(self) -> object:
-        return self.split.test, self.has_older_split
+    def tested_rows(self) -> Json:
+        return super().tested_rows() | {"has_older_split": self.has_older_split}
 
     @model_validator(mode="after")
     def _check_split(self) -> "EmbeddingSettings":

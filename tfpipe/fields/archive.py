@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Union
@@ -41,14 +41,15 @@ class Piece(NamedTuple):
 class Archive:
     """Variables of one name follow each other in time; different ones lie side by side.
 
-    With `only`, variables that have none of these channels are left out.
+    With `only`, variables that have none of these channels are left out, and the others come in
+    that order.
 
     Attributes:
         catalogue: finds channels by their names or those of their variables.
         timeless: the variables on the grid that have no time, and so are no channels.
     """
 
-    def __init__(self, data: Gridded, memory_budget: int, only: Collection[str] = ()) -> None:
+    def __init__(self, data: Gridded, memory_budget: int, only: Sequence[str] = ()) -> None:
         if isinstance(data, Sequence):
             self.name = str(data[0]) + (f" and {len(data) - 1} more" if len(data) > 1 else "")
             contents = list(map(read_contents, data))
@@ -64,6 +65,9 @@ class Archive:
         if only:
             variables = [v for v in variables if set(v.channels) & set(only)] or variables
         self.tracks = _tracks(variables)
+        places = {name: place for place, name in enumerate(only)}
+        self.tracks.sort(key=lambda track: places.get(track[0].channels[0], len(places)))
+        _refuse_repeated_channels(self.tracks)
         self.channels: list[str] = []
         self.pieces: list[Piece] = []
         first = self.tracks[0]
@@ -74,11 +78,6 @@ class Archive:
                 Piece(*pair, len(self.channels)) for pair in zip(track, starts, strict=False)
             ]
             self.channels += track[0].channels
-        if len(self.tracks) > 1 and (
-            twice := [c for c, n in Counter(self.channels).items() if n > 1]
-        ):
-            holders = (str(track[0]) for track in self.tracks if twice[0] in track[0].channels)
-            raise DataError(f"{' and '.join(holders)} both give the channel {twice[0]!r}.")
         owners = {name: track[0].key for track in self.tracks for name in track[0].channels}
         self.catalogue = Channels(owners, self.channels, self.name)
         self.grid, self.horizontal = first[0].grid, first[0].horizontal
@@ -107,7 +106,9 @@ class Archive:
         """The range of frames from the first date of a period through its last."""
         if self.times is None or self.dates is None:
             raise DataError(f"{setting}: {self.name} has no dates.")
-        start, stop = self.times.frames_between(date_parts(period[0]), date_parts(period[-1]))
+        # Without any part, a date is an open end.
+        ends = [() if date is None else date_parts(date) for date in (period[0], period[-1])]
+        start, stop = self.times.frames_between(*ends)
         if start >= stop:
             first, last = self.times._replace(values=self.dates[[0, -1]]).dates()
             raise DataError(
@@ -172,7 +173,7 @@ class Archive:
         return total.mean, total.std
 
 
-def open_archive(data: Any, memory_budget: int, only: Collection[str] = ()) -> Archive:
+def open_archive(data: Any, memory_budget: int, only: Sequence[str] = ()) -> Archive:
     """From paths, an `xarray.Dataset` or `DataArray`, or an archive."""
     if isinstance(data, Archive):
         return data
@@ -180,6 +181,17 @@ def open_archive(data: Any, memory_budget: int, only: Collection[str] = ()) -> A
         content = data if hasattr(data, "data_vars") else data.to_dataset(name=data.name or "0")
         return Archive(content, memory_budget, only)
     return Archive([file.path for file in find_files(data)], memory_budget, only)
+
+
+def _refuse_repeated_channels(tracks: Sequence[Sequence[Variable]]) -> None:
+    counts = Counter(name for track in tracks for name in track[0].channels)
+    for name, count in counts.items():
+        if count > 1:
+            holders = " and ".join(str(track[0]) for track in tracks if name in track[0].channels)
+            raise DataError(
+                f"{holders} both give the channel {name!r}. The files of one variable need the "
+                "same levels, in the same order."
+            )
 
 
 def _ranges(piece: Piece, frames: range) -> Iterator[range]:

@@ -13,7 +13,7 @@ from tfpipe.base.errors import ConfigError, DataError, check_choice, check_integ
 from tfpipe.fields.archive import Archive, open_archive
 from tfpipe.fields.samples import Augmentation, SampleReader, Selection, Weights
 from tfpipe.fields.static import static_fields, warn_of_unused
-from tfpipe.fields.statistics import ArrayOrFile, Statistic, channel_statistics
+from tfpipe.fields.statistics import ArrayOrFile, ByChannel, Statistic, channel_statistics
 from tfpipe.fields.weights import row_weights, target_weights
 from tfpipe.pipeline.dataset import Batch, SourceDataset
 from tfpipe.pipeline.options import StreamOptions, describe_shared_words
@@ -147,8 +147,8 @@ class FieldDataset(SourceDataset):
             inputs=Selection(past, catalogue.numbers("in_channels", roles.inputs)),
             targets=Selection(future, catalogue.numbers("out_channels", roles.outputs)),
             forcings=None if given is None else Selection(future, given),
-            mean=self.mean,
-            std=self.std,
+            mean=np.asarray(self.mean),
+            std=np.asarray(self.std),
             size=size,
             static=fields,
             augmentation=augmentation if options.training else Augmentation(),
@@ -175,7 +175,7 @@ class FieldDataset(SourceDataset):
             np.append(self.std[channels], [1] * static),
             np.append(self.mean[channels], [0] * static),
         )
-        return values * std.reshape(shape) + mean.reshape(shape)
+        return np.asarray(values * std.reshape(shape) + mean.reshape(shape))
 
 
 def _as_tuple(batch: dict[str, tf.Tensor]) -> Batch:
@@ -226,4 +226,5 @@ def _statistics(
         return archive.statistics(frames)
 
     means, spreads = channel_statistics(archive, mean, std, compute)
-    return means, np.where(spreads > 0, spreads, 1.0)  # a constant channel becomes 0
+    spreads = np.where(spreads > 0, spreads, 1.0)  # a constant channel becomes 0
+    return ByChannel.of(means, archive.channels), ByChannel.of(spreads, archive.channels)

@@ -44,7 +44,18 @@ def read_contents(path: Location) -> Contents:
             if plain := plain_variables(path, file):
                 return Contents(plain, plain_timeless(file, plain[0].grid))
     with opened_dataset(path) as content:
-        return contents_of(content, str(path), path if found == "HDF5" else None)
+        variables, timeless = contents_of(content, str(path), path if found == "HDF5" else None)
+    # The NetCDF library may crash if xarray itself reopens a closed file that has strings.
+    reopening = {
+        key: each._replace(load=partial(_load_timeless, path, key))
+        for key, each in timeless.items()
+    }
+    return Contents(variables, reopening)
+
+
+def _load_timeless(path: Location, key: str) -> xr.DataArray:
+    with opened_dataset(path) as content:
+        return unpacked(content[key])
 
 
 @contextmanager
@@ -127,6 +138,7 @@ def _without_odd_levels(variables: list[Variable]) -> list[Variable]:
 
 def unpacked(array: xr.DataArray) -> xr.DataArray:
     """In memory and in its physical units, with NaN where a value is missing."""
+    array = array.reset_coords(drop=True).compute()
     if array.dtype.kind == "b":
         return array.astype(np.float32)
     packing = _packing(array)
@@ -146,14 +158,14 @@ def _variable(
     order = dimensions.in_order
     time, *levels, latitude, longitude = (_axis(array, dimension) for dimension in order)
     labels = [range(axis.size) if axis.values is None else axis.values for axis in levels]
-    channels = ["_".join([str(key), *map(_label, level)]) for level in product(*labels)]
+    channels = [channel_name(key, level) for level in product(*labels)]
     times = _times(time.values, array[order[0]])
     stamps = content.get("valid_time")
     if not (times and times.calendar) and stamps is not None and stamps.dims == (order[0],):
         time = Axis("valid_time", time.size, stamps.to_numpy(), _described(stamps))
         times = _times(time.values, stamps)
-    if hdf5 and order == list(array.dims):
-        storage = hdf5_storage(hdf5, str(key))
+    if hdf5 and order[0] == array.dims[0]:
+        storage = _reordered(hdf5_storage(hdf5, str(key)), array.get_axis_num(order))
     else:
         storage = _xarray_storage(array, order, name)
     return Variable(
@@ -178,6 +190,10 @@ def _times(values: Array | None, coordinate: xr.DataArray) -> Times | None:
     return Times.decoded(values, stated.get("units", ""), stated.get("calendar", ""))
 
 
+def channel_name(variable: Hashable, levels: Iterable[object]) -> str:
+    return "_".join([str(variable), *map(_label, levels)])
+
+
 def _label(level: object) -> str:
     return f"{level:g}" if isinstance(level, np.floating) else as_text(level)
 
@@ -198,6 +214,17 @@ def _axis(array: xr.DataArray, dimension: Hashable) -> Axis:
 
 def _described(array: xr.DataArray) -> Json:
     return {key: str(array.attrs[key]) for key in DESCRIPTIVE if key in array.attrs}
+
+
+def _reordered(storage: Storage, axes: tuple[int, ...]) -> Storage:
+    """The same storage, with the axes of each read in this order."""
+    if list(axes) == sorted(axes):
+        return storage
+
+    def read(frames: slice | Array) -> Array:
+        return np.ascontiguousarray(storage.read(frames).transpose(axes))
+
+    return storage._replace(read=read, is_mapped=False)
 
 
 def _xarray_storage(array: xr.DataArray, order: list[Hashable], name: str) -> Storage:

@@ -1,5 +1,6 @@
 """`Predict` for fields: a forecast from the last frame of some files."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -71,6 +72,7 @@ class FieldPredictor(Predictor):
         known = archive.times or Times(np.arange(archive.frames, dtype=float))
         known = known._replace(values=known.values[: self._frames_with_state(archive)])
         past = self._history(archive, known, stride)
+        _warn_of_empty_inputs(past, state)
         times = self._following(archive, known, np.arange(1, steps + 1) * stride, stride)
         forced = None
         if self._roles.forcings:
@@ -141,6 +143,18 @@ class FieldPredictor(Predictor):
                     "them, or ask for fewer steps."
                 )
         return FramesToRead(archive, frames[None])
+
+
+def _warn_of_empty_inputs(past: FramesToRead, channels: Sequence[str]) -> None:
+    is_missing = np.isnan(past.archive.read(past.frames[0], channels))
+    has_empty_frame = is_missing.all(axis=(2, 3)).any(axis=0)
+    empty = [channels[number] for number in np.flatnonzero(has_empty_frame).tolist()]
+    if empty:
+        warnings.warn(
+            f"{past.archive.name} has no value at all of {listing(empty, 5)} in a frame that the "
+            "forecast starts from. The model takes its usual value instead.",
+            stacklevel=1,
+        )
 
 
 def _frames_at(stored: Array, wanted: Array, step: float) -> Array:

@@ -1,6 +1,6 @@
 """`kind: fields` for the tasks. The files are read in place; only their statistics are stored."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -91,14 +91,12 @@ class FieldRecipe(Recipe[FieldSettings]):
         periods = self.settings.data.splits
         return None if periods and periods.stopping else super().validates_on_held_out()
 
-    def _splits(self, only: Collection[str] = ()) -> Splits:
+    def _splits(self, only: Sequence[str] = ()) -> Splits:
         budget = self.settings.training.memory_budget // 2
-        train, valid = (self.data_paths(key) for key in ("files", "valid_files"))
-        return split_frames(
-            self.settings,
-            Archive(train, budget, only),
-            Archive(valid, budget, only) if valid else None,
-        )
+        train = Archive(self.data_paths("files"), budget, only)
+        valid_paths = self.data_paths("valid_files")
+        valid = Archive(valid_paths, budget, train.channels) if valid_paths else None
+        return split_frames(self.settings, train, valid)
 
     def preprocess(self, part: Part, target: Path) -> str:
         archive, span = self._splits().known

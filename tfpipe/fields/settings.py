@@ -8,7 +8,7 @@ from tfpipe.base.errors import ConfigError, listing
 from tfpipe.base.json_types import Json
 from tfpipe.fields.channels import Channels, Roles
 from tfpipe.fields.times import date_parts
-from tfpipe.recipes.run_settings import RunSettings, with_new_model
+from tfpipe.recipes.run_settings import USUAL_STOPPING, RunSettings, with_new_model
 from tfpipe.recipes.settings import (
     Count,
     Files,
@@ -118,6 +118,9 @@ class FieldSettings(RunSettings):
             raise ValueError("data: give splits or valid_files, and name all files in files.")
         if self.training.test_fraction and (data.splits or data.valid_files):
             raise ValueError("training.test_fraction has no effect beside splits or valid_files.")
+        is_usual = self.training.stopping_fraction in (0, USUAL_STOPPING)
+        if data.splits and data.splits.stopping and not is_usual:
+            raise ValueError("training.stopping_fraction has no effect beside splits.stopping.")
         if (data.mean is None) != (data.std is None):
             raise ValueError("data: give both mean and std, or neither.")
         if data.mean is not None and self.model.type == "anomaly":

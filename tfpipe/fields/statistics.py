@@ -1,8 +1,9 @@
 """The mean and standard deviation of each channel: as they are given, or from the frames."""
 
 import os
-from collections.abc import Callable, Mapping
-from typing import TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from itertools import product
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,10 +11,23 @@ from numpy.typing import ArrayLike
 from tfpipe.base.arrays import Array
 from tfpipe.base.errors import ConfigError, DataError
 from tfpipe.fields.archive import Archive
+from tfpipe.fields.files import channel_name
 from tfpipe.sources.handles import reading
 
 ArrayOrFile: TypeAlias = ArrayLike | str | os.PathLike[str]
 Statistic: TypeAlias = ArrayOrFile | Mapping[str, float]
+
+
+class ByChannel(np.ndarray[Any, Any]):
+    """A number for each channel that remembers their names, for files with another order."""
+
+    channels: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, values: Array, channels: Sequence[str]) -> "ByChannel":
+        named = values.view(cls)
+        named.channels = channels
+        return named
 
 
 def load_array(setting: str, value: ArrayOrFile) -> tuple[Array, str]:
@@ -47,6 +61,10 @@ def _given(setting: str, value: Statistic | None, archive: Archive) -> Array:
     count = len(archive.channels)
     if value is None:
         return np.full(count, np.nan)
+    if isinstance(value, ByChannel) and set(archive.channels) <= set(value.channels):
+        value = value[[value.channels.index(name) for name in archive.channels]]
+    if hasattr(value, "data_vars"):
+        value = _from_xarray(value, archive)
     if isinstance(value, Mapping):
         _check_values(setting, setting, np.array(list(value.values()), np.float64))
         return archive.catalogue.by_channel(setting, value, default=np.nan)
@@ -57,6 +75,19 @@ def _given(setting: str, value: Statistic | None, archive: Archive) -> Array:
         )
     _check_values(setting, what, values)
     return values.ravel()
+
+
+def _from_xarray(content: Any, archive: Archive) -> dict[str, float]:
+    """Name the numbers of an `xarray.Dataset` like the channels. It may have further ones."""
+    named = {}
+    for key, array in content.data_vars.items():
+        levels = product(*(array[dimension].to_numpy() for dimension in array.dims))
+        for level, number in zip(levels, array.to_numpy().ravel(), strict=True):
+            named[channel_name(key, level)] = number
+    known = {*archive.channels, *archive.catalogue.variables.values()}
+    if known.isdisjoint(named):
+        raise DataError(f"The statistics have no number for any channel of {archive.name}.")
+    return {name: number for name, number in named.items() if name in known}
 
 
 def _check_values(setting: str, what: str, values: Array) -> None:

@@ -24,7 +24,12 @@ def are_same_units(one: str, other: str) -> bool:
     """Units that would need a conversion, such as `Pa` and `hPa`, are not the same."""
     texts = [re.sub(r"\*\*|\^", "", each.lower().translate(_SUPERSCRIPTS)) for each in (one, other)]
     is_spelt_alike = texts[0].replace(" ", "") == texts[1].replace(" ", "")
-    return is_spelt_alike or _powers(texts[0]) == _powers(texts[1])
+    powers = list(map(_powers, texts))
+    remaining = [{symbol: power for symbol, power in each.items() if power} for each in powers]
+    # A ratio is the same as a plain number, but `kg/kg` is not the same as `mol/mol`.
+    cancelled = [{symbol for symbol, power in each.items() if not power} for each in powers]
+    are_other_ratios = all(cancelled) and cancelled[0] != cancelled[1]
+    return is_spelt_alike or (remaining[0] == remaining[1] and not are_other_ratios)
 
 
 def _powers(text: str) -> dict[str, int]:
@@ -42,4 +47,4 @@ def _powers(text: str) -> dict[str, int]:
                 sign * signs_of_brackets[-1] * int(exponent or 1)
             )
         sign = -1 if mark == "/" else 1
-    return {symbol: power for symbol, power in powers.items() if power and symbol != "1"}
+    return {symbol: power for symbol, power in powers.items() if symbol != "1"}

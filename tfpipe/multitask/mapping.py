@@ -151,6 +151,8 @@ class TaskRows:
             return padded.swapaxes(1, 2), mask  # a cloze item has its length last
         lists = _as_lists(name, column)
         length, value = self._paddings[name]
+        if not len(lists.values) and lists.ndim == 2:  # NumPy takes empty lists for floats
+            lists = Jagged(np.empty(0, np.asarray(value).dtype), lists.offsets)
         if lists.lengths.max() > length and name not in self._has_cut:
             self._has_cut.add(name)
             warnings.warn(

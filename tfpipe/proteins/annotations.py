@@ -18,6 +18,7 @@ from tfpipe.sources.schema import select_columns
 from tfpipe.sources.text import open_text
 
 _ACCESSION = re.compile(r"(?:(?:sp|tr)\||UniProtKB:)([^|]+)")
+_ID_COLUMN = re.compile(r"entry|gene product id|db[ _]object[ _]id", re.I)
 _LABEL_COLUMN = re.compile(
     r"gene ontology.*|go([ _]?(ids?|terms?))?|terms?|labels?|annotations?", re.I
 )
@@ -83,7 +84,7 @@ def _named_columns(
         options = CsvOptions()
     layout = detect_layout(path, options, [*known, settings.id_column or "Entry"])
     names = list(filter(None, layout.names))
-    id_column = settings.id_column or next((n for n in names if n.lower() == "entry"), names[0])
+    id_column = settings.id_column or next(filter(_ID_COLUMN.fullmatch, names), names[0])
     term_columns = settings.label_columns or list(filter(_LABEL_COLUMN.fullmatch, names))
     if labels and not term_columns and (sequences or len(names) != 2):
         raise DataError(f"{path}: set data.label_columns. The columns are {listing(names)}.")

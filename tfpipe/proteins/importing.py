@@ -75,7 +75,10 @@ def labelled_blocks(
         yield block
     labeller.warn_of_unknown_terms(path)
     if not labels:
-        raise DataError(f"{path}: none of its {count} proteins has a label. Do the ids match?")
+        raise DataError(
+            f"{path}: none of its {count} proteins has a label{labeller.describe_evidence()}. "
+            f"{labeller.describe_ids()}"
+        )
 
 
 def as_blocks(proteins: Iterable[Annotated], labeller: Labeller | None) -> Iterator[Proteins]:

@@ -90,3 +90,9 @@ class Labeller:
         if not kept and not left_out:
             return ""
         return f"; evidence kept: {describe_counts(kept)}; left out: {describe_counts(left_out)}"
+
+    def describe_ids(self) -> str:
+        """Say which ids the annotations have, in case they are not those of the proteins."""
+        if not self._annotations:
+            return "Are its terms in data.label_columns?"
+        return f"Do the ids match? The annotations have {listing(self._annotations, 3)}."

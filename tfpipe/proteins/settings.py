@@ -46,6 +46,7 @@ _OF_SEQUENCES = (
     *("model.embedding_size", "model.filters", "model.kernel_size"),
 )
 _OF_EMBEDDINGS = ("data.without_embedding", "model.members", "model.layers")
+_LEAVE_THE_SPLIT = ("data.min_count", "data.evidence", "data.max_len", "data.buckets")
 
 
 def _checked_evidence(entries: list[str]) -> list[str]:
@@ -139,8 +140,11 @@ class ProteinSettings(RunSettings):
         of_all = training.validation_fraction or 0.0
         return Split(test, training.stopping_fraction or of_all / (1 - test))
 
-    def tested_rows(self) -> object:
-        return self.split.test, self.training.validation_fraction or USUAL_FRACTION
+    def tested_rows(self) -> Json:
+        deciding = super().tested_rows().items()
+        first_tested = self.training.validation_fraction or USUAL_FRACTION
+        kept = {place: value for place, value in deciding if place not in _LEAVE_THE_SPLIT}
+        return kept | {"validation_fraction": first_tested}
 
     @model_validator(mode="before")
     @classmethod
@@ -160,6 +164,8 @@ class ProteinSettings(RunSettings):
 
     @model_validator(mode="after")
     def _refuse_what_has_no_effect(self) -> "ProteinSettings":
+        if self.data.valid_split and self.training.stopping_fraction:
+            raise ValueError("training.stopping_fraction has no effect beside data.valid_split.")
         has_embeddings = bool(self.data.embeddings)
         for place in _OF_SEQUENCES if has_embeddings else _OF_EMBEDDINGS:
             name, key = place.split(".")

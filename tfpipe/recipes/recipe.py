@@ -94,16 +94,11 @@ class Recipe(ABC, Generic[KindSettings]):
 
     def check_start(self, earlier: Record, record: Record, prepared: PreparedFiles) -> None:
         """Raise if `earlier` has trained on what `record` holds out."""
-
-        def splitting(settings: RunSettings) -> Json:
-            significant = settings.significant().items()
-            of_data = {place: value for place, value in significant if place.startswith("data.")}
-            return of_data | {"seed": settings.training.seed, "test": settings.tested_rows()}
-
         inputs = record.training.inputs
         shared = shared_inputs(earlier.training.inputs, inputs)
         same_files = shared == {name: name for name in inputs | earlier.training.inputs}
-        if shared and not (same_files and splitting(earlier.settings) == splitting(self.settings)):
+        same_split = earlier.settings.tested_rows() == self.settings.tested_rows()
+        if shared and not (same_files and same_split):
             raise ConfigError(
                 f"--from-version: {earlier.name} has split {next(iter(shared))} in another way, so "
                 "it may have trained on what is held out here. Keep its data, seed and fractions."

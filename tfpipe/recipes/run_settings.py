@@ -7,6 +7,8 @@ from tfpipe.recipes.settings import IMPORT_PATH, Marker, ModelSettings, Settings
 from tfpipe.recipes.splitting import Split
 from tfpipe.recipes.tune_settings import TuneSettings
 
+USUAL_STOPPING = 0.1
+
 
 class RunSettings(Settings):
     """The whole config. Each kind narrows `data`, `model` and `training`."""
@@ -40,11 +42,14 @@ class RunSettings(Settings):
     @property
     def split(self) -> Split:
         """How many rows test and stop. A kind with other defaults or older keys replaces this."""
-        return Split(self.training.test_fraction or 0.2, self.training.stopping_fraction or 0.1)
+        training = self.training
+        return Split(training.test_fraction or 0.2, training.stopping_fraction or USUAL_STOPPING)
 
-    def tested_rows(self) -> object:
-        """Equal for two configs of the same data if they hold out the same rows."""
-        return self.split.test
+    def tested_rows(self) -> Json:
+        """Return the settings that may decide which rows of the same files are held out."""
+        significant = self.significant().items()
+        of_data = {place: value for place, value in significant if place.startswith("data.")}
+        return of_data | {"training.seed": self.training.seed, "test_fraction": self.split.test}
 
     def significant(self) -> Json:
         """The settings that shape the trained model, as `{place: value}`."""
@@ -76,5 +81,5 @@ def with_new_model(values: Json, type_: str, **training: object) -> Json:
         return values
     if model and model.get("type") != type_:
         return values
-    training = {"stopping_fraction": 0.1, **training, **stated}
+    training = {"stopping_fraction": USUAL_STOPPING, **training, **stated}
     return values | {"model": {"type": type_, **model}, "training": training}
