@@ -29,6 +29,7 @@ plugins:
 nav:
   - index.md
   - tutorial.md
+  - tutorial-fit.md
   - getting-started.md
   - How to:
       - how-to/nanoaod.md

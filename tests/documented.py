@@ -20,6 +20,13 @@ def blocks(page, language):
     return list(map(textwrap.dedent, found))
 
 
+def with_added(config, lines):
+    """As a reader adds the lines of a block to a config: lists grow, and other values are set."""
+    if isinstance(config, dict) and isinstance(lines, dict):
+        return config | {key: with_added(config.get(key), value) for key, value in lines.items()}
+    return config + lines if isinstance(config, list) else lines
+
+
 def write_hdf5(name, **columns):
     Path(name).parent.mkdir(parents=True, exist_ok=True)
     with h5py.File(name, "w") as file:
@@ -116,8 +123,14 @@ SETTINGS = {
 
 
 def after_the_readme(names):
-    scores = keras.ops.argmax(names["model"](names["held_out"]["signal"]["features"]), 1)
+    scores = keras.ops.argmax(names["model"](names["synthetic"](1, 1_000)["features"]), 1)
     assert np.mean(scores) > 0.88  # the best cut gives 0.92
+
+
+def after_datasets(names):
+    assert list(names["train"].batch_sizes) == [64, 192]
+    scores = keras.ops.argmax(names["model"](names["held_out"]["background"]["features"]), 1)
+    assert np.mean(scores) < 0.06  # the best cut gives 0.036
 
 
 def after_migrating(names):
@@ -172,6 +185,7 @@ def after_results(names):
 # What must hold once the code of a page has run, given the names that it has left.
 CHECKS = {
     "README": after_the_readme,
+    "datasets": after_datasets,
     "own-model": after_own_model,
     "migrating": after_migrating,
     "clusters": after_clusters,

@@ -15,7 +15,7 @@ import pytest
 import tfpipe.tasks
 import yaml
 from analyses import ROOT, outputs
-from documented import CHECKS, PAGES, SETTINGS, blocks
+from documented import CHECKS, PAGES, SETTINGS, blocks, with_added
 from luigi.cmdline_parser import CmdlineParser
 from matplotlib.colors import to_hex
 
@@ -27,6 +27,7 @@ from tfpipe.workflow.schema import config_schema
 from tfpipe.workflow.site import Site
 
 TUTORIAL = ROOT / "docs/tutorial.md"
+FIT_TUTORIAL = ROOT / "docs/tutorial-fit.md"
 SCHEMA = config_schema()
 
 
@@ -72,8 +73,9 @@ def assert_arrived(written, resolved):
 def test_each_setting_on_a_page_arrives_with_its_value(project, page):
     """A block that shows one section is laid over a config with the processes that it names."""
     processes = [{"name": name, "files": "x.root"} for name in ("tth", "higgs", "zz", "ww")]
+    values = {}
     for block in blocks(page, "yaml"):
-        values = yaml.safe_load(block)
+        values = with_added(values if page == FIT_TUTORIAL else {}, yaml.safe_load(block))
         jsonschema.validate(values, SCHEMA)
         if "kind" not in values:
             values["data"] = {"processes": processes, "features": ["x"]} | values.get("data", {})
@@ -102,28 +104,50 @@ def test_the_site_lines_on_a_page_reach_a_job(page):
         assert "#SBATCH --account=physics" in Site(parser["tfpipe"]).slurm_lines()
 
 
-@pytest.mark.slow
-def test_the_tutorial_word_for_word_and_what_follows_it(project, public_data, monkeypatch):
-    def run(page):
-        log = ""
-        for language, text in re.findall(r"```(sh|yaml|python)\n(.*?)```", page.read_text(), re.S):
-            if language == "yaml":
-                Path("tfpipe.yaml").write_text(text)
-            elif page.stem == "own-model" and language == "python":
-                Path("my_model.py").write_text(text)
-            else:
-                shell = [sys.executable, "-c"] if language == "python" else ["bash", "-ec"]
-                log += subprocess.check_output([*shell, text], text=True)
-        return log
+def follow(page):
+    """Do what a page says, in the current folder. Returns what its commands print."""
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    config = {}
+    log = ""
+    for language, text in re.findall(r"```(sh|yaml|python)\n(.*?)```", page.read_text(), re.S):
+        if language == "yaml":
+            config = with_added(config, yaml.safe_load(text))
+            Path("tfpipe.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
+        elif page.stem == "own-model" and language == "python":
+            Path("my_model.py").write_text(text)
+        else:
+            shell = [sys.executable, "-c"] if language == "python" else ["bash", "-ec"]
+            log += subprocess.check_output([*shell, text], text=True, env=environment)
+    return log
 
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+
+def assert_prints_its_first_two_outputs(page, log):
+    """Later ones depend on the training, and so on the machine."""
+    for shown in blocks(page, "text")[:2]:
+        for line in shown.splitlines():
+            assert "..." in line or line in log
+
+
+@pytest.mark.slow
+def test_the_tutorial_word_for_word_and_what_follows_it(project, public_data):
     (project / "data").symlink_to(public_data / "four_leptons")
-    log = run(TUTORIAL)
-    for shown in blocks(TUTORIAL, "text")[:2]:
-        assert all(line in log for line in shown.splitlines() if "..." not in line)
+    assert_prints_its_first_two_outputs(TUTORIAL, follow(TUTORIAL))
     found = json.loads((outputs("Sensitivity") / "sensitivity.json").read_text())
     assert found["significance"] == pytest.approx(2.36, abs=0.1)
-    assert "my_model:build" in run(ROOT / "docs/how-to/own-model.md")
+    assert "my_model:build" in follow(ROOT / "docs/how-to/own-model.md")
+
+
+@pytest.mark.slow
+def test_the_second_tutorial_word_for_word(project, public_data):
+    (project / "data").symlink_to(public_data / "tautau")
+    log = follow(FIT_TUTORIAL)
+    assert_prints_its_first_two_outputs(FIT_TUTORIAL, log)
+    assert "w_norm = 0.784 ± 0.060" in log
+    by_score = json.loads((outputs("Sensitivity") / "sensitivity.json").read_text())
+    by_mass = json.loads((outputs("Sensitivity", "mass") / "sensitivity.json").read_text())
+    assert by_mass["significance"] == pytest.approx(1.4, abs=0.06)
+    assert by_score["significance"] == pytest.approx(2.3, abs=0.6)
+    assert sum(by_score["regions"]["sr"]["data"]) == 7527
 
 
 def keys_of(schema):
@@ -153,6 +177,13 @@ def test_links_between_the_documents_lead_somewhere():
     for path in PAGES:
         for target in re.findall(r"\]\((?!http)([^)#]+)", path.read_text()):
             assert (path.parent / target).exists(), f"{path.name} links to {target}"
+
+
+def test_no_page_names_a_commit_and_only_the_upgrade_page_an_earlier_release():
+    for page in PAGES:
+        text = page.read_text()
+        assert not re.search(r"\b(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{7,40}\b", text), page.name
+        assert page.stem == "upgrading" or "0.1.0" not in text, page.name
 
 
 @pytest.mark.slow
