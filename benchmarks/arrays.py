@@ -62,12 +62,14 @@ class Processes:
             yield tuple(tf.concat(column, 0) for column in zip(*parts, strict=True))
 
     def index_shuffle(self, batch_size: int) -> Any:
-        tables, sizes = [tf.Variable(column) for column in self.columns], self.sizes(batch_size)
+        tables = [tf.Variable(column) for column in self.columns]
+        sizes = self.sizes(batch_size)
 
         def gather(step: Any) -> Any:
             rows = []
             for (start, stop), size in zip(itertools.pairwise(self.edges), sizes, strict=True):
-                count, positions = stop - start, step * size + tf.range(size, dtype=tf.int64)
+                count = stop - start
+                positions = step * size + tf.range(size, dtype=tf.int64)
                 seed = tf.stack([step * size // count, start])
                 rows.append(
                     start
@@ -128,7 +130,9 @@ def multidataset(folder: Path, scale: int) -> Iterator[Scenario]:
 
 
 def fit(folder: Path, scale: int) -> Iterator[Scenario]:
-    data, size, steps = Processes(scale), 4096, 25
+    data = Processes(scale)
+    size = 4096
+    steps = 25
 
     def train(make_batches: Any) -> Iterator[Any]:
         layers = [keras.layers.Dense(64, "relu") for _ in range(3)]

@@ -38,10 +38,13 @@ def join(*parts: Any) -> Any:
 
 
 def train_fold(processes: list[Any], fold: int, training: dict[str, int], folder: Path) -> None:
-    batch_size, classes = training["batch_size"], len(processes)
-    train, valid = [], []
+    batch_size = training["batch_size"]
+    classes = len(processes)
+    train = []
+    valid = []
     for index, (inputs, weight, event) in enumerate(processes):
-        seen, aside = event % training["folds"] != fold, event // training["folds"] % 5 == 0
+        seen = event % training["folds"] != fold
+        aside = event // training["folds"] % 5 == 0
         for split, rows in ((train, seen & ~aside), (valid, seen & aside)):
             target = np.eye(classes, dtype=np.float32)[np.full(rows.sum(), index)]
             split.append((inputs[rows], target, weight[rows] / weight[rows].mean()))
@@ -71,7 +74,8 @@ def train_fold(processes: list[Any], fold: int, training: dict[str, int], folder
 
 def main(path: Path, output: Path) -> None:
     config = json.loads(path.read_text())
-    data, training = config["data"], config["training"]
+    data = config["data"]
+    training = config["training"]
     processes = [
         read(path.parent / process["files"], data["features"]) for process in data["processes"]
     ]

@@ -37,7 +37,8 @@ def main() -> None:
             version.shared.make(part)
         tf.constant(0)  # once TensorFlow has started, the fold trains in this process
         train_folds(version, [0], replicas=1, workers=None, asked_gpus=0)
-    inside, total = sum(end - start for start, end in spent), spent[-1][1] - spent[0][0]
+    inside = sum(end - start for start, end in spent)
+    total = spent[-1][1] - spent[0][0]
     print(f"Checkpoints: {inside:.3f} s of {total:.1f} s ({inside / total:.2%}) in {STEPS} steps")
 
 

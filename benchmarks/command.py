@@ -90,7 +90,8 @@ def write_job(folder: Path, scale: int) -> None:
 
 def job(folder: Path, scale: int) -> Iterator[tuple[str, list[Command]]]:
     write_job(folder, scale)
-    by_hand, check = [str(ROOT / "benchmarks/by_hand.py"), "tfpipe.yaml", "store"], trained(3, 1)
+    by_hand = [str(ROOT / "benchmarks/by_hand.py"), "tfpipe.yaml", "store"]
+    check = trained(3, 1)
     yield (
         f"{scale}M events, 3 folds",
         [
@@ -122,7 +123,7 @@ def nanoaod(folder: Path, scale: int) -> Iterator[tuple[str, list[Command]]]:
     data = {"processes": processes, "weight": "genWeight"}
     config = {"extends": str(ROOT / "examples/nanoaod.yaml"), "data": data}
     (folder / "tfpipe.yaml").write_text(json.dumps(config))
-    selected = set[int]()
+    selected: set[int] = set()
 
     def check(store: Path) -> None:
         with h5py.File(max(store.rglob("*.h5"), key=os.path.getsize)) as file:
@@ -177,7 +178,9 @@ def _run_once(command: Command, folder: Path) -> tuple[float, float, int]:
         shutil.copytree(folder / command.starts_from, folder / "store")
     load_page_cache(folder)
     environment = os.environ | {"TFPIPE_STORE": "store"} | dict(command.environment)
-    memory, cpu, started = 0, _cpu_seconds(), time.perf_counter()
+    memory = 0
+    cpu = _cpu_seconds()
+    started = time.perf_counter()
     with (folder / "log.txt").open("w") as log:
         arguments = [sys.executable, *command.arguments]
         process = subprocess.Popen(arguments, cwd=folder, env=environment, stdout=log, stderr=log)

@@ -114,7 +114,8 @@ def main() -> None:
     print("|---|--:|--:|--:|--:|--:|")
     for name, truth in TRUTH.items():
         values, errors = np.transpose([list(fit["parameters"][name].values()) for fit in fits])
-        lows, highs = values - errors, values + errors
+        lows = values - errors
+        highs = values + errors
         if name == "mu":
             lows, highs = np.transpose([fit["interval"] for fit in fits])
         share = np.mean((lows <= truth) & (truth <= highs))

@@ -56,7 +56,8 @@ def judged(events: pd.DataFrame, scores: Any, flat_label: int) -> str:
     cvm, sde = (measure(labels, both, None) for measure in (by_neighbours, by_bins))
     line = f"AUC {roc_auc_score(labels, scores):.4f}, CvM {cvm:.5f}, SDE {sde:.4f}"
     if flat_label == 0:
-        mass, background = events[variables[0]], scores[labels == 0]
+        mass = events[variables[0]]
+        background = scores[labels == 0]
         in_peak = mass.between(*mass[labels == 1].quantile([0.16, 0.84]))[labels == 0]
         passed = background > np.quantile(background, 0.9)
         line += f", a cut that keeps 10% keeps {passed[in_peak].mean():.1%} under the peak"

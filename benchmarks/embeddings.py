@@ -14,7 +14,10 @@ from scipy.stats import spearmanr
 
 from benchmarks.command import law
 
-WORDS, TOPICS, LATENT, SENTENCE = 50_000, 2000, 20, 20
+WORDS = 50_000
+TOPICS = 2000
+LATENT = 20
+SENTENCE = 20
 GENSIM = """
 from gensim.models import Word2Vec
 model = Word2Vec(corpus_file="corpus.txt", vector_size=100, window=5, min_count=5, sample=1e-3,
@@ -26,7 +29,8 @@ model.wv.save_word2vec_format("gensim.txt")
 def write_corpus(path: Path, words: int) -> np.ndarray:
     """Each sentence has a topic, which favours the words whose planted vectors point its way."""
     rng = np.random.default_rng(0)
-    planted, zipf = rng.normal(size=(WORDS, LATENT)), 1 / (np.arange(WORDS) + 3)
+    planted = rng.normal(size=(WORDS, LATENT))
+    zipf = 1 / (np.arange(WORDS) + 3)
     sentences = []
     for topic in rng.normal(size=(TOPICS, LATENT)):
         cumulated = np.cumsum(zipf * np.exp(0.35 * planted @ topic))
@@ -52,7 +56,8 @@ def quality(path: Path, planted: np.ndarray) -> float:
 
 
 def timed(command: list[str], folder: Path) -> tuple[float, float]:
-    before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    started = time.perf_counter()
     subprocess.run([sys.executable, *command], cwd=folder, check=True, stdout=subprocess.DEVNULL)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     return sum(after[:2]) - sum(before[:2]), time.perf_counter() - started

@@ -22,7 +22,8 @@ from benchmarks.harness import Contender, Scenario, expect, free_indices, synthe
 from tfpipe.sources.hdf5 import tfio as hdf5_tfio
 from tfpipe.workflow.config import load_recipe
 
-BATCH, CHUNK = 4096, 4096
+BATCH = 4096
+CHUNK = 4096
 BUDGET = 2**28
 
 
@@ -63,7 +64,8 @@ def _tfio_peer(path: Path) -> list[Contender]:
 
 
 def contiguous(folder: Path, scale: int) -> Iterator[Scenario]:
-    path, rows = folder / "x.h5", 10**6 * scale
+    path = folder / "x.h5"
+    rows = 10**6 * scale
     with h5py.File(path, "w") as file:
         file["x"] = synthetic_rows(rows)
         offset = file["x"].id.get_offset()
@@ -94,7 +96,8 @@ def contiguous(folder: Path, scale: int) -> Iterator[Scenario]:
 
 
 def compressed(folder: Path, scale: int) -> Iterator[Scenario]:
-    path, chunks = folder / "x.h5", 1024 * scale
+    path = folder / "x.h5"
+    chunks = 1024 * scale
     with h5py.File(path, "w") as file:
         dataset = file.create_dataset(
             "x", (chunks * CHUNK, 64), "f4", chunks=(CHUNK, 64), compression="gzip", shuffle=True
@@ -163,8 +166,11 @@ def parquet(folder: Path, scale: int) -> Iterator[Scenario]:
 def root(folder: Path, scale: int) -> Iterator[Scenario]:
     import uproot
 
-    path, rows, basket = folder / "x.root", 2**20 * scale, 2**15
-    names, values = [f"x{index}" for index in range(64)], synthetic_rows(basket).T.copy()
+    path = folder / "x.root"
+    rows = 2**20 * scale
+    basket = 2**15
+    names = [f"x{index}" for index in range(64)]
+    values = synthetic_rows(basket).T.copy()
     with uproot.recreate(path) as file:
         tree = file.mktree("events", dict.fromkeys(names, "f4"))
         for _ in range(rows // basket):
@@ -200,7 +206,8 @@ def _by_root(peer: Popen[bytes], path: Path) -> Iterator[Any]:
 
 
 def preprocess(folder: Path, scale: int) -> Iterator[Scenario]:
-    rows, features = 5 * 10**6 * scale, [f"x{index}" for index in range(10)]
+    rows = 5 * 10**6 * scale
+    features = [f"x{index}" for index in range(10)]
     columns = dict(zip([*features, "weight"], synthetic_rows(rows, 11).T.copy(), strict=True))
     columns["event"] = np.arange(rows)
     target = folder / "out.h5"

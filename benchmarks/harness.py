@@ -50,7 +50,8 @@ class _MemoryWatch(threading.Thread):
 
     def __init__(self) -> None:
         super().__init__()
-        self._done, self._process = threading.Event(), psutil.Process()
+        self._done = threading.Event()
+        self._process = psutil.Process()
         self._others = set(self._process.children())
         self._start = self._peak = self._own()
 
@@ -105,7 +106,8 @@ def _run_once(scenario: Scenario, contender: Contender, folder: Path) -> tuple[f
         count += 1
         if time.perf_counter() > deadline:
             break
-    ended, memory = time.perf_counter(), watch.finish()
+    ended = time.perf_counter()
+    memory = watch.finish()
     if contender.role != "limit":
         scenario.check(first_batch)
     if scenario.whole_pass:

@@ -19,12 +19,14 @@ from tfpipe.proteins import ProteinDataset
 from tfpipe.proteins.files import open_proteins
 from tfpipe.proteins.packed import write_packed
 
-LABELS, LETTERS = 7533, "LAGVSERTIDPKQNFYMHWC"
+LABELS = 7533
+LETTERS = "LAGVSERTIDPKQNFYMHWC"
 
 
 class Items(Dataset):
     def __init__(self, count: int, get: Any) -> None:
-        self._count, self._get = count, get
+        self._count = count
+        self._get = get
 
     def __len__(self) -> int:
         return self._count
@@ -46,12 +48,10 @@ def _loader(count: int, get: Any, batch_size: int, workers: int = 2) -> Iterator
 
 
 def proteins(folder: Path, scale: int) -> Iterator[Scenario]:
-    rng, rows, flat, packed = (
-        np.random.default_rng(0),
-        500_000 * scale,
-        folder / "flat.h5",
-        folder / "packed.h5",
-    )
+    rng = np.random.default_rng(0)
+    rows = 500_000 * scale
+    flat = folder / "flat.h5"
+    packed = folder / "packed.h5"
     residues = "".join(rng.choice(list(LETTERS), 100_000))
     lengths = rng.lognormal(5.7, 0.6, 50_000).astype(int)
     sequences = np.array([residues[at : at + length] for at, length in enumerate(lengths)], object)
@@ -65,14 +65,13 @@ def proteins(folder: Path, scale: int) -> Iterator[Scenario]:
     table = bytes(LETTERS.find(chr(byte)) + 4 for byte in range(256))
 
     def encode(file: Any, row: int) -> Any:
-        sequence, tokens, hot = (
-            file["seqs"][row],
-            np.ones(514, np.int32),
-            np.zeros(LABELS, np.float32),
-        )
+        sequence = file["seqs"][row]
+        tokens = np.ones(514, np.int32)
+        hot = np.zeros(LABELS, np.float32)
         start = np.random.randint(max(len(sequence) - 512, 0) + 1)
         ids = [0, *sequence[start : start + 512].translate(table), 2]
-        tokens[: len(ids)], hot[file["kws"][row]] = ids, 1
+        tokens[: len(ids)] = ids
+        hot[file["kws"][row]] = 1
         return tokens, hot
 
     def opening(row: int) -> Any:
@@ -102,17 +101,18 @@ def proteins(folder: Path, scale: int) -> Iterator[Scenario]:
 
 
 def fields(folder: Path, scale: int) -> Iterator[Scenario]:
-    frames, shape, channels = 40, (69, 121, 240), list(range(69))
+    frames = 40
+    shape = (69, 121, 240)
+    channels = list(range(69))
     values = synthetic_rows(frames * 69 * 121, 240).reshape(frames, *shape)
     for year in range(2 * scale):
         with h5py.File(folder / f"{year}.h5", "w") as file:
             file["fields"] = values
             offset = file["fields"].id.get_offset()
-    mean, std = np.full((1, 69, 1, 1), 5.0), np.full((1, 69, 1, 1), 2.0)
-    files, count = (
-        cache(lambda year: h5py.File(folder / f"{year}.h5")["fields"]),
-        2 * scale * (frames - 1),
-    )
+    mean = np.full((1, 69, 1, 1), 5.0)
+    std = np.full((1, 69, 1, 1), 2.0)
+    files = cache(lambda year: h5py.File(folder / f"{year}.h5")["fields"])
+    count = 2 * scale * (frames - 1)
 
     def sample(index: int) -> Any:
         year, frame = divmod(index, frames - 1)
@@ -147,13 +147,12 @@ def fields(folder: Path, scale: int) -> Iterator[Scenario]:
 
 
 def embeddings(folder: Path, scale: int) -> Iterator[Scenario]:
-    rows, size = 20 * 10**6 * scale, 2**16
+    rows = 20 * 10**6 * scale
+    size = 2**16
     center = np.random.default_rng(0).integers(10**6, size=rows, dtype=np.int32)
     context = center + 1
-    tables, indices = (
-        (torch.from_numpy(center), torch.from_numpy(context)),
-        free_indices(rows, size),
-    )
+    tables = (torch.from_numpy(center), torch.from_numpy(context))
+    indices = free_indices(rows, size)
 
     def rows_of(batch: Any) -> Any:
         batch = torch.as_tensor(batch)

@@ -27,7 +27,8 @@ def write_classes(
     folder: Path, events: int, draw: Callable[..., tuple[Any, dict[str, Any]]]
 ) -> Any:
     """`draw(rng, count)` gives each event's log-odds of being signal, and its columns."""
-    rng, pieces = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    pieces = []
     for start in range(0, events, 10**6):
         odds, columns = draw(rng, min(10**6, events - start))
         pieces.append({"signal": rng.logistic(size=len(odds)) < odds, **columns})

@@ -40,7 +40,8 @@ def calorimeter(count: int, folder: Path) -> dict[str, Any]:
     """Synthetic: an energy over three decades, from six layers with gaps, leakage and noise."""
     random = np.random.default_rng(0)
     energy = 10 ** random.uniform(0, 3, count)
-    eta, phi = random.uniform(-2.5, 2.5, count), random.uniform(-np.pi, np.pi, count)
+    eta = random.uniform(-2.5, 2.5, count)
+    phi = random.uniform(-np.pi, np.pi, count)
     depth = random.gamma(3, 0.4, count) + 0.25 * np.log(energy)
     profile = np.exp(-0.5 * ((np.arange(8) - depth[:, None]) / 1.1) ** 2)
     gaps = 1 - 0.3 * np.exp(-(((np.abs(eta) - 1.4) / 0.1) ** 2)) - 0.1 * np.cos(4 * phi) ** 8
@@ -82,8 +83,10 @@ CASES = {
 
 
 def catboost(found: Evaluated, target: str, loss: str) -> tuple[float, float]:
-    events, started = found.events, time.perf_counter()
-    features, truth = events[found.inputs].to_numpy(), events[f"target_{target}"].to_numpy()
+    events = found.events
+    started = time.perf_counter()
+    features = events[found.inputs].to_numpy()
+    truth = events[f"target_{target}"].to_numpy()
     errors = []
     for fold in range(events.fold.max() + 1):
         held_out = (events.fold == fold).to_numpy()

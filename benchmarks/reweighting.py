@@ -117,7 +117,8 @@ def fresh_auc(source: Any, goal: Any, source_weights: Any, goal_weights: Any) ->
 
 def judged(source: pd.DataFrame, goal: pd.DataFrame, inputs: list[str], factors: Any) -> str:
     factors = factors / np.average(factors, weights=source.weight)
-    weights, wanted = source.weight.to_numpy() * factors, goal.weight.to_numpy()
+    weights = source.weight.to_numpy() * factors
+    wanted = goal.weight.to_numpy()
     distances = [ks_2samp_weighted(source[name], goal[name], weights, wanted) for name in inputs]
     auc = fresh_auc(source[inputs], goal[inputs], weights, wanted)
     line = f"mean KS {np.mean(distances):.4f}, fresh AUC {auc:.4f}"
@@ -128,13 +129,15 @@ def judged(source: pd.DataFrame, goal: pd.DataFrame, inputs: list[str], factors:
 
 
 def compare(found: Evaluated, with_rivals: bool) -> None:
-    events, inputs = found.events, found.inputs
+    events = found.events
+    inputs = found.inputs
     (one, other), (source, goal) = (
         [events[rows & (events.process == name)] for name in ("from", "to")]
         for rows in (events.in_training_selection, ~events.in_training_selection)
     )
     judge = partial(judged, source, goal, inputs)
-    weights, ours = source.weight.to_numpy(), source.reweight.to_numpy(float)
+    weights = source.weight.to_numpy()
+    ours = source.reweight.to_numpy(float)
     print(f"  ours: {judge(ours)}, in {found.seconds:.0f} s", flush=True)
     if not with_rivals:
         return
@@ -142,7 +145,8 @@ def compare(found: Evaluated, with_rivals: bool) -> None:
     if "ratio" in source:
         print(f"  the true weight: {judge(source.ratio.to_numpy())}")
     for name, options in RIVALS.items():
-        started, rival = time.perf_counter(), GBReweighter(**options)
+        started = time.perf_counter()
+        rival = GBReweighter(**options)
         rival.fit(one[inputs], other[inputs], one.weight.to_numpy(), other.weight.to_numpy())
         factors = rival.predict_weights(source[inputs])
         print(f"  {name}: {judge(factors)}, in {time.perf_counter() - started:.0f} s", flush=True)

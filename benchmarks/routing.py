@@ -15,7 +15,8 @@ import onnxruntime
 from benchmarks.command import law
 from benchmarks.models import synthetic
 
-EVENTS, ROUNDS = 20_480, 5
+EVENTS = 20_480
+ROUNDS = 5
 
 
 def exported(folder: Path) -> Path:

@@ -17,7 +17,10 @@ from tfpipe.training.averaging import WeightAverage
 from tfpipe.training.loop import Stepper
 from tfpipe.workflow.config import load_recipe
 
-INPUTS, EVENTS, STEPS, ROUNDS = 28, 10_000, 100, 9
+INPUTS = 28
+EVENTS = 10_000
+STEPS = 100
+ROUNDS = 9
 
 
 def whole_step(folder: Path) -> tuple[Callable[[], object], list[tuple[int, int, int]]]:
@@ -31,7 +34,8 @@ def whole_step(folder: Path) -> tuple[Callable[[], object], list[tuple[int, int,
     prepared = PreparedFiles((part, folder / f"{part.name}.h5") for part in recipe.parts())
     for part, path in prepared:
         recipe.preprocess(part, path)
-    jobs, strategy = recipe.jobs(prepared), tf.distribute.MirroredStrategy(["CPU:0"])
+    jobs = recipe.jobs(prepared)
+    strategy = tf.distribute.MirroredStrategy(["CPU:0"])
     job = jobs.for_fold(0)
     with strategy.scope():
         model = job.build_training_model()
@@ -70,13 +74,15 @@ def main() -> None:
     tf.config.threading.set_inter_op_parallelism_threads(1)
     with tempfile.TemporaryDirectory() as folder:
         step, shapes = whole_step(Path(folder))
-        contenders, times = (step, bare_products(shapes)), []
+        contenders = (step, bare_products(shapes))
+        times = []
         for _ in range(ROUNDS + 1):
             for run in contenders:
                 started = time.perf_counter()
                 run()
                 times.append(1e3 * (time.perf_counter() - started) / STEPS)
-    whole, bare = statistics.median(times[2::2]), statistics.median(times[3::2])
+    whole = statistics.median(times[2::2])
+    bare = statistics.median(times[3::2])
     print(f"Step: {whole:.2f} ms; its matrix products: {bare:.2f} ms; ratio {bare / whole:.2f}")
 
 

@@ -9,14 +9,18 @@ import numpy as np
 import tfpipe
 from tfpipe.base.arrays import Columns
 
-ROWS, WIDTH, CHUNK, BATCH = 1_000_003, 16, 4096, 4096
+ROWS = 1_000_003
+WIDTH = 16
+CHUNK = 4096
+BATCH = 4096
 
 
 def decoded_bytes(path: Path, sharding: str, workers: int) -> float:
     """The most bytes that any worker decodes. A chunk counts whole."""
     most = 0
     for index in range(workers):
-        source, chunks = tfpipe.open_source(path, engine="h5py"), list[int]()
+        source = tfpipe.open_source(path, engine="h5py")
+        chunks: list[int] = []
 
         def counted(start: int, stop: int, read=source.read, chunks=chunks) -> Columns:  # type: ignore[no-untyped-def]
             chunks.append(-(-stop // CHUNK) - start // CHUNK)

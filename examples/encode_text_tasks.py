@@ -64,10 +64,14 @@ def read_tasks(folder: Path) -> dict[str, list[Item]]:
 
 def encode_choice(prompt: list[int], answer: list[int]) -> dict[str, np.ndarray]:
     prompt = [*prompt[-(LENGTH - len(answer) - 1) :], BLANK]
-    prefix, place = len(prompt), np.arange(LENGTH)
+    prefix = len(prompt)
+    place = np.arange(LENGTH)
     in_answer = (place >= prefix) & (place < prefix + len(answer))
-    text, target = np.full(LENGTH, PAD), np.full(LENGTH, PAD)
-    text[:prefix], text[in_answer], target[in_answer] = prompt, [START, *answer[:-1]], answer
+    text = np.full(LENGTH, PAD)
+    target = np.full(LENGTH, PAD)
+    text[:prefix] = prompt
+    text[in_answer] = [START, *answer[:-1]]
+    target[in_answer] = answer
     position = [np.minimum(place, prefix - 1), (place - prefix + 1) * in_answer]
     return {
         "text": text,

@@ -135,7 +135,9 @@ class FolderTarget(law.LocalDirectoryTarget):
 
     def __init__(self, folder: Path, files: Sequence[str], extras: Sequence[Path] = ()) -> None:
         super().__init__(str(folder))
-        self._folder, self._files, self._extras = folder, files, extras
+        self._folder = folder
+        self._files = files
+        self._extras = extras
 
     def exists(self, **_: object) -> bool:
         return all(opens(self._folder / name) for name in self._files)

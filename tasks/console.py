@@ -89,7 +89,8 @@ def exit_on_user_error() -> Iterator[None]:
 
 def chosen_workers() -> int | None:
     """The branches that the user asked to run side by side; luigi's default of 1 is no choice."""
-    workers, parser = luigi.interface.core().workers, CmdlineParser.get_instance()
+    workers = luigi.interface.core().workers
+    parser = CmdlineParser.get_instance()
     is_chosen = workers > 1 or (parser is not None and parser.known_args.core_workers is not None)
     return workers if is_chosen else None
 

@@ -21,7 +21,8 @@ class PredictionTarget(PlainPathTarget):
 
     def __init__(self, predictions: Predictions, index: int) -> None:
         super().__init__(predictions.outputs[index])
-        self._predictions, self._index = predictions, index
+        self._predictions = predictions
+        self._index = index
 
     def exists(self, **_: object) -> bool:
         return self._predictions.is_done(self._index)

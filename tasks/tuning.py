@@ -80,7 +80,8 @@ class Trials(_SearchTask):
         return {number: number for number in range(self.search.space.trials)}
 
     def output(self) -> _SearchTarget:
-        search, number = self.search, self.branch
+        search = self.search
+        number = self.branch
         return _SearchTarget(
             search.trial_file(number), lambda: search.has_ended(number), self.folder
         )
@@ -110,7 +111,8 @@ class Tune(_SearchTask):
         return {**super()._earlier_tasks(), "trials": Trials.req(self, _exclude=ALL_BRANCHES)}
 
     def output(self) -> _SearchTarget:
-        search, index = self.search, self.branch
+        search = self.search
+        index = self.branch
         return _SearchTarget(search.repeat_file(index), lambda: search.repeat(index), self.folder)
 
     def run_branches(self, branches: Sequence[int]) -> None:

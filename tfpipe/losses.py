@@ -66,7 +66,8 @@ def cumulated_crossentropy(
         return ops.sum(y_true * -true_log_p, axis=axis)
 
     count = ops.sum(y_true, axis=axis)
-    any_true, one = count > 0, ops.ones_like(count)
+    any_true = count > 0
+    one = ops.ones_like(count)
     # Shifting by the best true class keeps the sum from underflowing when a false one dominates.
     lowest = ops.min(true_log_p, axis=axis, keepdims=True)
     shift = ops.max(ops.where(y_true != 0, true_log_p, lowest), axis=axis, keepdims=True)

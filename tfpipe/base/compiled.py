@@ -8,7 +8,9 @@ import numba
 from llvmlite import ir
 from numba import extending, types
 
-NUMBER, KEY, FLOAT = types.int64, types.uint64, types.float32
+NUMBER = types.int64
+KEY = types.uint64
+FLOAT = types.float32
 NUMBERS = types.Array(NUMBER, 1, "C", readonly=True)
 TABLE = types.Array(NUMBER, 2, "C", readonly=True)
 RESULTS = types.Array(NUMBER, 1, "C")
@@ -59,7 +61,8 @@ def move_bytes(_: object, target: types.Type, source: types.Type, size: types.Ty
     ) -> None:
         pointers = [builder.inttoptr(address, _BYTE_POINTER) for address in arguments[:2]]
         operands = [_BYTE_POINTER, _BYTE_POINTER, ir.IntType(64)]
-        memcpy, volatile = builder.module.declare_intrinsic("llvm.memcpy", operands), ir.IntType(1)
+        memcpy = builder.module.declare_intrinsic("llvm.memcpy", operands)
+        volatile = ir.IntType(1)
         builder.call(memcpy, [*pointers, arguments[2], volatile(0)])
 
     return types.void(NUMBER, NUMBER, NUMBER), generate
@@ -115,7 +118,9 @@ def prefetch(_: object, address: types.Type) -> _Lowering:
         flag = ir.IntType(32)
         type_ = ir.FunctionType(ir.VoidType(), [_BYTE_POINTER, flag, flag, flag])
         function = builder.module.declare_intrinsic("llvm.prefetch", [_BYTE_POINTER], type_)
-        for_reading, in_all_caches, as_data = flag(0), flag(3), flag(1)
+        for_reading = flag(0)
+        in_all_caches = flag(3)
+        as_data = flag(1)
         pointer = builder.inttoptr(arguments[0], _BYTE_POINTER)
         builder.call(function, [pointer, for_reading, in_all_caches, as_data])
 

@@ -57,7 +57,8 @@ def run_forked(
     equal folds take one and a half rounds on two cores, not two. This process calls `meanwhile`
     once the first have started, and `tick` several times a second.
     """
-    waiting, errors = deque(groups), list[Exception]()
+    waiting = deque(groups)
+    errors: list[Exception] = []
     running: dict[Connection, BaseProcess] = {}
     final_round = 2 * lanes - 1 if overlap and lanes == scheduled_cores() else 0
 

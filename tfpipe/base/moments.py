@@ -29,7 +29,8 @@ class Moments:
 
     def merge(self, count: Array, mean: Array, squares: Array) -> None:
         """Add the statistics of other rows."""
-        shift, weight = mean - self.mean, count / np.maximum(self.count + count, 1)
+        shift = mean - self.mean
+        weight = count / np.maximum(self.count + count, 1)
         self.squares += squares + shift**2 * self.count * weight
         self.mean += shift * weight
         self.count += count

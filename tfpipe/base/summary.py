@@ -28,7 +28,8 @@ class Summary:
     def __repr__(self) -> str:
         from tabulate import tabulate  # most commands and datasets print no table
 
-        cells, sides = [list(map(_text, row.values())) for row in self.rows], self._sides()
+        cells = [list(map(_text, row.values())) for row in self.rows]
+        sides = self._sides()
         table = tabulate(
             cells, list(sides), "plain", colalign=list(sides.values()), disable_numparse=True
         )

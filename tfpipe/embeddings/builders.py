@@ -66,10 +66,8 @@ def cbow_table(
         seed: fixes subsampling and dynamic windows.
         vocabulary: words whose numbers are fixed. Others are numbered as they appear.
     """
-    window, seed = (
-        check_integer("window", window, 1, MAX_WINDOW),
-        check_integer("seed", seed, 0, 2**64 - 1),
-    )
+    window = check_integer("window", window, 1, MAX_WINDOW)
+    seed = check_integer("seed", seed, 0, 2**64 - 1)
     numbered, words = _numbered(as_column(walks, "walks"), vocabulary)
     tokens, runs = _flatten(numbered)
     chance = keep_probabilities(
@@ -80,7 +78,8 @@ def cbow_table(
     places = np.flatnonzero(
         random_uniform(derive_key(seed, "sample"), np.arange(len(tokens))) < chance[tokens]
     )
-    tokens, runs = tokens[places], runs[places]
+    tokens = tokens[places]
+    runs = runs[places]
     reach = random_below(derive_key(seed, "window"), places, window) + 1 if dynamic else window
 
     offsets = np.array([*range(-window, 0), *range(1, window + 1)], np.int32)

@@ -20,7 +20,8 @@ LONGEST_SENTENCE = 10_000  # as in gensim; a corpus on one line could not be spl
 def read_sentences(paths: Sequence[Location]) -> tuple[Jagged, list[str]]:
     """One sentence per line, its tokens separated by white space."""
     numbers = defaultdict[str, int](count().__next__)
-    tokens, offsets = array("i"), array("q", [0])
+    tokens = array("i")
+    offsets = array("q", [0])
     for path in paths:
         before = len(tokens)
         with reading(path), open_text(path) as file:

@@ -64,7 +64,8 @@ class TableDataset(StreamDataset):
 
     def step_numbers(self) -> tf.data.Dataset:
         """The input of `fit` for a model from `on_steps`. Call it in the strategy's scope."""
-        schedule, replicas = self._schedule, tf.distribute.get_strategy().num_replicas_in_sync
+        schedule = self._schedule
+        replicas = tf.distribute.get_strategy().num_replicas_in_sync
         steps = tf.data.Dataset.range(schedule.start_step, schedule.stop_step)
         # Keras splits every element between the replicas, so each gets its own copy of the number.
         steps = steps.map(
@@ -192,7 +193,8 @@ def from_parquet(
     options = StreamOptions.checked(kind, seed, start_step, shard)
     source = open_source(folder, table_columns(distance))
     schedule = options.schedule(len(source), batch_size)
-    (index, count), (steps, rest) = schedule.shard, divmod(len(source), schedule.batch_size)
+    index, count = schedule.shard
+    steps, rest = divmod(len(source), schedule.batch_size)
     if len(source) < count or len(schedule.slots) == 0:
         raise DataError(
             f"{source.name}: {len(source)} rows in batches of {batch_size} are too few for "
@@ -226,7 +228,8 @@ def table_columns(distance: bool) -> list[str]:
 
 
 def _padded(lists: Jagged, name: str, width: int | None, sharded: bool, place: str) -> Array:
-    shortest, longest = int(lists.lengths.min()), int(lists.lengths.max())
+    shortest = int(lists.lengths.min())
+    longest = int(lists.lengths.max())
     if width is None and sharded and shortest != longest:
         raise ConfigError(
             f"{place}: the lists of {name!r} vary, so all workers need the same width=."

@@ -20,7 +20,8 @@ def link_aucs(vectors: Vectors, held_out: Array) -> Json:
     heads, _, tails = held_out[(held_out[:, [0, 2]] >= 0).all(axis=1)].T
     if not len(heads):
         return {}
-    entities, draws = np.union1d(heads, tails), np.arange(10 * len(heads))
+    entities = np.union1d(heads, tails)
+    draws = np.arange(10 * len(heads))
 
     def drawn(pool: Array, name: str) -> Array:
         return pool[random_below(derive_key(name), draws, len(pool))]
@@ -55,7 +56,8 @@ def filtered_ranks(
     known = np.concatenate([training, further, held_out])
     entities = np.unique(known[:, [0, 2]])
     # Negative sampling learns a token's fit relative to how often it is drawn.
-    prior, targets = 0.75 * np.log(counts[entities]), vectors.targets[entities].T
+    prior = 0.75 * np.log(counts[entities])
+    targets = vectors.targets[entities].T
     ranks: dict[str, list[Array]] = {"model": [], "relation_frequency": []}
     for given, asked, sign in ((0, 2, 1), (2, 0, -1)):
         answers = np.searchsorted(entities, known[:, asked])
@@ -63,7 +65,8 @@ def filtered_ranks(
         true = _counted(queries, answers, (len(known), len(entities)))
         usual = _counted(training[:, 1], answers[: len(training)], (len(counts), len(entities)))
         for rows in in_blocks(len(held_out), len(entities)):
-            triples, answer = held_out[rows], answers[-len(held_out) :][rows]
+            triples = held_out[rows]
+            answer = answers[-len(held_out) :][rows]
             rivals = true[queries[-len(held_out) :][rows]].toarray() == 0
             query = vectors.towards(triples[:, given], 2 * sign)
             query += vectors.towards(triples[:, 1], sign)
@@ -106,10 +109,13 @@ def pair_aucs(vectors: Vectors, pairs: Callable[[str], Iterable[SkipGramTable]])
     center, context, distance = map(np.concatenate, zip(*pairs("test"), strict=True))
     if not len(center):
         return {}
-    draws, size = np.arange(min(len(center), _MOST_PAIRS)), len(vectors.names)
+    draws = np.arange(min(len(center), _MOST_PAIRS))
+    size = len(vectors.names)
     real, other = (random_below(derive_key(name), draws, len(center)) for name in ("pair", "other"))
-    left, right = center[np.tile(real, 2)], context[np.append(real, other)]
-    together, (as_left, as_right) = np.zeros(len(left)), np.zeros((2, size))
+    left = center[np.tile(real, 2)]
+    right = context[np.append(real, other)]
+    together = np.zeros(len(left))
+    as_left, as_right = np.zeros((2, size))
     for table in pairs("train"):
         together += _counted(table.center, table.context, (size, size))[left, right]
         as_left += np.bincount(table.center, minlength=size)

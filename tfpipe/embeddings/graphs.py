@@ -105,9 +105,11 @@ def random_walks(
     walks = np.full((len(here), 2 * depth + 1), EMPTY, np.int32)
     walks[:, 0], alive = here, np.arange(len(here))
     for hop in range(depth):
-        alive, here = alive[degree[here] > 0], here[degree[here] > 0]
+        alive = alive[degree[here] > 0]
+        here = here[degree[here] > 0]
         chosen = edges[
             first[here] + random_below(derive_key(seed, "hop", hop), alive, degree[here])
         ]
-        walks[alive, 2 * hop + 1 : 2 * hop + 3], here = chosen[:, 1:], chosen[:, 2]
+        walks[alive, 2 * hop + 1 : 2 * hop + 3] = chosen[:, 1:]
+        here = chosen[:, 2]
     return walks

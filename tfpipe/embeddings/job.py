@@ -41,7 +41,9 @@ class EmbeddingJob(Job):
         return self._dataset("valid", 0)
 
     def _dataset(self, kind: str, start_step: int) -> StreamDataset:
-        data, seed, prepared = self._settings.data, self._settings.training.seed, self._prepared
+        data = self._settings.data
+        seed = self._settings.training.seed
+        prepared = self._prepared
         if prepared.is_drawn:
             return passage_dataset(
                 prepared.corpus(kind),
@@ -66,7 +68,8 @@ class EmbeddingJob(Job):
         )
 
     def build_training_model(self) -> keras.Model:
-        model, settings = self.build_model(), self._settings
+        model = self.build_model()
+        settings = self._settings
         if not self._prepared.is_drawn:
             return model
         return PassageModel(model, settings.data.window, settings.model.negatives)

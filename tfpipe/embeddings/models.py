@@ -50,10 +50,8 @@ class Word2Vec(TableModel):
             raise DataError(
                 f"counts needs one number per token, not all 0; got shape {self._counts.shape}."
             )
-        self._size, self._negatives = (
-            check_integer("size", size, 1),
-            check_integer("negatives", negatives, 1),
-        )
+        self._size = check_integer("size", size, 1)
+        self._negatives = check_integer("negatives", negatives, 1)
         self._window = None if window is None else check_integer("window", window, 1, MAX_WINDOW)
         cumulated = np.cumsum(self._counts**0.75)
         with tf.init_scope():

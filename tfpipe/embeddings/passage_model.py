@@ -14,7 +14,9 @@ class PassageModel(TableModel):
 
     def __init__(self, model: Word2Vec, window: int, negatives: int) -> None:
         super().__init__()
-        self.model, self._window, self._negatives = model, window, negatives
+        self.model = model
+        self._window = window
+        self._negatives = negatives
         self._draws = -(-_SHARED_NEGATIVES // negatives)
         self._is_skipgram = isinstance(model, SkipGram)
         self.built = True
@@ -27,10 +29,12 @@ class PassageModel(TableModel):
         is_near = (distances >= -before[..., None]) & (distances <= after[..., None])
         near = tf.cast(is_near & (distances != 0), tf.float32)
         contexts = tf.cast(before + after, tf.float32)
-        (inputs, outputs), rows = self.model.tables, tf.shape(tokens)[0]
+        inputs, outputs = self.model.tables
+        rows = tf.shape(tokens)[0]
         centres = tokens[:, self._window : self._window + PLACES]
         if self._is_skipgram:
-            hidden, uses = rows_of(inputs, centres), contexts
+            hidden = rows_of(inputs, centres)
+            uses = contexts
             scores = tf.matmul(hidden, rows_of(outputs, tokens), transpose_b=True)
             missed = _softplus_sum(-scores, near)
         else:
@@ -50,7 +54,8 @@ class PassageModel(TableModel):
         offsets = tf.concat([tf.range(-window, 0), tf.range(1, window + 1)], 0)
         near = (offsets >= -before[..., None]) & (offsets <= after[..., None])
         context = tf.gather(tokens, tf.range(PLACES)[:, None] + window + offsets, axis=1)
-        centres, distance = tokens[:, window : window + PLACES], offsets + 0 * context
+        centres = tokens[:, window : window + PLACES]
+        distance = offsets + 0 * context
         if self._is_skipgram:
             return (centres[..., None] + 0 * context)[near], context[near], distance[near]
         used = before + after > 0

@@ -32,7 +32,8 @@ def passage_dataset(
     `tokens[:, window + i]` is centre `i`. Its context is the `before[:, i]` tokens to its left and
     the `after[:, i]` to its right; both are 0 for the slots that a thinned passage leaves over.
     """
-    count, limits = -(-len(corpus) // PLACES), (chances * 2**32).astype(np.int64)
+    count = -(-len(corpus) // PLACES)
+    limits = (chances * 2**32).astype(np.int64)
     key = derive_key(options.seed, "passages", options.kind)
 
     def draw(picked: Picked) -> Columns:
@@ -71,8 +72,10 @@ def _draw(
 ) -> None:
     reach = np.full(PLACES, window)
     for row in range(len(starts)):
-        key, start = keys[row], starts[row]
-        run, place = 0, start - 1  # the words that stay, since the sentence began
+        key = keys[row]
+        start = starts[row]
+        run = 0
+        place = start - 1  # the words that stay, since the sentence began
         while run < window and place >= 0 and corpus[place] >= 0:
             if _stays(limits[corpus[place]], key, place):
                 run += 1
@@ -80,7 +83,8 @@ def _draw(
             place -= 1
         filled = centres = 0
         for place in range(start, len(corpus)):
-            token, is_inside = corpus[place], place < start + PLACES
+            token = corpus[place]
+            is_inside = place < start + PLACES
             if not is_inside and (token < 0 or filled == centres + window):
                 break
             if token < 0:
@@ -96,4 +100,5 @@ def _draw(
                         )
                     before[row, filled] = min(run, reach[filled])
                     centres += 1
-                filled, run = filled + 1, run + 1
+                filled = filled + 1
+                run = run + 1

@@ -16,7 +16,8 @@ from tfpipe.recipes.splitting import Role, stopping_draws
 from tfpipe.recipes.stored import read_header, write_header
 from tfpipe.sources.hdf5.source import open_hdf5
 
-TABLES, CORPUS = ("embedding_tables", 1), ("embedding_corpus", 1)
+TABLES = ("embedding_tables", 1)
+CORPUS = ("embedding_corpus", 1)
 
 _ROWS_AT_ONCE = 2**20
 
@@ -103,7 +104,8 @@ def _write_corpus(file: h5py.File, walks: Jagged, settings: EmbeddingSettings) -
 
 class Prepared:
     def __init__(self, path: Path, data: DataSettings) -> None:
-        self.path, self._data = path, data
+        self.path = path
+        self._data = data
         with open_hdf5(path) as file:
             self.counts: Array = file["counts"][()]
             self.held_out: Array = file["held_out"][()]
@@ -138,5 +140,6 @@ class Prepared:
                     continue
                 center, context, distance = (stored[name][rows] for name in SkipGramTable._fields)
                 filled = (context != EMPTY).reshape(len(center), -1)
-                center, used = np.repeat(center, filled.sum(axis=1)), filled.ravel()
+                center = np.repeat(center, filled.sum(axis=1))
+                used = filled.ravel()
                 yield SkipGramTable(center, context.ravel()[used], distance.ravel()[used])

@@ -105,7 +105,8 @@ class EmbeddingRecipe(Recipe[EmbeddingSettings]):
         return np.where(triples < len(prepared.names), triples, EMPTY)
 
     def warnings(self, prepared: PreparedFiles) -> list[str]:
-        stored, found = Prepared(prepared.only, self.settings.data), []
+        stored = Prepared(prepared.only, self.settings.data)
+        found = []
         if (once := (stored.counts == 1).mean()) > 0.3:
             found.append(f"{once:.0%} of the tokens occur once. Raise data.min_count.")
         if not self.settings.data.triples:
@@ -127,7 +128,8 @@ class EmbeddingRecipe(Recipe[EmbeddingSettings]):
 
     def _training(self, prepared: Prepared) -> TrainingSettings:
         """Drawn pairs come in steps that grow with the corpus, at a falling rate."""
-        training, chosen = self.settings.training, Json(batch_size=TABLE_BATCH_SIZE)
+        training = self.settings.training
+        chosen = Json(batch_size=TABLE_BATCH_SIZE)
         if prepared.is_drawn:
             words = prepared.training_words * training.epochs // _FEWEST_STEPS
             rows = min(max(words, 256), _MOST_WORDS_PER_STEP) * self.settings.data.rows_per_word

@@ -37,7 +37,9 @@ class ResidentTable:
         schedule: Schedule,
         is_partial: bool,
     ) -> None:
-        self._key, self._schedule, self._is_partial = key, schedule, is_partial
+        self._key = key
+        self._schedule = schedule
+        self._is_partial = is_partial
         self._count = len(next(iter(columns.values())))
         self._types = [tf.as_dtype(values.dtype) for values in columns.values()]
         self._device: str | None = None
@@ -112,7 +114,9 @@ def _checked_device(device: Device) -> str:
 
 
 def _even_slice(size: tf.Tensor, index: tf.Tensor, count: int) -> tuple[tf.Tensor, tf.Tensor]:
-    index, each, rest = tf.cast(index, tf.int64), size // count, size % count
+    index = tf.cast(index, tf.int64)
+    each = size // count
+    rest = size % count
     return index * each + tf.minimum(index, rest), each + tf.cast(index < rest, tf.int64)
 
 
@@ -149,7 +153,8 @@ def shuffled_rows(positions: tf.Tensor, count: int, key: int) -> tf.Tensor:
 
     def permute(values: tf.Tensor, passes_of_values: tf.Tensor) -> tf.Tensor:
         round_keys = tf.unstack(tf.gather(keys, passes_of_values, axis=1), shape.rounds)
-        high, low = tf.bitwise.right_shift(values, shape.low_bits), values & (2**shape.low_bits - 1)
+        high = tf.bitwise.right_shift(values, shape.low_bits)
+        low = values & (2**shape.low_bits - 1)
         for high_key, low_key in zip(round_keys[::2], round_keys[1::2], strict=True):
             high = (high + _round_hash(low, high_key, 31)) % shape.high_size
             low ^= _round_hash(high, low_key, shape.low_bits)

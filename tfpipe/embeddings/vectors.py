@@ -49,7 +49,8 @@ class Vectors:
         with h5py.File(folder / "vectors.h5", "w") as file:
             file.update(vectors=self.vectors, targets=self.targets, scales=self.scales)
             write_header(file, *FORMAT, {"names": self.names})
-        keys, size = text_keys(self.names), self.vectors.shape[1]
+        keys = text_keys(self.names)
+        size = self.vectors.shape[1]
         with (folder / "vectors.txt").open("w", encoding="utf-8") as text:
             text.write(f"{len(keys)} {size}\n")
             for start in range(0, len(keys), _LINES_AT_ONCE):
@@ -115,7 +116,8 @@ def text_keys(names: Sequence[str]) -> list[str]:
             key = _WHITE_SPACE.sub(lambda space: f"%{ord(space[0]):02X}", name)
             while key in taken:
                 key += "_"
-            keys[index], taken[key] = key, 1
+            keys[index] = key
+            taken[key] = 1
     return keys
 
 

@@ -63,7 +63,8 @@ def check_track(track: Sequence[Variable], first: Sequence[Variable]) -> None:
                 "of different times."
             )
     lengths = [sum(variable.frames for variable in variables) for variables in (track, first)]
-    found, expected = joined_times(track), joined_times(first)
+    found = joined_times(track)
+    expected = joined_times(first)
     if lengths[0] != lengths[1] or (found and expected and (found.values != expected.values).any()):
         raise DataError(
             f"{track[0]}, with {lengths[0]} frames, and {first[0]}, with {lengths[1]}, do not "

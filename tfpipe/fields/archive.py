@@ -81,7 +81,8 @@ class Archive:
             raise DataError(f"{' and '.join(holders)} both give the channel {twice[0]!r}.")
         owners = {name: track[0].key for track in self.tracks for name in track[0].channels}
         self.catalogue = Channels(owners, self.channels, self.name)
-        self.grid, self.horizontal = first[0].grid, first[0].horizontal
+        self.grid = first[0].grid
+        self.horizontal = first[0].horizontal
         self.frames = sum(variable.frames for variable in first)
         self.times = joined_times(first)
         # Times without an origin, such as 0, 6, 12 in every file, say nothing about other files.
@@ -163,10 +164,8 @@ class Archive:
             channels = slice(piece.first_channel, piece.first_channel + len(variable.channels))
             for moments in parallel_map(partial(_moments, variable), list(_ranges(piece, frames))):
                 count, mean, squares = (np.zeros_like(values) for values in vars(total).values())
-                count[channels], mean[channels] = (
-                    moments.count,
-                    moments.mean * variable.packing.scale + variable.packing.offset,
-                )
+                count[channels] = moments.count
+                mean[channels] = moments.mean * variable.packing.scale + variable.packing.offset
                 squares[channels] = moments.squares * variable.packing.scale**2
                 total.merge(count, mean, squares)
         return total.mean, total.std
@@ -191,16 +190,15 @@ def _ranges(piece: Piece, frames: range) -> Iterator[range]:
         // variable.storage.frames_per_chunk
     )
     step = max(1, chunks) * variable.storage.frames_per_chunk
-    start, stop = (
-        max(0, frames.start - piece.first_frame),
-        min(variable.frames, frames.stop - piece.first_frame),
-    )
+    start = max(0, frames.start - piece.first_frame)
+    stop = min(variable.frames, frames.stop - piece.first_frame)
     return (range(first, min(first + step, stop)) for first in range(start, stop, step))
 
 
 def _moments(variable: Variable, frames: range) -> Moments:
     stored = variable.read(slice(frames.start, frames.stop))
-    moments, present = Moments(len(variable.channels)), np.isfinite(stored)
+    moments = Moments(len(variable.channels))
+    present = np.isfinite(stored)
     if variable.packing.masks:
         present &= ~variable.packing.is_missing(stored)
     moments.add(stored, present)

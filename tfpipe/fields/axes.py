@@ -54,7 +54,8 @@ def dimensions_of(array: xr.DataArray, times_are_marked: bool) -> Dimensions | N
     marked = {role: dimension for dimension, role in reversed(roles.items())}
     free = [dimension for dimension, role in roles.items() if role is None]
     if "Y" in marked and "X" in marked:
-        latitude, longitude = marked["Y"], marked["X"]
+        latitude = marked["Y"]
+        longitude = marked["X"]
     elif "Y" in marked or "X" in marked or len(free) < 2:
         return None
     else:

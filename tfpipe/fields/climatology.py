@@ -48,7 +48,8 @@ class Climatology(NamedTuple):
 
     def write(self, path: Path) -> None:
         with h5py.File(path, "w") as file:
-            file["weights"], file["std"] = self.weights, self.std
+            file["weights"] = self.weights
+            file["std"] = self.std
             write_header(file, *FORMAT, {"channels": self.channels, "periods": self.periods})
 
     @classmethod
@@ -83,8 +84,11 @@ def fit_climatology(archive: Archive, span: range) -> Climatology:
     frames = len(span)
     waves = _waves(seconds, periods)
     chunks = archive.in_chunks(np.array(span))
-    cells, size = len(channels) * archive.grid[0] * archive.grid[1], waves.shape[1]
-    products, counts, squares = np.zeros((size, cells)), np.zeros(cells, int), np.zeros(cells)
+    cells = len(channels) * archive.grid[0] * archive.grid[1]
+    size = waves.shape[1]
+    products = np.zeros((size, cells))
+    counts = np.zeros(cells, int)
+    squares = np.zeros(cells)
     for chunk in chunks:
         values = archive.read(chunk, channels).reshape(len(chunk), cells)
         counts += (~np.isnan(values)).sum(axis=0)
@@ -117,7 +121,8 @@ def as_anomalies(archive: Archive, climatology: Climatology, memory_budget: int)
     seconds = climatology.seconds_of(archive)
 
     def departing(piece: Piece) -> Piece:
-        variable, channels = piece.variable, np.arange(len(piece.variable.channels))
+        variable = piece.variable
+        channels = np.arange(len(piece.variable.channels))
 
         def read(chosen: slice | Array) -> Array:
             frames = np.arange(variable.frames)[chosen]

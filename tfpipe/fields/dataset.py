@@ -161,7 +161,8 @@ class FieldDataset(SourceDataset):
 
     def denormalize(self, values: ArrayLike, of: str = "targets") -> Array:
         """Return `"targets"`, predictions like them, or `"inputs"` in the units of the files."""
-        reader, values = self._reader, np.asarray(values)
+        reader = self._reader
+        values = np.asarray(values)
         selection = getattr(reader, check_choice("of", of, ("inputs", "targets")))
         channels = np.tile(selection.channels, len(selection.offsets) if reader.fold_time else 1)
         static = len(reader.static) if of == "inputs" else 0
@@ -171,10 +172,8 @@ class FieldDataset(SourceDataset):
                 f"Values of shape {values.shape} lack the {len(channels) + static} channels "
                 f"of the {of}."
             )
-        std, mean = (
-            np.append(self.std[channels], [1] * static),
-            np.append(self.mean[channels], [0] * static),
-        )
+        std = np.append(self.std[channels], [1] * static)
+        mean = np.append(self.mean[channels], [0] * static)
         return values * std.reshape(shape) + mean.reshape(shape)
 
 

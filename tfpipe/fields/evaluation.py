@@ -24,7 +24,8 @@ def evaluate(
     folder: Path,
 ) -> Json:
     """Forecast from every held-out frame that has a history. Also writes the maps of lead 1."""
-    names, seconds = forecaster.roles.outputs, climatology.seconds_of(archive)
+    names = forecaster.roles.outputs
+    seconds = climatology.seconds_of(archive)
     anchors = archive.anchors(data.n_history * data.dt, data.dt, data.continuous, frames)
     wanted = (
         data.n_future if forecaster.roles.not_forecast else max(data.scored_steps, data.n_future)
@@ -33,7 +34,8 @@ def evaluate(
     reaches = np.logical_and.accumulate(
         np.isin(anchors[:, None] + np.arange(wanted) * data.dt, anchors), axis=1
     )
-    leads, by_area = int(reaches.any(axis=0).sum()), area_weights(archive)
+    leads = int(reaches.any(axis=0).sum())
+    by_area = area_weights(archive)
     weights = forecaster.cropped(np.ones(archive.grid) if by_area is None else by_area)
     # Weight, squared error, and the products of forecast and true anomalies.
     sums = np.zeros((leads, len(METHODS), 5, len(names)))

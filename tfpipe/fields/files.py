@@ -74,7 +74,8 @@ def contents_of(content: xr.Dataset, name: str, hdf5: Location | None = None) ->
     bounds = {each.get("bounds") for each in attributes}
     coordinates = {word for each in attributes for word in str(each.get("coordinates")).split()}
     if single_frame := _as_single_frame(content):
-        content, hdf5 = single_frame, None
+        content = single_frame
+        hdf5 = None
     times_are_marked = any(role_of(content, dimension) == "T" for dimension in content.dims)
     found = Contents([], {})
     for key, array in content.data_vars.items():

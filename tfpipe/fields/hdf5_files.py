@@ -67,7 +67,8 @@ def _as_data_array(values: Array) -> "xr.DataArray":
 
 
 def _variable(path: Location, dataset: h5py.Dataset) -> Variable:
-    file, key = dataset.file, dataset.name[1:]
+    file = dataset.file
+    key = dataset.name[1:]
     channels = _channel_names(path, dataset) if dataset.ndim == 4 else [key]
 
     def axis(place: int, *names: str) -> Axis:
@@ -81,7 +82,8 @@ def _variable(path: Location, dataset: h5py.Dataset) -> Variable:
                 return Axis(names[0], size, node[()], stated)
         return Axis(names[0], size, None, {})
 
-    time, times = axis(0, "time", "valid_time"), None
+    time = axis(0, "time", "valid_time")
+    times = None
     if time.values is not None:
         units, calendar = (time.attributes.get(key, "") for key in ("units", "calendar"))
         times = Times.decoded(time.values, units, calendar)

@@ -64,7 +64,8 @@ class FieldJob(Job):
                 budget = training.memory_budget // 2
                 self._anomalies[archive] = as_anomalies(archive, self._climatology, budget)
             archive = self._anomalies[archive]
-            mean, std = np.zeros_like(mean), self._climatology.std
+            mean = np.zeros_like(mean)
+            std = self._climatology.std
         arguments: Json = data.model_dump(include=_ARGUMENTS) | further
         return FieldDataset(
             archive,

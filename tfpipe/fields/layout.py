@@ -29,7 +29,8 @@ def _values(axis: Axis) -> Array:
 
 def describe(archive: Archive) -> Json:
     """The grid, the time step, and each channel's variable, level and attributes."""
-    channels, axes = Json(), Json()
+    channels = Json()
+    axes = Json()
     for variable in (track[0] for track in archive.tracks):
         axes |= {axis.name: axis.attributes for axis in variable.levels}
         levels = list(product(*(_values(axis).tolist() for axis in variable.levels)))

@@ -58,7 +58,8 @@ def regression_with_corrections(
         )(_padded(inputs, rate, wraps))
         for rate in _dilations(inputs.shape[1:])
     ]
-    hidden, size = inputs, settings.kernel_size // 2 * 2 + 1
+    hidden = inputs
+    size = settings.kernel_size // 2 * 2 + 1
     for depth, filters in enumerate(settings.filters):
         rate = _DILATIONS[depth % 3]
         hidden = layers.Conv2D(filters, size, dilation_rate=rate, activation="gelu")(
@@ -69,10 +70,13 @@ def regression_with_corrections(
 
 def fit_regression(batches: Iterable[Sequence[Array]], count: int, wraps: bool) -> dict[str, Array]:
     """The kernel of each linear layer, from `count` batches of inputs, targets and weights."""
-    features, targets, weights = [], [], []
+    features = []
+    targets = []
+    weights = []
     rng = np.random.default_rng(0)
     for inputs, wanted, mask in batches:
-        rates, usable = _dilations(inputs.shape[1:]), np.flatnonzero(mask.any(axis=-1))
+        rates = _dilations(inputs.shape[1:])
+        usable = np.flatnonzero(mask.any(axis=-1))
         chosen = rng.permutation(usable)[: -(-_MOST_CELLS // count)]
         sample, row, column = np.unravel_index(chosen, mask.shape[:3])
         taps = []
@@ -102,7 +106,8 @@ def _ridge(features: list[Array], targets: list[Array], weights: list[Array]) ->
     solved = np.zeros((size, len(patterns)))
     for pattern in dict.fromkeys(patterns):
         outputs = np.flatnonzero(np.equal(patterns, pattern))
-        gram, products = np.zeros((size, size)), np.zeros((size, len(outputs)))
+        gram = np.zeros((size, size))
+        products = np.zeros((size, len(outputs)))
         for x, y, weight in zip(features, targets, weights, strict=True):
             is_present = weight[:, outputs[0]] > 0
             root = np.sqrt(weight[is_present, outputs[0], None].astype(np.float64))

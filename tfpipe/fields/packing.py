@@ -37,7 +37,8 @@ class Packing:
             found = [np.ravel(attributes[key]) for key in keys if key in attributes]
             return np.concatenate(found) if found else np.empty(0)
 
-        dtype, (scale, offset) = dtype.newbyteorder("="), _linear(attributes)
+        dtype = dtype.newbyteorder("=")
+        scale, offset = _linear(attributes)
         sign = {"true": "u", "false": "i"}.get(str(attributes.get("_Unsigned")).lower())
         view = f"{sign}{dtype.itemsize}" if sign and dtype.kind in "iu" else None
         fills = numbers("_FillValue", "missing_value").astype(np.float64)
@@ -92,16 +93,19 @@ class Packing:
 
     def is_missing(self, stored: Array) -> Array:
         if np.isfinite(self.valid).any():
-            missing, fills = (stored < self.valid[0]) | (stored > self.valid[1]), self.fills
+            missing = (stored < self.valid[0]) | (stored > self.valid[1])
+            fills = self.fills
         else:
-            missing, fills = stored == self.fills[0], self.fills[1:]
+            missing = stored == self.fills[0]
+            fills = self.fills[1:]
         for value in fills:
             missing |= stored == value
         return missing
 
 
 def _linear(attributes: Mapping[Hashable, Any]) -> tuple[float, float]:
-    scale, offset = attributes.get("scale_factor", 1), attributes.get("add_offset", 0)
+    scale = attributes.get("scale_factor", 1)
+    offset = attributes.get("add_offset", 0)
     return float(np.ravel(scale)[0]), float(np.ravel(offset)[0])
 
 

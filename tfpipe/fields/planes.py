@@ -37,7 +37,8 @@ def read_planes(
 ) -> None:
     """Fill `out` with z-scores, 0 where missing, and `valid` with where they are not."""
     for piece in archive.pieces:
-        frame, variable = requests.frame - piece.first_frame, piece.variable
+        frame = requests.frame - piece.first_frame
+        variable = piece.variable
         channel = requests.channel - piece.first_channel
         inside = (
             (frame >= 0)
@@ -74,7 +75,8 @@ def _read_piece(
     step = max(1, _TILE_BYTES // out[0].nbytes)
     for start in range(0, len(index), step):
         tile = slice(start, start + step)
-        source, place = _as_slice(index[tile]), _as_slice(requests.place[tile])
+        source = _as_slice(index[tile])
+        place = _as_slice(requests.place[tile])
         planes = crop_planes(stored[source], requests.top[tile], requests.left[tile], out.shape[1:])
         values = out[place]
         with np.errstate(all="ignore"):
@@ -100,7 +102,8 @@ def _as_slice(indices: Array) -> slice | Array:
 def add_noise(planes: Array, places: Array, keys: Array, std: float) -> None:
     """Add Gaussian noise to some planes, each from its own key, by the Box-Muller transform."""
     size = planes[0].size
-    counters, step = np.arange((size + 1) // 2), max(1, _TILE_BYTES // 8 // planes[0].nbytes)
+    counters = np.arange((size + 1) // 2)
+    step = max(1, _TILE_BYTES // 8 // planes[0].nbytes)
     for start in range(0, len(places), step):
         bits = random_bits(keys[start : start + step, None], counters)
         uniform = (bits >> np.uint64(40)).astype(np.int32).astype(np.float32)

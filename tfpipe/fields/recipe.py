@@ -160,7 +160,8 @@ class FieldRecipe(Recipe[FieldSettings]):
 
     def results(self) -> dict[str, Result]:
         def score(record: Record, prepared: PreparedFiles, folder: Path) -> Json:
-            (archive, span), data = self._splits().held_out, self.settings.data
+            archive, span = self._splits().held_out
+            data = self.settings.data
             forecaster = self._forecaster(record.fold_folders[0])
             fitted = Climatology.read(prepared.further[0][1])
             return evaluate(forecaster, archive, range(*span), fitted, data, folder)
@@ -183,8 +184,10 @@ class FieldRecipe(Recipe[FieldSettings]):
     def write_synthetic(self, folder: Path) -> None:
         """Waves that travel around a globe, in three channels, with a patch of land in the last."""
         rng = np.random.default_rng(0)
-        latitude, longitude = np.linspace(0, np.pi, 16)[:, None], np.arange(32) * np.pi / 16
-        phases, start = rng.uniform(0, 2 * np.pi, (3, 5, 1, 1)), 0
+        latitude = np.linspace(0, np.pi, 16)[:, None]
+        longitude = np.arange(32) * np.pi / 16
+        phases = rng.uniform(0, 2 * np.pi, (3, 5, 1, 1))
+        start = 0
         waves = np.arange(1, 6)[:, None, None]
         for year, days in ((2019, 365), (2020, 366), (2021, 365)):
             time = np.arange(start, (start := start + days))[:, None, None, None, None]

@@ -70,8 +70,10 @@ def _by_lead(name: str, channel: Json) -> Figure:
 
 
 def _maps(name: str, metrics: Json, maps: dict[str, Array]) -> Figure:
-    index, units = metrics["maps"].index(name), literal(metrics["channels"][name]["units"])
-    (truth, forecast), errors = maps["example"][:, index], maps["rmse"][:, index]
+    index = metrics["maps"].index(name)
+    units = literal(metrics["channels"][name]["units"])
+    truth, forecast = maps["example"][:, index]
+    errors = maps["rmse"][:, index]
     best = 1 + int(np.nanmean(errors[1:], axis=(1, 2)).argmin())
     reach, worst = (np.nan_to_num(np.abs(x)).max() or 1 for x in (truth, errors[[0, best]]))
     rows = (

@@ -56,7 +56,8 @@ class SampleReader:
     _recyclers: dict[Selection, Recycler] = field(default_factory=lambda: defaultdict(Recycler))
 
     def __call__(self, picked: Picked) -> Columns:
-        anchors, corner = np.asarray(picked.columns["anchor"]), self._corners(picked.positions)
+        anchors = np.asarray(picked.columns["anchor"])
+        corner = self._corners(picked.positions)
         inputs, places, _ = self._read(self.inputs, anchors, corner, len(self.static), False)
         targets, _, valid = self._read(self.targets, anchors, corner, 0, self.mask is not None)
         if len(anchors) and self.augmentation.noise_std:
@@ -83,7 +84,8 @@ class SampleReader:
 
     def _corners(self, positions: Array) -> tuple[Array, Array]:
         """Where each sample's crop starts. A roll is a crop that may wrap around."""
-        chosen, (height, width) = self.augmentation, self.archive.grid
+        chosen = self.augmentation
+        height, width = self.archive.grid
         tops = height - self.size[0] + 1 if chosen.random_crop else 1
         lefts = width if chosen.roll else width - self.size[1] + 1 if chosen.random_crop else 1
         top = random_below(derive_key(chosen.seed, "top"), positions, tops)
@@ -100,7 +102,8 @@ class SampleReader:
         """Read (batch, time, channel + spare, lat, lon); folded, time is 1 and in the channels."""
         frames, channels = np.broadcast_arrays(selection.offsets[:, None], selection.channels)
         if self.fold_time:
-            frames, channels = frames.reshape(1, -1), channels.reshape(1, -1)
+            frames = frames.reshape(1, -1)
+            channels = channels.reshape(1, -1)
         shape: tuple[int, ...] = (len(anchors), len(frames), frames.shape[1] + spare)
         places = np.arange(np.prod(shape)).reshape(shape)[:, :, : frames.shape[1]]
         anchor, top, left = (values[:, None, None] for values in (anchors, *corner))

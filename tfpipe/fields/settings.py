@@ -33,7 +33,8 @@ Statistic = str | list[float] | dict[str, float]
 
 
 def _checked_period(dates: list[str]) -> list[str]:
-    first, last = date_parts(dates[0]), date_parts(dates[-1])
+    first = date_parts(dates[0])
+    last = date_parts(dates[-1])
     if first[: len(last)] > last:
         raise ValueError("its first date comes after its last")
     return dates

@@ -12,7 +12,9 @@ _PLANES = types.Array(FLOAT, 3, "C")
 
 @inlined
 def _run(source: Array, target: Array, centre: float, factor: float, missing: Array) -> None:
-    low, high, fill = missing[0], missing[1], missing[2]
+    low = missing[0]
+    high = missing[1]
+    fill = missing[2]
     for at in range(len(target)):
         stored = source[at]
         value = (stored - centre) * factor
@@ -34,8 +36,11 @@ def standardise(
 ) -> None:
     """`missing` is the lowest and the highest valid value, and the fill value."""
     for plane in range(len(index)):
-        source, target = stored[index[plane]], out[place[plane]]
-        mean, scale, first = centre[plane], factor[plane], left[plane]
+        source = stored[index[plane]]
+        target = out[place[plane]]
+        mean = centre[plane]
+        scale = factor[plane]
+        first = left[plane]
         if source.shape == target.shape and not first:
             _run(source.ravel(), target.ravel(), mean, scale, missing)
             continue

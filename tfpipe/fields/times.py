@@ -128,5 +128,6 @@ def usual_step(times: Array) -> float:
 
 def gaps(times: Array) -> Array:
     """The frames that do not follow the one before by the usual step. Months may vary."""
-    steps, usual = np.diff(times), usual_step(times)
+    steps = np.diff(times)
+    usual = usual_step(times)
     return np.flatnonzero(~((steps > 0.75 * usual) & (steps < 1.25 * usual))) + 1

@@ -29,7 +29,8 @@ class MixtureDataset(StreamDataset):
         shuffle: bool,
         structure: Structure = dict,
     ) -> None:
-        self._plan, self._counts = plan, {member.name: len(member.source) for member in members}
+        self._plan = plan
+        self._counts = {member.name: len(member.source) for member in members}
         if not options.training:
             mixer = Concatenation(list(self._counts.values()))
         keys = [options.key(self._noun, name) if shuffle else None for name in self._counts]

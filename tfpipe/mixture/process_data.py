@@ -38,7 +38,8 @@ def read_process(name: str, data: object, validating: bool) -> ProcessData:
     weights = "validation_weights" if validating and _has_validation_weights(data) else FIELDS[2]
     fields = (*FIELDS[:2], weights)
     if isinstance(data, Source):
-        source, layout = data, tuple(_source_layout(what, data, field) for field in fields)
+        source = data
+        layout = tuple(_source_layout(what, data, field) for field in fields)
     else:
         columns: dict[str, Any] = {}
         layout = tuple(_collect(field, _field(what, data, field), columns) for field in fields)

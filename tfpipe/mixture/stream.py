@@ -44,7 +44,9 @@ class Mixture:
         schema: Mapping[str, ColumnType],
         memory_budget: int,
     ) -> None:
-        self._members, self._mixer, self._schema = members, mixer, schema
+        self._members = members
+        self._mixer = mixer
+        self._schema = schema
         sources = [member.source for member in members]
         self._readers = list(
             map(choose_reader, sources, keys, split_budget(sources, memory_budget))

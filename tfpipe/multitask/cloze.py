@@ -40,7 +40,8 @@ def select_answer(items: Mapping[str, Any]) -> dict[str, Any]:
         )
     fields = {field: _as_array(field, items[field]) for field in FIELDS}
     _check_shapes({field: values.shape[1:] for field, values in fields.items()})
-    label, text = fields.pop("label"), fields["text"]
+    label = fields.pop("label")
+    text = fields["text"]
     check_labels(label, fields["target"].shape[1])
     chosen = np.arange(len(label)), label
     if text.ndim == 3:
@@ -73,7 +74,8 @@ def check_labels(labels: Array, choices: int) -> None:
 
 
 def _check_shapes(shapes: dict[str, tuple[int, ...]]) -> None:
-    choices, length = shapes["target"][:1], shapes["text"][-1:]
+    choices = shapes["target"][:1]
+    length = shapes["text"][-1:]
     each = choices if len(shapes["text"]) == 2 else ()
     expected = {
         "text": each + length,

@@ -78,7 +78,8 @@ class MultiTaskDataset(MixtureDataset):
         on_error: str = "raise",
     ) -> None:
         options = StreamOptions.checked(kind, seed, start_step, shard, memory_budget, on_error)
-        self.tasks, datasets = list(tasks), list(datasets)
+        self.tasks = list(tasks)
+        datasets = list(datasets)
         if isinstance(tasks, str) or not 0 < len(datasets) == len(self.tasks) == len(
             set(self.tasks)
         ):

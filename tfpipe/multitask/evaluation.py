@@ -30,7 +30,9 @@ class TaskEvaluation:
         valid_files: Sequence[DataFile],
         split: Split,
     ) -> None:
-        self._reader, self._files, self._valid_files = reader, files, valid_files
+        self._reader = reader
+        self._files = files
+        self._valid_files = valid_files
         self._split = split
 
     def _held_out(self) -> Iterator[tuple[Items, Array]]:
@@ -59,7 +61,8 @@ class TaskEvaluation:
         from threadpoolctl import threadpool_limits
 
         training = list(islice(_prompts(self._training()), len(labels)))
-        held_out, guesses = list(_prompts(self._held_out())), {}
+        held_out = list(_prompts(self._held_out()))
+        guesses = {}
         if len(np.unique(labels)) < 2 or not "".join(training).strip():
             return {}
         for name in list(_TF_IDF)[: 2 if self._reader.task.pattern else 1]:

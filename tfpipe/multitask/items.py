@@ -44,7 +44,10 @@ class TaskReader:
     def __init__(
         self, task: TaskSettings, number: int, max_len: int, tokenizer: Tokenizer | None
     ) -> None:
-        self.task, self._number, self._max_len, self._tokenizer = task, number, max_len, tokenizer
+        self.task = task
+        self._number = number
+        self._max_len = max_len
+        self._tokenizer = tokenizer
 
     def from_files(self, files: Sequence[DataFile], labelled: bool = True) -> Iterator[Items]:
         """Without a tokenizer, the items of a text task have no fields but the label."""
@@ -96,7 +99,8 @@ class TaskReader:
 
         pattern = self.task.pattern or ""
         at = COLUMN.sub(lambda name: " " * len(name[0]), pattern).index(BLANK)
-        before, after = filled(pattern[:at].rstrip()), filled(pattern[at + len(BLANK) :])
+        before = filled(pattern[:at].rstrip())
+        after = filled(pattern[at + len(BLANK) :])
         answers = [filled(answer) for answer in self.task.choices]
         fields = (
             {"label": self._labels(cells[self.task.label], rows)}
@@ -132,7 +136,8 @@ class TaskReader:
         self, tokenizer: Tokenizer, *sides: Jagged, choices: list[Jagged]
     ) -> tuple[dict[str, Array], int]:
         """A long prompt loses the tokens farthest from the blank."""
-        (before, after), place = sides, np.arange(self._max_len)
+        before, after = sides
+        place = np.arange(self._max_len)
         lengths = np.stack([choice.lengths for choice in choices], axis=1)
         if not 0 < lengths.min() <= lengths.max() < self._max_len - 1:
             raise DataError(
@@ -142,7 +147,9 @@ class TaskReader:
         room = self._max_len - 1 - lengths.max(axis=1)
         right = np.minimum(after.lengths, np.maximum(room // 2, room - before.lengths))[:, None]
         left = np.minimum(before.lengths[:, None], room[:, None] - right)
-        prefix, pad, blank = left + 1 + right, tokenizer.pad_token_id, len(tokenizer.tokens)
+        prefix = left + 1 + right
+        pad = tokenizer.pad_token_id
+        blank = len(tokenizer.tokens)
         prompt = np.select(
             [place < left, place == left, place < prefix, place == prefix],
             [
@@ -153,7 +160,8 @@ class TaskReader:
             ],
             pad,
         )
-        step, each = place - prefix, []
+        step = place - prefix
+        each = []
         for choice in choices:
             asked = (step >= 0) & (step < choice.lengths[:, None])
             each.append(

@@ -34,11 +34,13 @@ class MultiTaskJob(Job):
     ) -> None:
         self._settings = settings
         self._stored = stored
-        self._names, self._answers = [task.name for task in settings.data.tasks], stored.answers
+        self._names = [task.name for task in settings.data.tasks]
+        self._answers = stored.answers
         self._valid = self._dataset(Role.STOPPING)
 
     def _dataset(self, role: Role, start_step: int = 0) -> MultiTaskDataset:
-        data, training = self._settings.data, self._settings.training
+        data = self._settings.data
+        training = self._settings.training
         return MultiTaskDataset(
             self._names,
             [self._stored.source(task, role) for task in data.tasks],
@@ -64,19 +66,22 @@ class MultiTaskJob(Job):
 
     def keras_batch(self, batch: Batch) -> Batch:
         """Every row counts the same, however long its answer."""
-        target, mask = tf.cast(batch["target"], tf.int64), tf.cast(batch["loss_mask"], tf.float32)
+        target = tf.cast(batch["target"], tf.int64)
+        mask = tf.cast(batch["loss_mask"], tf.float32)
         answer = tf.searchsorted(self._answers, tf.reshape(target, [-1]))
         answer = tf.reshape(tf.minimum(answer, len(self._answers) - 1), tf.shape(target))
         weights = tf.math.divide_no_nan(mask, tf.reduce_mean(mask, axis=1, keepdims=True))
         return {name: tf.cast(batch[name], tf.int32) for name in INPUTS}, answer, weights
 
     def build_model(self) -> keras.Model:
-        settings, spec = self._settings.model, self._valid.element_spec
+        settings = self._settings.model
+        spec = self._valid.element_spec
         inputs = {
             name: keras.Input(tuple(spec[name].shape[1:]), dtype="int32", name=name)
             for name in INPUTS
         }
-        stored, outputs = self._stored, len(self._answers)
+        stored = self._stored
+        outputs = len(self._answers)
         if settings.function:
             return keras.Model(inputs, self._user_model(settings.function, inputs))
         if settings.type == "bag":
@@ -87,23 +92,21 @@ class MultiTaskJob(Job):
 
     def _user_model(self, name: str, inputs: models.Inputs) -> keras.KerasTensor:
         """It sees the prompt and the start token. We add what follows from the answer so far."""
-        text, tokenizer = inputs["text"], self._stored.tokenizer
-        pad, place = (
-            tokenizer.pad_token_id if tokenizer else 0,
-            np.arange(text.shape[1], dtype="i4"),
-        )
+        text = inputs["text"]
+        tokenizer = self._stored.tokenizer
+        pad = tokenizer.pad_token_id if tokenizer else 0
+        place = np.arange(text.shape[1], dtype="i4")
         is_shown = ops.greater_equal(ops.expand_dims(inputs["attention_mask"], 1), place)
-        shown, described = (
-            ops.where(is_shown, text, pad),
-            {"tokens": self._stored.tokens, "pad": pad},
-        )
+        shown = ops.where(is_shown, text, pad)
+        described = {"tokens": self._stored.tokens, "pad": pad}
         logits = user_logits(name, shown, (len(self._answers),), described)
         before = layers.Embedding(self._stored.tokens, self._settings.model.size, "normal")(text)
         return ops.expand_dims(logits, 1) + layers.Dense(len(self._answers))(before)
 
     @cached_property
     def _token_features(self) -> tuple[Array, Array]:
-        stored, rows = self._stored, 0
+        stored = self._stored
+        rows = 0
         rows_with = np.zeros(stored.tokens, np.int64)
         for task in self._settings.data.tasks:
             for _, table in stored.source(task, Role.TRAINING).scan():

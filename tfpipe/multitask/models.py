@@ -51,7 +51,8 @@ def bag(
 
     That token is the task's start token, or the part of the answer before.
     """
-    text, tokens = inputs["text"], len(features)
+    text = inputs["text"]
+    tokens = len(features)
     summed = TokenBag(tokens, features.shape[1], int(features.max()) + 1, settings.size)
     prompt = layers.Dropout(settings.dropout)(summed([text, inputs["attention_mask"]]))
     summed.features.assign(features)
@@ -64,10 +65,8 @@ def bag(
 
 def token_features(names: Sequence[str], rows_with: Array, rows: int) -> tuple[Array, Array]:
     """Each token's features and their IDF: itself, and its character n-grams if it has a name."""
-    numbers, features = (
-        dict[str, int](),
-        np.zeros((len(rows_with), _PER_TOKEN if names else 1), int),
-    )
+    numbers: dict[str, int] = {}
+    features = np.zeros((len(rows_with), _PER_TOKEN if names else 1), int)
     for token in np.argsort(-rows_with, kind="stable").tolist():
         grams = [f"\n{token}", *(_grams(names[token]) if token < len(names) else ())]
         for slot, gram in enumerate(grams[: features.shape[1]]):

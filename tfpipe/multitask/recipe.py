@@ -49,7 +49,9 @@ class MultiTaskRecipe(Recipe[MultiTaskSettings]):
 
     def parts(self) -> list[Part]:
         """Each encoded file is a part. All text is one, because it shares a tokenizer."""
-        data, parts, texts = self.settings.data, [], self.tokenizer_files()
+        data = self.settings.data
+        parts = []
+        texts = self.tokenizer_files()
         for (name, split), files in self._files.items():
             if (task := find_task(data.tasks, name)).pattern:
                 texts += files
@@ -77,11 +79,13 @@ class MultiTaskRecipe(Recipe[MultiTaskSettings]):
             return f"{part.files[0].path.name} of task {part.owner}: {len(file['id']):,} items"
 
     def _write_text(self, file: h5py.File) -> str:
-        tokenizer, groups = self._tokenizer(), {}
+        tokenizer = self._tokenizer()
+        groups = {}
         for number, reader in enumerate(self._readers(tokenizer)):
             for split in ("train", "valid") if reader.task.pattern else ():
                 if files := self._files[reader.task.name, split]:
-                    name, blocks = f"{split}_{number}", reader.from_files(files)
+                    name = f"{split}_{number}"
+                    blocks = reader.from_files(files)
                     groups[name] = write_rows(file.create_group(name), blocks)
         write_header(file, *TEXT, {"tokenizer": tokenizer.definition, "groups": groups})
         rows = sum(len(file[name]["id"]) for name in groups)
@@ -113,7 +117,9 @@ class MultiTaskRecipe(Recipe[MultiTaskSettings]):
         return {"vocabulary": "all choices"}
 
     def warnings(self, prepared: PreparedFiles) -> list[str]:
-        stored, found, widths = self._stored(prepared), [], {}
+        stored = self._stored(prepared)
+        found = []
+        widths = {}
         for number, task in enumerate(self.settings.data.tasks):
             train, _, scored = (stored.source(task, role) for role in Role)
             widths[f"task {task.name!r}"] = {"text": train.schema["text"]}
@@ -184,8 +190,10 @@ class MultiTaskRecipe(Recipe[MultiTaskSettings]):
 
 
 def _synthetic_items(task: int, count: int, choices: int, multi_token: bool) -> dict[str, Array]:
-    rng, length = np.random.default_rng(task), 16
-    label, answers = rng.integers(choices, size=count), 20 + 8 * task + np.arange(choices)
+    rng = np.random.default_rng(task)
+    length = 16
+    label = rng.integers(choices, size=count)
+    answers = 20 + 8 * task + np.arange(choices)
     text = rng.integers(50, 100, (count, length))
     text[np.arange(count), rng.integers(length - 2, size=count)] = 2 + 4 * task + label
     text[:, -2:] = 1

@@ -28,16 +28,21 @@ class ChoiceScorer:
     """`answers` is the token of each of the model's outputs, and `limits` its ids and positions."""
 
     def __init__(self, model: keras.Model, answers: Array, limits: Mapping[str, int]) -> None:
-        self._model, self._answers, self._limits = model, answers, limits
+        self._model = model
+        self._answers = answers
+        self._limits = limits
 
     def __call__(self, items: Items) -> Array:
         """The summed log-probability of each choice's tokens, as (items, choices)."""
-        scores, seen, known = [], None, np.empty(0)
+        scores = []
+        seen = None
+        known = np.empty(0)
         for rows in map(items.rows, range(items.choices)):
             asked = rows["loss_mask"] != 0
             inputs = [*(rows[name] for name in INPUTS), asked]
             if seen is None or not all(map(np.array_equal, inputs, seen)):
-                seen, known = inputs, self._log_probabilities(rows, asked)
+                seen = inputs
+                known = self._log_probabilities(rows, asked)
             tokens = rows["target"][asked]
             outputs = np.searchsorted(self._answers[:-1], tokens)
             # Of a token that was no answer in training, the model knows nothing.
@@ -66,10 +71,12 @@ class ChoiceScorer:
         for name, limit in self._limits.items():
             if not 0 <= rows[name].min() <= rows[name].max() < limit:
                 raise DataError(f"{name} goes beyond 0 to {limit - 1}, which the model knows.")
-        size, found = int(np.clip(_LOGITS_AT_ONCE // (length * len(self._answers)), 1, 256)), []
+        size = int(np.clip(_LOGITS_AT_ONCE // (length * len(self._answers)), 1, 256))
+        found = []
         for start in range(0, len(asked), size):
             # The last batch is filled up, so that the model is traced once.
-            batch, real = np.minimum(start + np.arange(size), len(asked) - 1), asked[start:][:size]
+            batch = np.minimum(start + np.arange(size), len(asked) - 1)
+            real = asked[start:][:size]
             logits = self._model.predict_on_batch({n: rows[n][batch].astype("i4") for n in INPUTS})
             found.append(log_softmax(logits[: len(real)][real], axis=1))
         return np.concatenate(found)
@@ -92,7 +99,8 @@ def find_task(tasks: Sequence[TaskSettings], name: str | None) -> TaskSettings:
 
 class ChoicePredictor(TablePredictor):
     def __init__(self, scorer: ChoiceScorer, readers: Sequence[TaskReader]) -> None:
-        self._scorer, self._readers = scorer, readers
+        self._scorer = scorer
+        self._readers = readers
 
     def _reader(self, name: str | None) -> TaskReader:
         tasks = [reader.task for reader in self._readers]

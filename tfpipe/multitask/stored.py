@@ -20,15 +20,18 @@ from tfpipe.sources.base import BLOCK_BYTES, Source
 from tfpipe.sources.combined import FilteredSource
 from tfpipe.sources.opening import open_source
 
-ENCODED, TEXT = ("cloze_rows", 1), ("text_rows", 1)
+ENCODED = ("cloze_rows", 1)
+TEXT = ("text_rows", 1)
 
 _SALT = "multitask"
 
 
 def write_rows(group: h5py.Group, blocks: Iterable[Items]) -> Json:
     """Return the tokens of the true `answers` and of all `choices`, and the largest numbers."""
-    answers, choices = set[int](), set[int]()
-    largest, shortened = {"text": 0, "position_id": 0}, 0
+    answers: set[int] = set()
+    choices: set[int] = set()
+    largest = {"text": 0, "position_id": 0}
+    shortened = 0
     for items in blocks:
         rows = select_answer(items.fields)
         answers.update(np.unique(rows["target"][rows["loss_mask"] != 0]).tolist())
@@ -53,13 +56,16 @@ class StoredTasks:
     def __init__(
         self, settings: MultiTaskSettings, files: PreparedFiles, true_answers_only: bool
     ) -> None:
-        self._settings, self._files = settings, files
+        self._settings = settings
+        self._files = files
         self._text = next((path for part, path in files if part.role == "text"), None)
         headers = [read_header(path, *ENCODED) for part, path in files if part.role != "text"]
-        self.tokenizer, self.groups = None, Json()
+        self.tokenizer = None
+        self.groups = Json()
         if self._text:
             header = read_header(self._text, *TEXT)
-            self.tokenizer, self.groups = Tokenizer(header["tokenizer"]), header["groups"]
+            self.tokenizer = Tokenizer(header["tokenizer"])
+            self.groups = header["groups"]
             headers += self.groups.values()
         key = "answers" if true_answers_only else "choices"
         self.answers = np.unique([token for one in headers for token in one[key]]).astype(np.int64)

@@ -20,7 +20,8 @@ def _locate_answer(items: LazyColumns) -> LazyColumns:
     fields = {field: column for field in RENAMED if isinstance(column := items[field], Located)}
     if len(fields) < len(RENAMED) or not isinstance(items["label"], Located):
         return select_answer(items | {field: copied(items[field]) for field in FIELDS})
-    label, text_shape = np.asarray(copied(items["label"])), fields["text"].type.shape
+    label = np.asarray(copied(items["label"]))
+    text_shape = fields["text"].type.shape
     check_labels(label, fields["target"].type.shape[0])
     if len(text_shape) == 2:
         fields = {field: column.item(label) for field, column in fields.items()}

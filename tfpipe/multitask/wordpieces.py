@@ -9,7 +9,9 @@ from tfpipe.base.json_types import Json
 from tfpipe.recipes.tokenizing import Tokenizer
 
 _WORD = re.compile(r"\w+|[^\w\s]")
-_MOST_WORDS, _MOST_ENDINGS, _LONGEST_WORD = 40_000, 5000, 100
+_MOST_WORDS = 40_000
+_MOST_ENDINGS = 5000
+_LONGEST_WORD = 100
 
 
 def train_tokenizer(texts: Iterable[str], answers: Iterable[str]) -> Tokenizer:

@@ -89,7 +89,8 @@ class ExactShares:
         nodes: list[tuple[float, int, _Fork | int]] = [(w, i, i) for i, w in enumerate(weights)]
         heapq.heapify(nodes)
         while len(nodes) > 1:
-            (light, index, left), (heavy, _, right) = heapq.heappop(nodes), heapq.heappop(nodes)
+            light, index, left = heapq.heappop(nodes)
+            heavy, _, right = heapq.heappop(nodes)
             total = light + heavy
             period = total if isinstance(total, int) and total < 2**32 else 2**32
             fork = _Fork(max(1, round(light / total * period)), period, left, right)
@@ -124,7 +125,10 @@ def _divide(
     right_positions: Array,
 ) -> int:
     """Pass rows through a fork, and return how many went left."""
-    lefts, following, sent_left, remainder = 0, -1, 0, 0
+    lefts = 0
+    following = -1
+    sent_left = 0
+    remainder = 0
     for at in range(len(places)):
         position = positions[at]
         if position != following:  # only a shard's gaps need a division
@@ -133,12 +137,16 @@ def _divide(
             sent_left, remainder = divmod(within * taken + period // 2, period)
             sent_left += periods * taken
         # Both sides are written and one advances: a branch here could not be predicted.
-        left_places[lefts], left_positions[lefts] = places[at], sent_left
-        right_places[at - lefts], right_positions[at - lefts] = places[at], position - sent_left
+        left_places[lefts] = places[at]
+        left_positions[lefts] = sent_left
+        right_places[at - lefts] = places[at]
+        right_positions[at - lefts] = position - sent_left
         remainder += taken
         advance = int(remainder >= period)
         remainder -= advance * period
-        lefts, sent_left, following = lefts + advance, sent_left + advance, position + 1
+        lefts = lefts + advance
+        sent_left = sent_left + advance
+        following = position + 1
     return lefts
 
 

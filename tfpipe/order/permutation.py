@@ -85,18 +85,23 @@ def _shuffle(
     rounds: int,
     rows: Array,
 ) -> None:
-    high, low = np.empty(_TILE, np.int32), np.empty(_TILE, np.int32)
+    high = np.empty(_TILE, np.int32)
+    low = np.empty(_TILE, np.int32)
     unfinished = np.empty(_TILE, np.int64)
-    size, inverse, done = np.int32(high_size), 1 / high_size, 0
+    size = np.int32(high_size)
+    inverse = 1 / high_size
+    done = 0
     while done < len(positions):
         # A tile ends where its pass does, so that one set of keys serves it.
-        pass_number, filled = positions[done] // count, 0
+        pass_number = positions[done] // count
+        filled = 0
         pass_key = compiled_random_bits(key, pass_number)
         for place in range(done, min(done + _TILE, len(positions))):
             offset = positions[place] - pass_number * count
             if not 0 <= offset < count:
                 break
-            high[filled], low[filled] = offset >> low_bits, offset & ((1 << low_bits) - 1)
+            high[filled] = offset >> low_bits
+            low[filled] = offset & ((1 << low_bits) - 1)
             unfinished[filled] = place
             filled += 1
         done += filled
@@ -113,7 +118,8 @@ def _shuffle(
                 row = np.int64(high[at]) << low_bits | low[at]
                 rows[unfinished[at]] = row
                 if row >= count:
-                    high[outside], low[outside] = high[at], low[at]
+                    high[outside] = high[at]
+                    low[outside] = low[at]
                     unfinished[outside] = unfinished[at]
                     outside += 1
             filled = outside

@@ -32,24 +32,31 @@ def dropout_factors(key: Array, counter: Array, shape: Array, rate: float) -> Ar
 def _fill(
     key: np.uint64, low: np.uint64, high: np.uint64, rate: float, kept: float, factors: Array
 ) -> None:
-    word, half = np.uint64(_WORD), np.uint64(32)
+    word = np.uint64(_WORD)
+    half = np.uint64(32)
     threshold = np.int32(math.ceil(rate * _MANTISSA))
     words = np.empty(4 * _TILE, np.int32)
     for start in range(0, len(factors), 4 * _TILE):
         first = low + np.uint64(start // 4)
         for block in range(_TILE):
             count = first + np.uint64(block)
-            a, b, c, d = count & word, count >> half, high & word, high >> half
+            a = count & word
+            b = count >> half
+            c = high & word
+            d = high >> half
             for round_ in range(_ROUNDS):
                 first_key = key + np.uint64(round_ * _KEY_STEPS[0])
                 second_key = (key >> half) + np.uint64(round_ * _KEY_STEPS[1])
-                one, other = (
-                    (a & word) * np.uint64(_FACTORS[0]),
-                    (c & word) * np.uint64(_FACTORS[1]),
-                )
-                a, b, c, d = other >> half ^ b ^ first_key, other, one >> half ^ d ^ second_key, one
-            words[4 * block], words[4 * block + 1] = a, b
-            words[4 * block + 2], words[4 * block + 3] = c, d
+                one = (a & word) * np.uint64(_FACTORS[0])
+                other = (c & word) * np.uint64(_FACTORS[1])
+                a = other >> half ^ b ^ first_key
+                b = other
+                c = one >> half ^ d ^ second_key
+                d = one
+            words[4 * block] = a
+            words[4 * block + 1] = b
+            words[4 * block + 2] = c
+            words[4 * block + 3] = d
         tile = factors[start : start + 4 * _TILE]
         for at in range(len(tile)):
             tile[at] = kept if words[at] & (_MANTISSA - 1) >= threshold else 0

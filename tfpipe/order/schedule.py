@@ -88,12 +88,14 @@ class Schedule:
 
     def span(self, first_step: int, most_steps: int) -> Span:
         """The span of at most `most_steps` equal batches that starts at `first_step`."""
-        stop, slots = first_step + most_steps, self.slots
+        stop = first_step + most_steps
+        slots = self.slots
         if self.rows is not None:
             full, rest = divmod(self.rows, self.batch_size)
             stop = min(stop, full)
             if first_step == full:
-                stop, slots = full + 1, even_slice(rest, *self.shard)
+                stop = full + 1
+                slots = even_slice(rest, *self.shard)
         return Span(range(first_step, stop), slots, self.batch_size, bool(self.interleave))
 
 

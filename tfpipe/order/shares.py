@@ -60,7 +60,8 @@ def plan_exact(weights: Sequence[float], batch_size: int) -> BatchPlan:
 def plan_rounded(by_name: Mapping[str, float], batch_size: int, correct: object) -> BatchPlan:
     """Give each weight the same whole number of rows in every batch."""
     batch_size = check_integer("batch_size", batch_size, 1, MAX_BATCH_SIZE)
-    weights, correction = list(by_name.values()), parse_correction(correct)
+    weights = list(by_name.values())
+    correction = parse_correction(correct)
     corrected = _corrected_size(weights, batch_size, correction)
     sizes = _sub_batch_sizes(weights, corrected)
     for name, size in zip(by_name, sizes, strict=True):
@@ -109,7 +110,9 @@ def _corrected_size(weights: Sequence[float], batch_size: int, correction: str |
 
 def _sub_batch_sizes(weights: Sequence[float], batch_size: int) -> list[int]:
     """Round each share of the batch in turn, carrying the rounding error on to the next."""
-    total, carry, sizes = sum(weights), 0.0, []
+    total = sum(weights)
+    carry = 0.0
+    sizes = []
     for weight in weights:
         due = weight / total * batch_size - carry
         sizes.append(round(due))

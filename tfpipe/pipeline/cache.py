@@ -107,7 +107,8 @@ class BlockCache:
     """Holds the window in use, and decodes the next one in the background."""
 
     def __init__(self, source: Source) -> None:
-        self._source, self._recycler = source, Recycler(spare=1)
+        self._source = source
+        self._recycler = Recycler(spare=1)
         self._lock = threading.Lock()
         self._held: dict[Window, Future[DecodedBlocks]] = {}
 

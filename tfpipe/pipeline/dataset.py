@@ -44,10 +44,13 @@ class StreamDataset(DatasetSubclass):
         structure: Structure = dict,
     ) -> None:
         self._schedule = options.schedule(rows, batch_size)
-        self.kind, self.seed = options.kind, options.seed
+        self.kind = options.kind
+        self.seed = options.seed
         self.batch_size = self._schedule.batch_size
         self.steps_per_epoch = -(-rows // self.batch_size)
-        self._stream, self._rows, self._arrange = stream, rows, structure
+        self._stream = stream
+        self._rows = rows
+        self._arrange = structure
         self.stream_options = options
         self._latest_count: list[int] | None = None
         self._loader = SpanLoader(stream, self._schedule, skip_errors=options.on_error == "skip")
@@ -83,7 +86,9 @@ class StreamDataset(DatasetSubclass):
         )
 
     def _build(self) -> tf.data.Dataset:
-        schedule, schema, arrange = self._schedule, self._loader.schema, self._arrange
+        schedule = self._schedule
+        schema = self._loader.schema
+        arrange = self._arrange
         skips = self.stream_options.on_error == "skip"
         rows = len(schedule.slots) if schedule.rows is None else None
 
@@ -164,7 +169,8 @@ class _StepPicker:
     def __init__(
         self, flat: Iterator[tf.Tensor], type_: ColumnType, rows: int | None, sizes: tf.Tensor
     ) -> None:
-        self._rows, self._sizes = rows, sizes
+        self._rows = rows
+        self._sizes = sizes
         self._offsets = [tf.ensure_shape(next(flat), [None]) for _ in range(type_.depth)]
         self.values = next(flat)
         # Unlike `ensure_shape` this adds nothing to the graph, which counts with many columns.
@@ -174,10 +180,13 @@ class _StepPicker:
         if not self._offsets:
             return self.values[step]
         rows = self._sizes[1] if self._rows is None else self._rows
-        start, stop, splits = step * rows, (step + 1) * rows, []
+        start = step * rows
+        stop = (step + 1) * rows
+        splits = []
         for offsets in self._offsets:
             level = offsets[start : stop + 1]
-            start, stop = level[0], level[-1]
+            start = level[0]
+            stop = level[-1]
             splits.append(level - start)
         if self._rows is not None:
             splits[0] = tf.ensure_shape(splits[0], [self._rows + 1])
@@ -191,7 +200,8 @@ class _CountingIterator(IteratorSubclass):
 
     def __init__(self, dataset: StreamDataset, count: list[int], loader: SpanLoader) -> None:
         super().__init__(without_tuning(dataset))
-        self._count, self._loader = count, loader
+        self._count = count
+        self._loader = loader
 
     def __next__(self) -> Batch:
         try:

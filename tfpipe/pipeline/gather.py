@@ -71,8 +71,11 @@ def _as_numbers(places: Array | slice, count: int) -> Array:
 
 def _fill(target: Array, parts: Sequence[LazyColumn], places: Sequence[Array]) -> None:
     """Set `target[places[i]] = parts[i]`. The target is from `arrays.allocate`, and so aligned."""
-    items, item_bytes = math.prod(target.shape[1:]), target.itemsize
-    type_, descriptions, kept_alive = ColumnType(target.dtype, target.shape[1:]), [], []
+    items = math.prod(target.shape[1:])
+    item_bytes = target.itemsize
+    type_ = ColumnType(target.dtype, target.shape[1:])
+    descriptions = []
+    kept_alive = []
     for part, slots in zip(parts, places, strict=True):
         if not isinstance(part, Located):
             if slots[-1] - slots[0] < len(slots):
@@ -131,7 +134,9 @@ def _copy(descriptions: Array, target: int, target_rows: int, spare_line: int) -
     for stop in range(turn, target_rows + turn, turn):
         for part in range(len(descriptions)):
             rows, slots, count, origin, stride, step, runs, size = descriptions[part]
-            at, row_bytes, fetched = done[part], runs * size, min(size, _PREFETCHED_BYTES)
+            at = done[part]
+            row_bytes = runs * size
+            fetched = min(size, _PREFETCHED_BYTES)
             ahead = _LINES_AHEAD // (fetched // CACHE_LINE + 1)
             is_large = target_rows * row_bytes >= _STREAMED_BYTES
             streams = is_large and row_bytes % CACHE_LINE == 0 and (runs == 1 or step == 0)

@@ -20,7 +20,9 @@ class SpanLoader:
     """Reads many steps in one call. With `skip_errors`, a step that cannot be read is left out."""
 
     def __init__(self, stream: Stream, schedule: Schedule, skip_errors: bool) -> None:
-        self._stream, self._schedule, self._skip_errors = stream, schedule, skip_errors
+        self._stream = stream
+        self._schedule = schedule
+        self._skip_errors = skip_errors
         self._blank = stream.read(NO_ROWS)
         self.schema = {name: ColumnType.of(column) for name, column in self._blank.items()}
         fixed = sum(type_.row_bytes for type_ in self.schema.values())

@@ -22,25 +22,34 @@ class PartStream:
     for its last few positions, which go to the rows that are left over. Every worker reads those.
     """
 
-    span_bytes, sequential = SPAN_BYTES, True
+    span_bytes = SPAN_BYTES
+    sequential = True
 
     def __init__(self, source: Source, key: int | None, transform: Transform, budget: int) -> None:
-        self._source, self._key, self._transform, self._budget = source, key, transform, budget
-        self.row_bytes, self._lock = source.row_bytes, threading.Lock()
+        self._source = source
+        self._key = key
+        self._transform = transform
+        self._budget = budget
+        self.row_bytes = source.row_bytes
+        self._lock = threading.Lock()
         self._readers: dict[range, Reader] = {}
 
     def read(self, span: Span) -> Columns:
-        positions, size, slots = span.positions(), span.batch_size, span.slots
+        positions = span.positions()
+        size = span.batch_size
+        slots = span.slots
         if not len(positions):
             return self._transform(Picked(self._source.blank(), positions, lambda: positions))
         count = len(self._source)
-        each, (passes, offsets) = count // size, np.divmod(positions, count)
+        each = count // size
+        passes, offsets = np.divmod(positions, count)
 
         def mine_before(position: Array) -> Array:
             in_batch = np.clip(position % size - slots.start, 0, len(slots))
             return position // size * len(slots) + in_batch
 
-        owned, left_over = range(each * slots.start, each * slots.stop), range(each * size, count)
+        owned = range(each * slots.start, each * slots.stop)
+        left_over = range(each * size, count)
         in_owned = passes * len(owned) + mine_before(positions) - mine_before(passes * count)
         in_left_over = passes * len(left_over) + offsets - left_over.start
         is_owned = offsets < left_over.start
@@ -78,8 +87,11 @@ class PartStream:
 class _Part(Source):
     def __init__(self, source: Source, rows: range) -> None:
         super().__init__(source.name, len(rows), source.schema, source.engine)
-        self._source, self._first, self.row_bytes = source, rows.start, source.row_bytes
-        self.random_access, self.in_memory = source.random_access, source.in_memory
+        self._source = source
+        self._first = rows.start
+        self.row_bytes = source.row_bytes
+        self.random_access = source.random_access
+        self.in_memory = source.in_memory
 
     def read(self, start: int, stop: int) -> Columns:
         return self._source.read(start + self._first, stop + self._first)

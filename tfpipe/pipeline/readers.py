@@ -22,7 +22,8 @@ class Reader(ABC):
     sequential = False
 
     def __init__(self, source: Source, key: int | None) -> None:
-        self._source, self._key = source, key
+        self._source = source
+        self._key = key
 
     @abstractmethod
     def pieces(self, positions: Array) -> list[Piece]:
@@ -80,10 +81,12 @@ class _WindowReader(Reader):
         self._windows = BlockWindows(source.block_edges, window_rows, key)
 
     def pieces(self, positions: Array) -> list[Piece]:
-        pieces, done = [], 0
+        pieces = []
+        done = 0
         for window, offsets, upcoming in self._windows.locate(positions):
             columns = self._cache.get(window, upcoming).locate(offsets, window.rows(offsets))
-            places, done = slice(done, done + len(offsets)), done + len(offsets)
+            places = slice(done, done + len(offsets))
+            done = done + len(offsets)
             if done < len(positions):  # or a third window would be alive while the next is decoded
                 columns = dict(assemble(self._source.schema, len(offsets), [Piece.whole(columns)]))
             pieces.append(Piece(places, columns))
@@ -101,7 +104,8 @@ class _IndirectReader(Reader):
 
     def __init__(self, source: IndirectSource, key: int | None, memory_budget: int) -> None:
         super().__init__(source, key)
-        self._index, self._resolve = choose_reader(source.index, key, memory_budget), source.resolve
+        self._index = choose_reader(source.index, key, memory_budget)
+        self._resolve = source.resolve
         self.sequential = self._index.sequential
 
     def pieces(self, positions: Array) -> list[Piece]:

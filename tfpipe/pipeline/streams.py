@@ -49,14 +49,18 @@ class SourceStream:
         transform: Transform | None = None,
         memory_budget: int = DEFAULT_MEMORY_BUDGET,
     ) -> None:
-        self._source, self._transform = source, transform
-        self._reader, self._recycler = choose_reader(source, key, memory_budget), Recycler()
-        self.row_bytes, self.sequential = source.row_bytes, self._reader.sequential
+        self._source = source
+        self._transform = transform
+        self._reader = choose_reader(source, key, memory_budget)
+        self._recycler = Recycler()
+        self.row_bytes = source.row_bytes
+        self.sequential = self._reader.sequential
 
     def read(self, span: Span) -> Columns:
         positions = span.positions()
         if len(positions):
-            pieces, allocator = self._reader.pieces(positions), self._recycler.allocate_bytes
+            pieces = self._reader.pieces(positions)
+            allocator = self._recycler.allocate_bytes
             table = assemble(self._source.schema, len(positions), pieces, allocator)
             picked = Picked(table, positions, partial(self._reader.row_numbers, positions))
         else:
@@ -68,8 +72,10 @@ class AmendedStream:
     """Another stream, whose new tables `amend(table, positions)` changes in place."""
 
     def __init__(self, stream: Stream, amend: Callable[[Columns, Array], None]) -> None:
-        self._stream, self._amend = stream, amend
-        self.row_bytes, self.span_bytes = stream.row_bytes, stream.span_bytes
+        self._stream = stream
+        self._amend = amend
+        self.row_bytes = stream.row_bytes
+        self.span_bytes = stream.span_bytes
         self.sequential = stream.sequential
 
     def read(self, span: Span) -> Columns:

@@ -49,7 +49,8 @@ def to_dataset(
     """
     options = StreamOptions.checked(kind, seed, start_step, shard, memory_budget, on_error)
     source = open_source(source)
-    lengths, fills = dict(pad or {}), dict(fill or {})
+    lengths = dict(pad or {})
+    fills = dict(fill or {})
     _check_columns(source, lengths, fills)
 
     def finish(picked: Picked) -> Columns:

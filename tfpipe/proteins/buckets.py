@@ -29,7 +29,8 @@ def best_edges(lengths: Array, count: int) -> Array:
     # One bucket from candidate `i` to candidate `j` holds `cells[i, j]`.
     cells = (below[None, 1:] - below[:-1, None]) * widths.astype(float)
     cells[np.tril_indices(len(widths), -1)] = np.inf
-    least, firsts = cells[0], [np.zeros(len(widths), int)]
+    least = cells[0]
+    firsts = [np.zeros(len(widths), int)]
     for _ in range(min(count, len(widths)) - 1):
         totals = np.append(0, least[:-1])[:, None] + cells
         least = totals.min(axis=0)
@@ -58,8 +59,11 @@ class BucketedStream:
         max_len: int,
         buckets: int,
     ) -> None:
-        self._source, self._key, self._transform = source, key, transform
-        self._reader, self.row_bytes = choose_reader(source, None, memory_budget), source.row_bytes
+        self._source = source
+        self._key = key
+        self._transform = transform
+        self._reader = choose_reader(source, None, memory_budget)
+        self.row_bytes = source.row_bytes
         if self._reader.sequential and key is not None:
             raise ConfigError(
                 f"buckets need {source.name} in memory, which takes a memory_budget of "
@@ -77,8 +81,10 @@ class BucketedStream:
             nothing = np.zeros(0, np.int64)
             blank = Picked(self._source.blank(), nothing, lambda: nothing)
             return self._transform(blank) | {"width": nothing}
-        size, count = span.batch_size, len(self._buckets)
-        start, stop = span.steps.start * size, span.steps.stop * size
+        size = span.batch_size
+        count = len(self._buckets)
+        start = span.steps.start * size
+        stop = span.steps.stop * size
         if self._key is None:
             order = np.minimum(np.arange(start, stop), count - 1)  # the last batch may be short
         else:

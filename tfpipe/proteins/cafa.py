@@ -66,7 +66,8 @@ class Curves:
         columns = np.flatnonzero(self._weights[:width])
         every_row = np.arange(count)[:, None]
         predicted = summed_by_threshold(every_row, reached[:, columns], self._weights[columns])
-        rows, known = owners[terms < width], terms[terms < width]
+        rows = owners[terms < width]
+        known = terms[terms < width]
         correct = summed_by_threshold(rows, reached[rows, known], self._weights[known])
         true = np.bincount(owners, self._weights[terms], count)[is_counted, None]
         self.proteins += len(true)

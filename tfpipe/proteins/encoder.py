@@ -35,7 +35,9 @@ class Encoder:
         if not (tokenizer is None or tokenizer is False or callable(tokenizer)):
             raise ConfigError(f"tokenizer must be None, False or a callable, got {tokenizer!r}.")
         self._tokenizer = UserTokenizer(tokenizer, max_len) if callable(tokenizer) else tokenizer
-        self._labels, self._metadata, self._crop_key = labels, metadata, crop_key
+        self._labels = labels
+        self._metadata = metadata
+        self._crop_key = crop_key
         self._warned = False
 
     def __call__(self, picked: Picked) -> Columns:

@@ -86,7 +86,8 @@ class _FlatFile(_ProteinFile):
         super().__init__(handle.path, lengths["seqs"], labels)
 
     def _read(self, start: int, stop: int) -> Proteins:
-        file, rows = self._handle.get(), slice(start, stop)
+        file = self._handle.get()
+        rows = slice(start, stop)
         ids = file["prot_ids"][rows] if "prot_ids" in file else np.zeros(stop - start, "S1")
         labels = _label_lists(file["kws"][rows])
         if self._numbers is not None:
@@ -117,15 +118,16 @@ class _GroupFile(_ProteinFile):
         super().__init__(handle.path, len(self._names), labels)
 
     def _read(self, start: int, stop: int) -> Proteins:
-        names, sequences, labels = self._names[start:stop], [], []
+        names = self._names[start:stop]
+        sequences = []
+        labels = []
         for name in names:
-            group, place = self._handle.get()[name], f"{self.name}: protein {name!r}"
+            group = self._handle.get()[name]
+            place = f"{self.name}: protein {name!r}"
             if "SQ" not in group or "GO_binary" not in group:
                 raise DataError(f"{place} needs SQ and GO_binary, but has {listing(group)}.")
-            sequence, dense = (
-                np.ravel(np.array(group["SQ"][()], object)),
-                np.ravel(group["GO_binary"][()]),
-            )
+            sequence = np.ravel(np.array(group["SQ"][()], object))
+            dense = np.ravel(group["GO_binary"][()])
             if len(sequence) != 1 or not isinstance(sequence[0], bytes):
                 raise DataError(f"{place} has an SQ that is not one string.")
             if len(dense) != self._labels:

@@ -48,7 +48,8 @@ class ProteinPredictor(TablePredictor):
     def _tables(self, blocks: Iterable[Proteins], place: str) -> Iterator[pa.Table]:
         done = 0
         for piece, scores in self._scorer.in_pieces(blocks):
-            names, numbers = text.to_strings(piece["prot_id"]), np.arange(done, done + len(scores))
+            names = text.to_strings(piece["prot_id"])
+            numbers = np.arange(done, done + len(scores))
             names = np.where(names == "", numbers.astype(str), names)
             empty = names[piece["sequence"].lengths == 0]
             if len(empty) and not self._data.embeddings:
@@ -64,7 +65,8 @@ class ProteinPredictor(TablePredictor):
         """CAFA takes no header, three decimals, and no score of zero."""
         if format_ != "tsv":
             return super().write(source, target, format_)
-        rows, decimals = 0, pa.array([f"{value / 1000:.3f}\n" for value in range(1001)])
+        rows = 0
+        decimals = pa.array([f"{value / 1000:.3f}\n" for value in range(1001)])
         with target.open("w", encoding="utf-8") as file:
             for table in self.predict(source):
                 thousandths = in_thousandths(table["score"].to_numpy())

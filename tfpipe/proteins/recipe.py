@@ -199,9 +199,12 @@ class ProteinRecipe(Recipe[ProteinSettings]):
 
     def write_synthetic(self, folder: Path) -> None:
         """Random sequences in which each term stands for a motif of four residues."""
-        rng, letters = np.random.default_rng(0), np.array(list("ACDEFGHIKLMNPQRSTVWY"))
-        motifs, chances = rng.choice(letters, (12, 4)), np.geomspace(0.4, 0.05, 12)
-        records, terms = [], ["Entry\tterm\n"]
+        rng = np.random.default_rng(0)
+        letters = np.array(list("ACDEFGHIKLMNPQRSTVWY"))
+        motifs = rng.choice(letters, (12, 4))
+        chances = np.geomspace(0.4, 0.05, 12)
+        records = []
+        terms = ["Entry\tterm\n"]
         for number in range(3000):
             residues = rng.choice(letters, rng.integers(40, 140))
             for term in np.flatnonzero(rng.random(len(motifs)) < chances):

@@ -64,7 +64,8 @@ def write_relabelled(
         vocabulary: the `.vocabulary` of the dataset, which the new file then keeps. By default, it
             is that of a source which names its labels. A source that is no HDF5 file needs it.
     """
-    source, target = Path(source), Path(target)
+    source = Path(source)
+    target = Path(target)
     if target.exists() and target.samefile(source):
         raise ConfigError(f"target is {target}, which would overwrite the labels of the source.")
     terms = _terms_of(source, num_annotations, vocabulary)
@@ -84,10 +85,8 @@ def write_relabelled(
         for start, block in proteins.scan():
             table: Proteins = block
             written = slice(start, start + len(table["ind"]))
-            file["seqs"][written], file["inds"][written] = (
-                text.to_strings(table["sequence"]),
-                table["ind"],
-            )
+            file["seqs"][written] = text.to_strings(table["sequence"])
+            file["inds"][written] = table["ind"]
             file["prot_ids"][written] = text.to_strings(table["prot_id"])
             # Plain assignment would take lists of equal length for a matrix.
             lists = np.fromiter(labels[written], types["kws"], written.stop - start)
@@ -128,7 +127,8 @@ def _proteins_in(source: Path, width: int) -> Source:
 
 
 def _as_lists(rows: Any, labels: Any, width: int) -> tuple[Array, Jagged]:
-    rows, dense = np.asarray(rows), len(getattr(labels, "shape", ())) == 2
+    rows = np.asarray(rows)
+    dense = len(getattr(labels, "shape", ())) == 2
     if rows.ndim != 1 or (len(rows) and rows.dtype.kind not in "iu") or len(rows) != len(labels):
         raise DataError(
             f"A prediction has {len(labels)} labels for rows of {rows.dtype} {rows.shape}."

@@ -12,7 +12,11 @@ from tfpipe.base.errors import DataError
 from tfpipe.recipes.tokenizing import Tokenizer
 from tfpipe.sources.memory import as_column
 
-CLS, PAD, EOS, UNKNOWN, MASK = 0, 1, 2, 3, 32
+CLS = 0
+PAD = 1
+EOS = 2
+UNKNOWN = 3
+MASK = 32
 VOCABULARY_SIZE = 33
 
 _IDS = {ord(letter): 4 + index for index, letter in enumerate("LAGVSERTIDPKQNFYMHWCXBUZO.-|")}
@@ -35,7 +39,8 @@ def count_unknown(residues: Jagged) -> int:
 
 
 def _fill(tokens: Array, residues: Jagged, starts: Array, padding: str) -> None:
-    max_len, filler = tokens.shape[1] - 2, PAD if padding == "pad" else _IDS[ord("-")]
+    max_len = tokens.shape[1] - 2
+    filler = PAD if padding == "pad" else _IDS[ord("-")]
     kept = np.minimum(residues.lengths - starts, max_len)
     letters = b"".join([np.ascontiguousarray(residues.values).data, bytes(max_len)])
     ids = np.frombuffer(letters.translate(_TRANSLATION), np.uint8)
@@ -46,7 +51,9 @@ def _fill(tokens: Array, residues: Jagged, starts: Array, padding: str) -> None:
     window ^= filler
     window &= masks[max_len - kept]
     window ^= filler
-    tokens[:, 0], tokens[:, 1:-1], tokens[:, -1] = CLS, window, PAD
+    tokens[:, 0] = CLS
+    tokens[:, 1:-1] = window
+    tokens[:, -1] = PAD
     tokens[np.arange(len(tokens)), kept + 1 if padding == "pad" else -1] = EOS
 
 
@@ -54,7 +61,8 @@ class UserTokenizer:
     """Gives a callable's results one shape, which holds any sequence of `max_len`."""
 
     def __init__(self, function: Callable[[list[str]], Any], max_len: int) -> None:
-        self._function, self._lock = function, threading.Lock()  # many are not thread-safe
+        self._function = function
+        self._lock = threading.Lock()  # many are not thread-safe
         probes = (letters * max_len for letters in ("A", "MKWVTFISLLGHCYRQNDEPA"))
         plain, mixed = (self._call([probe[:max_len]])[0] for probe in probes)
         shape = np.shape(plain)

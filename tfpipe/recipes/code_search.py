@@ -40,7 +40,7 @@ def snapshot_of(
     pending = list(map(_module_of, names.values()))
     roots = list(dict.fromkeys([*folders, *_roots_of(pending)]))
     sources: dict[str, bytes] = {}
-    seen = set[str]()
+    seen: set[str] = set()
     while pending:
         for module in accumulate(pending.pop().split("."), "{}.{}".format):
             if module in seen:

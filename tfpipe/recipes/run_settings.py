@@ -71,7 +71,8 @@ def with_new_model(values: Json, type_: str, **training: object) -> Json:
 
     A `model` section without a `type` describes the plain model, which has the plain defaults.
     """
-    model, stated = values.get("model") or {}, values.get("training") or {}
+    model = values.get("model") or {}
+    stated = values.get("training") or {}
     if not isinstance(model, dict) or not isinstance(stated, dict):
         return values
     if model and model.get("type") != type_:

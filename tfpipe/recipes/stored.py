@@ -21,10 +21,8 @@ def append_rows(file: h5py.File, columns: dict[str, Array], chunk_rows: int) -> 
     """Extend datasets whose final length is not known yet, creating them on first use."""
     for name, values in columns.items():
         if name not in file:
-            dtype, shape = (
-                h5py.string_dtype() if values.dtype.hasobject else values.dtype,
-                values.shape[1:],
-            )
+            dtype = h5py.string_dtype() if values.dtype.hasobject else values.dtype
+            shape = values.shape[1:]
             file.create_dataset(
                 name, (0, *shape), dtype, chunks=(chunk_rows, *shape), maxshape=(None, *shape)
             )

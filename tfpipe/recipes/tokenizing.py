@@ -20,7 +20,8 @@ class Tokenizer:
 
     def __init__(self, definition: str) -> None:
         library = import_extra("tokenizers", "text", "A tokenizer")
-        self.definition, parsed = definition, json.loads(definition)
+        self.definition = definition
+        parsed = json.loads(definition)
         plain = library.Tokenizer.from_str(
             json.dumps(parsed | {"padding": None, "truncation": None})
         )

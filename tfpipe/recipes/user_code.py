@@ -41,7 +41,8 @@ def apply_user_model(
 
     A third argument gets the `description`, unless its default shows that it has another use.
     """
-    function, arguments = load_object("model", name), [tuple(inputs.shape[1:]), output_shape]
+    function = load_object("model", name)
+    arguments = [tuple(inputs.shape[1:]), output_shape]
     for third in list(inspect.signature(function).parameters.values())[2:3]:
         is_free = third.default is third.empty or third.name in ("inputs", "description")
         if is_free and third.kind <= third.POSITIONAL_OR_KEYWORD:

@@ -180,7 +180,8 @@ def _image(content: bytes, type_: str, text: str) -> Markup:
 def _label_html(label: str) -> str:
     if "$" not in label or drawable(label) != label:
         return label
-    figure, drawing = Figure(), io.BytesIO()
+    figure = Figure()
+    drawing = io.BytesIO()
     figure.set_layout_engine("none")
     figure.text(0, 0, label, fontsize=12)
     figure.savefig(drawing, format="svg", bbox_inches="tight", pad_inches=0.02, transparent=True)

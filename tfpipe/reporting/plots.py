@@ -22,7 +22,8 @@ PALETTE = (
     *("#a96b59", "#e76300", "#b9ac70", "#94a4a2", "#717581"),
 )
 
-_MOST_LANES, _LEAST_PER_LANE = 8, 3
+_MOST_LANES = 8
+_LEAST_PER_LANE = 3
 
 Drawer: TypeAlias = Callable[[], Figure]
 
@@ -76,7 +77,8 @@ def learning_curves(histories: Mapping[str, tuple[Mapping[str, Sequence[Any]], i
     axes = figure.subplots()
     for index, (name, (history, kept)) in enumerate(histories.items()):
         color = PALETTE[index % len(PALETTE)]
-        epochs, losses = range(1, len(history["loss"]) + 1), list(history["val_loss"])
+        epochs = range(1, len(history["loss"]) + 1)
+        losses = list(history["val_loss"])
         axes.plot(epochs, history["loss"], ":", color=color, marker="." if len(epochs) == 1 else "")
         axes.plot(epochs, losses, color=color, label=name if len(histories) > 1 else None)
         axes.plot(kept + 1, losses[kept], "o", color=color)

@@ -18,7 +18,8 @@ def leaves(name: str, array: pa.Array, depth: int = 0) -> Iterator[tuple[str, Co
         raise DataError(f"Column {name!r} is nested deeper than the limit of {MAX_NESTING}.")
     if isinstance(array, pa.ChunkedArray):
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
-    type_, types = array.type, pa.types
+    type_ = array.type
+    types = pa.types
     if isinstance(type_, pa.BaseExtensionType):
         yield from leaves(name, array.storage, depth)
     elif types.is_dictionary(type_):
@@ -66,7 +67,8 @@ def nulls_of(type_: ColumnType, like: Column) -> Column:
 
 
 def _fixed_lists(name: str, array: pa.Array, depth: int) -> Iterator[tuple[str, Column]]:
-    size, nulls = array.type.list_size, _nulls(array)
+    size = array.type.list_size
+    nulls = _nulls(array)
     items = array.values.slice(array.offset * size, len(array) * size)
     for leaf, values in leaves(name, items, depth + 1):
         if isinstance(values, Jagged):
@@ -81,7 +83,8 @@ def _fixed_lists(name: str, array: pa.Array, depth: int) -> Iterator[tuple[str, 
 
 
 def _values(array: pa.Array) -> Array:
-    type_, types = array.type, pa.types
+    type_ = array.type
+    types = pa.types
     if types.is_null(type_):
         array = array.cast(pa.float64())
     elif types.is_decimal(type_):
@@ -100,7 +103,8 @@ def _values(array: pa.Array) -> Array:
 
 def masked(values: Array, mask: Array) -> Array:
     """Hide the nulls, over a value that is not taken for a zero should the mask be lost."""
-    kind, values = values.dtype.kind, values.copy()
+    kind = values.dtype.kind
+    values = values.copy()
     if kind in "iu":
         limits = np.iinfo(values.dtype)
         values[mask] = limits.min or limits.max

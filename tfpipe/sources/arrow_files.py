@@ -47,11 +47,13 @@ class _BatchSource(Source):
         sizes = (first.get_batch(index).num_rows for index in range(first.num_record_batches))
         self._edges = np.cumsum([0, *sizes])
         whole = pa.ipc.open_file(content).schema
-        stored, self._index = leaf_types(whole, path), FrameIndex(whole, int(self._edges[-1]))
+        stored = leaf_types(whole, path)
+        self._index = FrameIndex(whole, int(self._edges[-1]))
         self._names = self._index.select(path, columns, list(stored))
         fields = {whole.get_field_index(stored[n][0]) for n in self._names.values() if n in stored}
         options = pa.ipc.IpcReadOptions(included_fields=sorted(fields))
-        self._reader, self._lock = pa.ipc.open_file(content, options=options), threading.Lock()
+        self._reader = pa.ipc.open_file(content, options=options)
+        self._lock = threading.Lock()
         schema = {k: stored[n][1] if n in stored else ROW_NUMBER for k, n in self._names.items()}
         super().__init__(str(path), int(self._edges[-1]), schema, "pyarrow")
 

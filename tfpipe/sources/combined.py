@@ -35,7 +35,8 @@ class ConcatenatedSource(Source):
         tables = []
         first, last = np.searchsorted(self._edges, [start, stop - 1], "right") - 1
         for index in range(first, last + 1):
-            part, offset = self._parts[index], int(self._edges[index])
+            part = self._parts[index]
+            offset = int(self._edges[index])
             table = part.read(max(start - offset, 0), min(stop - offset, len(part)))
             tables.append(_widened(table, self.schema, part))
         return arrays.join_tables(tables)
@@ -76,7 +77,8 @@ class FilteredSource(Source):
     """
 
     def __init__(self, source: Source, keys: Source, keep: Callable[[Columns], Array]) -> None:
-        self._source, self._keep = source, keep
+        self._source = source
+        self._keep = keep
         edges = source.block_edges
         self._edges = np.zeros(len(edges), np.int64)
         for first, last in _runs(edges, 2**20):

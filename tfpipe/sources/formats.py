@@ -49,7 +49,8 @@ def detect_format(path: Location) -> str:
     """The format, once the content has been checked against the name. Other text is "CSV"."""
     if is_zarr(path):
         return "Zarr"
-    start, named = _first_bytes(path), format_by_name(path)
+    start = _first_bytes(path)
+    named = format_by_name(path)
     if not start and not file_state(path).size:
         raise DataError(f"{path} is empty (0 bytes).")
     found = _format_of(start, path)

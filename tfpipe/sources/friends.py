@@ -59,7 +59,9 @@ class JoinedSource(Source):
     """Further columns for the same rows: from other sources, each with a prefix, and constants."""
 
     def __init__(self, parts: Sequence[tuple[Source, str]], constants: Mapping[str, Array]) -> None:
-        self._parts, self.constants, main = parts, constants, parts[0][0]
+        self._parts = parts
+        self.constants = constants
+        main = parts[0][0]
         schema = {name: ColumnType(value.dtype) for name, value in constants.items()}
         for part, prefix in parts:
             schema = {prefix + name: type_ for name, type_ in part.schema.items()} | schema

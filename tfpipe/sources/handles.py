@@ -98,7 +98,8 @@ def reading(place: object, rows: tuple[int, int] | None = None) -> Iterator[None
 
 
 def _cause(error: Exception) -> str:
-    reason, code = " ".join(str(error).split())[:300], system_error(error)
+    reason = " ".join(str(error).split())[:300]
+    code = system_error(error)
     if code == errno.EAGAIN or "already open for write" in reason:
         return "another program has it open for writing. Wait for that to finish, or close it."
     if code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):

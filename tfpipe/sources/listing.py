@@ -34,7 +34,8 @@ def list_file(
     csv: Mapping[str, object] | None,
 ) -> Listing:
     """`hints` are names that it may have: they find a CSV header, and the fields of a record."""
-    path, found = file.path, detect_format(file.path)
+    path = file.path
+    found = detect_format(file.path)
     opener: Callable[[Sequence[str]], Source] = partial(
         open_files, [file], group=group, engine=engine, csv=csv
     )

@@ -25,10 +25,8 @@ def open_numpy(path: Location, columns: Sequence[str] | None) -> Source:
                 }
                 unread = [name for name in archive.files if name not in stored]
         else:
-            array, unread = (
-                _load(lambda: _mapped(path) if isinstance(path, Path) else np.load(file), path),
-                [],
-            )
+            array = _load(lambda: _mapped(path) if isinstance(path, Path) else np.load(file), path)
+            unread = []
             # Parts that are numbered in their names then have the same column.
             name = path.stem.rstrip("0123456789_-. ") or "values"
             stored = {"" if array.dtype.names else name: array}

@@ -88,7 +88,8 @@ def open_files(
     parts: list[Source] = []
     options = CsvOptions.checked(csv)
     for file, constants in zip(files, parquet.partition_columns(files), strict=True):
-        path, found = file.path, detect_format(file.path)
+        path = file.path
+        found = detect_format(file.path)
         if found not in ("HDF5", "ROOT") and group is not None:
             raise DataError(f"{path} is a {found} file, which has no group {group!r}.")
         if found == "HDF5":

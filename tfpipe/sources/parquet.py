@@ -33,7 +33,8 @@ class ParquetSource(Source):
         self._handle = Handle(path, _open_file)
         with reading(path):
             file = pq.ParquetFile(self._handle.get())
-            self._metadata, arrow_schema = file.metadata, file.schema_arrow
+            self._metadata = file.metadata
+            arrow_schema = file.schema_arrow
             stored = leaf_types(arrow_schema, path)
         groups = map(self._metadata.row_group, range(self._metadata.num_row_groups))
         self._edges = np.cumsum([0, *(group.num_rows for group in groups)])

@@ -228,7 +228,8 @@ def describe(path: Location) -> list[Entry]:
     with reading(path):
         file = _OpenFile(path)
         for table in file.tables:
-            branches, rows = file.branches(table), file.directory[table].num_entries
+            branches = file.branches(table)
+            rows = file.directory[table].num_entries
             stored, unreadable = _leaf_types(branches, None)
             types = {name: (branch, str(type_)) for name, (branch, type_) in stored.items()}
             types |= {name: (name, "unsupported") for name in unreadable}

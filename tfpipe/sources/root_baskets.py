@@ -63,7 +63,8 @@ class Baskets:
         """The values of a basket's entries within a range, and the length of each list."""
         begin, end = self._edges[index : index + 2].tolist()
         basket = _unpacked_basket(self._content, int(self._places[index]))
-        low, high = max(start, begin) - begin, min(stop, end) - begin
+        low = max(start, begin) - begin
+        high = min(stop, end) - begin
         item = self._stored_type.itemsize
         is_whole = self._has_lists or len(basket.values) == basket.entries * item
         if basket.entries != end - begin or not is_whole:
@@ -115,7 +116,8 @@ def _unpacked_basket(content: Array, place: int) -> _Basket:
     unpacked = stored if len(stored) == size else _decompressed(stored.data)
     if len(unpacked) != size:
         raise ValueError(f"a basket has {len(unpacked)} of its {size} bytes")
-    values, offsets = unpacked[: values_end - key_size], unpacked[values_end - key_size :]
+    values = unpacked[: values_end - key_size]
+    offsets = unpacked[values_end - key_size :]
     if not len(offsets):
         return _Basket(entries, values, None)
     return _Basket(entries, values, offsets.view(">i4")[1 : entries + 1] - np.int64(key_size))
@@ -127,9 +129,11 @@ def _decompressed(stored: memoryview) -> Array:
         algorithm = bytes(stored[:2])
         end = _BLOCK_HEADER + int.from_bytes(stored[3:6], "little")
         size = int.from_bytes(stored[6:9], "little")
-        block, stored = stored[_BLOCK_HEADER:end], stored[end:]
+        block = stored[_BLOCK_HEADER:end]
+        stored = stored[end:]
         if algorithm == b"L4":
-            checksum, block = block[:8], block[8:]
+            checksum = block[:8]
+            block = block[8:]
             if xxhash.xxh64_digest(block) != checksum:
                 raise ValueError("a basket has a wrong checksum")
         if algorithm == b"ZL":

@@ -29,9 +29,11 @@ class ColumnType:
 
     @classmethod
     def of(cls, column: Column) -> "ColumnType":
-        depth, has_nulls = 0, False
+        depth = 0
+        has_nulls = False
         while isinstance(column, Jagged):
-            depth, has_nulls = depth + 1, has_nulls or column.nulls is not None
+            depth = depth + 1
+            has_nulls = has_nulls or column.nulls is not None
             column = column.values
         return cls(column.dtype, column.shape[1:], depth, has_nulls or np.ma.is_masked(column))
 

@@ -16,7 +16,8 @@ class WeightAverage:
 
     def __init__(self, model: keras.Model, fraction: float) -> None:
         self._weights = model.trainable_variables if fraction else []
-        self._steps, self._fraction = model.optimizer.iterations, fraction
+        self._steps = model.optimizer.iterations
+        self._fraction = fraction
         self.variables = [tf.Variable(weight.numpy(), trainable=False) for weight in self._weights]
         # One call, since each operation outside a graph costs as much as a small layer.
         self._swap = tf.function(self._swap_with_weights, autograph=False)

@@ -19,12 +19,14 @@ class Board:
     """A bar on a terminal, and otherwise a line now and then. Make it before the folds fork."""
 
     def __init__(self, folds: Sequence[int], shown: bool) -> None:
-        self._folds, self._shown = list(folds), shown
+        self._folds = list(folds)
+        self._shown = shown
         # For each fold: the fraction done, and its latest validation loss and AUC.
         self._state = np.frombuffer(multiprocessing.RawArray("d", 3 * len(folds))).reshape(-1, 3)
         self._state[:, 1:] = np.nan
         console = Console(stderr=True)
-        self._is_live, self._drawn = console.is_terminal, time.monotonic()
+        self._is_live = console.is_terminal
+        self._drawn = time.monotonic()
         columns = (BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), "{task.description}")
         # A thread that refreshes it could hold a lock while a fold is forked.
         self._bar = Progress(

@@ -82,7 +82,9 @@ class Checkpoint(keras.callbacks.Callback):
 
     def _skip_done_steps(self) -> None:
         """`fit` cannot start within an epoch, so the calls that were done already do nothing."""
-        model, checkpointer, train = self.model, self._checkpointer, self.model.train_function
+        model = self.model
+        checkpointer = self._checkpointer
+        train = self.model.train_function
         calls_left = -(-checkpointer.done_in_epoch // model.steps_per_execution)
 
         def skip(iterator: tf.data.Iterator) -> dict[str, tf.Tensor]:

@@ -28,7 +28,9 @@ class Checkpointer:
     def __init__(
         self, folder: Path, key: str, every: int, callbacks: Sequence[keras.callbacks.Callback]
     ) -> None:
-        self.folder, self.every, self._callbacks = folder, every, list(callbacks)
+        self.folder = folder
+        self.every = every
+        self._callbacks = list(callbacks)
         self._files = CheckpointFolder(folder, key)
         self._pending = self._files.load_latest()
         self.averages: list[tf.Variable] = []
@@ -42,7 +44,8 @@ class Checkpointer:
         return self._pending is not None
 
     def begin_epoch(self, epoch: int) -> None:
-        self.epoch, self.done_in_epoch = epoch, 0
+        self.epoch = epoch
+        self.done_in_epoch = 0
 
     def advance(self, model: keras.Model, steps: int, trap: TerminationTrap) -> None:
         """Count steps, and save if it is time. After a SIGTERM, save and let it take its course."""
@@ -84,7 +87,8 @@ class Checkpointer:
             vars(callback).update(state["callbacks"][index])
             if f"best_weights_{index}" in arrays:
                 callback.best_weights = arrays[f"best_weights_{index}"]
-        model.history.history, model.history.epoch = state["history"], state["epochs"]
+        model.history.history = state["history"]
+        model.history.epoch = state["epochs"]
         self._pending = None
         logger.info("Resuming at step %d from %s", self.step, self.folder)
 

@@ -45,7 +45,8 @@ def meet(folder: Path, work: str) -> None:
         return
     names = ("SLURM_JOB_ID", "SLURM_RESTART_COUNT", "SLURM_STEP_ID")
     step = folder / ".".join(os.environ.get(name, "0") for name in names)
-    mine, verdict = os.environ["SLURM_PROCID"], step / f"{work}.verdict"
+    mine = os.environ["SLURM_PROCID"]
+    verdict = step / f"{work}.verdict"
     (step / work).mkdir(parents=True, exist_ok=True)
     (step / work / mine).touch()
     deadline = time.monotonic() + _MEETING_SECONDS

@@ -101,7 +101,9 @@ def schedule_name(settings: TrainingSettings) -> str:
 
 
 def _learning_rate(settings: TrainingSettings, steps: int) -> float | Schedule:
-    name, rate, component = schedule_name(settings), settings.learning_rate, settings.schedule or {}
+    name = schedule_name(settings)
+    rate = settings.learning_rate
+    component = settings.schedule or {}
     if name in ("plateau", "constant"):
         if len(component) > 1:
             raise ConfigError(f"training.schedule: {name} has no settings of its own.")
@@ -155,7 +157,8 @@ class _OfProbabilities(keras.Metric):
     def __init__(self, metric: keras.Metric, squash: Callable[[tf.Tensor], tf.Tensor]) -> None:
         # Our own validation AUC has the plain name.
         super().__init__(name="keras_auc" if metric.name.startswith("auc") else metric.name)
-        self._metric, self._squash = metric, squash
+        self._metric = metric
+        self._squash = squash
 
     def update_state(
         self, y_true: tf.Tensor, y_pred: tf.Tensor, sample_weight: tf.Tensor | None = None
@@ -187,7 +190,8 @@ def make_metrics(settings: TrainingSettings, default_loss: keras.Loss | None) ->
 
 def make_callbacks(settings: TrainingSettings, fold: int) -> list[keras.callbacks.Callback]:
     """One of the user's replaces ours of the same class."""
-    hooks, theirs = keras.callbacks, []
+    hooks = keras.callbacks
+    theirs = []
     for component in settings.callbacks:
         filled = {
             key: value.replace("{fold}", str(fold)) if isinstance(value, str) else value
@@ -206,6 +210,7 @@ def make_callbacks(settings: TrainingSettings, fold: int) -> list[keras.callback
     patience = settings.early_stopping_patience
     ours = [hooks.EarlyStopping(patience=patience, restore_best_weights=True, mode="min")]
     if name == "plateau":
-        factor, patience = settings.reduce_lr_factor, settings.reduce_lr_patience
+        factor = settings.reduce_lr_factor
+        patience = settings.reduce_lr_patience
         ours.append(hooks.ReduceLROnPlateau(factor=factor, patience=patience, mode="min"))
     return [one for one in ours if not any(isinstance(t, type(one)) for t in theirs)] + theirs

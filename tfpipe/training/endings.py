@@ -73,7 +73,8 @@ def fitting_loss(name: str, make: Callable[[Json], Loss], ending: Ending, shape:
                 f"training.loss: {name} takes logits, but applies no {ending.name} to them, as the "
                 "saved model does. Write it for probabilities."
             )
-        loss, takes_logits = of_probabilities, False
+        loss = of_probabilities
+        takes_logits = False
     if not takes_logits:
         if ending.name == "sigmoid" and probe.ignores_the_scale(loss):
             raise ConfigError(
@@ -134,7 +135,8 @@ class _Probe:
         """One that misreads the targets, by broadcasting, may still give numbers."""
         right = np.where(self._is_true, 3.0, -3.0)
         wrong = np.roll(right, 1, axis=-1) if right.shape[-1] > 1 else -right
-        better, worse = self._mean(loss, right), self._mean(loss, wrong)
+        better = self._mean(loss, right)
+        worse = self._mean(loss, wrong)
         if better >= worse or np.isclose(better, worse, 1e-5, 0):
             raise ConfigError(
                 f"training.loss: {self._name} is no lower for right answers ({better:.4g}) than "

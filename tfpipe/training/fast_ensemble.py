@@ -10,7 +10,8 @@ from tfpipe.recipes.ensemble_settings import EnsembleSettings
 from tfpipe.training.ensemble import RAMP_HEIGHT
 
 # Dropout cuts its masks from one table, at one of this many places, which are 64 bytes apart.
-_PLACES, _ALIGNMENT = 16381, 16
+_PLACES = 16381
+_ALIGNMENT = 16
 _STRIDE = 10_123  # near _PLACES over the golden ratio, so that steps close in time lie far apart
 
 

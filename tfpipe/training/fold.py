@@ -54,7 +54,8 @@ def train_fold(
     earlier: Record | None,
 ) -> Trained:
     """Train from the newest checkpoint, else from the `earlier` version, else from the start."""
-    fold, callbacks = place.fold, components.make_callbacks(settings, place.fold)
+    fold = place.fold
+    callbacks = components.make_callbacks(settings, place.fold)
     checkpointer = Checkpointer(place.checkpoints, place.key, settings.checkpoint_every, callbacks)
     if len(set(collect(strategy, derive_key(place.key, fold, checkpointer.step) >> 1))) > 1:
         raise ConfigError(

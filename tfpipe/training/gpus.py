@@ -67,7 +67,8 @@ def divide_gpus() -> None:
         is_divided = any(
             "gpu" in f"{n}{os.environ[n]}".lower() for n in _SLURM_BINDINGS if n in os.environ
         )
-    (rank, count), gpus = cluster.local_rank(), visible_gpus()
+    rank, count = cluster.local_rank()
+    gpus = visible_gpus()
     if is_divided or count == 1 or not gpus:
         return
     if len(gpus) % count:

@@ -18,7 +18,8 @@ _MOST_DENSE_ROWS = 5000
 _HIDDEN_MATRIX = re.compile(r"(^|/)hidden_\d+/kernel$")
 # The root mean square of a step of Adam's, over its learning rate.
 _ADAMS_STEP = 0.2
-_NEWTON_SCHULZ, _ITERATIONS = (3.4445, -4.775, 2.0315), 5
+_NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
+_ITERATIONS = 5
 
 
 @contextmanager
@@ -39,7 +40,8 @@ class FusedAdam(keras.optimizers.Adam):
     def update_step(
         self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: tf.Tensor
     ) -> None:
-        index, step = self._get_variable_index(variable), tf.cast(self.iterations + 1, tf.float32)
+        index = self._get_variable_index(variable)
+        step = tf.cast(self.iterations + 1, tf.float32)
         tf.raw_ops.ResourceApplyAdam(
             var=variable.handle,
             m=self._momentums[index].value.handle,

@@ -62,7 +62,8 @@ def fit(
     callbacks: Sequence[keras.callbacks.Callback],
 ) -> History:
     """Train a compiled model from where `checkpointer` and `train` stand."""
-    strategy, valid = model.distribute_strategy, job.validation_data()
+    strategy = model.distribute_strategy
+    valid = job.validation_data()
     epochs, steps, compiles_step, runs_single_steps = plan
     steps_per_call = 1 if runs_single_steps else _STEPS_PER_CALL
     with strategy.scope():
@@ -109,7 +110,8 @@ def fit(
                 break
         average.apply()
         hooks.on_train_end()
-    history, done = model.history.history, len(model.history.epoch)
+    history = model.history.history
+    done = len(model.history.epoch)
     # A checkpoint of an earlier release lacks the figures that have been added since.
     padded = {name: [math.nan] * (done - len(values)) + values for name, values in history.items()}
     return {k: [float(v) if math.isfinite(v) else None for v in padded[k]] for k in padded}
@@ -181,7 +183,8 @@ class Stepper:
             self._many(self._iterator[0], tf.constant(count))
 
     def close(self) -> None:
-        ended, self._iterator = self._iterator, []
+        ended = self._iterator
+        self._iterator = []
         if not self._is_local:
             # TensorFlow adds a tuned stage for each device, whose end can take a minute: see
             # `without_tuning`. A forked fold need not wait for it even when it exits.

@@ -16,10 +16,13 @@ class Progress(keras.callbacks.Callback):
 
     def __init__(self, board: Board, fold: int, draws: bool) -> None:
         super().__init__()
-        self._board, self._fold, self._draws = board, fold, draws
+        self._board = board
+        self._fold = fold
+        self._draws = draws
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
-        self._started, self._epoch = time.monotonic(), epoch
+        self._started = time.monotonic()
+        self._epoch = epoch
 
     def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
         epochs = self._epoch + batch / self.params["steps"]

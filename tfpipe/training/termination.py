@@ -10,7 +10,8 @@ class TerminationTrap:
     """Set from its creation until `release`. `is_attended` says whether anyone will still look."""
 
     def __init__(self, is_attended: Callable[[FrameType | None], bool] = lambda _: True) -> None:
-        self.caught, self._is_attended = False, is_attended
+        self.caught = False
+        self._is_attended = is_attended
         self._previous: Callable[[int, FrameType | None], object] | int | None = None
         if threading.current_thread() is threading.main_thread():
             self._previous = signal.signal(signal.SIGTERM, self._catch) or signal.SIG_DFL

@@ -66,7 +66,8 @@ def _names_of_entries(values: object) -> list[str]:
 def _name_the_same_files(recipe: AnyRecipe, place: str, before: object, now: object) -> bool:
     """Whether two values of a setting are only two spellings of one list of files."""
     if place.endswith(".file"):
-        before, now = [before], [now]
+        before = [before]
+        now = [now]
     if not place.startswith("data.") or not isinstance(before, list) or not isinstance(now, list):
         return False
     try:

@@ -49,7 +49,8 @@ def parse_yaml(text: str, path: Path | str) -> Document:
     try:
         root = _compose(text, path)
     except yaml.YAMLError as error:
-        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
+        mark = getattr(error, "problem_mark", None)
+        problem = getattr(error, "problem", error)
         hint = ""
         if "\\t" in str(problem):
             hint = " Use spaces, not tabs."

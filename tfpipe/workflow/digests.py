@@ -20,7 +20,8 @@ def digests(paths: Sequence[Location], memory: Path) -> list[str | None]:
     if not paths:
         return []
     known = _recall(memory)
-    found, learnt = list[str | None](), {}
+    found: list[str | None] = []
+    learnt = {}
     for path in paths:
         if not isinstance(path, Path) or path.is_dir():
             found.append(None)

@@ -34,7 +34,8 @@ _EXTRAS = {
     "zarr": "zarr",
     "tfio": "tensorflow-io",
 }
-_BATCH, _STEPS = 1024, 500
+_BATCH = 1024
+_STEPS = 500
 _CONFIG = f"""training:
   {{folds: 1, epochs: 3, batch_size: {_BATCH}, steps_per_epoch: {_STEPS}, checkpoint_every: 100}}
 """
@@ -123,7 +124,8 @@ def _start(task: str, folder: Path) -> "subprocess.Popen[bytes]":
 
 
 def _finish(task: str, folder: Path, expected: str) -> str:
-    status, log = _start(task, folder).wait(), (folder / "log").read_text()
+    status = _start(task, folder).wait()
+    log = (folder / "log").read_text()
     if status or expected not in log:
         raise ConfigError(f"{task} failed on the synthetic demo:\n{log[-3000:]}")
     return log

@@ -25,7 +25,7 @@ class Layer(NamedTuple):
 
 def read_layers(path: Path) -> list[Layer]:
     """The config, and then each one that it extends."""
-    layers = list[Layer]()
+    layers: list[Layer] = []
     while True:
         document = read_yaml(path)
         if not isinstance(document.values, dict):
@@ -54,7 +54,8 @@ def _taken_path(config: Path, document: Document, key: str) -> Path | None:
 def merged_values(layers: list[Layer]) -> Json:
     values: Json = {}
     for layer in reversed(layers):
-        model, known = layer.document.values.get("model"), values.get("model")
+        model = layer.document.values.get("model")
+        known = values.get("model")
         if isinstance(model, dict) and isinstance(known, dict):
             before = known.get("type", "mlp")
             if model.get("type", before) != before:

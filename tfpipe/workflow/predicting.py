@@ -197,7 +197,8 @@ class Predictions:
         return self._version.recipe.predictor(self._version.record)
 
     def _write(self, index: int) -> None:
-        source, output = self._inputs[index], self.outputs[index]
+        source = self._inputs[index]
+        output = self.outputs[index]
         with sole_writer(output):
             _note_path(output).unlink(missing_ok=True)
             states = self._states(index)

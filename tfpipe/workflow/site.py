@@ -56,7 +56,8 @@ class Site:
 
     def job_folder(self, version: Path) -> Path:
         """For law's state and the scheduler's files."""
-        elsewhere, store = self._path("job_folder"), version.parent
+        elsewhere = self._path("job_folder")
+        store = version.parent
         is_refused = _is_on_eos(store) and not submits_from_eos()
         if not elsewhere and (is_refused or _EXPANDED.search(str(store))):
             elsewhere = Path.home() / ".law" / "tfpipe"

@@ -12,7 +12,8 @@ from tfpipe.sources.text import read_json
 # correctionlib is an extra, so its classes cannot be named: a plain or a compound correction.
 Evaluator: TypeAlias = Any
 
-_PLAIN, _COMPOUND = "corrections", "compound_corrections"
+_PLAIN = "corrections"
+_COMPOUND = "compound_corrections"
 
 
 class Description(NamedTuple):

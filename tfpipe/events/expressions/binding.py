@@ -169,7 +169,8 @@ class Binder:
             case ast.Attribute():
                 return self._objects(node.value, place).field(node.attr)
             case ast.BinOp():
-                left, right = self._bind(node.left, place), self._bind(node.right, place)
+                left = self._bind(node.left, place)
+                right = self._bind(node.right, place)
                 both = isinstance(left, Objects) or isinstance(right, Objects)
                 if both and isinstance(node.op, ast.Add):
                     return objects.added(
@@ -207,7 +208,8 @@ class Binder:
         return self.graph.apply(operations.COMPARISONS[type(op)], *operands)
 
     def _subscript(self, node: ast.Subscript, place: Place) -> Bound:
-        graph, items = self.graph, self._bind(node.value, place)
+        graph = self.graph
+        items = self._bind(node.value, place)
         listed = items.any_field if isinstance(items, Objects) else items
         if isinstance(node.slice, ast.Slice):
             bounds = ((node.slice.lower, 0), (node.slice.upper, sys.maxsize // 2))
@@ -222,7 +224,8 @@ class Binder:
         return self.graph.apply(lists.take, items, choice)
 
     def _call(self, name: str, nodes: list[ast.expr], place: Place) -> Bound:
-        graph, first = self.graph, self._bind(nodes[0], place)
+        graph = self.graph
+        first = self._bind(nodes[0], place)
         if name == "sort":
             if len(nodes) == 2:
                 key = self._term(nodes[1], _inside(first, place))

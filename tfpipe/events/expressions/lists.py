@@ -31,7 +31,8 @@ def as_list(value: Value, operation: str) -> Jagged:
 def reduced(lists: Jagged, function: np.ufunc, empty: float | np.generic) -> Array:
     require_numbers(lists)
     lists = present_items(lists)
-    filled, values = lists.lengths > 0, np.asarray(lists.values)
+    filled = lists.lengths > 0
+    values = np.asarray(lists.values)
     out = np.full(len(lists), empty, np.result_type(values.dtype, empty))
     if filled.any():
         out[filled] = function.reduceat(values, lists.offsets[:-1][filled], dtype=out.dtype)
@@ -77,7 +78,8 @@ def merge(*operands: Value) -> Jagged:
     """The items of each list in turn."""
     lists = [as_list(operand, "merge") for operand in operands]
     offsets = np.sum([each.offsets for each in lists], axis=0)
-    starts, places = offsets[:-1], []
+    starts = offsets[:-1]
+    places = []
     for each in lists:
         places.append(expand_ranges(starts, each.lengths))
         starts = starts + each.lengths
@@ -97,7 +99,8 @@ class Choice(NamedTuple):
 
 
 def take(value: Value, choice: Choice) -> Value:
-    lists, places = as_list(value, "[]"), choice.places
+    lists = as_list(value, "[]")
+    places = choice.places
     if not line_up(lists.offsets, choice.offsets):
         raise DataError("a list in [] must be a condition on the same items")
     if not isinstance(places, Jagged):
@@ -187,7 +190,8 @@ def choose_descending(value: Value) -> Choice:
 
 def nearest(eta: Value, phi: Value, other_eta: Value, other_phi: Value) -> Value:
     """The delta R from each object to the nearest of the others; infinite if there is none."""
-    (offsets, etas, phis), others = _directions(eta, phi), _directions(other_eta, other_phi)
+    offsets, etas, phis = _directions(eta, phi)
+    others = _directions(other_eta, other_phi)
     events = np.arange(len(offsets) - 1).repeat(np.diff(offsets))
     partners = np.diff(others.offsets)[events]
     paired = expand_ranges(others.offsets[events], partners)
@@ -211,7 +215,9 @@ class _Directions(NamedTuple):
 def _directions(eta: Value, phi: Value) -> _Directions:
     """A single object counts as a list of one."""
     if isinstance(eta, Jagged) and isinstance(phi, Jagged) and line_up(eta.offsets, phi.offsets):
-        offsets, eta, phi = eta.offsets, eta.values, phi.values
+        offsets = eta.offsets
+        eta = eta.values
+        phi = phi.values
     else:
         offsets = np.arange(len(eta) + 1)
     if isinstance(eta, Jagged) or isinstance(phi, Jagged):

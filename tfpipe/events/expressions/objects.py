@@ -44,7 +44,10 @@ class Objects:
     def __init__(
         self, graph: Graph, name: str, fields: Collection[str], stored: Callable[[str], Term]
     ) -> None:
-        self.graph, self.name, self.fields, self._stored = graph, name, fields, stored
+        self.graph = graph
+        self.name = name
+        self.fields = fields
+        self._stored = stored
 
     def has(self, field: str, needed_for: tuple[str, ...] = ()) -> bool:
         if self.spelling(field):
@@ -141,6 +144,7 @@ PAIR_FUNCTIONS = {
 
 
 def cleaned(objects: Objects, others: Objects, radius: Term) -> Objects:
-    graph, distance = objects.graph, PAIR_FUNCTIONS["min_delta_r"](objects, others)
+    graph = objects.graph
+    distance = PAIR_FUNCTIONS["min_delta_r"](objects, others)
     apart = graph.apply(COMPARISONS[ast.Gt], distance, radius)
     return objects.chosen(graph.apply(lists.choose, apart, apart))

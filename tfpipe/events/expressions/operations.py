@@ -88,7 +88,8 @@ def _equality(wanted: bool) -> Operation:
 
 
 def _extreme(function: np.ufunc, name: str) -> Operation:
-    of_two, of_list = _numeric(function), lists.reduction(name, function, np.float64(np.nan))
+    of_two = _numeric(function)
+    of_list = lists.reduction(name, function, np.float64(np.nan))
     return lambda *operands: (of_two if len(operands) == 2 else of_list)(*operands)
 
 

@@ -179,7 +179,9 @@ def is_pattern(text: str) -> bool:
 def used_definitions(texts: Iterable[str], definitions: Mapping[str, str]) -> dict[str, str]:
     """The definitions that these names, patterns and expressions may read, whatever the file."""
     used: dict[str, str] = {}
-    names, fields, pending = set[str](), set(KINEMATIC_NAMES), list(texts) if definitions else []
+    names: set[str] = set()
+    fields = set(KINEMATIC_NAMES)
+    pending = list(texts) if definitions else []
 
     def is_used(name: str) -> bool:
         cuts = (match.start() for match in re.finditer(r"[._/]", name))
@@ -199,7 +201,8 @@ def used_definitions(texts: Iterable[str], definitions: Mapping[str, str]) -> di
             nodes = ast.walk(expression.tree) if expression else ()
             fields |= {node.attr.lower() for node in nodes if isinstance(node, ast.Attribute)}
         found = {name: text for name, text in definitions.items() if is_used(name)}
-        pending, used = [found[name] for name in found.keys() - used.keys()], found
+        pending = [found[name] for name in found.keys() - used.keys()]
+        used = found
     return used
 
 

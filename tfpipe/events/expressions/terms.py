@@ -63,7 +63,8 @@ def columns_behind(terms: Iterable[Term]) -> list[str]:
 
 def terms_behind(terms: Iterable[Term]) -> list[Term]:
     """These, and all that they are computed from."""
-    seen, pending = dict[Term, None](), list(terms)[::-1]
+    seen: dict[Term, None] = {}
+    pending = list(terms)[::-1]
     while pending:
         if (term := pending.pop()) not in seen:
             seen[term] = None
@@ -75,7 +76,8 @@ class Scope:
     """Some rows of a file, on which terms are computed when first needed."""
 
     def __init__(self, stored: Callable[[str], Column], rows: Array) -> None:
-        self._stored, self.rows = stored, rows
+        self._stored = stored
+        self.rows = rows
         self._amendments: Mapping[Term, Amendment] = {}
         self._stand_ins: Mapping[Operation, Operation] = {}
         self._known: dict[Term, Any] = {}

@@ -71,7 +71,7 @@ class Outputs:
 
     def read_by(self, texts: Sequence[str]) -> set[str]:
         """The outputs that these expressions read for any process, also through definitions."""
-        found = set[str]()
+        found: set[str] = set()
         for define in self._definitions():
             reached = [*texts, *used_definitions(texts, define).values()]
             found |= {name for text in reached for name in parse(text).names} - define.keys()

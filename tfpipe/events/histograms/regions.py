@@ -69,7 +69,7 @@ def _check_names(plan: Plan, regions: list[Region]) -> None:
     channels = dict.fromkeys(region.channel for region in regions)
     if len(channels) > MAX_REGIONS:
         raise ConfigError(f"analysis.regions: {len(channels)} exceed the limit of {MAX_REGIONS}.")
-    seen = set[str]()
+    seen: set[str] = set()
     for region in regions:
         if region.name in seen:
             raise ConfigError(

@@ -38,7 +38,8 @@ def _tokens(
     raw: keras.KerasTensor, settings: AttentionSettings, encoding: Encoding
 ) -> tuple[keras.KerasTensor, keras.KerasTensor]:
     """One for the event's flat inputs, and one for each slot; and which of them are filled."""
-    layout, present = encoding.layout, encoding.present(raw)
+    layout = encoding.layout
+    present = encoding.present(raw)
     collections = list(map(encoding.slots, layout.objects))
     fields = [field for slots in collections for field in zip(*slots.columns, strict=True)]
     values = bounded(encoding.scaled(raw, present, encoding.robust_scaling(alike=fields)))
@@ -51,7 +52,8 @@ def _tokens(
             parts.append(take_columns(matrix, flat))
     tokens = [ops.expand_dims(_two_layers(joined(parts), settings.size, settings), 1)]
     for slots in collections:
-        columns, shape = [c for slot in slots.columns for c in slot], (len(slots.masks), -1)
+        columns = [c for slot in slots.columns for c in slot]
+        shape = (len(slots.masks), -1)
         matrices = (values, flags) if any(layout.missing[c] for c in columns) else (values,)
         objects = joined([layers.Reshape(shape)(take_columns(m, columns)) for m in matrices])
         tokens.append(_two_layers(objects, settings.size, settings))

@@ -10,13 +10,16 @@ from tfpipe.recipes.settings import TrainingSettings
 
 _REFERENCE_EVENTS = 14_000
 _LEAST_STEPS = 200
-_SMALLEST_BATCH, _LARGEST_BATCH = 256, 2048
+_SMALLEST_BATCH = 256
+_LARGEST_BATCH = 2048
 _LEAST_EPOCHS = 4
 
 # The learning rate of a training of up to so many steps. Beyond, it falls with their root.
-_LEARNING_RATE, _REFERENCE_STEPS = 0.08, 550
+_LEARNING_RATE = 0.08
+_REFERENCE_STEPS = 550
 # Rate times decay times steps: any training forgets as much (Wang and Aitchison 2024).
-_FORGETTING, _MOST_DECAY = 4.4, 0.3
+_FORGETTING = 4.4
+_MOST_DECAY = 0.3
 _LEAST_PROGRESS = 0.002
 
 

@@ -12,7 +12,8 @@ _MEDIUM_STEP = 2**27
 # The address of an event's inputs and its weight, beside which lie its targets.
 _INDEX_BYTES = 12
 # A float32 for the value, gradient and moments of a weight, or for the stages of a unit's output.
-_BYTES_PER_WEIGHT, _BYTES_PER_OUTPUT = 32, 64
+_BYTES_PER_WEIGHT = 32
+_BYTES_PER_OUTPUT = 64
 
 
 def fold_demands(survey: Survey, training: TrainingSettings) -> Demands:

@@ -45,8 +45,11 @@ class Encoding:
     """`sample` gives the raw inputs of some training events."""
 
     def __init__(self, statistics: InputStatistics, sample: Callable[[], Array]) -> None:
-        self._statistics, self._sample, self.layout = statistics, sample, statistics.layout
-        counts, layout = statistics.moments.count, self.layout
+        self._statistics = statistics
+        self._sample = sample
+        self.layout = statistics.layout
+        counts = statistics.moments.count
+        layout = self.layout
         # The inputs that get a flag, since a declared missing value occurs in them.
         self.flagged = [
             i for i in layout.numbers if layout.missing[i] and counts[i] < statistics.events
@@ -67,7 +70,8 @@ class Encoding:
 
     def standard_scaling(self) -> Scaling:
         """An input that is constant in training has no trained meaning, and so is switched off."""
-        mean, std = self._statistics.moments.mean, self._statistics.moments.std
+        mean = self._statistics.moments.mean
+        std = self._statistics.moments.std
         return Scaling(mean, np.divide(1, std, out=np.zeros_like(std), where=std > 0))
 
     def robust_scaling(self, alike: Sequence[Sequence[int]] = ()) -> Scaling:
@@ -76,12 +80,14 @@ class Encoding:
         for group in (*([i] for i in self.layout.numbers), *map(list, alike)):
             values = np.concatenate([self.present_values[i] for i in group])
             if not len(values) or values.min() == values.max():
-                centre[group], factor[group] = centre[group[0]], factor[group[0]]
+                centre[group] = centre[group[0]]
+                factor[group] = factor[group[0]]
                 continue
             low, median, high = np.quantile(values, [0.25, 0.5, 0.75])
             # Where most values are equal, the others set the scale.
             spread = high - low or np.median(np.abs(values - median)[values != median])
-            centre[group], factor[group] = median, 1 / spread
+            centre[group] = median
+            factor[group] = 1 / spread
         return Scaling(centre, factor)
 
     def present(self, raw: keras.KerasTensor) -> keras.KerasTensor:
@@ -124,13 +130,15 @@ class Encoding:
 
     def standardised(self, raw: keras.KerasTensor, embedding_size: int) -> keras.KerasTensor:
         """What a plain network and a user's take."""
-        present, numbers = self.present(raw), self.layout.numbers
+        present = self.present(raw)
+        numbers = self.layout.numbers
         scaled = self.scaled(raw, present, self.standard_scaling())
         parts = [take_columns(scaled, numbers)] if numbers else []
         return joined(parts + self.beside_numbers(raw, present, embedding_size))
 
     def describe_standardised(self, embedding_size: int) -> InputDescription:
-        layout, names = self.layout, [each.name for each in self.layout.inputs]
+        layout = self.layout
+        names = [each.name for each in self.layout.inputs]
         places = {column: place for place, column in enumerate(layout.numbers + layout.masks)}
         objects = {}
         for name in layout.objects:

@@ -30,11 +30,9 @@ def member_logits(
     use: Use,
 ) -> keras.KerasTensor:
     """Of shape (rows, members, outputs)."""
-    present, scaling, numbers = (
-        encoding.present(raw),
-        encoding.robust_scaling(),
-        encoding.layout.numbers,
-    )
+    present = encoding.present(raw)
+    scaling = encoding.robust_scaling()
+    numbers = encoding.layout.numbers
     inputs = {}
     if numbers:
         inputs["numbers"] = bounded(take_columns(encoding.scaled(raw, present, scaling), numbers))
@@ -69,7 +67,8 @@ def _saved_ramps(network: keras.Model) -> Array:
     steps = (each.output for each in network.operations)
     sloped, heights, *_ = (each for each in steps if each.shape[1:] == (numbers.shape[1], RAMPS))
     ones = np.ones((1, numbers.shape[1]), np.float32)
-    slopes, offsets = keras.Model(numbers, sloped)(ones), keras.Model(numbers, heights)(0 * ones)
+    slopes = keras.Model(numbers, sloped)(ones)
+    offsets = keras.Model(numbers, heights)(0 * ones)
     return np.concatenate([slopes, offsets])
 
 

@@ -33,7 +33,8 @@ logger = logging.getLogger(__name__)
 
 
 def batch_summary(survey: Survey, training: TrainingSettings) -> Summary:
-    groups, shares = survey.analysis.fold_rule.split(0, "train"), survey.analysis.shares
+    groups = survey.analysis.fold_rule.split(0, "train")
+    shares = survey.analysis.shares
     counts = {process.name: max(1, process.count(groups)) for process in survey.processes}
     steps = training.steps_per_epoch or -(-sum(counts.values()) // training.batch_size)
     title = (

@@ -36,7 +36,7 @@ def file_with_moved_events(known: KnownEvents, analysis: Analysis) -> str | None
     """The label of a file in which known events have another fold, if there is one."""
     wanted = np.array(known.hashes, np.uint64)
     places: dict[int, str] = {}
-    folds = set[tuple[int, int]]()
+    folds: set[tuple[int, int]] = set()
     by_chance = 0.0
     for process in analysis.trained:
         rows = RowHashes(len(analysis.settings.data.parameters))

@@ -36,7 +36,10 @@ class MappedEvents:
         if truths:
             self.schema["truths"] = ColumnType(np.dtype(np.float64), (truths,))
         self._maps: list[Array] = []
-        chunk_starts, block_starts, addresses, total = [], [], [], 0
+        chunk_starts = []
+        block_starts = []
+        addresses = []
+        total = 0
         for path in paths:
             rows, chunk_rows, offsets = self._find_chunks(path)
             if rows:
@@ -68,7 +71,8 @@ class MappedEvents:
         """A file's rows, the rows of a chunk, and for each column the offsets of its chunks."""
         with open_hdf5(path) as file, reading(path):
             datasets = [file[name] for name in self.schema]
-            rows, chunk_rows = len(datasets[0]), (datasets[0].chunks or (0,))[0]
+            rows = len(datasets[0])
+            chunk_rows = (datasets[0].chunks or (0,))[0]
             found = [
                 chunk_offsets(dataset, (rows, *type_.shape), chunk_rows, type_.dtype.itemsize)
                 for dataset, type_ in zip(datasets, self.schema.values(), strict=True)

@@ -28,9 +28,11 @@ def build(
     if settings.function:
         description = encoding.describe_standardised(settings.embedding_size)
         return keras.Model(raw, user_logits(settings.function, hidden, (width,), description))
-    batch_norm, dropout = layers.BatchNormalization, layers.Dropout
+    batch_norm = layers.BatchNormalization
+    dropout = layers.Dropout
     if use.cpu_batch_size:
-        batch_norm, dropout = TrainingBatchNormalization, TrainingDropout
+        batch_norm = TrainingBatchNormalization
+        dropout = TrainingDropout
     for units in settings.layers:
         hidden = layers.Dense(units, use_bias=not settings.batch_norm)(hidden)
         if settings.batch_norm:

@@ -53,7 +53,8 @@ class _Index(Source):
         super().__init__(f"Process {survey.name!r}", int(self._edges[-1]), schema, "h5py")
 
     def read(self, start: int, stop: int) -> Columns:
-        survey, events = self._survey, self._survey.events
+        survey = self._survey
+        events = self._survey.events
         first, last = np.searchsorted(self._edges, [start, stop - 1], "right") - 1
         begin, end = events.block_edges[[first, last + 1]]
         members = np.flatnonzero(self._groups[survey.groups[begin:end]])

@@ -18,7 +18,9 @@ from tfpipe.events.reading.prepared import PreparedFile
 from tfpipe.events.reading.samples import PreparedProcess
 
 _SCAN_BYTES = 2**22
-_SAMPLE_VALUES, _LEAST_SAMPLED, _MOST_SAMPLED = 2**23, 500, 100_000
+_SAMPLE_VALUES = 2**23
+_LEAST_SAMPLED = 500
+_MOST_SAMPLED = 100_000
 
 
 class ProcessSurvey:
@@ -89,12 +91,14 @@ class ProcessSurvey:
 
 class Survey:
     def __init__(self, analysis: Analysis) -> None:
-        self.analysis, rule = analysis, analysis.fold_rule
+        self.analysis = analysis
+        rule = analysis.fold_rule
         self.processes = [ProcessSurvey(process, analysis) for process in analysis.trained]
         self._statistics = defaultdict[int, InputStatistics](self._no_statistics)
         trained_on = np.any([rule.split(fold, "train") for fold in range(rule.folds)], axis=0)
         for process in self.processes:
-            events, step = process.events, max(1, _SCAN_BYTES // process.events.row_bytes)
+            events = process.events
+            step = max(1, _SCAN_BYTES // process.events.row_bytes)
             for start in range(0, len(events), step):
                 rows = np.arange(start, min(start + step, len(events)))
                 groups = rule.groups(events.take("event_id", rows), process.is_trainable(rows))
@@ -114,7 +118,8 @@ class Survey:
         wanted = max(
             _LEAST_SAMPLED, min(_MOST_SAMPLED, _SAMPLE_VALUES // len(self.analysis.layout.inputs))
         )
-        training, pieces = self.analysis.fold_rule.split(fold, "train"), []
+        training = self.analysis.fold_rule.split(fold, "train")
+        pieces = []
         for process in self.processes:
             quota = -(-wanted // len(self.processes))
             if "trainable" in process.events.schema:  # which may be few of all

@@ -15,7 +15,8 @@ from tfpipe.recipes.record import Record, shared_inputs
 def check_start(earlier: Record, record: Record, analysis: Analysis) -> None:
     """Raise unless each event that both may have read is held out by the same fold in both."""
     assert isinstance(earlier.settings, EventSettings)
-    before, now = earlier.settings.objective().name, analysis.objective.name
+    before = earlier.settings.objective().name
+    now = analysis.objective.name
     if before != now:
         raise ConfigError(f"--from-version: {earlier.name} is a {before}, and this is a {now}.")
     if cause := _by_the_records(earlier, record) or _by_the_events(earlier, analysis):
@@ -69,7 +70,8 @@ def _by_the_events(earlier: Record, analysis: Analysis) -> str | None:
 
 
 def _fold_settings(settings: EventSettings) -> Json:
-    data, training = settings.data, settings.training
+    data = settings.data
+    training = settings.training
     ids = data.id_columns[-1:] if training.fold_rule == "modulo" else data.id_columns
     definitions = [data.define, *(process.define for process in data.trained_processes())]
     training_cuts = data.training_selection or []

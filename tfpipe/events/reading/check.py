@@ -31,7 +31,8 @@ class Census:
     """Sums over the selected events of one process, in its unscaled weights."""
 
     def __init__(self, process: ProcessSettings, settings: EventSettings) -> None:
-        self.process, self._rule = process, fold_rule(settings)
+        self.process = process
+        self._rule = fold_rule(settings)
         self.tallies: dict[str, Tally] = {}
         self.keys = EventKeys(settings.data, process)
         self.negative = self.training = 0
@@ -58,7 +59,8 @@ class Findings:
     """Reads every file once. `processes` and `cut_flow` are tables."""
 
     def __init__(self, settings: EventSettings, readings: Iterable[Reading]) -> None:
-        self._settings, self._censuses = settings, dict[str, Census]()
+        self._settings = settings
+        self._censuses: dict[str, Census] = {}
         self._readers: dict[tuple[object, ...], list[ProcessSettings]] = {}
         self._statistics = self._read(readings)
         totals = [Totals(settings.data, c.process, c.tallies) for c in self._censuses.values()]
@@ -84,7 +86,8 @@ class Findings:
         self.cut_flow = Summary("Cut flow", [row for p in totals for row in self._flow(p)])
 
     def _read(self, readings: Iterable[Reading]) -> InputStatistics:
-        statistics, first = None, ""
+        statistics = None
+        first = ""
         for reading in readings:
             process = reading.file.process
             label = reading.file.label
@@ -105,8 +108,10 @@ class Findings:
         return statistics
 
     def _row(self, process: Totals, batch_size: int, steps: int) -> dict[str, object]:
-        census, dropped = self._censuses[process.name], self._dropped.get(process.name, 0)
-        share, total = self._overview.shares.get(process.name), process.cut_flow[-1][2]
+        census = self._censuses[process.name]
+        dropped = self._dropped.get(process.name, 0)
+        share = self._overview.shares.get(process.name)
+        total = process.cut_flow[-1][2]
         role = "evaluate" if process.settings.role == "train" else process.settings.role
         is_trained = self._settings.data.is_trained(process.settings)
         class_name = self._overview.objective.class_of(process.settings)
@@ -163,7 +168,8 @@ class Findings:
         return tables + ([Summary("Defaults used, before the selection", uses)] if uses else [])
 
     def warnings(self) -> list[str]:
-        layout, spreads = self._statistics.layout, self._statistics.moments.std
+        layout = self._statistics.layout
+        spreads = self._statistics.moments.std
         lines = [
             f"{input_.name} is constant, so the model cannot use it."
             for input_, spread in zip(layout.inputs, spreads, strict=True)
@@ -185,14 +191,16 @@ class Findings:
         return lines + list(self._overlaps())
 
     def _overlaps(self) -> Iterator[str]:
-        censuses, told = list(self._censuses.values()), set[tuple[str, str]]()
+        censuses = list(self._censuses.values())
+        told: set[tuple[str, str]] = set()
         for (label, *_), processes in self._readers.items():
             for a, b in combinations(processes, 2):
                 if a.define == b.define and (a.name, b.name) not in told:
                     told.add((a.name, b.name))
                     yield f"{a.name} and {b.name} both read {label}, with one selection."
         for (first, second), count in shared_rows(c.keys.rows.values for c in censuses).items():
-            one, other = censuses[first], censuses[second]
+            one = censuses[first]
+            other = censuses[second]
             pairs = len(one.keys.rows.values) * len(other.keys.rows.values)
             by_chance = pairs * min(one.keys.rows.chance(), other.keys.rows.chance())
             names = one.process.name, other.process.name
@@ -205,7 +213,8 @@ class Findings:
 
 
 def _of_weights(process: Totals, census: Census) -> Iterator[str]:
-    data, settings = process.data, process.settings
+    data = process.data
+    settings = process.settings
     if process.total_weight <= 0:
         yield f"the weights sum to {process.total_weight:.4g}."
     heavy = int(np.searchsorted(np.cumsum(census.heaviest), census.magnitude / 2, "right")) + 1

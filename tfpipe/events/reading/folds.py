@@ -19,7 +19,8 @@ Integers: TypeAlias = Any
 PRIME = 2**31 - 1
 # 2**64 over the golden ratio, whose small multiples lie far from zero and from each other.
 ID_MULTIPLIER = -7_046_029_254_386_353_131
-_MULTIPLIER, _INCREMENT = 1_583_458_089, 1_013_904_223
+_MULTIPLIER = 1_583_458_089
+_INCREMENT = 1_013_904_223
 _ROUNDS = (625_341_585, 1_859_775_393)
 _VALIDATION_ROUND = 1_518_500_249
 

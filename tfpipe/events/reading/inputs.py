@@ -74,7 +74,8 @@ class InputTerms:
 
     def matrix(self, scope: Scope, width: int) -> Array:
         """The inputs of these rows. The parameters are 0 for now."""
-        count, groups = len(scope.rows), []
+        count = len(scope.rows)
+        groups = []
         for name, term in self._features.items():
             column = _fixed_size(f"feature {name!r}", scope.value(term))
             groups.append(column.reshape(count, np.prod(column.shape[1:], dtype=int)))
@@ -149,7 +150,9 @@ class _Slots:
     """A field is a column or definition, or belongs to the collection of the slots' name."""
 
     def __init__(self, name: str, settings: ObjectSettings, binder: Binder, defined: bool) -> None:
-        self.name, self.settings, self.terms = name, settings, {}
+        self.name = name
+        self.settings = settings
+        self.terms = {}
         texts = [*settings.fields, *filter(None, [settings.sort_by])]
         with blaming(f"objects.{name}"):
             owner = binder.collection(name)

@@ -23,7 +23,8 @@ class Overview(Generic[Process]):
     """
 
     def __init__(self, settings: EventSettings, processes: Sequence[Process]) -> None:
-        self.settings, self.processes = settings, processes
+        self.settings = settings
+        self.processes = processes
         self.objective = settings.objective()
         self.classes = [] if self.objective.lack() else self.objective.classes
         self.fold_rule = fold_rule(settings)

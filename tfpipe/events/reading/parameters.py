@@ -54,7 +54,8 @@ class ParameterDraw:
     """Gives each background event the values of a signal, chosen in proportion to its share."""
 
     def __init__(self, values: Sequence[Sequence[float]], shares: Sequence[float]) -> None:
-        self.values, self.shares = [list(point) for point in values], list(shares)
+        self.values = [list(point) for point in values]
+        self.shares = list(shares)
 
     def fill(self, features: Array, key: int, counters: Array) -> None:
         """Replace the NaN that backgrounds hold, as a pure function of each row's counter."""

@@ -23,7 +23,8 @@ class PreparedFile:
     """Iterates over the stored events, as an `Extraction` does over those of the input."""
 
     def __init__(self, path: Path) -> None:
-        self.path, header = path, read_header(path, *FORMAT)
+        self.path = path
+        header = read_header(path, *FORMAT)
         self._request = header.get("request")  # version 1 has none, and less of a tally
         self.tally = Tally.from_header(header)
         self._stored_spectators = self.tally.spectators
@@ -44,7 +45,8 @@ class PreparedFile:
         """Keep only the columns of a request for the same rows, if all of them are here."""
         if self._request is None:
             return False
-        stored, tally = Request.model_validate(self._request), self.tally
+        stored = Request.model_validate(self._request)
+        tally = self.tally
         inputs = _inputs_for(request, stored, tally)
         if (
             inputs is None

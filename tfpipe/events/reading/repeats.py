@@ -27,7 +27,8 @@ class RowHashes:
 
     def __init__(self, parameters: int) -> None:
         self._parameters = parameters
-        self._pieces, self._sample = [np.empty(0, np.uint64)], list[Array]()
+        self._pieces = [np.empty(0, np.uint64)]
+        self._sample: list[Array] = []
 
     def add(self, events: Events) -> Array:
         """Return the hashes of these events."""
@@ -161,7 +162,8 @@ def is_repeat(keys: Array) -> Array:
 def shared_rows(hashes: Iterable[Array]) -> dict[tuple[int, int], int]:
     """For each pair of these sets that has any, the values that they share."""
     sets = [np.unique(values) for values in hashes]
-    values, owners = np.concatenate(sets), np.repeat(np.arange(len(sets)), list(map(len, sets)))
+    values = np.concatenate(sets)
+    owners = np.repeat(np.arange(len(sets)), list(map(len, sets)))
     order = np.argsort(values, kind="stable")
     equal = np.flatnonzero(np.diff(values[order]) == 0)
     pairs = np.column_stack([owners[order[equal]], owners[order[equal + 1]]])

@@ -119,7 +119,8 @@ class Request(BaseModel):
 def request_for(
     data: DataSettings, process: ProcessSettings, fold_rule: str, truths: list[Truth]
 ) -> Request:
-    is_data, ids = process.role == "data", data.id_columns
+    is_data = process.role == "data"
+    ids = data.id_columns
     has_patterns = any(map(is_pattern, data.features))
     stored = process.sum_of_weights
     define = data.define | process.define
@@ -198,11 +199,13 @@ def _factors(node: ast.expr) -> Sequence[str]:
 
 def expand_patterns(request: Request, matches: Mapping[str, Sequence[str]]) -> list[str]:
     """The features, given the names that each pattern matches."""
-    taken, names = {*request.features, *request.passed_over}, list[str]()
+    taken = {*request.features, *request.passed_over}
+    names: list[str] = []
     for feature in request.features:
         if feature in matches:
             found = [name for name in matches[feature] if name not in taken]
-            names, taken = names + found, taken | set(found)
+            names = names + found
+            taken = taken | set(found)
         else:
             names.append(feature)
     return names

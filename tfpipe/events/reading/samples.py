@@ -24,7 +24,10 @@ class Totals:
     def __init__(
         self, data: DataSettings, settings: ProcessSettings, tallies: dict[str, Tally]
     ) -> None:
-        self.data, self.settings, self.name, self.tallies = data, settings, settings.name, tallies
+        self.data = data
+        self.settings = settings
+        self.name = settings.name
+        self.tallies = tallies
         steps = zip(*(tally.cut_flow for tally in tallies.values()), strict=True)
         self.cut_flow: CutFlow = [
             [step[0][0], sum(file[1] for file in step), sum(file[2] for file in step)]

@@ -186,7 +186,8 @@ class Selector:
                     scope.subset(passed).value(cut)  # which raises if a remaining event is to blame
                 passed &= truth(values)
                 tally.count(step, weight[passed])
-            scope, weight = scope.subset(passed), weight[passed]
+            scope = scope.subset(passed)
+            weight = weight[passed]
         if is_forgiven:
             scope.value(self._weight)  # which raises if a selected event is to blame
         return scope, weight
@@ -206,7 +207,9 @@ class Selector:
         features = self._inputs.matrix(scope, len(self.tally.inputs))
         keep = self._treat_nonfinite(features, weight, scope.rows)
         if keep is not None:
-            scope, weight, features = scope.subset(keep), weight[keep], features[keep]
+            scope = scope.subset(keep)
+            weight = weight[keep]
+            features = features[keep]
         truths = None
         if request.truths:
             truths, keep = self._known_truths(scope)
@@ -256,7 +259,8 @@ class Selector:
         """Raise, fill in place, or return the events to keep."""
         if np.isfinite(features).all() and np.isfinite(weight).all():
             return None
-        bad, rule = ~np.isfinite(np.column_stack([features, weight])), self._request.nonfinite
+        bad = ~np.isfinite(np.column_stack([features, weight]))
+        rule = self._request.nonfinite
         names = [*(input_.name for input_ in self.tally.inputs), "weight"]
         if rule == "error" or (rule == "fill" and bad[:, -1].any()):
             bad[:, :-1] &= rule == "error"

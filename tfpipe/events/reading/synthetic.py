@@ -14,7 +14,11 @@ import numpy as np
 from tfpipe.base.arrays import Array
 
 # Masses and widths in GeV.
-_Z, _W, _TOP, _HIGGS, _BOTTOM = (91.19, 2.50), (80.37, 2.09), 172.6, 125.2, 4.18
+_Z = (91.19, 2.50)
+_W = (80.37, 2.09)
+_TOP = 172.6
+_HIGGS = 125.2
+_BOTTOM = 4.18
 
 
 class _Collision(NamedTuple):
@@ -37,9 +41,12 @@ def _resonance(rng: np.random.Generator, mass_and_width: tuple[float, float], co
 
 def _produce(rng: np.random.Generator, mass: Array, mean_pt: float) -> tuple[Array, Array]:
     """A system of this mass, and the jet that it recoils against."""
-    pt, phi = rng.exponential(mean_pt, len(mass)), rng.uniform(-np.pi, np.pi, len(mass))
+    pt = rng.exponential(mean_pt, len(mass))
+    phi = rng.uniform(-np.pi, np.pi, len(mass))
     rapidity, jet_eta = rng.normal(0, 1.2, (2, len(mass)))
-    px, py, mt = pt * np.cos(phi), pt * np.sin(phi), np.hypot(mass, pt)
+    px = pt * np.cos(phi)
+    py = pt * np.sin(phi)
+    mt = np.hypot(mass, pt)
     system = np.stack([mt * np.cosh(rapidity), px, py, mt * np.sinh(rapidity)])
     return system, np.stack([pt * np.cosh(jet_eta), -px, -py, pt * np.sinh(jet_eta)])
 
@@ -93,13 +100,15 @@ def _detect(rng: np.random.Generator, collision: _Collision) -> dict[str, Array]
     count = collision.invisible.shape[1]
     one, other = (lepton * rng.normal(1, 0.02, count) for lepton in collision.leptons)
     harder = np.hypot(*one[1:3]) > np.hypot(*other[1:3])
-    columns, accepted = dict[str, Array](), np.ones(count, bool)
+    columns: dict[str, Array] = {}
+    accepted = np.ones(count, bool)
     for name, lepton in (
         ("lep1", np.where(harder, one, other)),
         ("lep2", np.where(harder, other, one)),
     ):
         pt = np.hypot(*lepton[1:3])
-        eta, phi = np.arcsinh(lepton[3] / pt), np.arctan2(lepton[2], lepton[1])
+        eta = np.arcsinh(lepton[3] / pt)
+        phi = np.arctan2(lepton[2], lepton[1])
         columns |= {f"{name}_pt": pt, f"{name}_eta": eta, f"{name}_phi": phi}
         accepted &= (pt > 10) & (np.abs(eta) < 2.5)
     jet_pt = np.stack([np.hypot(*jet[1:3]) * rng.normal(1, 0.12, count) for jet in collision.jets])

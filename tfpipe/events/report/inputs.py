@@ -14,8 +14,11 @@ from tfpipe.events.results.scoring import FoldModels
 from tfpipe.order.hashing import derive_key, random_uniform
 
 # The importances may score this many events in all, or spend this many products on them.
-_MOST_SCORED, _MOST_PRODUCTS = 1_000_000, 10**11
-_LEAST_SHUFFLED, _MOST_SHUFFLED, _MOST_RANKED = 500, 20_000, 1000
+_MOST_SCORED = 1_000_000
+_MOST_PRODUCTS = 10**11
+_LEAST_SHUFFLED = 500
+_MOST_SHUFFLED = 20_000
+_MOST_RANKED = 1000
 
 
 class Importances(NamedTuple):
@@ -51,7 +54,8 @@ def importances(
     def quality_with(features: Array) -> float:
         return quality(sample, models.scores(features, sample.fold))
 
-    intact, features = quality_with(sample.features), sample.features.copy()
+    intact = quality_with(sample.features)
+    features = sample.features.copy()
     drops: dict[str, list[float]] = {name: [] for name in groups}
     for shuffle in range(min(max(each // count, 1), 3)):
         rows = np.argsort(random_uniform(derive_key("shuffle", shuffle), np.arange(count)))

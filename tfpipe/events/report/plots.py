@@ -40,7 +40,8 @@ def legend(axes: Axes, handles: Sequence[Any], labels: Sequence[str], **options:
 
 def shape(values: Array, weights: Array, edges: Array) -> tuple[Array, Array]:
     """The fraction of the weight in each bin, with overflows in the outer ones, and its error."""
-    values, total = np.clip(values, edges[0], edges[-1]), abs(weights.sum()) or 1.0
+    values = np.clip(values, edges[0], edges[-1])
+    total = abs(weights.sum()) or 1.0
     content, squares = (np.histogram(values, edges, weights=w)[0] for w in (weights, weights**2))
     return content / total, np.sqrt(np.maximum(squares, 0)) / total
 
@@ -81,7 +82,8 @@ def correlation_matrix(matrix: Array, names: Sequence[str], title: str) -> Figur
     axes = figure.subplots()
     image = axes.imshow(matrix, cmap="RdBu_r", vmin=-1, vmax=1)
     figure.colorbar(image, label="Correlation", shrink=0.8)
-    labels, size = [literal(name[:28]) for name in names], 11 if len(names) <= 15 else 8
+    labels = [literal(name[:28]) for name in names]
+    size = 11 if len(names) <= 15 else 8
     axes.set_xticks(
         range(len(names)), labels, rotation=60, ha="right", rotation_mode="anchor", fontsize=size
     )

@@ -11,7 +11,9 @@ from tfpipe.events.results.scoring import stored_events
 from tfpipe.order.hashing import derive_key, random_uniform
 from tfpipe.reporting import metrics
 
-_MOST_EVENTS, _LEAST_EVENTS, _MOST_VALUES = 100_000, 2000, 2_500_000
+_MOST_EVENTS = 100_000
+_LEAST_EVENTS = 2000
+_MOST_VALUES = 2_500_000
 
 
 class Sample(NamedTuple):
@@ -64,10 +66,12 @@ def _fractions(counts: Array, total: int) -> Array:
 def draw_sample(analysis: Analysis, held_out: HeldOut) -> Sample:
     wanted = min(max(_MOST_VALUES // len(analysis.layout.inputs), _LEAST_EVENTS), _MOST_EVENTS)
     fractions = _fractions(np.array([process.trainable[0] for process in analysis.trained]), wanted)
-    pieces, done = [], 0
+    pieces = []
+    done = 0
     places = {p.name: int(held_out.of(p.name).argmax()) for p in analysis.trained}
     for events in stored_events(analysis, analysis.trained):
-        index, count = analysis.trained.index(events.process), len(events.weight)
+        index = analysis.trained.index(events.process)
+        count = len(events.weight)
         is_scored = events.fold >= 0
         first = places[events.process.name]
         places[events.process.name] += int(is_scored.sum())

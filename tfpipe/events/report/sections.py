@@ -56,7 +56,8 @@ def write_report(analysis: Analysis, models: FoldModels, record: Record, folder:
 def _add_inputs(sections: Sections, physics: Physics) -> None:
     page = sections.page
     analysis, _, models, _, sample = sections.subject
-    layout, classes = analysis.layout, plots.looks(analysis.classes)
+    layout = analysis.layout
+    classes = plots.looks(analysis.classes)
     importances = inputs.importances(analysis, sample, models, sections.quality)
     ranked = importances.ranked()
     columns = inputs.leading_columns(importances, layout)
@@ -68,7 +69,8 @@ def _add_inputs(sections: Sections, physics: Physics) -> None:
         f"those of the leading inputs, on {len(sample.fold):,} events.",
     )
     page.finding(f"The most important inputs are {', '.join(ranked[:3])}.")
-    weights, present = sections.weights(sample), layout.present(sample.features)
+    weights = sections.weights(sample)
+    present = layout.present(sample.features)
     leading = sorted(columns[:_MOST_CORRELATED])
     names = [layout.inputs[column].name for column in leading]
 

@@ -12,7 +12,8 @@ from tfpipe.events.report.sample import Sample
 _WORK = 6_000_000
 _LEAST_EVENTS = 2000
 # Each leaf tries every bin of every input, however small the sample.
-_BINS, _MANY_INPUTS = 255, 60
+_BINS = 255
+_MANY_INPUTS = 60
 
 
 def tree_sample(analysis: Analysis, sample: Sample, trees: int) -> Sample:
@@ -53,5 +54,6 @@ def tree_inputs(analysis: Analysis, sample: Sample, training: Array) -> Array:
 
 def events_used(analysis: Analysis, sample: Sample) -> str:
     """How many of the trained events it holds, in words."""
-    count, everything = len(sample.fold), analysis.training_events
+    count = len(sample.fold)
+    everything = analysis.training_events
     return f"{count:,} of the {everything:,}" if count < everything else f"all {everything:,}"

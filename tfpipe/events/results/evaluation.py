@@ -33,11 +33,13 @@ logger = logging.getLogger(__name__)
 
 def evaluate(analysis: Analysis, models: FoldModels, folder: Path) -> None:
     """Write `scores.parquet` and `metrics.json`."""
-    data, factors = analysis.settings.data, _yield_factors(analysis)
+    data = analysis.settings.data
+    factors = _yield_factors(analysis)
     points = scored_points(data)
 
     def scored(events: StoredEvents, rows: Array) -> pa.Table:
-        features, fold = events.features[rows], events.fold[rows]
+        features = events.features[rows]
+        fold = events.fold[rows]
         columns = models.columns(features, fold, analysis.objective.outputs, points)
         if events.truths is not None:
             columns |= truth_columns(analysis, events.process, events.truths[rows])

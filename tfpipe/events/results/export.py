@@ -97,7 +97,8 @@ def export_saved_model(models: Sequence[keras.Model], rule: FoldRule, path: Path
 
 
 def _description(analysis: Analysis) -> Json:
-    data, layout = analysis.settings.data, analysis.layout
+    data = analysis.settings.data
+    layout = analysis.layout
     outputs = [output.name for output in analysis.objective.outputs]
     event_id: Json = {"column": data.event_id}
     if len(columns := data.id_columns) > 1:

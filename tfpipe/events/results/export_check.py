@@ -61,11 +61,13 @@ def choose_probes(analysis: Analysis, scores: Array) -> Probes:
 
 def verify(analysis: Analysis, probes: Probes, scorers: Mapping[str, Scorer]) -> dict[str, float]:
     """Return the largest deviation of each export, or raise if one is too large."""
-    tolerance, sizes = TOLERANCE, np.ones(())
+    tolerance = TOLERANCE
+    sizes = np.ones(())
     if not all(output.class_name for output in analysis.objective.outputs):
         # Near zero, the spread of a column stands in for the size of a value.
         spreads = np.maximum(probes.spread, np.finfo(np.float32).tiny)
-        tolerance, sizes = RELATIVE_TOLERANCE, np.abs(probes.scores) + spreads
+        tolerance = RELATIVE_TOLERANCE
+        sizes = np.abs(probes.scores) + spreads
     batches = [slice(start, start + BATCH) for start in range(0, len(probes.scores), BATCH)]
     largest = {}
     for name, score in scorers.items():

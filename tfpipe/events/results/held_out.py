@@ -25,12 +25,14 @@ class HeldOut:
     """
 
     def __init__(self, analysis: Analysis, folder: Path) -> None:
-        self._analysis, self._path = analysis, folder / "scores.parquet"
+        self._analysis = analysis
+        self._path = folder / "scores.parquet"
         self._names = [process.name for process in analysis.processes]
         known = pa.array(self._names)
         self.process = pc.index_in(self._read("process"), known).to_numpy()
         self.truth = np.array(list(map(analysis.class_index, analysis.processes)))[self.process]
-        self.fold, self.physics = self.column("fold"), self.column("weight")
+        self.fold = self.column("fold")
+        self.physics = self.column("weight")
         self.trainable = np.ones(len(self.fold), bool)
         if analysis.settings.data.training_selection:
             self.trainable = self.column(TRAINABLE)

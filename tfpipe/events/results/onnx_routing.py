@@ -13,9 +13,11 @@ from tfpipe.events.results.onnx_nodes import Nodes, Value
 def routed(folds: Sequence[onnx.ModelProto], rule: FoldRule) -> onnx.ModelProto:
     """Each of the `folds` takes `features` and gives `scores`."""
     graph = Nodes("routing")
-    features, event_id = Value(graph, "features"), Value(graph, "event_id")
+    features = Value(graph, "features")
+    event_id = Value(graph, "event_id")
     fold = rule.routing(event_id, Value.__mod__) % len(folds)
-    places, scores = [], []
+    places = []
+    scores = []
     for index, model in enumerate(folds):
         is_own = graph.add("Equal", fold, index)
         rows = graph.add("Squeeze", graph.add("NonZero", is_own), [0])

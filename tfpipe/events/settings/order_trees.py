@@ -20,7 +20,8 @@ _IN_AUX = (
 
 def as_trees(data: DataSettings, energy: float) -> list[order.Process]:
     """A tree for each class, whose leaves are its processes."""
-    ids, trees = count(1), []
+    ids = count(1)
+    trees = []
     for event_class in event_classes(data, every_role=True):
         members = [found for found in data.every_process() if found.class_name == event_class.name]
         leaves = [_as_leaf(member, next(ids), energy) for member in members]

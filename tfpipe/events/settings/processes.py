@@ -53,7 +53,8 @@ def check_processes(data: DataSettings) -> None:
 
 def event_classes(data: DataSettings, every_role: bool = False) -> list[EventClass]:
     """The classes to train, in order of appearance. One with a single process takes its label."""
-    processes, classes = data.every_process() if every_role else data.trained_processes(), []
+    processes = data.every_process() if every_role else data.trained_processes()
+    classes = []
     for name in dict.fromkeys(process.class_name for process in processes):
         members = [process for process in processes if process.class_name == name]
         chosen = data.classes.get(name, ClassSettings())
@@ -65,7 +66,8 @@ def event_classes(data: DataSettings, every_role: bool = False) -> list[EventCla
 
 def training_shares(data: DataSettings, yields: Mapping[str, float]) -> dict[str, float]:
     """The share of a batch for each process in `yields`, which holds their summed weights."""
-    processes, shares = [p for p in data.process_list() if p.name in yields], dict[str, float]()
+    processes = [p for p in data.process_list() if p.name in yields]
+    shares: dict[str, float] = {}
     for event_class in event_classes(data):
         parts = {
             process.name: yields[process.name] if event_class.mix == "xsec" else 1.0

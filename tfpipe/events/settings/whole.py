@@ -199,7 +199,9 @@ def _shaping_the_model(objective: Objective) -> DataSettings:
         "lumi": objective.significant_lumi,
     }
     bare = data.model_copy(update=changes)
-    processes, definitions, defaults = [], set[str](), set[str]()
+    processes = []
+    definitions: set[str] = set()
+    defaults: set[str] = set()
     of_truths = set(data.target or {})
     for process in data.trained_processes():
         truths = objective.truths(process)

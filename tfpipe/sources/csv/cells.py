@@ -70,7 +70,8 @@ def convert(
     for candidate in wider:
         if _converts(text, candidate):
             return text.cast(candidate)
-    low, high = 0, len(text)
+    low = 0
+    high = len(text)
     while high - low > 1:
         middle = (low + high) // 2
         low, high = (middle, high) if _converts(text[low:middle], wider[-1]) else (low, middle)

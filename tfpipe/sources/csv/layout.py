@@ -64,7 +64,8 @@ def _first_rows(path: Location, options: CsvOptions) -> tuple[Dialect, list[Reco
         raise DataError(f"{path} is not an HDF5, Parquet, ROOT or text file: it holds zero bytes.")
     separator = options.separator
     if lines and (hint := re.fullmatch(r'"?sep=(.)"?\n', lines[0], re.I)):  # from Excel
-        lines[0], separator = "\n", separator or hint[1]
+        lines[0] = "\n"
+        separator = separator or hint[1]
     separator = separator or _separator(lines, options.header is False or bool(options.columns))
     if separator is None:
         raise DataError(f"{path} could be split in several ways. State csv: {{separator: ...}}.")
@@ -108,7 +109,8 @@ def _header_index(rows: list[Record], options: CsvOptions, wanted: set[str], pat
     spanning = [index for index, (_, cells) in enumerate(rows) if filled_width(cells) >= width]
     body = [rows[index][1] for index in spanning[1:][-100:] if not is_comment(rows[index][1])]
     numeric = [_is_numeric(column) for column in zip_longest(*body, fillvalue="")]
-    asked, above = {name.casefold() for name in wanted}, list[int]()
+    asked = {name.casefold() for name in wanted}
+    above: list[int] = []
     for index in spanning:
         names = [cell.strip("# \t") for cell in rows[index][1]]
         if asked & {name.casefold() for name in names}:

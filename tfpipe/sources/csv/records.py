@@ -68,7 +68,8 @@ class CsvLayout:
 
     def records(self, lines: Iterable[str], first_line: int) -> Iterator[Record]:
         """Yield each row with its line. Blank rows and comments are no rows."""
-        width, named = len(self.names), filled_width(self.names)
+        width = len(self.names)
+        named = filled_width(self.names)
         for line, cells in self.dialect.split(lines, first_line, strict=True):
             if is_comment(cells) and self._is_note(cells):
                 continue

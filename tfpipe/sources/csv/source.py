@@ -84,11 +84,13 @@ class _Parser:
                 file.readline()
             line = self._layout.lines_above + 1
             while chunk := file.read(_CHUNK):
-                pieces, size = [chunk, file.readline()], 0
+                pieces = [chunk, file.readline()]
+                size = 0
                 quotes = sum(piece.count('"') for piece in pieces if '"' in piece)
                 while quotes % 2 and size < MAX_CELL and (more := file.readline()):
                     pieces.append(more)  # a quoted cell may span lines
-                    quotes, size = quotes + more.count('"'), size + len(more)
+                    quotes = quotes + more.count('"')
+                    size = size + len(more)
                 chunk = "".join(pieces)
                 lines = chunk.count("\n")
                 table = None if quotes % 2 else self._read_regular(chunk, lines, line)
@@ -98,7 +100,8 @@ class _Parser:
                 line += lines
 
     def _read_regular(self, chunk: str, line_ends: int, first_line: int) -> pa.Table | None:
-        layout, body = self._layout.dialect, chunk.rstrip("\n")
+        layout = self._layout.dialect
+        body = chunk.rstrip("\n")
         rows = line_ends - (len(chunk) - len(body)) + 1
         unnamed = [str(index) for index, name in enumerate(self._names) if not name]
         has_comment = any(mark[0] in body and f"\n{mark}" in f"\n{body}" for mark in COMMENT)

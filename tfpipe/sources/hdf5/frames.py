@@ -42,7 +42,8 @@ class FrameSource(Source):
             )
         self._places = places
         self._blocks = Hdf5Source(path, list({place.stored: 0 for place in places.values()}), None)
-        self.random_access, self.in_memory = self._blocks.random_access, self._blocks.in_memory
+        self.random_access = self._blocks.random_access
+        self.in_memory = self._blocks.in_memory
         schema = {k: ColumnType.of(v) for k, v in self._decoded(self._blocks.blank()).items()}
         super().__init__(str(path), len(self._blocks), schema, "h5py")
 
@@ -149,7 +150,8 @@ def _places(frame: h5py.Group, path: Location) -> dict[str, _Place]:
 
 
 def _table_places(frame: h5py.Group) -> list[tuple[object, _Place]]:
-    table, found = frame["table"], {}
+    table = frame["table"]
+    found = {}
     for field in attribute(frame, "values_cols"):
         decode = _decoder(attribute(table, f"{field}_dtype", ""))
         if attribute(table, f"{field}_meta") == "category":

@@ -37,10 +37,14 @@ class Stored(NamedTuple):
     @property
     def type(self) -> ColumnType | None:
         """The type that it is read as, or `None` for references and other opaque values."""
-        dtype, shape, depth = stored_type(self.dataset), self.dataset.shape[1:], 0
+        dtype = stored_type(self.dataset)
+        shape = self.dataset.shape[1:]
+        depth = 0
         for name in self.fields:
-            shape, dtype = shape + dtype.shape, dtype.base[name]
-        shape, dtype = shape + dtype.shape, dtype.base
+            shape = shape + dtype.shape
+            dtype = dtype.base[name]
+        shape = shape + dtype.shape
+        dtype = dtype.base
         if h5py.check_string_dtype(dtype):
             return ColumnType(np.dtype(object), shape)
         if (item := h5py.check_vlen_dtype(dtype)) is not None:
@@ -87,7 +91,8 @@ def find_columns(
     if wanted is None:
         chosen = {column.full_name[len(shared) :]: column for column in _on_record_axis(stored)}
     else:
-        chosen, below = {}, _by_folder(stored)
+        chosen = {}
+        below = _by_folder(stored)
         for name in wanted:
             chosen |= _look_up(name, below, (f"{base}/", shared, "/"), path)
     lengths = {column.path: len(column.dataset) for column in chosen.values()}

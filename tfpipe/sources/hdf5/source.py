@@ -166,12 +166,14 @@ def _text_or_bytes(cell: bytes) -> str | bytes:
 
 def describe_hdf5(path: Location) -> list[Entry]:
     """List every column of the file."""
-    entries, broken = [], list[str]()
+    entries = []
+    broken: list[str] = []
     with open_hdf5(path) as file, reading(path):
         for column in walk(file, "", path, broken):
             group, _, name = column.path.rpartition("/")
             if column.fields:
-                group, name = column.path, "/".join(column.fields)
+                group = column.path
+                name = "/".join(column.fields)
             compression = " + ".join(storage.filters(column.dataset).values()) or "none"
             type_ = str(column.type or "unsupported")
             entries.append(Entry(group or "/", name, type_, len(column.dataset), compression))

@@ -92,7 +92,8 @@ def chunk_offsets(
 
 def read_rows(dataset: h5py.Dataset, start: int, stop: int) -> Array:
     """`dataset[start:stop]`, also for the one-bit booleans of PyTables, on which h5py fails."""
-    stored_type, dtype = dataset.id.get_type(), dataset.dtype
+    stored_type = dataset.id.get_type()
+    dtype = dataset.dtype
     has_bits = stored_type.detect_class(h5t.BITFIELD)
     if not has_bits or dtype.hasobject or dtype.itemsize != stored_type.get_size():
         return dataset[start:stop]
@@ -109,7 +110,9 @@ class RangeReader:
 
     def __init__(self, dataset: h5py.Dataset) -> None:
         self._dataset = dataset
-        self._shape, self._chunks, self._dtype = dataset.shape, dataset.chunks, dataset.dtype
+        self._shape = dataset.shape
+        self._chunks = dataset.chunks
+        self._dtype = dataset.dtype
         self._filters = list(filters(dataset))
         plain = _is_stored_as_numpy(dataset) and not self._dtype.shape
         self._inflates = plain and self._filters in _INFLATED_HERE
@@ -122,7 +125,8 @@ class RangeReader:
         others = map(range, itertools.repeat(0), self._shape[1:], self._chunks[1:])
 
         def fill(corner: tuple[int, ...]) -> None:
-            first, last = max(start, corner[0]), min(stop, corner[0] + self._chunks[0])
+            first = max(start, corner[0])
+            last = min(stop, corner[0] + self._chunks[0])
             rest = [slice(at, at + size) for at, size in zip(corner, self._chunks, strict=True)][1:]
             target = out[(slice(first - start, last - start), *rest)]
             whole = target.shape == self._chunks and target.flags.c_contiguous

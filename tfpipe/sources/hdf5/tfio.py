@@ -98,7 +98,8 @@ class TfioSource(Source):
     def __init__(self, file: Hdf5Source) -> None:
         self._file = file
         self._key = f"{file.path}:{identity(file.path)}"
-        self._operation, self._process = _read_operation(), os.getpid()
+        self._operation = _read_operation()
+        self._process = os.getpid()
         self.random_access = file.random_access
         super().__init__(file.name, len(file), file.schema, "tfio")
 
@@ -120,7 +121,8 @@ class TfioSource(Source):
         self._file.close()
 
     def _slice(self, name: str, start: int, stop: int) -> Array:
-        path, type_ = self._file.places[name][0], self.schema[name]
+        path = self._file.places[name][0]
+        type_ = self.schema[name]
         with reading(f"{self.name}: {path}", (start, stop)), _lock, start_tensorflow().init_scope():
             return self._operation(
                 input=str(self._file.path),

@@ -65,7 +65,8 @@ def losses_by_part(model: keras.Model, job: Job) -> list[float]:
     A part without rows is left out.
     """
     first_row = tf.Variable(0)
-    strategy, batches = model.distribute_strategy, job.validation_data()
+    strategy = model.distribute_strategy
+    batches = job.validation_data()
     with strategy.scope():
         rows_seen = keras.metrics.Sum()
 
@@ -79,7 +80,8 @@ def losses_by_part(model: keras.Model, job: Job) -> list[float]:
 
         tf.cond(rows > 0, add_loss, lambda: None)
 
-    stepper, losses = Stepper(strategy, batches, step), []
+    stepper = Stepper(strategy, batches, step)
+    losses = []
     for first in range(PARTS):
         first_row.assign(first)
         model.reset_metrics()

@@ -82,7 +82,8 @@ def _mark(axes: Axes, trials: Sequence[Trial], places: Sequence[float]) -> None:
     for state, color in zip(("finished", "stopped"), PALETTE, strict=False):
         rows = np.array([trial.state == state for trial in trials])
         if rows.any():
-            inside, above = rows & (losses <= top), rows & (losses > top)
+            inside = rows & (losses <= top)
+            above = rows & (losses > top)
             axes.plot(xs[inside], losses[inside], "o", color=color, label=state)
             axes.plot(xs[above], np.full(above.sum(), top), "^", color=color)
     best = ranked(trials)[0].number

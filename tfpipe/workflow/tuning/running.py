@@ -134,7 +134,8 @@ class Runner:
         from tfpipe.workflow.tuning.measuring import losses_by_part
 
         search = self._search
-        file, best = search.repeat_file(index), search.best()
+        file = search.repeat_file(index)
+        best = search.best()
         assert best is not None
         checkpoints = file.with_suffix(".checkpoints")
         with sole_writer(file):

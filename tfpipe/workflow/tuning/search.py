@@ -88,7 +88,8 @@ class Search:
 
     def repeat(self, index: int) -> Json | None:
         """The losses of the config and of the best trial from other initial weights."""
-        content, best = read(self.repeat_file(index)), self.best()
+        content = read(self.repeat_file(index))
+        best = self.best()
         return content if content and best and content["values"] == best.values else None
 
 

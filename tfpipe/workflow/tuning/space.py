@@ -104,7 +104,8 @@ class Space:
 
 
 def _require_same_measure(key: str, base: RunSettings, varied: RunSettings, is_alone: bool) -> None:
-    before, now = base.flattened(), varied.flattened()
+    before = base.flattened()
+    now = varied.flattened()
     changed = [place for place in before | now if before.get(place) != now.get(place)]
     for fixed in base.fixed_in_a_search:
         places = [key, *changed] if is_alone else [key]

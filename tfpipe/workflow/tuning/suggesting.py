@@ -24,7 +24,8 @@ from tfpipe.workflow.tuning.trials import Trial
 # A third of the trials, within these numbers, is drawn at random before the sampler learns.
 _RANDOM_TRIALS = (4, 10)
 # For values that no trial has had, the sampler is asked this often, and then chance.
-_SAMPLER_ATTEMPTS, _ATTEMPTS = 5, 10_000
+_SAMPLER_ATTEMPTS = 5
+_ATTEMPTS = 10_000
 
 
 def suggested_values(space: Space, seed: int, number: int, others: Sequence[Trial]) -> Json:

@@ -37,7 +37,8 @@ class Overtraining(NamedTuple):
 def training_scores(analysis: Analysis, sample: Sample, models: FoldModels) -> tuple[Scored, Array]:
     """Score events with the model of the next fold, if it trained on them; and say on which."""
     rule = analysis.fold_rule
-    trainer, trained = (sample.fold + 1) % rule.folds, np.zeros(len(sample.fold), bool)
+    trainer = (sample.fold + 1) % rule.folds
+    trained = np.zeros(len(sample.fold), bool)
     for fold in range(rule.folds):
         trained |= (trainer == fold) & rule.members(sample.event_id, fold, "train")
     seen = sample.where(trained)

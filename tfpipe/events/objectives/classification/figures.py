@@ -28,8 +28,11 @@ def distinct_classes(classes: Sequence[Class]) -> Sequence[Class]:
 
 def measure(analysis: Analysis, events: HeldOut) -> Json:
     """All but `by_process` count only the processes and the selection that were trained on."""
-    names, rows = [class_.name for class_ in analysis.classes], events.trained
-    truth, scores, fold = events.truth[rows], events.scores[rows], events.fold[rows]
+    names = [class_.name for class_ in analysis.classes]
+    rows = events.trained
+    truth = events.truth[rows]
+    scores = events.scores[rows]
+    fold = events.fold[rows]
 
     def figures(weights: Array) -> Json:
         aucs = [
@@ -62,7 +65,8 @@ def measure(analysis: Analysis, events: HeldOut) -> Json:
 
 def _of_process(analysis: Analysis, events: HeldOut, process: PreparedProcess) -> Json:
     """Against the other classes in the training mix, all at the process's parameters."""
-    members, index = events.of(process.name), analysis.class_index(process)
+    members = events.of(process.name)
+    index = analysis.class_index(process)
     auc = error = None
     if index >= 0:
         rows = (members & events.trainable) | (events.trained & (events.truth != index))

@@ -29,7 +29,8 @@ _SLANTED_CUTS = 96
 # The windows lie between these quantiles of another process. Each is kept only if it holds less
 # than some part of the flat classes.
 _WINDOWS = ((0.3, 0.7), (0.12, 0.88), (0.02, 0.98))
-_WIDEST_WINDOW, _MOST_WINDOWS = 0.25, 24
+_WIDEST_WINDOW = 0.25
+_MOST_WINDOWS = 24
 # The variance of each window, beside 1 for all cuts together.
 _WINDOW_VARIANCE = 1.0
 # 0 would be the plain distance covariance, which hardly notices a narrow peak. At 0.5, every
@@ -44,7 +45,8 @@ _FULL_SPREAD = 1.0
 _RAREST_CUT = 0.02
 # The penalty of `strength: 1` for a dependence of 1. At 30, it still pays to learn a mass peak.
 _UNIT_STRENGTH = 150.0
-_BINS, _WIDEST_LOG_ODDS = 2048, 16.0
+_BINS = 2048
+_WIDEST_LOG_ODDS = 16.0
 
 
 class _Window(NamedTuple):
@@ -156,7 +158,9 @@ def _sample(
     With the first, the weights of a batch sum to its number of rows, on average. With the second,
     those of all events sum to 1.
     """
-    values, weights, factors = [], [], {}
+    values = []
+    weights = []
+    factors = {}
     for process in (each for each in processes if each.count(groups)):
         rows = process.spaced_rows(groups, _SAMPLED_EVENTS // len(processes))
         scale = process.prepared.scale

@@ -16,7 +16,8 @@ from tfpipe.events.objectives.classification.flatness import Flatness, Validatio
 from tfpipe.losses import CumulatedCrossentropy
 
 # Scores are binned by their log-odds, finely enough to give the AUC to about 1e-5.
-_BINS, _WIDEST_LOG_ODDS = 8192, 16.0
+_BINS = 8192
+_WIDEST_LOG_ODDS = 16.0
 # A penalty begins after so many steps. It holds the network at the first flat score that it meets,
 # which might else be the best one upside down. Much later, the network has learnt what it must not.
 _FREE_STEPS = 10
@@ -64,7 +65,8 @@ class MemberCrossentropy(CumulatedCrossentropy):
         if y_pred.shape.rank == 2:
             return super().call(y_true, y_pred)
         # With the rows on the last axis, sums over a few classes run in wide registers.
-        logits, target = tf.transpose(y_pred), tf.transpose(y_true)
+        logits = tf.transpose(y_pred)
+        target = tf.transpose(y_true)
         norm = tf.reduce_mean(tf.reduce_logsumexp(logits, 0), 0)
         return tf.reduce_sum(target * (norm - tf.reduce_mean(logits, 1)), 0)
 

@@ -58,7 +58,8 @@ def _curves(events: Scored, classes: Sequence[Look]) -> Iterator[tuple[Look, Arr
 def rejection(events: Scored, classes: Sequence[Look]) -> Figure:
     figure = Figure(figsize=(6.4, 5.4))
     axes = figure.subplots()
-    handles, labels = [], []
+    handles = []
+    labels = []
     for look, false, true in _curves(events, classes):
         # Beyond about ten of the other events, the rejection is noise.
         known = false > 10 / len(events.truth)
@@ -78,7 +79,8 @@ def rejection(events: Scored, classes: Sequence[Look]) -> Figure:
 def roc_curves(events: Scored, classes: Sequence[Look]) -> Figure:
     figure = Figure(figsize=(6.4, 5.4))
     axes = figure.subplots()
-    handles, labels = [], []
+    handles = []
+    labels = []
     for look, false, true in _curves(events, classes):
         handles += axes.plot(false, true, color=look.color)
         labels.append(look.label)
@@ -102,10 +104,8 @@ def confusion(events: Scored, classes: Sequence[Look]) -> Figure:
         shrink=0.85,
     )
     for (row, column), value in np.ndenumerate(matrix):
-        text, color = (
-            "-" if np.isnan(value) else f"{value:.2f}",
-            "white" if value > 0.6 else "black",
-        )
+        text = "-" if np.isnan(value) else f"{value:.2f}"
+        color = "white" if value > 0.6 else "black"
         axes.text(column, row, text, ha="center", va="center", color=color)
     labels = [look.label for look in classes]
     axes.set_xticks(range(len(labels)), labels, rotation=30, ha="right", rotation_mode="anchor")
@@ -119,7 +119,8 @@ def score_distribution(
     index: int, held_out: Scored, training: Scored, classes: Sequence[Look]
 ) -> Figure:
     figure, axes = small_figure()
-    edges, look = np.linspace(0, 1, 21), classes[index]
+    edges = np.linspace(0, 1, 21)
+    look = classes[index]
     handles: list[Any] = []
     for is_class, color in ((True, look.color), (False, "0.35")):
         shapes = []

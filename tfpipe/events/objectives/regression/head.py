@@ -119,7 +119,8 @@ class QuantileHead(Head):
         lowest = tf.where(is_median > 0, centres - reach, -math.inf)
         highest = centres + reach
         if values.shape.rank == 3:
-            lowest, highest = lowest[:, None], highest[:, None]
+            lowest = lowest[:, None]
+            highest = highest[:, None]
         return tf.minimum(tf.maximum(values, lowest), highest)
 
     def compared(self, target: tf.Tensor, pooled: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -140,7 +141,8 @@ class QuantileHead(Head):
         """
         groups = self.analysis.fold_rule.split(self.fold, "valid")
         processes = [each for each in self.survey.processes if self.can_weigh(each, groups)]
-        needed, weights = [], []
+        needed = []
+        weights = []
         for process in processes:
             rows = process.spaced_rows(groups, -(-_SAMPLED_EVENTS // len(processes)))
             values = run_network(network, self.survey.inputs(process, rows))

@@ -13,7 +13,8 @@ from tfpipe.events.report.plots import fixed_figure
 from tfpipe.reporting import metrics
 from tfpipe.reporting.plots import PALETTE, literal, log_x_axis
 
-_MOST_BINS, _LEAST_PER_BIN = 12, 60
+_MOST_BINS = 12
+_LEAST_PER_BIN = 60
 # The standard error of a median, in standard deviations, times the root of the number of events.
 # That of half a central 68% is about 1.
 _OF_A_MEDIAN = 1.25
@@ -31,7 +32,8 @@ def against_truth(name: str, events: Predicted) -> Figure:
     is_log = spans_decades(events.truth)
     low, high = np.quantile(events.truth, [0.0005, 0.9995])
     if low == high:
-        low, high = events.truth.min(), events.truth.max() + 1
+        low = events.truth.min()
+        high = events.truth.max() + 1
     count = int(np.clip(len(events.truth) ** 0.5, 15, 80))
     edges = (np.geomspace if is_log else np.linspace)(low, high, count + 1)
     truth, median = np.clip([events.truth, events.median], low, high)

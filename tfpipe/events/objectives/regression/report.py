@@ -54,7 +54,8 @@ class RegressionSections(Sections):
         return Predicted.of_target(index, events.truths, events.scores, events.mix)
 
     def add_performance(self) -> None:
-        page, results = self.page, self._results
+        page = self.page
+        results = self._results
         page.section(
             "Performance",
             "Every event is predicted by the model that never saw it. Weights are signed, and each "

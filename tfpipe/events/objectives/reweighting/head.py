@@ -24,7 +24,8 @@ _WIDEST_LOG_FACTOR = 30.0
 
 def _log_ratio(values: tf.Tensor, largest: float) -> tf.Tensor:
     """The network's value where that is small, and smoothly bounded on both sides."""
-    upper, lower = math.log(largest), -math.log(_LEAST_RATIO)
+    upper = math.log(largest)
+    lower = -math.log(_LEAST_RATIO)
     return upper * ops.tanh(ops.relu(values) / upper) - lower * ops.tanh(ops.relu(-values) / lower)
 
 
@@ -124,7 +125,8 @@ class RatioHead(Head):
     def _ratios_of_from(self, ratio: keras.Model, split: str) -> tuple[Array, Array]:
         """Those of its events in a split, and their signed physics weights."""
         groups = self.analysis.fold_rule.split(self.fold, split)
-        ratios, weights = [np.zeros(0)], [np.zeros(0)]
+        ratios = [np.zeros(0)]
+        weights = [np.zeros(0)]
         for process in (each for each in self.survey.processes if each.class_index == 0):
             factor = self._objective.sign_of(process.prepared.settings) * process.prepared.scale
             if split == "test" and self.analysis.fold_rule.folds == 1:

@@ -14,7 +14,8 @@ def before_and_after(name: str, compared: Compared) -> Figure:
     """The shapes of both sides, and the ratio of `to` to `from`."""
     figure = fixed_figure(5.2, bottom=0.12)
     upper, lower = figure.subplots(2, sharex=True, height_ratios=(2.3, 1))
-    source, goal = compared.where(~compared.is_to), compared.where(compared.is_to)
+    source = compared.where(~compared.is_to)
+    goal = compared.where(compared.is_to)
     samples = [Weighted(side.values, side.before) for side in (source, goal)]
     edges = plot_edges(samples, are_equal=True)
     centres = (edges[1:] + edges[:-1]) / 2

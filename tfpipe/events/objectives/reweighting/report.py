@@ -14,7 +14,8 @@ from tfpipe.events.report.subject import Sections
 from tfpipe.events.report.trees import events_used, tree_sample
 from tfpipe.reporting import metrics
 
-_MOST_COMPARED, _MOST_PLOTTED = 1000, 30
+_MOST_COMPARED = 1000
+_MOST_PLOTTED = 30
 # Two halves, before and after.
 _FRESH_CLASSIFIERS = 4
 # What is left gets a warning once it is this far above an AUC of 0.5, and three standard errors.
@@ -42,7 +43,8 @@ class ReweightingSections(Sections):
         return self.subject.sample.where(self.subject.sample.fold >= 0)
 
     def add_performance(self) -> None:
-        analysis, events = self.subject.analysis, self.subject.events
+        analysis = self.subject.analysis
+        events = self.subject.events
         source, goal = (side.label for side in analysis.classes)
         self.page.section(
             "Reweighting",
@@ -72,7 +74,8 @@ class ReweightingSections(Sections):
         )
 
     def _state(self, results: Json) -> None:
-        before, after = results["from"], results["reweighted"]
+        before = results["from"]
+        after = results["reweighted"]
         self.page.finding(
             f"The yield goes from {before['yield']:,.6g} to {after['yield']:,.6g}, and the "
             f"effective number of events from {before['effective_events']:,.0f} to "
