@@ -53,6 +53,17 @@ def test_imports_point_down():
             assert parts[0] not in ("tensorflow", "keras") or DEPTH[layer] < DEPTH["sources"]
 
 
+def test_the_rest_knows_a_kind_only_through_its_recipe():
+    """The migrations know what each kind once stored, and columnflow is a way in to events."""
+    naming = {
+        path.parent.name
+        for path, layer in MODULES.items()
+        for parts in imported_names(path)
+        if layer not in OUR_KINDS and parts[0] == "tfpipe" and parts[1] in OUR_KINDS
+    }
+    assert naming == {"migrations", "columnflow"}
+
+
 def test_three_modules_lie_loose_and_none_is_long():
     assert {path.stem for path in (ROOT / "tfpipe").glob("*.py")} == {"__init__", "cli", "losses"}
     assert [path for path in MODULES if len(path.read_text().splitlines()) > 300] == []

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from functools import cached_property, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -38,6 +39,9 @@ from tfpipe.recipes.results import Result
 from tfpipe.recipes.user_code import load_object
 from tfpipe.sources.locations import is_url
 from tfpipe.sources.paths import DataFile
+
+if TYPE_CHECKING:
+    import order
 
 
 class EventRecipe(Recipe[EventSettings]):
@@ -166,6 +170,11 @@ class EventRecipe(Recipe[EventSettings]):
 
     def table(self, prepared: PreparedFiles) -> pa.Table:
         return all_events(self.analysis(prepared))
+
+    def process_trees(self, ecm: float) -> list["order.Process"]:
+        from tfpipe.events.settings.order_trees import as_trees
+
+        return as_trees(self.settings.data, ecm)
 
     def held_out_figures(self, folder: Path) -> dict[str, tuple[float | None, float | None]]:
         return held_out_figures(self.settings.objective(), folder)

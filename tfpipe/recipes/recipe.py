@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, TypeVar
 from warnings import catch_warnings, simplefilter
 
 import pyarrow as pa
@@ -24,6 +24,9 @@ from tfpipe.recipes.settings import Settings
 from tfpipe.sources.locations import Location, is_url
 from tfpipe.sources.opening import is_in_memory
 from tfpipe.sources.paths import DataFile, find_files
+
+if TYPE_CHECKING:
+    import order
 
 KindSettings = TypeVar("KindSettings", bound=RunSettings)
 
@@ -153,6 +156,10 @@ class Recipe(ABC, Generic[KindSettings]):
     def table(self, prepared: PreparedFiles) -> pa.Table:
         """The preprocessed rows, under the user's names."""
         raise self._offers_no("table of events")
+
+    def process_trees(self, ecm: float) -> list["order.Process"]:
+        """Return the physics processes as trees, with each cross section filed under `ecm`."""
+        raise ConfigError(f"The config has kind: {self.settings.kind}, which has no processes.")
 
     def held_out_figures(self, folder: Path) -> dict[str, tuple[float | None, float | None]]:
         """The figures of a version's folder that `tfpipe compare` shows, each with its error."""

@@ -4,9 +4,6 @@ import os
 
 import order
 
-from tfpipe.base.errors import ConfigError
-from tfpipe.events.recipe import EventRecipe
-from tfpipe.events.settings.order_trees import as_trees
 from tfpipe.workflow.config import find_config, load_recipe
 
 
@@ -22,7 +19,4 @@ def order_processes(
     Example:
         labels = {tree.name: tree.label for tree in tfpipe.order_processes("tfpipe.yaml")}
     """
-    recipe = load_recipe(find_config(config))
-    if not isinstance(recipe, EventRecipe):
-        raise ConfigError(f"{config} has kind: {recipe.settings.kind}, which has no processes.")
-    return as_trees(recipe.settings.data, ecm)
+    return load_recipe(find_config(config)).process_trees(ecm)
