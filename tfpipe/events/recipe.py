@@ -45,6 +45,8 @@ if TYPE_CHECKING:
 
 
 class EventRecipe(Recipe[EventSettings]):
+    """Connects the tasks to events: their files, the training of each fold, and the results."""
+
     settings_type = EventSettings
     prediction_formats = ("parquet", "root")
     prediction_choices = ("process", "friends", "at")
@@ -121,6 +123,7 @@ class EventRecipe(Recipe[EventSettings]):
         return self.jobs(prepared).for_fold(fold)
 
     def jobs(self, prepared: PreparedFiles) -> Jobs:
+        """Survey the preprocessed events once, for the trainings of all folds."""
         from tfpipe.events.models.demands import fold_demands
         from tfpipe.events.models.job import EventJob, batch_summary
         from tfpipe.events.models.survey import Survey
@@ -129,15 +132,13 @@ class EventRecipe(Recipe[EventSettings]):
         analysis = self.analysis(prepared)
         survey = Survey(analysis)
         training = resolved_training(self.settings, analysis.training_events)
-        held_out = np.sum([p.held_out(analysis.fold_rule) for p in survey.processes], axis=0)
+        by_process = [process.held_out(analysis.fold_rule) for process in survey.processes]
+        held_out = np.sum(by_process, axis=0)
         warnings = analysis.emptied() + analysis.fold_rule.unused_folds(held_out)
-        notes = [
-            *(f"warning: {line}" for line in warnings),
-            batch_summary(survey, training),
-        ]
-        return Jobs(
-            partial(EventJob, survey, training), fold_demands(survey, training), training, notes
-        )
+        notes: list[object] = [f"warning: {line}" for line in warnings]
+        notes.append(batch_summary(survey, training))
+        job_for_fold = partial(EventJob, survey, training)
+        return Jobs(job_for_fold, fold_demands(survey, training), training, notes)
 
     def check_start(self, earlier: Record, record: Record, prepared: PreparedFiles) -> None:
         check_start(earlier, record, self.analysis(prepared))
@@ -148,7 +149,8 @@ class EventRecipe(Recipe[EventSettings]):
         if only_trains and (lack := settings.objective().lack()):
             raise ConfigError(lack)
         self._results.refuse_blinded_events()
-        findings = Findings(settings, (self._read(p, relatives(p)) for p in self.parts()))
+        readings = (self._read(part, relatives(part)) for part in self.parts())
+        findings = Findings(settings, readings)
         further = rehearsal.check_events(self._results.plan, self._results.sources)
         return findings.tables(), findings.warnings() + further
 
@@ -160,7 +162,8 @@ class EventRecipe(Recipe[EventSettings]):
     ) -> Sequence[PredictionInput]:
         if files is None:
             return configured_inputs(self.settings, self.catalogue, choices)
-        recogniser = Recogniser(record, self.find, any(is_url(file.path) for file in files))
+        has_urls = any(is_url(file.path) for file in files)
+        recogniser = Recogniser(record, self.find, looks_remotely=has_urls)
         return named_inputs(self.settings, recogniser, files, choices)
 
     def predictor(self, record: Record) -> Predictor:
