@@ -32,6 +32,8 @@ PlainName = Annotated[str, AfterValidator(_plain_name)]
 
 
 class RegionSettings(Binned):
+    """One entry of `analysis.regions`: which events it holds, and what is histogrammed there."""
+
     selection: Selection = Field(default_factory=list)
     variable: Expression | None = None
     split: Expression | None = None
@@ -46,6 +48,8 @@ Regions = Annotated[
 
 
 class AnalysisSettings(Settings):
+    """What is fitted and how: the signal, the regions, the systematics and the blinding."""
+
     signal: Names = Field(default_factory=list)
     backgrounds: Names = Field(default_factory=list)
     regions: Regions | None = None
@@ -59,7 +63,10 @@ class AnalysisSettings(Settings):
 
     @model_validator(mode="after")
     def _check_together(self) -> "AnalysisSettings":
-        for name in (name for name, each in self.systematics.items() if each.per_region):
-            if taken := [other for other in self.systematics if other.startswith(f"{name}__")]:
+        for name, systematic in self.systematics.items():
+            if not systematic.per_region:
+                continue
+            taken = [other for other in self.systematics if other.startswith(f"{name}__")]
+            if taken:
                 raise ValueError(f"rename {taken[0]}: the factors of {name} are {name}__REGION.")
         return self

@@ -39,13 +39,14 @@ Corrections = dict[Annotated[str, AfterValidator(_free_name)], CorrectionSetting
 def checked_expression(text: str) -> str:
     """Raise unless it parses, and calls only functions that its config knows."""
     expression = parse(text)
-    if (known := _known.get()) is not None:
+    known = _known.get()
+    if known is not None:
         refuse_unknown_calls(expression, known)
     return text
 
 
 def names_before_brackets(setting: object) -> set[str]:
-    """All that any text in a setting may call. A key may be an expression too."""
+    """The functions that any text in a setting may call. A key may be an expression too."""
     if isinstance(setting, str):
         return set(re.findall(r"(\w+)\s*\(", setting))
     if isinstance(setting, dict):
@@ -57,7 +58,7 @@ def names_before_brackets(setting: object) -> set[str]:
 
 @contextmanager
 def knowing_corrections(data: object) -> Iterator[None]:
-    """Meanwhile, expressions may call the corrections of this `data` section, as it is written.
+    """Let expressions call the corrections of this `data` section, as it is written.
 
     Pydantic checks each expression by itself, and only there can an error get its line.
     """
@@ -69,6 +70,7 @@ def knowing_corrections(data: object) -> Iterator[None]:
 
 
 def _names_in(section: object) -> Iterable[str]:
+    """The names of the corrections in a `data` section or a process, before it is validated."""
     if not isinstance(section, dict | Settings):
         return
     values = dict(section)

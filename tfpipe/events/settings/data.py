@@ -32,6 +32,9 @@ MAX_INPUTS = 100_000
 MAX_SLOTS = 1000
 MAX_POINTS = 200
 
+# The settings of a process that concern its own files.
+_OF_FILES = ("files", "xsec", "lumi", "sum_of_weights", "group", "csv", "friends", "drop_repeats")
+
 
 def _all_checked(texts: list[str]) -> list[str]:
     return list(map(checked_expression, texts))
@@ -67,7 +70,7 @@ Mix = Literal["equal", "xsec"]
 
 
 class FriendSettings(Settings):
-    """Without `files`, the tree `group` of each file itself."""
+    """Further columns for the same events. Without `files`, they are in `group` of each file."""
 
     files: Files | None = None
     group: str | None = None
@@ -86,6 +89,8 @@ Friends = Annotated[
 
 
 class ProcessSettings(Settings):
+    """One entry of `data.processes`: its files, its role, and how its events are weighted."""
+
     name: Annotated[str, Field(min_length=1)]
     files: Texts = Field(default_factory=list)
     class_: str | None = Field(None, alias="class")
@@ -127,8 +132,7 @@ class ProcessSettings(Settings):
         return self
 
     def _check_data_driven(self) -> "ProcessSettings":
-        of_files = ("files", "xsec", "lumi", "sum_of_weights", "group", "csv", "friends")
-        if given := [name for name in (*of_files, "drop_repeats") if getattr(self, name)]:
+        if given := [name for name in _OF_FILES if getattr(self, name)]:
             raise ValueError(
                 f"remove {given[0]}: role: data_driven reads the files of the other processes, "
                 "as those say."
@@ -146,12 +150,16 @@ class ProcessSettings(Settings):
 
 
 class ClassSettings(Settings):
+    """One entry of `data.classes`: how a class is drawn, and how its processes are mixed."""
+
     label: Annotated[str | None, Marker.COSMETIC] = None
     color: Annotated[Color | None, Marker.COSMETIC] = None
     mix: Mix | None = None
 
 
 class ObjectSettings(Settings):
+    """One entry of `data.objects`: a list per event, which fills `max` slots among the inputs."""
+
     fields: Annotated[Names, Field(min_length=1)]
     max: Annotated[Count, Field(le=MAX_SLOTS)]
     sort_by: Expression | None = None
@@ -167,6 +175,8 @@ Processes = Annotated[
 
 
 class DataSettings(Settings):
+    """What is read: the processes, and how their events are selected and become inputs."""
+
     processes: Processes
     features: Names = Field(default_factory=list)
     categorical: Names = Field(default_factory=list)
@@ -218,7 +228,8 @@ class DataSettings(Settings):
         slots = sum(
             (len(collection.fields) + 1) * collection.max for collection in self.objects.values()
         )
-        if (inputs := len(self.features) + len(self.categorical) + slots) > MAX_INPUTS:
+        inputs = len(self.features) + len(self.categorical) + slots
+        if inputs > MAX_INPUTS:
             raise ValueError(f"{inputs} inputs exceed the limit of {MAX_INPUTS}.")
         if both := sorted(set(self.features) & set(self.categorical)):
             raise ValueError(f"{both[0]!r} is in both features and categorical.")
@@ -238,7 +249,7 @@ class DataSettings(Settings):
         return self.processes
 
     def process_list(self) -> list[ProcessSettings]:
-        """Those that have files, which leaves out the data-driven ones."""
+        """The processes that have files, which leaves out the data-driven ones."""
         return [process for process in self.every_process() if process.role != "data_driven"]
 
     def with_role(self, *roles: str) -> list[ProcessSettings]:
@@ -248,8 +259,11 @@ class DataSettings(Settings):
         return (self.corrections or {}) | (process.corrections or {})
 
     def lumi_mask_of(self, process: ProcessSettings) -> list[str]:
-        common = self.lumi_mask if process.role == "data" else None
-        return (common if process.lumi_mask is None else process.lumi_mask) or []
+        if process.lumi_mask is not None:
+            return process.lumi_mask
+        if process.role == "data":
+            return self.lumi_mask or []
+        return []
 
     def relative_lumi(self, process: ProcessSettings) -> float:
         return process.lumi / self.lumi if process.lumi else 1.0
@@ -270,8 +284,10 @@ class DataSettings(Settings):
         """The part of `missing` that concerns an expression, or a name that it may read."""
         define = self.define | (process.define if process else {})
         texts = [text, *used_definitions([text], define).values()]
-        expressions = filter(None, map(parse_if_possible, texts))
-        names = {"*", *texts, *(name for each in expressions for name in each.names)}
+        names = {"*", *texts}
+        for expression in map(parse_if_possible, texts):
+            if expression:
+                names.update(expression.names)
         return {name: values for name, values in self.missing.items() if name in names}
 
     def mix_of(self, class_name: str) -> Mix:

@@ -15,7 +15,7 @@ Change: TypeAlias = list[str] | dict[str, str] | OtherFiles
 
 
 class Factors(NamedTuple):
-    """On a yield, at one sigma."""
+    """The factors on a yield at one sigma."""
 
     down: float
     up: float
@@ -30,23 +30,25 @@ def down_name(systematic: str) -> str:
 
 
 def members_name(systematic: str) -> str:
-    """Of the weights that an envelope or RMS is taken over."""
+    """The name of the weights that an envelope or RMS is taken over."""
     return f"the weights of {systematic}"
 
 
 def affected(settings: EventSettings, name: str, systematic: Systematic) -> list[ProcessSettings]:
-    """A data-driven process counts only where it is named."""
+    """The processes that a systematic acts on. A data-driven one counts only where it is named."""
     names = list(systematic.norm) if isinstance(systematic.norm, dict) else systematic.processes
     if not names:
         return simulated(settings)
     setting = f"analysis.systematics.{name}"
     processes = named_processes(settings, setting, names, or_estimates=not systematic.files)
-    if systematic.files:  # a process goes before a class of its name
-        processes = [process for process in processes if process.name in names] or processes
-    if systematic.files and len(processes) > 1:
+    if not systematic.files:
+        return processes
+    # A process goes before a class of its name.
+    processes = [process for process in processes if process.name in names] or processes
+    if len(processes) > 1:
         raise ConfigError(f"{setting}: `files` stand in for a single process.")
     is_partly_trained = settings.training.folds == 1 and settings.data.training_selection
-    if systematic.files and is_partly_trained and settings.data.is_trained(processes[0]):
+    if is_partly_trained and settings.data.is_trained(processes[0]):
         raise ConfigError(
             f"{setting}: with a training_selection, it is not known which events of other `files` "
             "a single model has seen. Use two folds or more."
@@ -64,6 +66,7 @@ def systematics_of(settings: EventSettings, process: ProcessSettings) -> dict[st
 
 
 def norms_of(settings: EventSettings, process: ProcessSettings) -> dict[str, Factors]:
+    """The factors of each systematic that changes only the yield of this process."""
     found = {}
     for name, systematic in systematics_of(settings, process).items():
         norm = systematic.norm
@@ -79,40 +82,46 @@ def free_factors_of(settings: EventSettings, process: ProcessSettings) -> dict[s
 
 
 def factor_name(name: str, systematic: Systematic, channel: str) -> str:
-    """That of a free factor's parameter in one region."""
+    """The name of a free factor's parameter in one region."""
     return f"{name}__{channel}" if systematic.per_region else name
 
 
 def subtracted_name(process: str) -> str:
-    """Of the part of a data-driven process that is this simulated one, with its sign."""
+    """The name of the part of a data-driven process that is this simulated one, with its sign."""
     return f"{process} subtracted"
 
 
 def variations_of(settings: EventSettings, process: ProcessSettings) -> dict[str, Change]:
-    """Those that need the events, by names such as `jesUp`."""
+    """The variations of a process that need its events, by names such as `jesUp`."""
     changes: dict[str, Change] = {}
     for name, systematic in systematics_of(settings, process).items():
         if members := systematic.envelope or systematic.rms:
             changes[members_name(name)] = [_as_weight(name, text) for text in members]
         sides = systematic.files or systematic
         for side, change in ((up_name(name), sides.up), (down_name(name), sides.down)):
-            if change is not None:
-                changes[side] = [_as_weight(name, change)] if isinstance(change, str) else change
+            if isinstance(change, str):
+                changes[side] = [_as_weight(name, change)]
+            elif change is not None:
+                changes[side] = change
     return changes
 
 
 def other_files_of(settings: EventSettings, process: ProcessSettings) -> dict[str, OtherFiles]:
     found = {}
     for name, systematic in systematics_of(settings, process).items():
-        if systematic.files:
-            found[up_name(name)] = systematic.files.up
-        if systematic.files and systematic.files.down:
+        if not systematic.files:
+            continue
+        found[up_name(name)] = systematic.files.up
+        if systematic.files.down:
             found[down_name(name)] = systematic.files.down
     return found
 
 
 def _as_weight(systematic: str, text: str) -> str:
-    """A bare number is a factor on the yield, and not the weight of every event."""
+    """The expression for a varied weight.
+
+    A bare number is a factor on the yield, and not the weight of every event.
+    """
     if parse(text).names or parse(text).calls:
         return text
     try:

@@ -1,6 +1,6 @@
 """What the `analysis` section asks to test: each signal, on top of which backgrounds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tfpipe.base.errors import ConfigError, suggest
@@ -10,7 +10,7 @@ from tfpipe.events.settings.whole import EventSettings
 
 
 class Hypothesis(NamedTuple):
-    """The `signals` on top of the `backgrounds`, seen in the score of a class at a `point`."""
+    """One test: the `signals` on top of the `backgrounds`, in the score of a class at a `point`."""
 
     name: str
     signals: list[str]
@@ -27,7 +27,10 @@ def named_processes(
     settings: EventSettings, setting: str, names: Sequence[str], or_estimates: bool = False
 ) -> list[ProcessSettings]:
     """The simulated processes, and if asked the data-driven ones, of these names or classes."""
-    processes = settings.data.with_role("train", "evaluate", *["data_driven"] * or_estimates)
+    roles = ["train", "evaluate"]
+    if or_estimates:
+        roles.append("data_driven")
+    processes = settings.data.with_role(*roles)
     known = [name for process in processes for name in (process.class_name, process.name)]
     if unknown := [name for name in names if name not in known]:
         raise ConfigError(
@@ -43,9 +46,10 @@ def signals_of(settings: EventSettings) -> list[ProcessSettings]:
 
 
 def backgrounds_of(settings: EventSettings) -> list[ProcessSettings]:
-    """Those that are named, or else all that are no signal, nor of its class."""
+    """The named backgrounds, or else all processes that are no signal, nor of its class."""
     data = settings.data
-    if settings.analysis and (names := settings.analysis.backgrounds):
+    if settings.analysis and settings.analysis.backgrounds:
+        names = settings.analysis.backgrounds
         return named_processes(settings, "analysis.backgrounds", names, or_estimates=True)
     signals = signals_of(settings)
     predicted = data.with_role("train", "evaluate", "data_driven")
@@ -64,8 +68,10 @@ def subtracted_for(settings: EventSettings, estimate: ProcessSettings) -> list[P
 
 
 def hypotheses(settings: EventSettings) -> list[Hypothesis]:
-    """For a class, its sum and then each process; with parameters, its sum at each point."""
-    data = settings.data
+    """Every hypothesis that the analysis tests.
+
+    A class gives its sum and then each process; with parameters, its sum at each point.
+    """
     signals = signals_of(settings)
     backgrounds = [process.name for process in backgrounds_of(settings)]
     if settings.analysis is None or not signals:
@@ -74,16 +80,26 @@ def hypotheses(settings: EventSettings) -> list[Hypothesis]:
         raise ConfigError("analysis: name backgrounds, none of which is also a signal.")
     found: dict[str, Hypothesis] = {}
     for name in settings.analysis.signal:
-        by_point: dict[Point | None, list[ProcessSettings]] = {}
-        for process in named_processes(settings, "analysis.signal", [name]):
-            by_point.setdefault(point_of(data, process), []).append(process)
-        for point, members in by_point.items():
-            if data.parameters and point is None:
-                raise ConfigError(f"analysis.signal: {members[0].name!r} defines no parameter.")
-            whole = name if len(by_point) == 1 or point is None else f"{name}_{point.name}"
-            groups = {whole: members} if len(members) > 1 else {}
-            groups |= {p.name: [p] for p in members if p.name not in groups}
-            for label, group in groups.items():
-                names = [process.name for process in group]
-                found[label] = Hypothesis(label, names, backgrounds, group[0].class_name, point)
+        for label, members, point in _signal_groups(settings, name):
+            names = [process.name for process in members]
+            found[label] = Hypothesis(label, names, backgrounds, members[0].class_name, point)
     return list(found.values())
+
+
+def _signal_groups(
+    settings: EventSettings, name: str
+) -> Iterator[tuple[str, list[ProcessSettings], Point | None]]:
+    """The label, processes and point of each signal that a name in `analysis.signal` stands for."""
+    by_point: dict[Point | None, list[ProcessSettings]] = {}
+    for process in named_processes(settings, "analysis.signal", [name]):
+        by_point.setdefault(point_of(settings.data, process), []).append(process)
+    for point, members in by_point.items():
+        if settings.data.parameters and point is None:
+            raise ConfigError(f"analysis.signal: {members[0].name!r} defines no parameter.")
+        groups = {}
+        if len(members) > 1:
+            sum_label = name if len(by_point) == 1 or point is None else f"{name}_{point.name}"
+            groups[sum_label] = members
+        groups |= {process.name: [process] for process in members if process.name not in groups}
+        for label, group in groups.items():
+            yield label, group, point

@@ -37,6 +37,8 @@ class MlpSettings(ModelSettings):
 
 
 class AttentionSettings(Settings):
+    """A network whose blocks attend over the slots of `data.objects`."""
+
     type: Literal["attention"] = "attention"
     size: Annotated[Count, Field(le=4096)] = 32
     heads: Annotated[Count, Field(le=64)] = 4
@@ -53,7 +55,7 @@ class AttentionSettings(Settings):
 
 
 def model_type(model: object) -> str:
-    """A section without a `type` is a plain network, as it always was, unless it is empty."""
+    """The type of a `model` section. Without a `type`, it is a plain network unless it is empty."""
     if isinstance(model, dict):
         written = {key: value for key, value in model.items() if value is not None}
         return str(written.get("type", "mlp" if written else "ensemble"))
@@ -73,6 +75,8 @@ EventModel = Annotated[
 
 
 class EventTrainingSettings(TrainingSettings):
+    """How the models are trained: the folds, and the settings that follow the number of events."""
+
     # Unset, these four follow the number of events.
     batch_size: Annotated[Count, Field(le=MAX_BATCH_SIZE)] | None = None  # type: ignore[assignment]
     epochs: Count | None = None  # type: ignore[assignment]
@@ -117,7 +121,7 @@ MLP_DEMO: Json = {
 
 
 def model_defaults(model: object, training: Json, suits_muon: bool) -> dict[str, Json]:
-    """By section, those that follow from the model and the optimizer, as they are written."""
+    """The defaults that follow from the model and the optimizer as they are written, by section."""
     type_ = model_type(model)
     optimizer = training.get("optimizer")
     uses_muon = suits_muon if optimizer is None else component_name(optimizer) == MUON_ADAM
@@ -126,4 +130,5 @@ def model_defaults(model: object, training: Json, suits_muon: bool) -> dict[str,
         defaults = _WITH_MUON
     if training.get("stopping_fraction") is None:
         return defaults
-    return defaults | {"training": defaults["training"] | {"validation_fraction": None}}
+    training_defaults = defaults["training"] | {"validation_fraction": None}
+    return defaults | {"training": training_defaults}

@@ -12,7 +12,7 @@ MAX_FLAT_VARIABLES = 8
 
 
 def _by_name(targets: object) -> object:
-    """A target without a name of its own is named after its expression."""
+    """The targets by name. One without a name of its own is named after its expression."""
     if isinstance(targets, dict):
         return targets
     named: dict[str, object] = {}
@@ -32,7 +32,10 @@ SomeNames = Annotated[Names, Field(min_length=1)]
 
 
 class ReweightSettings(Settings):
-    """Each side names processes or classes. One with a minus in front is subtracted."""
+    """Asks for weights that make the events of `from` look like those of `to`.
+
+    Each side names processes or classes. One with a minus in front is subtracted.
+    """
 
     from_: SomeNames = Field(alias="from")
     to: SomeNames

@@ -12,9 +12,23 @@ from tfpipe.base.json_types import Json
 from tfpipe.events.settings.data import ClassSettings, DataSettings, ProcessSettings
 from tfpipe.events.settings.processes import event_classes
 
+# The settings of a process that an `order.Process` has no attribute for.
 _IN_AUX = (
-    *("files", "share", "selection", "group", "role", "sum_of_weights", "weight", "define"),
-    *("friends", "drop_repeats", "lumi", "subtract", "regions", "corrections", "lumi_mask"),
+    "files",
+    "share",
+    "selection",
+    "group",
+    "role",
+    "sum_of_weights",
+    "weight",
+    "define",
+    "friends",
+    "drop_repeats",
+    "lumi",
+    "subtract",
+    "regions",
+    "corrections",
+    "lumi_mask",
 )
 
 
@@ -46,7 +60,10 @@ def _as_leaf(process: ProcessSettings, id_: int, energy: float) -> order.Process
 
 
 def from_trees(data: DataSettings, trees: Any) -> DataSettings:
-    """Each listed process, or each child of a single one, is a class; its leaves have files."""
+    """The `data` section with the leaves of these trees as its processes.
+
+    Each listed process, or each child of a single one, is a class; its leaves have files.
+    """
     trees = trees() if callable(trees) else trees
     if isinstance(trees, order.Process):
         trees = trees.processes.values()
@@ -65,15 +82,23 @@ def from_trees(data: DataSettings, trees: Any) -> DataSettings:
 
 
 def _leaves(process: order.Process, inherited: Json) -> Iterator[ProcessSettings]:
+    """The settings of each leaf at or below a process."""
     # Children inherit no `aux`, so what holds for a whole branch is handed down here.
-    inherited = inherited | {
-        key: process.x(key) for key in ("class", "group") if process.has_aux(key)
-    }
+    inherited = inherited | _aux(process, ("class", "group"))
     for child in process.processes.values():
         yield from _leaves(child, inherited)
-    if process.has_processes:
-        return
-    values = {key: process.x(key) for key in _IN_AUX if process.has_aux(key)}
+    if not process.has_processes:
+        values = {"name": process.name, **inherited, **_own_settings(process), **_looks(process)}
+        yield ProcessSettings.model_validate(values)
+
+
+def _aux(process: order.Process, keys: Iterable[str]) -> Json:
+    return {key: process.x(key) for key in keys if process.has_aux(key)}
+
+
+def _own_settings(process: order.Process) -> Json:
+    """The settings that a leaf states in its `aux` and its cross sections."""
+    values = _aux(process, _IN_AUX)
     is_estimate = values.get("role") == "data_driven"
     if "files" not in values and not is_estimate:
         raise ConfigError(f"data.processes: the order.Process {process.name!r} needs x.files.")
@@ -88,13 +113,12 @@ def _leaves(process: order.Process, inherited: Json) -> Iterator[ProcessSettings
         raise ConfigError(f"data.processes: {process.name!r} has several xsecs. Choose with x.ecm.")
     if process.xsecs:
         values["xsec"] = process.get_xsec(energy).nominal
-    yield ProcessSettings.model_validate(
-        {"name": process.name, **inherited, **values, **_looks(process)}
-    )
+    return values
 
 
 def _looks(process: order.Process) -> Json:
-    return {
-        "label": process.label,
-        "color": process.color and "#" + bytes(round(255 * part) for part in process.color).hex(),
-    }
+    color = process.color
+    if color:
+        channels = bytes(round(255 * part) for part in color)
+        color = f"#{channels.hex()}"
+    return {"label": process.label, "color": color}

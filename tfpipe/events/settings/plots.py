@@ -25,6 +25,7 @@ def empty_for_none(value: object) -> object:
 
 
 def _by_name(value: object) -> object:
+    """Turn a list of names into entries that have all their defaults."""
     listed = as_list(value)
     if isinstance(value, dict) or not isinstance(listed, list):
         return value
@@ -39,7 +40,10 @@ Bins = Annotated[
 
 
 class Binned(Settings):
-    """`bins` are edges, or a number of them, which are equally wide if there is a `range`."""
+    """The bins of a histogram.
+
+    `bins` are edges, or a number of them, which are equally wide if there is a `range`.
+    """
 
     bins: Bins | None = None
     range: Annotated[list[float], Field(max_length=2), AfterValidator(_rising)] | None = None
@@ -52,6 +56,8 @@ class Binned(Settings):
 
 
 class VariableSettings(Binned):
+    """One entry of `plots.variables`: its bins and its axes."""
+
     label: str | None = None
     unit: str | None = None
     log: bool | None = None
@@ -66,6 +72,8 @@ Variables = Annotated[
 
 
 class PlotSettings(Settings):
+    """What is plotted: the variables to draw, and the labels and style that all plots share."""
+
     variables: Variables = Field(default_factory=dict)
     inputs: bool = True
     experiment: Literal["CMS", "ATLAS", "LHCb", "ALICE", "DUNE"] | None = None

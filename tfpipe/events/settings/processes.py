@@ -7,10 +7,12 @@ from typing import NamedTuple
 from tfpipe.base.errors import ConfigError, DataError, suggest
 from tfpipe.events.expressions.parsing import check_definitions
 from tfpipe.events.reading.request import parameters_of
-from tfpipe.events.settings.data import ClassSettings, DataSettings
+from tfpipe.events.settings.data import ClassSettings, DataSettings, ProcessSettings
 
 
 class EventClass(NamedTuple):
+    """A class of processes, with the label, colour and mix that follow from the config."""
+
     name: str
     label: str
     color: str | None
@@ -18,6 +20,7 @@ class EventClass(NamedTuple):
 
 
 def check_processes(data: DataSettings) -> None:
+    """Raise unless the processes fit together, once trees have been turned into a list."""
     processes = data.every_process()
     counts = Counter(process.name for process in processes)
     if twice := [name for name in counts if counts[name] > 1]:
@@ -31,18 +34,26 @@ def check_processes(data: DataSettings) -> None:
     if not data.with_role("train", "evaluate", "data_driven"):
         raise ConfigError("data.processes: name at least one process that is simulated.")
     for estimate in data.with_role("data_driven"):
-        if not data.with_role("data"):
-            raise ConfigError(f"Process {estimate.name!r} is data_driven, but none has role: data.")
-        if not estimate.define and not estimate.selection:
-            raise ConfigError(
-                f"Process {estimate.name!r} would estimate the data from themselves. Say in its "
-                "`define` how its events differ, as define: {opposite: q_1 * q_2 > 0}."
-            )
-        for process in data.process_list():
-            check_definitions(data.define | process.define | estimate.define)
+        _check_estimate(data, estimate)
     for process in processes:
         if process.define:
             check_definitions(data.define | process.define)
+    _check_parameters(data)
+
+
+def _check_estimate(data: DataSettings, estimate: ProcessSettings) -> None:
+    if not data.with_role("data"):
+        raise ConfigError(f"Process {estimate.name!r} is data_driven, but none has role: data.")
+    if not estimate.define and not estimate.selection:
+        raise ConfigError(
+            f"Process {estimate.name!r} would estimate the data from themselves. Say in its "
+            "`define` how its events differ, as define: {opposite: q_1 * q_2 > 0}."
+        )
+    for process in data.process_list():
+        check_definitions(data.define | process.define | estimate.define)
+
+
+def _check_parameters(data: DataSettings) -> None:
     values = [parameters_of(data, process) for process in data.trained_processes()]
     if data.parameters and all(None in found.values() for found in values):
         raise ConfigError(
@@ -58,7 +69,8 @@ def event_classes(data: DataSettings, every_role: bool = False) -> list[EventCla
     for name in dict.fromkeys(process.class_name for process in processes):
         members = [process for process in processes if process.class_name == name]
         chosen = data.classes.get(name, ClassSettings())
-        label = chosen.label or (members[0].label if len(members) == 1 else None) or name
+        members_label = members[0].label if len(members) == 1 else None
+        label = chosen.label or members_label or name
         color = chosen.color or next((process.color for process in members if process.color), None)
         classes.append(EventClass(name, label, color, data.mix_of(name)))
     return classes

@@ -16,7 +16,10 @@ class StoredSum(Settings):
 
 
 class StoredBin(Settings):
-    """The same for a bin of a TH1, by its label or its number. The first has the number 1."""
+    """A bin of a TH1 whose contents, over all files of a process, add up to its sum of weights.
+
+    It is given by its label or its number. The first has the number 1.
+    """
 
     histogram: str
     bin: Annotated[StrictInt, Tag("[number]")] | Annotated[str, Tag("[label]")]

@@ -13,7 +13,7 @@ FREE = "free"
 
 
 class OtherFiles(Settings):
-    """What replaces the process's own settings."""
+    """The files of one side of a variation, with what replaces the process's own settings there."""
 
     files: Files
     group: str | None = None
@@ -27,6 +27,8 @@ def _as_files(value: object) -> object:
 
 
 class FileVariations(Settings):
+    """The files that stand in for a process at one sigma up, and perhaps down."""
+
     up: Annotated[OtherFiles, BeforeValidator(_as_files)]
     down: Annotated[OtherFiles, BeforeValidator(_as_files)] | None = None
 
@@ -38,7 +40,8 @@ def plausible_factor(factor: float) -> float:
 
 
 def _down_and_up(factors: list[float]) -> list[float]:
-    if len(factors) != 2 or not 0.01 <= min(factors) <= max(factors) <= 100 or max(factors) < 0.5:
+    is_plausible = len(factors) == 2 and min(factors) >= 0.01 and 0.5 <= max(factors) <= 100
+    if not is_plausible:
         raise ValueError("give the factors as [down, up], such as [0.93, 1.05]")
     return factors
 
@@ -71,6 +74,8 @@ Members = Annotated[Selection, Field(min_length=1, max_length=MAX_MEMBERS)]
 
 
 class Systematic(Settings):
+    """One uncertainty: a factor on yields, other weights, shifted columns or other files."""
+
     norm: Norm | None = None
     up: Side | None = None
     down: Side | None = None
@@ -103,6 +108,7 @@ class Systematic(Settings):
 
     @model_validator(mode="after")
     def _check_together(self) -> "Systematic":
+        """Raise unless it has exactly one form, and only the options that suit that form."""
         forms = (self.norm, self.up, self.files, self.envelope, self.rms)
         if sum(form is not None for form in forms) != 1:
             raise ValueError(

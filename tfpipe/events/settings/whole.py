@@ -1,6 +1,6 @@
 """The config of `kind: events`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from itertools import product
 from typing import Annotated
@@ -12,7 +12,7 @@ from tfpipe.base.json_types import Json
 from tfpipe.events.expressions.parsing import is_pattern
 from tfpipe.events.objectives.base import Objective
 from tfpipe.events.objectives.choice import objective_type
-from tfpipe.events.reading.request import passed_over, request_for
+from tfpipe.events.reading.request import Request, passed_over, request_for
 from tfpipe.events.settings.analysis import AnalysisSettings
 from tfpipe.events.settings.corrections import knowing_corrections, names_before_brackets
 from tfpipe.events.settings.data import DataSettings, ProcessSettings
@@ -31,6 +31,8 @@ from tfpipe.recipes.splitting import Split
 
 
 class EventSettings(RunSettings):
+    """A whole config of `kind: events`, with the checks that span its sections."""
+
     data: DataSettings
     model: EventModel = EnsembleSettings()
     training: EventTrainingSettings = EventTrainingSettings()
@@ -39,7 +41,9 @@ class EventSettings(RunSettings):
 
     fixed_in_a_search = (
         *RunSettings.fixed_in_a_search,
-        *("training.folds", "training.fold_rule", "training.decorrelate"),
+        "training.folds",
+        "training.fold_rule",
+        "training.decorrelate",
     )
 
     @classmethod
@@ -77,9 +81,8 @@ class EventSettings(RunSettings):
 
     @model_validator(mode="after")
     def _check_together(self) -> "EventSettings":
-        if self.training.fold_rule == "modulo" and (
-            self.training.folds < 2 or not self.data.event_id
-        ):
+        suits_modulo = self.training.folds >= 2 and self.data.event_id
+        if self.training.fold_rule == "modulo" and not suits_modulo:
             raise ValueError(
                 "training.fold_rule: modulo needs data.event_id and two folds or more."
             )
@@ -123,11 +126,15 @@ class EventSettings(RunSettings):
 
     @property
     def can_stop_when_flat(self) -> bool:
-        """The penalty of a decorrelation is too noisy, and a user's loss has no known scale."""
+        """Whether the training may stop once its loss has flattened.
+
+        The penalty of a decorrelation is too noisy, and a user's loss has no known scale.
+        """
         has_plain_loss = not (self.training.decorrelate or self.training.loss)
         return has_plain_loss and objective_type(dict(self.data)).stops_when_flat
 
     def _check_missing(self) -> None:
+        """Refuse a name in `data.missing` that nothing reads."""
         plotted = [text.strip("`") for text in self.plots.variables] if self.plots else []
         targets = self.data.target or {}
         flat = self.training.decorrelate.variables if self.training.decorrelate else []
@@ -135,9 +142,10 @@ class EventSettings(RunSettings):
         processes = [None] if isinstance(self.data.processes, str) else self.data.processes
         for text, process in product((*targets.values(), *flat), processes):
             known += self.data.missing_behind(text, process)
-        patterns = list(filter(is_pattern, self.data.features))
-        for name in sorted(self.data.missing.keys() - {"*", *known}):
-            if not any(fnmatchcase(name, pattern) for pattern in patterns):
+        unknown = sorted(self.data.missing.keys() - {"*", *known})
+        matched = _matched_by_a_pattern(unknown, self.data.features)
+        for name in unknown:
+            if name not in matched:
                 raise ValueError(
                     f"data: missing names {name!r}, which is no input, nor among plots.variables. "
                     f"{suggest(name, known)}"
@@ -145,7 +153,7 @@ class EventSettings(RunSettings):
 
     @property
     def split(self) -> Split:
-        """Within one fold."""
+        """How the events are split within one fold."""
         training = self.training
         test = 1 / training.folds if training.folds > 1 else training.test_fraction
         return Split(test, training.stopping_fraction or training.validation_fraction or 0)
@@ -159,7 +167,10 @@ class EventSettings(RunSettings):
         return process.role == "data" and self.analysis is not None and bool(self.analysis.blind)
 
     def shaped_like(self, earlier: RunSettings, stated: Json) -> "EventSettings":
-        """By default, the size of an ensemble would change with its optimizer."""
+        """These settings with the earlier ensemble's size, unless the config states one.
+
+        By default, the size of an ensemble would change with its optimizer.
+        """
         if not all(isinstance(each.model, EnsembleSettings) for each in (self, earlier)):
             return self
         section = stated.get("model") or {}
@@ -188,10 +199,12 @@ def _with_defaults(values: Json, section: str, defaults: Json) -> Json:
 
 
 def _shaping_the_model(objective: Objective) -> DataSettings:
-    """Without what is only scored, copied to the scores, or scales every weight of a class."""
+    """The `data` section without what leaves the model as it is.
+
+    That is whatever is only scored, is copied to the scores, or scales every weight of a class.
+    """
     data = objective.data
     mixed_by_yield = objective.weighed_by_yield()
-    patterns = list(filter(is_pattern, data.features))
     changes: Json = {
         "spectators": [],
         "weight": data.weight or data.generator_weight,
@@ -209,20 +222,41 @@ def _shaping_the_model(objective: Objective) -> DataSettings:
         request = request_for(bare, process, objective.training.fold_rule, truths)
         definitions |= request.define.keys() - process.define.keys()
         defaults |= request.defaults.keys()
-        kept: Json = {"define": _only(process.define, {*request.define, *data.parameters})}
-        kept |= {"corrections": request.corrections or None, "lumi_mask": request.lumi_mask or None}
-        if process.name not in mixed_by_yield:
-            kept |= {"xsec": None, "sum_of_weights": None, "lumi": None}
-        elif process.lumi:
-            kept["lumi"] = data.relative_lumi(process)
-        processes.append(process.model_copy(update=kept))
-    # A spectator does count where it keeps a pattern from making it an input.
-    withheld = [name for name in passed_over(data) if any(fnmatchcase(name, p) for p in patterns)]
-    used = {"define": _only(data.define, definitions), "defaults": _only(data.defaults, defaults)}
-    of_inputs = {name for name in data.missing if any(fnmatchcase(name, p) for p in patterns)}
-    used["missing"] = _only(data.missing, {"*", *data.numeric_inputs, *of_inputs, *of_truths})
-    moved = {"corrections": None, "lumi_mask": None}  # into the processes that use them
-    return bare.model_copy(update={"processes": processes, "spectators": withheld} | used | moved)
+        processes.append(_shaping_part(process, request, data, process.name in mixed_by_yield))
+    of_inputs = {*data.numeric_inputs, *_matched_by_a_pattern(data.missing, data.features)}
+    used: Json = {
+        "processes": processes,
+        # A spectator does count where it keeps a pattern from making it an input.
+        "spectators": _matched_by_a_pattern(passed_over(data), data.features),
+        "define": _only(data.define, definitions),
+        "defaults": _only(data.defaults, defaults),
+        "missing": _only(data.missing, {"*", *of_inputs, *of_truths}),
+        # These two have moved into the processes that use them.
+        "corrections": None,
+        "lumi_mask": None,
+    }
+    return bare.model_copy(update=used)
+
+
+def _shaping_part(
+    process: ProcessSettings, request: Request, data: DataSettings, is_mixed_by_yield: bool
+) -> ProcessSettings:
+    """A trained process with only what its request uses, and its scale only if that counts."""
+    kept: Json = {
+        "define": _only(process.define, {*request.define, *data.parameters}),
+        "corrections": request.corrections or None,
+        "lumi_mask": request.lumi_mask or None,
+    }
+    if not is_mixed_by_yield:
+        kept |= {"xsec": None, "sum_of_weights": None, "lumi": None}
+    elif process.lumi:
+        kept["lumi"] = data.relative_lumi(process)
+    return process.model_copy(update=kept)
+
+
+def _matched_by_a_pattern(names: Iterable[str], features: list[str]) -> list[str]:
+    patterns = list(filter(is_pattern, features))
+    return [name for name in names if any(fnmatchcase(name, pattern) for pattern in patterns)]
 
 
 def _only(section: Json, names: set[str]) -> Json:
