@@ -15,5 +15,7 @@ def number(text: str) -> float:
     if names := parse(text).names:
         raise ConfigError(f"only arithmetic on numbers is allowed, but {names[0]!r} is a name")
     refuse_unknown_calls(parse(text), ())
+    no_columns = Names(columns=(), holds=lambda _: False, define={})
+    term = Binder(no_columns).term(text)
     one_event = Scope(Columns().__getitem__, np.arange(1))
-    return float(one_event.value(Binder(Names((), ().__contains__, {})).term(text))[0])
+    return float(one_event.value(term)[0])

@@ -31,7 +31,10 @@ class Place(NamedTuple):
 
 @contextmanager
 def naming_the_depth_limit() -> Iterator[None]:
-    """Each definition keeps within its own limit, but a chain of them may go past Python's."""
+    """Turn a `RecursionError` into an error that says what to do.
+
+    Each definition keeps within its own limit, but a chain of them may go past Python's.
+    """
     try:
         yield
     except RecursionError:
@@ -49,7 +52,7 @@ class Binder:
         self.names = names
         self.graph = graph or Graph()
         self.shifts_read: set[str] = set()
-        self._definitions: dict[str, Bound | None] = {}
+        self._definitions: dict[str, Bound | None] = {}  # `None` while one is being bound
 
     @property
     def definitions_read(self) -> Collection[str]:
@@ -69,21 +72,21 @@ class Binder:
         return _labelled(term, expression.text)
 
     def named(self, text: str, owner: Objects | None = None) -> Term:
-        """A setting that holds a name, however odd, or else an expression."""
+        """The term of a setting that holds a name, however odd, or else an expression."""
         expression = None if self.knows(text) else parse_if_possible(text)
         if expression and expression.names and self.names.functions.keys() >= {*expression.calls}:
             return self.term(expression, owner)
         return self._term(ast.Name(text), Place())
 
     def collection(self, name: str) -> Objects | None:
-        found = (
-            self._name(name, Place())
-            if name in self.names.define
-            else self._prefixed(name, Place())
-        )
+        """The objects of this name, if it is a definition of some or the start of columns."""
+        if name not in self.names.define:
+            return self._prefixed(name, Place())
+        found = self._name(name, Place())
         return found if isinstance(found, Objects) else None
 
     def _name(self, name: str, place: Place) -> Bound:
+        """Look a name up: as a field, a definition, an output, a column, and last as a prefix."""
         if place.owner is not None and place.owner.has(name):
             if name != place.definition and self.knows(name):
                 raise DataError(
@@ -116,7 +119,8 @@ class Binder:
         return self.graph.column(name)
 
     def _is_open(self, name: str) -> bool:
-        return self._definitions.get(name, False) is None
+        """Whether this definition is being bound."""
+        return name in self._definitions and self._definitions[name] is None
 
     def _definition(self, name: str) -> Bound:
         if name not in self._definitions:
@@ -129,16 +133,17 @@ class Binder:
             except DataError:
                 del self._definitions[name]
                 raise
-        if (found := self._definitions[name]) is None:
+        found = self._definitions[name]
+        if found is None:
             raise DataError(f"{name!r} depends on itself")
         return found
 
     def _prefixed(self, prefix: str, place: Place) -> Objects | None:
+        """The collection of the columns and definitions that start like `Jet_`, if any do."""
         starts = tuple(prefix + separator for separator in SEPARATORS)
         defined = (name for name in self.names.define if name != place.definition)
-        names = {
-            n[len(prefix) + 1 :]: n for n in (*self.names.columns, *defined) if n.startswith(starts)
-        }
+        members = [name for name in (*self.names.columns, *defined) if name.startswith(starts)]
+        names = {name[len(prefix) + 1 :]: name for name in members}  # by their field
 
         def stored(field: str) -> Term:
             return self._term(ast.Name(names[field]), place)
@@ -160,6 +165,7 @@ class Binder:
         return found
 
     def _bind(self, node: ast.expr, place: Place) -> Bound:
+        """Resolve a node of a checked tree, and all below it."""
         graph = self.graph
         match node:
             case ast.Constant(value=int() | float() | str() as value):
@@ -171,20 +177,21 @@ class Binder:
             case ast.BinOp():
                 left = self._bind(node.left, place)
                 right = self._bind(node.right, place)
-                both = isinstance(left, Objects) or isinstance(right, Objects)
-                if both and isinstance(node.op, ast.Add):
-                    return objects.added(
-                        *(self._objects(n, place) for n in (node.left, node.right))
-                    )
+                has_objects = isinstance(left, Objects) or isinstance(right, Objects)
+                if has_objects and isinstance(node.op, ast.Add):
+                    summands = (self._objects(side, place) for side in (node.left, node.right))
+                    return objects.added(*summands)
                 operands = as_term(left, node.left), as_term(right, node.right)
                 return graph.apply(operations.BINARY[type(node.op)], *operands)
             case ast.UnaryOp():
                 return graph.apply(operations.UNARY[type(node.op)], self._term(node.operand, place))
             case ast.BoolOp():
-                return self._joined(type(node.op), [self._term(v, place) for v in node.values])
+                terms = [self._term(value, place) for value in node.values]
+                return self._joined(type(node.op), terms)
             case ast.Compare():
                 pairs = zip(node.ops, pairwise([node.left, *node.comparators]), strict=True)
-                return self._joined(ast.And, [self._compare(op, *two, place) for op, two in pairs])
+                terms = [self._compare(op, *sides, place) for op, sides in pairs]
+                return self._joined(ast.And, terms)
             case ast.Subscript():
                 return self._subscript(node, place)
             case ast.Call(func=ast.Name(id=name)) if name in BUILT_IN:
@@ -198,6 +205,7 @@ class Binder:
         return reduce(lambda *two: self.graph.apply(operations.LOGIC[logic], *two), terms)
 
     def _compare(self, op: ast.cmpop, left: ast.expr, right: ast.expr, place: Place) -> Term:
+        """One comparison. `in` or `not in` with a written list compares with each of its items."""
         if isinstance(right, ast.List):
             logic, single = (ast.Or, ast.Eq()) if isinstance(op, ast.In) else (ast.And, ast.NotEq())
             terms = [self._compare(single, left, item, place) for item in right.elts]
@@ -212,8 +220,9 @@ class Binder:
         items = self._bind(node.value, place)
         listed = items.any_field if isinstance(items, Objects) else items
         if isinstance(node.slice, ast.Slice):
-            bounds = ((node.slice.lower, 0), (node.slice.upper, sys.maxsize // 2))
-            limits = (graph.constant(ast.literal_eval(b) if b else end) for b, end in bounds)
+            lower = ast.literal_eval(node.slice.lower) if node.slice.lower else 0
+            upper = ast.literal_eval(node.slice.upper) if node.slice.upper else sys.maxsize // 2
+            limits = graph.constant(lower), graph.constant(upper)
             return self._chosen(items, graph.apply(lists.choose_slice, listed, *limits))
         key = self._term(node.slice, _inside(items, place))
         return self._chosen(items, graph.apply(lists.choose, listed, key))
@@ -224,6 +233,7 @@ class Binder:
         return self.graph.apply(lists.take, items, choice)
 
     def _call(self, name: str, nodes: list[ast.expr], place: Place) -> Bound:
+        """Call a built-in function, whose meaning may depend on whether it gets objects."""
         graph = self.graph
         first = self._bind(nodes[0], place)
         if name == "sort":
@@ -245,7 +255,7 @@ class Binder:
                 return objects.total(first)
             if name == "count":
                 return graph.apply(lists.length, first.any_field)
-        operation = lists.merge if name == "merge" else operations.FUNCTIONS[name][1]
+        operation = lists.merge if name == "merge" else operations.FUNCTIONS[name].operation
         others = (self._term(node, place) for node in nodes[1:])
         return graph.apply(operation, as_term(first, nodes[0]), *others)
 

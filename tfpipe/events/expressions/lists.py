@@ -29,6 +29,7 @@ def as_list(value: Value, operation: str) -> Jagged:
 
 
 def reduced(lists: Jagged, function: np.ufunc, empty: float | np.generic) -> Array:
+    """Reduce the present items of each list by `function`. A list without any gives `empty`."""
     require_numbers(lists)
     lists = present_items(lists)
     filled = lists.lengths > 0
@@ -44,6 +45,7 @@ def reduction(name: str, function: np.ufunc, empty: np.generic) -> Operation:
 
 
 def count(value: Value) -> Array:
+    """The number of true items in a list of conditions, and else that of all present items."""
     lists = present_items(as_list(value, "count"))
     return reduced(lists, np.add, np.int64(0)) if lists.dtype == bool else lists.lengths
 
@@ -53,6 +55,8 @@ def length(value: Value) -> Array:
 
 
 def quantifier(name: str, function: np.ufunc, empty: bool) -> Operation:
+    """The operation `any` or `all`."""
+
     def apply(value: Value) -> Array:
         lists = present_items(as_list(value, name))
         return reduced(Jagged(truth(np.asarray(lists.values)), lists.offsets), function, empty)
@@ -61,7 +65,7 @@ def quantifier(name: str, function: np.ufunc, empty: bool) -> Operation:
 
 
 def place_of_extreme(name: str, function: np.ufunc) -> Operation:
-    """The first place of the extreme that `function`, which passes over NaN, finds."""
+    """The operation that finds the first place of an extreme. `function` passes over NaN."""
 
     def apply(value: Value) -> Array:
         lists = as_list(value, name)
@@ -75,7 +79,7 @@ def place_of_extreme(name: str, function: np.ufunc) -> Operation:
 
 
 def merge(*operands: Value) -> Jagged:
-    """The items of each list in turn."""
+    """Join lists: each event gets the items of each in turn."""
     lists = [as_list(operand, "merge") for operand in operands]
     offsets = np.sum([each.offsets for each in lists], axis=0)
     starts = offsets[:-1]
@@ -99,6 +103,7 @@ class Choice(NamedTuple):
 
 
 def take(value: Value, choice: Choice) -> Value:
+    """The chosen items of a list, which may be another field of the objects that were chosen."""
     lists = as_list(value, "[]")
     places = choice.places
     if not line_up(lists.offsets, choice.offsets):
@@ -119,6 +124,7 @@ def _items_at(lists: Jagged, places: Array) -> Array:
 
 
 def _numbered(lists: Jagged) -> Jagged:
+    """The same lists, with each item replaced by its place among the items of all events."""
     return Jagged(np.arange(len(lists.values)), lists.offsets)
 
 
@@ -128,7 +134,7 @@ def _present_places(lists: Jagged) -> Jagged:
 
 
 def choose(value: Value, key: Value) -> Choice:
-    """`lists[condition]`, `lists[number]` or `lists[numbers]`."""
+    """Choose items as in `lists[condition]`, `lists[number]` or `lists[numbers]`."""
     lists = as_list(value, "[]")
     require_numbers(key)
     if isinstance(key, Jagged) and key.dtype == bool:
@@ -145,13 +151,18 @@ def choose(value: Value, key: Value) -> Choice:
         if type(key) is np.ndarray and key.dtype.kind == "i":
             key = np.where(key < 0, key + lists.lengths, key)
         return Choice(lists.offsets, _linked(lists.offsets[:-1], lists.lengths, key))
+    # A constant counts the present items only, and from the end if it is negative.
     present = _present_places(lists)
-    ranks = _linked(present.offsets[:-1], present.lengths, key + present.lengths * (key < 0))
+    numbers = key + present.lengths * (key < 0)
+    ranks = _linked(present.offsets[:-1], present.lengths, numbers)
     return Choice(lists.offsets, _items_at(present, ranks))
 
 
 def _linked(starts: Array, lengths: Array, numbers: Array) -> Array:
-    """Files mark a link to no item with a negative number, so none counts from the end here."""
+    """The places of the items with these numbers, masked where there is no such item.
+
+    Files mark a link to no item with a negative number, so none counts from the end here.
+    """
     numbers = np.ma.filled(numbers, -1)
     if numbers.dtype.kind == "f":
         numbers = np.nan_to_num(numbers, nan=-1, posinf=-1, neginf=-1)
@@ -173,7 +184,7 @@ def choose_slice(value: Value, start: Array, stop: Array) -> Choice:
 
 
 def choose_descending(value: Value) -> Choice:
-    """Ties keep their order, and NaN comes last."""
+    """Choose the items from the largest down. Ties keep their order, and NaN comes last."""
     lists = as_list(value, "sort")
     require_numbers(lists)
     present = _present_places(lists)
@@ -181,7 +192,8 @@ def choose_descending(value: Value) -> Choice:
     keys = -np.ma.getdata(items(lists))[places].astype(np.float64)
     lengths = present.lengths
     # Lists of one length are the rows of a matrix, which sort far faster than all items together.
-    for length in np.flatnonzero(np.bincount(lengths)[2:]) + 2:
+    lengths_to_sort = np.flatnonzero(np.bincount(lengths)[2:]) + 2  # those from 2 up that occur
+    for length in lengths_to_sort:
         starts = present.offsets[:-1][lengths == length, None]
         rows = starts + np.arange(length)
         places[rows] = places[starts + np.argsort(keys[rows], axis=1, kind="stable")]
@@ -207,13 +219,15 @@ def nearest(eta: Value, phi: Value, other_eta: Value, other_phi: Value) -> Value
 
 
 class _Directions(NamedTuple):
+    """The eta and phi of the objects of all events, and where those of each event begin."""
+
     offsets: Array
     eta: Array
     phi: Array
 
 
 def _directions(eta: Value, phi: Value) -> _Directions:
-    """A single object counts as a list of one."""
+    """Flatten the directions of some objects. A single object counts as a list of one."""
     if isinstance(eta, Jagged) and isinstance(phi, Jagged) and line_up(eta.offsets, phi.offsets):
         offsets = eta.offsets
         eta = eta.values
@@ -226,4 +240,5 @@ def _directions(eta: Value, phi: Value) -> _Directions:
 
 
 def wrapped(angle: Array) -> Array:
+    """An angle brought into [-pi, pi)."""
     return (angle + np.pi) % (2 * np.pi) - np.pi

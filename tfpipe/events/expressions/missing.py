@@ -17,7 +17,7 @@ def declared_for(name: str, missing: Missing) -> list[float]:
 
 
 def blanked(column: Column, declared: Sequence[float]) -> Column:
-    """With NaN for each of those values. They are compared as float32, as a model's inputs are."""
+    """The column with NaN for each declared value, compared as float32 like a model's inputs."""
     if isinstance(column, Jagged):
         return replace(column, values=blanked(column.values, declared))
     if not declared or column.dtype.kind not in "iuf":

@@ -50,11 +50,13 @@ class Objects:
         self._stored = stored
 
     def has(self, field: str, needed_for: tuple[str, ...] = ()) -> bool:
+        """Whether a field is stored or follows from others, without those it is `needed_for`."""
         if self.spelling(field):
             return True
         if field not in _FORMULAS or field in needed_for:
             return False
-        return all(self.has(source, (*needed_for, field)) for source in _FORMULAS[field][0])
+        sources, _ = _FORMULAS[field]
+        return all(self.has(source, (*needed_for, field)) for source in sources)
 
     def field(self, field: str) -> Term:
         if not self.has(field):
@@ -97,26 +99,31 @@ class Objects:
 
 
 def merged(*parts: Objects) -> Objects:
+    """The objects of all parts as one collection, with the fields that all of them have."""
     graph = parts[0].graph
     names = dict.fromkeys(field for part in parts for field in part.fields)
     fields = [field for field in names if all(part.has(field) for part in parts)]
     name = f"the merger of {' and '.join(part.name for part in parts)}"
     if not fields:
         raise DataError(f"{name} has no field that all of them have")
-    return Objects(
-        graph,
-        name,
-        fields,
-        lambda field: graph.apply(lists.merge, *(p.field(field) for p in parts)),
-    )
+
+    def stored(field: str) -> Term:
+        return graph.apply(lists.merge, *(part.field(field) for part in parts))
+
+    return Objects(graph, name, fields, stored)
 
 
 def _summed(parts: Sequence[Objects], add: Callable[..., Term]) -> Objects:
+    """A sum of four-vectors. `add` gives each of its components from those of the parts."""
     fields = [field for field in (*CARTESIAN, "charge") if all(part.has(field) for part in parts)]
     name = f"the sum of {' and '.join(part.name for part in parts)}"
     if not fields:
         raise DataError(f"{name} needs pt and phi, or px and py")
-    return Objects(parts[0].graph, name, fields, lambda f: add(*(part.field(f) for part in parts)))
+
+    def stored(field: str) -> Term:
+        return add(*(part.field(field) for part in parts))
+
+    return Objects(parts[0].graph, name, fields, stored)
 
 
 def added(one: Objects, other: Objects) -> Objects:
@@ -124,10 +131,13 @@ def added(one: Objects, other: Objects) -> Objects:
 
 
 def total(objects: Objects) -> Objects:
-    return _summed([objects], partial(objects.graph.apply, FUNCTIONS["sum"][1]))
+    """The sum over the objects of each event."""
+    return _summed([objects], partial(objects.graph.apply, FUNCTIONS["sum"].operation))
 
 
 def _of_pair(operation: Callable[..., object], *fields: str) -> Callable[[Objects, Objects], Term]:
+    """A function of two collections, which hands these fields of each to an operation."""
+
     def apply(one: Objects, other: Objects) -> Term:
         operands = (objects.field(field) for objects in (one, other) for field in fields)
         return one.graph.apply(operation, *operands)
@@ -137,13 +147,14 @@ def _of_pair(operation: Callable[..., object], *fields: str) -> Callable[[Object
 
 PAIR_FUNCTIONS = {
     "delta_r": _of_pair(_DELTA_R, "eta", "phi"),
-    "delta_phi": _of_pair(FUNCTIONS["delta_phi"][1], "phi"),
+    "delta_phi": _of_pair(FUNCTIONS["delta_phi"].operation, "phi"),
     "min_delta_r": _of_pair(lists.nearest, "eta", "phi"),
     "transverse_mass": _of_pair(_TRANSVERSE_MASS, "pt", "phi"),
 }
 
 
 def cleaned(objects: Objects, others: Objects, radius: Term) -> Objects:
+    """The objects that lie further than `radius` from all the others."""
     graph = objects.graph
     distance = PAIR_FUNCTIONS["min_delta_r"](objects, others)
     apart = graph.apply(COMPARISONS[ast.Gt], distance, radius)

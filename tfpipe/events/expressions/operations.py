@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Callable
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,7 +21,16 @@ from tfpipe.events.expressions.values import (
 )
 
 
+class BuiltIn(NamedTuple):
+    """A function that every expression may call, with any of these numbers of arguments."""
+
+    argument_counts: tuple[int, ...]
+    operation: Operation
+
+
 def _numeric(function: Callable[..., Array]) -> Operation:
+    """An operation on numbers, which refuses text."""
+
     def apply(*operands: Array) -> Array:
         for operand in operands:
             require_numbers(operand)
@@ -30,6 +40,8 @@ def _numeric(function: Callable[..., Array]) -> Operation:
 
 
 def _arithmetic(function: Callable[..., Array]) -> Operation:
+    """An operation that keeps integers exact, and gives floats where they would overflow."""
+
     def apply(*operands: Array) -> Array:
         numbers = [
             operand.astype(np.int64) if operand.dtype == bool else operand for operand in operands
@@ -46,12 +58,16 @@ def _arithmetic(function: Callable[..., Array]) -> Operation:
 
 
 def real(function: Callable[..., Array]) -> Operation:
-    return _numeric(
-        lambda *operands: function(*(np.asarray(operand, np.float64) for operand in operands))
-    )
+    """An operation in float64."""
+
+    def apply(*operands: Array) -> Array:
+        return function(*(np.asarray(operand, np.float64) for operand in operands))
+
+    return _numeric(apply)
 
 
 def _bits(values: Array, function: np.ufunc) -> Array:
+    """An operand of `&`, `|` or `~` as integers or conditions."""
     require_numbers(values)
     if values.dtype == bool:
         return np.ma.filled(values, False)
@@ -66,7 +82,7 @@ def _bits(values: Array, function: np.ufunc) -> Array:
 def _bitwise(function: np.ufunc) -> Operation:
     def apply(*operands: Array) -> Array:
         bits = [_bits(operand, function) for operand in operands]
-        masks = [mask for each in bits if (mask := absent_of(each)) is not None]
+        masks = [mask for mask in map(absent_of, bits) if mask is not None]
         result = np.asarray(function(*map(np.ma.getdata, bits)))
         absent = reduce(np.logical_or, masks, np.zeros(result.shape, bool)) if masks else None
         return with_absent(result, absent)
@@ -75,7 +91,7 @@ def _bitwise(function: np.ufunc) -> Operation:
 
 
 def _equality(wanted: bool) -> Operation:
-    """Like every other comparison, `!=` fails where a value is missing."""
+    """The operation `==` or `!=`. Like every comparison, both fail where a value is missing."""
 
     def apply(one: Array, other: Array) -> Array:
         if one.dtype.hasobject != other.dtype.hasobject:
@@ -88,9 +104,14 @@ def _equality(wanted: bool) -> Operation:
 
 
 def _extreme(function: np.ufunc, name: str) -> Operation:
+    """The operation `min` or `max`, of two values or of the items of one list."""
     of_two = _numeric(function)
     of_list = lists.reduction(name, function, np.float64(np.nan))
-    return lambda *operands: (of_two if len(operands) == 2 else of_list)(*operands)
+
+    def apply(*operands: Value) -> Value:
+        return of_two(*operands) if len(operands) == 2 else of_list(*operands)
+
+    return apply
 
 
 def _where(test: Array, one: Array, other: Array) -> Array:
@@ -100,6 +121,8 @@ def _where(test: Array, one: Array, other: Array) -> Array:
 
 
 def _membership(comparison: Operation, quantifier: Operation) -> Operation:
+    """The operation `in` or `not in`, for a list of the event."""
+
     def apply(value: Value, items: Value) -> Value:
         if isinstance(value, Jagged):
             raise DataError("`in` looks for one value of the event in a list")
@@ -146,27 +169,26 @@ COMPARISONS: dict[type, Operation] = {
 _ONE_ARGUMENT = ("sqrt", "exp", "log", "log2", "log10", "log1p", "floor", "ceil", "sign", "round")
 _ANGLES = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 
-# For each name, the numbers of arguments that it takes, and the operation.
-FUNCTIONS: dict[str, tuple[tuple[int, ...], Operation]] = {
-    **{name: ((1,), real(getattr(np, name))) for name in (*_ONE_ARGUMENT, *_ANGLES)},
+FUNCTIONS: dict[str, BuiltIn] = {
+    **{name: BuiltIn((1,), real(getattr(np, name))) for name in (*_ONE_ARGUMENT, *_ANGLES)},
     **{
-        f"{a}{name}": ((1,), real(getattr(np, f"arc{name}")))
+        f"{prefix}{name}": BuiltIn((1,), real(getattr(np, f"arc{name}")))
         for name in _ANGLES
-        for a in ("a", "arc")
+        for prefix in ("a", "arc")
     },
-    **dict.fromkeys(("atan2", "arctan2"), ((2,), real(np.arctan2))),
-    "hypot": ((2,), real(np.hypot)),
-    "delta_phi": ((2,), real(lambda one, other: lists.wrapped(one - other))),
-    "abs": ((1,), _arithmetic(np.abs)),
-    "isfinite": ((1,), _numeric(np.isfinite)),
-    "where": ((3,), itemwise(_where)),
-    "count": ((1,), lists.count),
-    "sum": ((1,), lists.reduction("sum", np.add, np.int64(0))),
-    "prod": ((1,), lists.reduction("prod", np.multiply, np.float64(1))),
-    "min": ((1, 2), _extreme(np.minimum, "min")),
-    "max": ((1, 2), _extreme(np.maximum, "max")),
-    "argmin": ((1,), lists.place_of_extreme("argmin", np.fmin)),
-    "argmax": ((1,), lists.place_of_extreme("argmax", np.fmax)),
-    "any": ((1,), _ANY),
-    "all": ((1,), _ALL),
+    **dict.fromkeys(("atan2", "arctan2"), BuiltIn((2,), real(np.arctan2))),
+    "hypot": BuiltIn((2,), real(np.hypot)),
+    "delta_phi": BuiltIn((2,), real(lambda one, other: lists.wrapped(one - other))),
+    "abs": BuiltIn((1,), _arithmetic(np.abs)),
+    "isfinite": BuiltIn((1,), _numeric(np.isfinite)),
+    "where": BuiltIn((3,), itemwise(_where)),
+    "count": BuiltIn((1,), lists.count),
+    "sum": BuiltIn((1,), lists.reduction("sum", np.add, np.int64(0))),
+    "prod": BuiltIn((1,), lists.reduction("prod", np.multiply, np.float64(1))),
+    "min": BuiltIn((1, 2), _extreme(np.minimum, "min")),
+    "max": BuiltIn((1, 2), _extreme(np.maximum, "max")),
+    "argmin": BuiltIn((1,), lists.place_of_extreme("argmin", np.fmin)),
+    "argmax": BuiltIn((1,), lists.place_of_extreme("argmax", np.fmax)),
+    "any": BuiltIn((1,), _ANY),
+    "all": BuiltIn((1,), _ALL),
 }

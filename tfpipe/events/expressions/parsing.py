@@ -1,5 +1,8 @@
-"""Expressions over columns. They are parsed as Python, but only ever interpreted from a fixed set
-of operations, so a config cannot run code through them."""
+"""Parsing expressions over columns.
+
+They are parsed as Python, but only ever interpreted from a fixed set of operations, so a config
+cannot run code through them.
+"""
 
 import ast
 import math
@@ -22,7 +25,7 @@ _CONSTANTS = {"pi": math.pi, "true": True, "false": False}
 _QUOTED = re.compile(r"""`[^`]+`|"[^"]*"|'[^']*'""")
 _QUOTED_PREFIX = "_quoted_"
 _ARGUMENT_COUNTS = {
-    **{name: counts for name, (counts, _) in operations.FUNCTIONS.items()},
+    **{name: function.argument_counts for name, function in operations.FUNCTIONS.items()},
     **dict.fromkeys(PAIR_FUNCTIONS, (2,)),
     "sort": (1, 2),
     "clean": (3,),
@@ -40,7 +43,10 @@ class LimitError(ConfigError):
 
 @dataclass(frozen=True, eq=False)
 class Expression:
-    """`names` are the columns, definitions or collections that it reads."""
+    """A parsed and checked expression.
+
+    `names` are the columns, definitions or collections that it reads.
+    """
 
     text: str
     names: tuple[str, ...]
@@ -81,8 +87,10 @@ def parse(text: str) -> Expression:
     except (SyntaxError, ValueError) as error:
         if "too many nested" in str(error):
             raise LimitError(_DEPTH_LIMIT) from None
-        hint = "write `and`, `or`, `not`" if re.search(r"&&|\|\||![^=]", source) else ""
-        hint = hint or "put a column name with spaces or signs between backticks"
+        if re.search(r"&&|\|\||![^=]", source):
+            hint = "write `and`, `or`, `not`"
+        else:
+            hint = "put a column name with spaces or signs between backticks"
         raise ConfigError(f"{getattr(error, 'msg', error)}: {hint}") from None
     tree = _checked(tree, quoted, 0)
     return Expression(text, tuple(dict.fromkeys(_names(tree))), tree)
@@ -96,7 +104,7 @@ def refuse_unknown_calls(expression: Expression, known: Collection[str]) -> None
 
 
 def parse_if_possible(text: str) -> Expression | None:
-    """`None` for text that may be the odd name of a column instead."""
+    """Parse an expression, or return `None` for text that may be the odd name of a column."""
     try:
         return parse(text)
     except LimitError as error:
@@ -114,18 +122,12 @@ def _checked(node: ast.expr, quoted: list[str], depth: int) -> ast.expr:
         return _checked(child, quoted, depth + 1)
 
     match node:
-        case ast.Constant(value=int() | float() as value) if (
-            isinstance(value, float) or value < 2**63
-        ):
+        case ast.Constant(value=float()):
             return node
-        case ast.Name(id=name) if name in _CONSTANTS:
-            return ast.Constant(_CONSTANTS[name])
+        case ast.Constant(value=int() as value) if value < 2**63:
+            return node
         case ast.Name(id=name):
-            number = name.removeprefix(_QUOTED_PREFIX)
-            if number == name or not number.isdigit() or int(number) >= len(quoted):
-                return ast.Name(name)
-            text = quoted[int(number)]
-            return ast.Name(text[1:-1]) if text[0] == "`" else ast.Constant(text[1:-1])
+            return _plain_name(name, quoted)
         case ast.Attribute(attr=field) if not isinstance(node.value, ast.Constant):
             owner = inner(node.value)
             if isinstance(owner, ast.Name):
@@ -145,12 +147,9 @@ def _checked(node: ast.expr, quoted: list[str], depth: int) -> ast.expr:
         ):
             return ast.Compare(inner(node.left), node.ops, [ast.List(list(map(inner, items)))])
         case ast.Compare() if all(type(op) in operations.COMPARISONS for op in node.ops):
-            for between in node.comparators[:-1]:
-                if isinstance(getattr(between, "op", None), ast.BitAnd | ast.BitOr):
-                    raise ConfigError("& and | bind before comparisons: write `and`, `or`")
-            return ast.Compare(
-                inner(node.left), node.ops, [inner(operand) for operand in node.comparators]
-            )
+            _refuse_bits_in_a_chain(node)
+            left = inner(node.left)
+            return ast.Compare(left, node.ops, [inner(operand) for operand in node.comparators])
         case ast.Subscript(slice=ast.Slice() as part):
             if not re.fullmatch(r"(-?\d{1,9})?:(-?\d{1,9})?", ast.unparse(part)):
                 raise ConfigError("a slice takes two whole numbers, as in [1:3] or [:2]")
@@ -164,10 +163,31 @@ def _checked(node: ast.expr, quoted: list[str], depth: int) -> ast.expr:
     raise ConfigError(f"{ast.unparse(node)[:60]!r} is not among the allowed operations")
 
 
+def _plain_name(name: str, quoted: list[str]) -> ast.expr:
+    """The node for a name, which may be a constant or stand in for something quoted."""
+    if name in _CONSTANTS:
+        return ast.Constant(_CONSTANTS[name])
+    number = name.removeprefix(_QUOTED_PREFIX)
+    if number == name or not number.isdigit() or int(number) >= len(quoted):
+        return ast.Name(name)
+    text = quoted[int(number)]
+    content = text[1:-1]
+    return ast.Name(content) if text.startswith("`") else ast.Constant(content)
+
+
+def _refuse_bits_in_a_chain(node: ast.Compare) -> None:
+    """Raise for `a > 1 & b > 2`, which Python reads as `a > (1 & b) > 2`."""
+    for between in node.comparators[:-1]:
+        if isinstance(getattr(between, "op", None), ast.BitAnd | ast.BitOr):
+            raise ConfigError("& and | bind before comparisons: write `and`, `or`")
+
+
 def _names(node: ast.AST) -> Iterator[str]:
     if isinstance(node, ast.Name):
         yield node.id
-    for child in node.args if isinstance(node, ast.Call) else ast.iter_child_nodes(node):
+    # Of a call, only the arguments are read, and not the name of the function.
+    children = node.args if isinstance(node, ast.Call) else ast.iter_child_nodes(node)
+    for child in children:
         yield from _names(child)
 
 
@@ -184,22 +204,27 @@ def used_definitions(texts: Iterable[str], definitions: Mapping[str, str]) -> di
     pending = list(texts) if definitions else []
 
     def is_used(name: str) -> bool:
+        """Whether it is read as it is, or as a field of a collection, like `pt` of `Jet_pt`."""
+        if name in names:
+            return True
         cuts = (match.start() for match in re.finditer(r"[._/]", name))
-        return name in names or any(
-            name[:at] in names and name[at + 1 :].lower() in fields for at in cuts
-        )
+        return any(name[:at] in names and name[at + 1 :].lower() in fields for at in cuts)
 
     patterns = list(filter(is_pattern, pending))
-    names |= {name for name in definitions if any(fnmatchcase(name, p) for p in patterns)}
+    for pattern in patterns:
+        names |= {name for name in definitions if fnmatchcase(name, pattern)}
     while pending:
         for text in pending:
             expression = None if text.isidentifier() else parse_if_possible(text)
-            for name in (text, *(expression.names if expression else ())):
+            read = [text]
+            if expression:
+                read += expression.names
+                nodes = ast.walk(expression.tree)
+                fields |= {node.attr.lower() for node in nodes if isinstance(node, ast.Attribute)}
+            for name in read:
                 root, _, field = name.rpartition(".")
                 names |= {name, root}
                 fields.add(field.lower())
-            nodes = ast.walk(expression.tree) if expression else ()
-            fields |= {node.attr.lower() for node in nodes if isinstance(node, ast.Attribute)}
         found = {name: text for name, text in definitions.items() if is_used(name)}
         pending = [found[name] for name in found.keys() - used.keys()]
         used = found
@@ -209,7 +234,7 @@ def used_definitions(texts: Iterable[str], definitions: Mapping[str, str]) -> di
 def check_definitions(definitions: Mapping[str, str]) -> None:
     """Refuse definitions that go round in a circle or build on each other too deeply."""
     uses = {name: set(parse(text).names) - {name} for name, text in definitions.items()}
-    for _ in range(MAX_DEFINITION_DEPTH):
+    for _ in range(MAX_DEFINITION_DEPTH):  # each round drops those that build on no other
         uses = {name: used for name, used in uses.items() if used & uses.keys()}
     if uses:
         raise ConfigError(

@@ -35,7 +35,7 @@ class ShiftedBinder(Binder):
         self._keys = {self._as_stored(key): key for key in shifts}
 
     def _as_stored(self, name: str) -> str:
-        """`Jet.pt` is another spelling of the column `Jet_pt`."""
+        """The column that a name is another spelling of, as `Jet.pt` is of `Jet_pt`."""
         root, _, field = name.rpartition(".")
         if not root or self.knows(name) or root in self.names.define:
             return name
@@ -43,6 +43,7 @@ class ShiftedBinder(Binder):
         return next(filter(self.knows, spellings), name)
 
     def _replacement(self, name: str) -> Bound:
+        """The shifted value of a name."""
         key = self._keys[name]
         self.shifts_read.add(key)
         expression = parse(self._shifts[key])
@@ -54,7 +55,7 @@ class ShiftedBinder(Binder):
         return bound
 
     def _unless_missing(self, key: str, shifted: ast.expr) -> ast.expr:
-        """-999 times 1.01 would pass for a value."""
+        """Leave a `missing` value unshifted, since -999 times 1.01 would pass for a value."""
         declared = declared_for(key, self._missing)
         if not declared:
             return shifted
@@ -86,7 +87,8 @@ class ShiftedBinder(Binder):
 
     def _with_shifted_fields(self, name: str, objects: Objects, nominal: Objects) -> Objects:
         """The same objects, but with the shifts that name `name.field`."""
-        shifted = [key.removeprefix(f"{name}.") for key in self._keys if key.startswith(f"{name}.")]
+        start = f"{name}."
+        shifted = [key.removeprefix(start) for key in self._keys if key.startswith(start)]
 
         def value_of(field: str) -> Term:
             if field not in shifted:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -24,7 +24,10 @@ Amendment: TypeAlias = Callable[[Column], Column]
 
 @dataclass(eq=False)
 class Term:
-    """An operation on other terms, or the stored `column`. A value with several `uses` is kept."""
+    """A node of the graph: an operation on other terms, or the stored `column`.
+
+    A value with several `uses` is kept. `text` is the expression that an error names.
+    """
 
     operation: Operation | None
     operands: tuple["Term", ...] = ()
@@ -49,7 +52,8 @@ class Graph:
     def apply(self, operation: Operation, *operands: Term) -> Term:
         if operation is not widen:
             operands = tuple(self.apply(widen, term) if term.column else term for term in operands)
-        if (key := (operation, operands)) not in self._terms:
+        key = (operation, operands)
+        if key not in self._terms:
             self._terms[key] = Term(operation, operands)
             for operand in operands:
                 operand.uses += 1
@@ -62,14 +66,22 @@ def columns_behind(terms: Iterable[Term]) -> list[str]:
 
 
 def terms_behind(terms: Iterable[Term]) -> list[Term]:
-    """These, and all that they are computed from."""
+    """These terms and all that they are computed from, depth first."""
     seen: dict[Term, None] = {}
-    pending = list(terms)[::-1]
+    pending = list(reversed(list(terms)))
     while pending:
-        if (term := pending.pop()) not in seen:
+        term = pending.pop()
+        if term not in seen:
             seen[term] = None
-            pending += term.operands[::-1]
+            pending += reversed(term.operands)
     return list(seen)
+
+
+class _Unfinished(NamedTuple):
+    """An operation that has begun, with the values of its operands so far."""
+
+    term: Term
+    operands: list[Any]
 
 
 class Scope:
@@ -90,15 +102,14 @@ class Scope:
         return nan_if_absent(value) if value.ndim else np.full(len(self.rows), value)
 
     def unfilled(self, term: Term) -> Column:
-        """As an operation gets it: masked where it has no value, and one number if constant."""
+        """A value as an operation gets it: masked where absent, and one number if constant."""
         with np.errstate(all="ignore"):
             return self._computed(term)
 
     def _computed(self, term: Term) -> Any:
-        """Without recursion, since a chain of definitions may be thousands of operations deep."""
+        """Compute a term without recursion, since definitions may be thousands of steps deep."""
         results: list[Any] = []
-        # Each operation that has begun, with the values of its operands so far.
-        unfinished: list[tuple[Term, list[Any]]] = []
+        unfinished: list[_Unfinished] = []
         self._begin(term, results, unfinished)
         while unfinished:
             current, operands = unfinished[-1]
@@ -110,25 +121,24 @@ class Scope:
                 operation = self._stand_ins.get(current.operation, current.operation)
                 value = self._amended(current, operation(*operands))
             except DataError as error:
-                texts = [repr(begun.text) for begun, _ in unfinished if begun.text]
+                texts = [repr(begun.term.text) for begun in unfinished if begun.term.text]
                 problem = error.among(self.rows) if isinstance(error, EventError) else str(error)
                 raise DataError(": ".join([*texts, problem])) from None
             if current.uses > 1:
                 self._known[current] = value
             unfinished.pop()
-            (unfinished[-1][1] if unfinished else results).append(value)
+            receiver = unfinished[-1].operands if unfinished else results
+            receiver.append(value)
         return results[0]
 
-    def _begin(
-        self, term: Term, values: list[Any], unfinished: list[tuple[Term, list[Any]]]
-    ) -> None:
+    def _begin(self, term: Term, values: list[Any], unfinished: list[_Unfinished]) -> None:
         """Add the value of a term to `values` if it is at hand, and else start on it."""
         if term.column is not None:
             values.append(self._amended(term, self._stored(term.column)))
         elif term in self._known:
             values.append(self._known[term])
         else:
-            unfinished.append((term, []))
+            unfinished.append(_Unfinished(term, []))
 
     def _amended(self, term: Term, value: Column) -> Column:
         return self._amendments[term](value) if term in self._amendments else value
@@ -150,9 +160,12 @@ class Scope:
         return Scope(self._stored, self.rows)
 
     def with_columns(self, further: Mapping[str, Column]) -> "Scope":
-        return Scope(
-            lambda name: further[name] if name in further else self._stored(name), self.rows
-        )
+        """The same rows, with further columns beside or in place of the stored ones."""
+
+        def stored(name: str) -> Column:
+            return further[name] if name in further else self._stored(name)
+
+        return Scope(stored, self.rows)
 
     def sliced(self, rows: slice) -> "Scope":
         if len(self.rows[rows]) == len(self.rows):
@@ -160,10 +173,13 @@ class Scope:
         return Scope(lambda name: self._stored(name)[rows], self.rows[rows])
 
     def subset(self, keep: Array) -> "Scope":
+        """The rows for which `keep` is true. A column is copied only when it is first read."""
         places = np.flatnonzero(keep)
         if len(places) == len(keep):
             return self
-        items: list[tuple[Array, Jagged]] = []  # found once for all fields of a collection
+        # For lists with some offsets, the places of the kept items. The fields of a collection
+        # share them, so they are found once.
+        items: list[tuple[Array, Jagged]] = []
 
         @cache  # once for all slices
         def stored(name: str) -> Column:

@@ -39,6 +39,7 @@ class EventError(DataError):
         self._remedy = remedy
 
     def among(self, rows: Array) -> str:
+        """The message, given the rows of the file that the column holds."""
         if not len(rows):  # constants are at fault
             return f"{self}. {self._remedy}".strip()
         row = rows[self._event]
@@ -75,6 +76,7 @@ def widen(column: Column) -> Value:
 
 
 def items(lists: Jagged) -> Array:
+    """The items of all events as one array."""
     assert not isinstance(lists.values, Jagged), "nested lists have been refused"
     return lists.values
 
@@ -94,7 +96,7 @@ def nan_if_absent(values: Array) -> Array:
 
 
 def truth(values: Array) -> Array:
-    """Not zero, not NaN and not absent."""
+    """Which values count as true: those that are not zero, not NaN and not absent."""
     require_numbers(values)
     values = np.ma.filled(values, 0)
     return values if values.dtype == bool else (values != 0) & (values == values)
@@ -122,11 +124,13 @@ def itemwise(function: Operation, prepare: Callable[[Array], Array] = nan_if_abs
     """Extend a function to lists; a value of the event applies to each of its items."""
 
     def apply(*operands: Any) -> Value:
-        operands = tuple(v if isinstance(v, Jagged) else prepare(v) for v in operands)
+        operands = tuple(each if isinstance(each, Jagged) else prepare(each) for each in operands)
         if not any(isinstance(operand, Jagged) for operand in operands):
             return np.asanyarray(function(*operands))
         if not _all_line_up(operands):  # one may be padded with nulls
-            operands = tuple(present_items(v) if isinstance(v, Jagged) else v for v in operands)
+            operands = tuple(
+                present_items(each) if isinstance(each, Jagged) else each for each in operands
+            )
         if not _all_line_up(operands):
             raise DataError("it combines lists of different lengths")
         lists = [operand for operand in operands if isinstance(operand, Jagged)]
@@ -136,7 +140,8 @@ def itemwise(function: Operation, prepare: Callable[[Array], Array] = nan_if_abs
                 return np.ma.getdata(items(operand))
             return operand.repeat(lists[0].lengths) if operand.ndim else operand
 
-        masks = [mask for each in lists if (mask := absent_of(each.values)) is not None]
+        absences = (absent_of(each.values) for each in lists)
+        masks = [mask for mask in absences if mask is not None]
         values = nan_if_absent(function(*map(flat, operands)))
         absent = reduce(np.logical_or, masks) if masks else None
         return Jagged(with_absent(values, absent), lists[0].offsets)
