@@ -45,6 +45,7 @@ class Catalogue:
     def __init__(
         self, settings: EventSettings, find: Finder, data_dir: Path, recorded_ids: Mapping[str, int]
     ) -> None:
+        """Find the files of all processes, and give each its label and first id."""
         self._settings = settings
         self._find = find
         self._data_dir = data_dir
@@ -97,22 +98,22 @@ class Catalogue:
 
     @cached_property
     def parts(self) -> list[EventPart]:
-        processes = self._settings.data.process_list()
-        return [part for p in processes for part in self._parts(self.files_of(p))]
+        parts: list[EventPart] = []
+        for process in self._settings.data.process_list():
+            parts += self._parts(self.files_of(process))
+        return parts
 
     @cached_property
     def _shaping_lookups(self) -> set[Location]:
         """The files of the corrections and lumi masks that the model depends on."""
-        return {
-            file.path
-            for process in self._settings.shaping_data().process_list()
-            for file in Lookups(
-                process.corrections or {}, process.lumi_mask or [], self._find
-            ).files
-        }
+        paths: set[Location] = set()
+        for process in self._settings.shaping_data().process_list():
+            lookups = Lookups(process.corrections or {}, process.lumi_mask or [], self._find)
+            paths.update(file.path for file in lookups.files)
+        return paths
 
     def _parts(self, files: Sequence[ProcessFile]) -> Iterator[EventPart]:
-        """`files` are those of one process, whose requests differ in their first id alone."""
+        """A part for each file of one process. Their requests differ in their first id alone."""
         if not files:
             return
         process = files[0].process
@@ -141,7 +142,10 @@ class Catalogue:
 def _first_ids(
     labels: Mapping[Location, str], recorded: Mapping[str, int], data_dir: Path
 ) -> dict[Location, int]:
-    """A file has one set of ids, under whichever name it is found, and keeps recorded ones."""
+    """The id of each file's first row.
+
+    A file has one set of ids, under whichever name it is found, and keeps recorded ones.
+    """
     by_identity = {identity_of(name, data_dir): first for name, first in recorded.items()}
     first_ids = {}
     for path, label in labels.items():
@@ -152,11 +156,13 @@ def _first_ids(
 
 def first_of_each(parts: Sequence[EventPart]) -> list[EventPart]:
     """One part for each process, which is enough to find a wrong name."""
-    return list({part.owner: part for part in reversed(parts)}.values())[::-1]
+    # Read backwards, the first part of each process is the last to be stored.
+    by_process = {part.owner: part for part in reversed(parts)}
+    return list(reversed(by_process.values()))
 
 
 def _with_other_files(process: ProcessSettings, other: OtherFiles) -> ProcessSettings:
-    """A number for its sum of weights cannot hold for those."""
+    """The process as it reads other files. A number for its sum of weights cannot hold there."""
     changes: Json = {name: value for name, value in other if value}
     if isinstance(process.sum_of_weights, float) and other.sum_of_weights is None:
         raise DataError(

@@ -1,91 +1,71 @@
 """`tfpipe check` for events: what a training would see, without TensorFlow."""
 
-import heapq
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from itertools import combinations
 
 import numpy as np
 
 from tfpipe.base.errors import DataError, listing
 from tfpipe.base.summary import Summary
-from tfpipe.events.expressions.parsing import is_pattern, parse
+from tfpipe.events.expressions.parsing import is_pattern
 from tfpipe.events.models.budget import resolved_training
+from tfpipe.events.reading.census import BEYOND_CHANCE, Census, process_warnings
 from tfpipe.events.reading.normalisation import InputLayout, InputStatistics
 from tfpipe.events.reading.overview import Overview
-from tfpipe.events.reading.reader import Reading, fold_rule
-from tfpipe.events.reading.repeats import EventKeys, is_repeat, repeats_to_drop, shared_rows
+from tfpipe.events.reading.reader import Reading
+from tfpipe.events.reading.repeats import repeats_to_drop, shared_rows
 from tfpipe.events.reading.samples import Totals, check_same_inputs
-from tfpipe.events.reading.selector import Events, Tally
 from tfpipe.events.settings.data import ProcessSettings
 from tfpipe.events.settings.whole import EventSettings
 
-# A warning is due when at most this many events, and under a tenth of all, carry half the weight.
-_HEAVY_EVENTS = 10
-_MANY_REPEATS = 20
-# Equal rows are reported once they outnumber those that chance would give by this much.
-_BEYOND_CHANCE = 10
-
-
-class Census:
-    """Sums over the selected events of one process, in its unscaled weights."""
-
-    def __init__(self, process: ProcessSettings, settings: EventSettings) -> None:
-        self.process = process
-        self._rule = fold_rule(settings)
-        self.tallies: dict[str, Tally] = {}
-        self.keys = EventKeys(settings.data, process)
-        self.negative = self.training = 0
-        self.squares = self.magnitude = 0.0
-        self.heaviest: list[float] = []
-        self.held_out = np.zeros(self._rule.folds, np.int64)
-
-    def add(self, events: Events) -> None:
-        weights = events.weight
-        self.negative += int((weights < 0).sum())
-        self.training += int(
-            self._rule.members(events.event_id, 0, "train", events.trainable).sum()
-        )
-        folds = events.fold if events.trainable is None else events.fold[events.trainable]
-        self.held_out += np.bincount(folds[folds >= 0], minlength=len(self.held_out))
-        self.squares += float(np.square(weights).sum())
-        self.magnitude += float(np.abs(weights).sum())
-        largest = np.sort(np.abs(weights))[-_HEAVY_EVENTS:].tolist()
-        self.heaviest = heapq.nlargest(_HEAVY_EVENTS, self.heaviest + largest)
-        self.keys.add(events)
-
 
 class Findings:
-    """Reads every file once. `processes` and `cut_flow` are tables."""
+    """Reads every file once, and reports what it has found as tables and warnings.
+
+    Attributes:
+        processes: a table with a row for each process.
+        cut_flow: a table with a row for each process and cut.
+    """
 
     def __init__(self, settings: EventSettings, readings: Iterable[Reading]) -> None:
         self._settings = settings
         self._censuses: dict[str, Census] = {}
+        # The processes that read the same events, by the file's label, the group and the cuts.
         self._readers: dict[tuple[object, ...], list[ProcessSettings]] = {}
         self._statistics = self._read(readings)
-        totals = [Totals(settings.data, c.process, c.tallies) for c in self._censuses.values()]
+        censuses = self._censuses.values()
+        totals = [Totals(settings.data, census.process, census.tallies) for census in censuses]
         self._overview = Overview(settings, totals)
-        training = {p.name: self._censuses[p.name].training for p in self._overview.trained}
-        class_index = self._overview.class_index
-        classes = {class_index(p) for p in self._overview.trained if training[p.name]}
-        if lacking := [p for p in self._overview.trained if class_index(p) not in classes]:
-            flow = lacking[0].describe_flow()
-            cause = self._overview.fold_rule.explain_empty(
-                0, self._censuses[lacking[0].name].held_out
-            )
-            raise DataError(f"Process {lacking[0].name!r} has no training events ({flow}).{cause}")
+        self._refuse_empty_classes()
         plan = resolved_training(settings, self._overview.training_events)
-        steps = plan.steps_per_epoch or -(-sum(training.values()) // plan.batch_size)
-        collisions = [c.keys for c in self._censuses.values() if c.process.role == "data"]
+        training_events = sum(self._censuses[p.name].training for p in self._overview.trained)
+        steps = plan.steps_per_epoch or -(-training_events // plan.batch_size)
+        collisions = [census.keys for census in censuses if census.process.role == "data"]
         repeats = repeats_to_drop(settings.data, collisions)
         self._dropped = {name: int(dropped.sum()) for name, dropped in repeats.items()}
         rows = [self._row(process, plan.batch_size, steps) for process in totals]
-        title = f"Processes, with {steps:,} batches of {plan.batch_size:,} per epoch in fold 0"
-        title = title if self._overview.classes else "Processes"
+        title = "Processes"
+        if self._overview.classes:
+            title += f", with {steps:,} batches of {plan.batch_size:,} per epoch in fold 0"
         self.processes = Summary(title, rows)
         self.cut_flow = Summary("Cut flow", [row for p in totals for row in self._flow(p)])
 
+    def _refuse_empty_classes(self) -> None:
+        """Raise if a class has no events to train on in fold 0."""
+        overview = self._overview
+        filled = {
+            overview.class_index(process)
+            for process in overview.trained
+            if self._censuses[process.name].training
+        }
+        for process in overview.trained:
+            if overview.class_index(process) not in filled:
+                flow = process.describe_flow()
+                cause = overview.fold_rule.explain_empty(0, self._censuses[process.name].held_out)
+                raise DataError(f"Process {process.name!r} has no training events ({flow}).{cause}")
+
     def _read(self, readings: Iterable[Reading]) -> InputStatistics:
+        """Take the census of each process, and return the statistics of the trained inputs."""
         statistics = None
         first = ""
         for reading in readings:
@@ -108,6 +88,7 @@ class Findings:
         return statistics
 
     def _row(self, process: Totals, batch_size: int, steps: int) -> dict[str, object]:
+        """The row of a process in the table of processes."""
         census = self._censuses[process.name]
         dropped = self._dropped.get(process.name, 0)
         share = self._overview.shares.get(process.name)
@@ -132,6 +113,7 @@ class Findings:
         return row
 
     def _flow(self, process: Totals) -> Iterator[dict[str, object]]:
+        """The rows of a process in the table of the cut flow."""
         flow = [(cut, events, weight * process.scale) for cut, events, weight in process.cut_flow]
         if self._settings.hides(process.settings):
             hidden = dict.fromkeys(("events", "sum of weights"), "hidden")
@@ -148,26 +130,35 @@ class Findings:
             yield {"process": process.name, "cut": cut, "events": events, "sum of weights": weight}
 
     def tables(self) -> list[Summary]:
-        tables = [self.cut_flow, self.processes]
+        """The tables to print. Those of inputs and defaults appear only where they apply."""
+        tables = []
         if any(map(is_pattern, self._settings.data.features)):
             names = dict.fromkeys(each.origin for each in self._overview.layout.inputs)
-            tables.insert(
-                0, Summary("Inputs", [{"count": len(names), "names": listing(names, 200)}])
-            )
-        uses = [
-            {"process": process.name, "column": column, "files": len(counts), "events": sum(counts)}
-            for process in self._overview.processes
-            if not self._settings.hides(process.settings)
-            for column in self._settings.data.defaults
-            if (
-                counts := [
-                    t.cut_flow[0][1] for t in process.tallies.values() if column in t.defaults_used
-                ]
-            )
-        ]
-        return tables + ([Summary("Defaults used, before the selection", uses)] if uses else [])
+            tables.append(Summary("Inputs", [{"count": len(names), "names": listing(names, 200)}]))
+        tables += [self.cut_flow, self.processes]
+        uses = list(self._uses_of_defaults())
+        if uses:
+            tables.append(Summary("Defaults used, before the selection", uses))
+        return tables
+
+    def _uses_of_defaults(self) -> Iterator[dict[str, object]]:
+        """A row for each process and each column that some of its files lack."""
+        for process in self._overview.processes:
+            if self._settings.hides(process.settings):
+                continue
+            tallies = process.tallies.values()
+            for column in self._settings.data.defaults:
+                lacking = [tally for tally in tallies if column in tally.defaults_used]
+                if lacking:
+                    yield {
+                        "process": process.name,
+                        "column": column,
+                        "files": len(lacking),
+                        "events": sum(tally.cut_flow[0][1] for tally in lacking),
+                    }
 
     def warnings(self) -> list[str]:
+        """A line for each thing in the events that is likely to be a mistake."""
         layout = self._statistics.layout
         spreads = self._statistics.moments.std
         lines = [
@@ -182,23 +173,22 @@ class Findings:
         for process, row in zip(self._overview.processes, self.processes.rows, strict=True):
             if process.events:
                 census = self._censuses[process.name]
-                found = []
-                if not self._settings.hides(process.settings):
-                    found = [*_of_weights(process, census), *_of_events(process, census, row)]
-                elif _repeats(process, census):
-                    found = ["some events are exact repeats of others. Set drop_repeats: true."]
+                is_hidden = self._settings.hides(process.settings)
+                found = process_warnings(process, census, row, is_hidden)
                 lines += [f"{process.name}: {line}" for line in found]
         return lines + list(self._overlaps())
 
     def _overlaps(self) -> Iterator[str]:
+        """A warning for each pair of processes that have events in common."""
         censuses = list(self._censuses.values())
         told: set[tuple[str, str]] = set()
         for (label, *_), processes in self._readers.items():
-            for a, b in combinations(processes, 2):
-                if a.define == b.define and (a.name, b.name) not in told:
-                    told.add((a.name, b.name))
-                    yield f"{a.name} and {b.name} both read {label}, with one selection."
-        for (first, second), count in shared_rows(c.keys.rows.values for c in censuses).items():
+            for earlier, later in combinations(processes, 2):
+                if earlier.define == later.define and (earlier.name, later.name) not in told:
+                    told.add((earlier.name, later.name))
+                    yield f"{earlier.name} and {later.name} both read {label}, with one selection."
+        hashes = (census.keys.rows.values for census in censuses)
+        for (first, second), count in shared_rows(hashes).items():
             one = censuses[first]
             other = censuses[second]
             pairs = len(one.keys.rows.values) * len(other.keys.rows.values)
@@ -206,62 +196,7 @@ class Findings:
             names = one.process.name, other.process.name
             are_data = one.process.role == other.process.role == "data"
             is_handled = are_data and (one.process.drop_repeats or other.process.drop_repeats)
-            if count > _BEYOND_CHANCE * by_chance and names not in told and not is_handled:
+            if count > BEYOND_CHANCE * by_chance and names not in told and not is_handled:
                 is_blind = self._settings.hides(one.process) or self._settings.hides(other.process)
                 shared = "some" if is_blind else f"{count:,}"
                 yield f"{names[0]} and {names[1]} share {shared} events that are exactly the same."
-
-
-def _of_weights(process: Totals, census: Census) -> Iterator[str]:
-    data = process.data
-    settings = process.settings
-    if process.total_weight <= 0:
-        yield f"the weights sum to {process.total_weight:.4g}."
-    heavy = int(np.searchsorted(np.cumsum(census.heaviest), census.magnitude / 2, "right")) + 1
-    if heavy <= min(len(census.heaviest), process.events / 10):
-        share = sum(census.heaviest[:heavy]) / census.magnitude
-        yield f"{heavy} of {process.events:,} events carry {share:.0%} of the weight."
-    weight = settings.weight or data.weight
-    if settings.xsec and weight and settings.sum_of_weights is None and not data.generator_weight:
-        columns = max(len(tally.weight_columns) for tally in process.tallies.values())
-        if columns > 1 or not parse(weight).is_name:
-            yield (
-                f"xsec divides by the sum of the whole weight ({weight}), so a luminosity or scale "
-                "factor in it cancels. Set data.generator_weight or sum_of_weights."
-            )
-    if (
-        data.lumi != 1
-        and settings.role != "data"
-        and not (settings.xsec or settings.sum_of_weights or settings.lumi)
-    ):
-        yield f"it has no xsec, so its weights are multiplied by lumi ({data.lumi:g}) alone."
-
-
-def _repeats(process: Totals, census: Census) -> str | None:
-    """Words for the events that repeat others, if there are any that will not be dropped."""
-    if process.settings.drop_repeats:
-        return None
-    ids = census.keys.ids
-    if len(twice := ids[is_repeat(ids)]):
-        example = f", such as {twice.min()}" if len(process.data.id_columns) == 1 else ""
-        return f"{len(twice):,} duplicate event ids{example}."
-    repeats = int(is_repeat(census.keys.rows.values).sum())
-    if repeats > _BEYOND_CHANCE * census.keys.repeats_by_chance():
-        return f"{repeats:,} of {process.events:,} rows are exact repeats of others."
-    return None
-
-
-def _of_events(process: Totals, census: Census, row: Mapping[str, object]) -> Iterator[str]:
-    if repeats := _repeats(process, census):
-        is_data = process.settings.role == "data"
-        yield f"{repeats} {'Set drop_repeats: true.' if is_data else 'Is a file included twice?'}"
-    if isinstance(passes := row.get("repeats per epoch"), float) and passes >= _MANY_REPEATS:
-        yield (
-            f"its {census.training:,} training events are repeated {passes:,.0f} times per epoch, "
-            "and will be learnt by heart. Lower its share, or merge it with another process."
-        )
-    nonfinite = sum(
-        (Counter(tally.nonfinite) for tally in process.tallies.values()), Counter[str]()
-    )
-    if nonfinite:
-        yield f"non-finite values in {listing(f'{name} {n:,}' for name, n in nonfinite.items())}."

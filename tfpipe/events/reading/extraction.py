@@ -11,8 +11,9 @@ from tfpipe.events.expressions.names import Names
 from tfpipe.events.expressions.parsing import parse_if_possible
 from tfpipe.events.expressions.terms import Scope, columns_behind
 from tfpipe.events.expressions.values import Function
+from tfpipe.events.reading.events import Events
 from tfpipe.events.reading.request import Request
-from tfpipe.events.reading.selector import Events, Selector
+from tfpipe.events.reading.selector import Selector
 from tfpipe.events.reading.stored_sums import read_stored_sum
 from tfpipe.sources.base import Source
 from tfpipe.sources.friends import JoinedSource, with_friends
@@ -27,8 +28,9 @@ _SCAN_BYTES = 2**23
 def extract_file(
     request: Request, functions: Mapping[str, Function], files: Sequence[DataFile], engine: str
 ) -> "Extraction":
-    """`files` are the file itself, and then one for each friend."""
-    extraction = Extraction(request, functions, *list_with_friends(request, files, engine))
+    """Open a file for a request. `files` are the file itself, and then one for each friend."""
+    main, friends = list_with_friends(request, files, engine)
+    extraction = Extraction(request, functions, main, friends)
     extraction.tally.stored_sum = read_stored_sum(request.stored_sum, files[0])
     return extraction
 
@@ -39,7 +41,10 @@ def list_with_friends(
     """The columns of a file, and those of each friend with its prefix."""
     texts = [*request.texts(), *request.define.values(), *further_texts]
     parsed = (parse_if_possible(text) for text in texts if not text.isidentifier())
-    hints = [*texts, *(name for expression in parsed if expression for name in expression.names)]
+    hints = list(texts)
+    for expression in parsed:
+        if expression:
+            hints += expression.names
     main = list_file(files[0], request.group, engine, hints, request.csv)
     friends = [
         (list_file(file, group, engine, hints, None), prefix)
@@ -54,11 +59,15 @@ def scan(source: Source) -> Iterator[Scope]:
     """All rows in blocks, which are read ahead. A table without rows gives one empty block."""
     blocks = read_ahead(source.scan(_SCAN_BYTES)) if len(source) else [(0, source.blank())]
     for start, table in blocks:
-        yield Scope(table.__getitem__, np.arange(start, start + len(next(iter(table.values())))))
+        count = len(next(iter(table.values())))
+        yield Scope(table.__getitem__, np.arange(start, start + count))
 
 
 def slices(rows: int, inputs: int) -> Iterator[slice]:
-    """A few stored bytes can become thousands of inputs, as the slots of an empty list do."""
+    """Cut a block into pieces whose inputs take a bounded amount of memory.
+
+    A few stored bytes can become thousands of inputs, as the slots of an empty list do.
+    """
     step = max(1, _SCAN_BYTES // (4 * max(1, inputs)))
     return (slice(first, first + step) for first in range(0, max(1, rows), step))
 
@@ -78,14 +87,16 @@ class Extraction:
         binder = Binder(Names(table.columns, table.holds, request.define, functions=functions))
         with blaming(self._name):
             self._selector = Selector(request, binder)
-        self.source = table.open(columns_behind(self._selector.terms) or list(main.columns)[:1])
+        # Without any column, the rows could not be counted.
+        columns = columns_behind(self._selector.terms) or list(main.columns)[:1]
+        self.source = table.open(columns)
         with blaming(self._name):
             self.tally = self._selector.begin(self.source.blank())
         if type(self.source) is JoinedSource:
             self.tally.defaults_used = list(self.source.constants)
 
     def __iter__(self) -> Iterator[Events]:
-        """Reading and selecting run ahead."""
+        """Yield the events block by block, while reading and selecting run ahead."""
         for scope, weight in read_ahead(self._selected()):
             for piece in slices(len(weight), len(self.tally.inputs)):
                 with blaming(self._name):

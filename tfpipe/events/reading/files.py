@@ -74,18 +74,22 @@ def file_labels(
 def _labels(
     paths: Collection[Location], rivals: Collection[Location], data_dir: Path
 ) -> dict[Location, str]:
+    """A label for each of the `paths` that tells it apart from all the `rivals`."""
     namesakes = defaultdict[str, set[Location]](set)
     for path in rivals:
         namesakes[path.name].add(path)
     labels: dict[Location, str] = {}
     for name, group in namesakes.items():
         is_unique = len(group) == 1 or len({path.resolve() for path in group}) == 1
-        labels |= dict.fromkeys(group, name) if is_unique else _path_labels(group, data_dir)
+        if is_unique:
+            labels |= dict.fromkeys(group, name)
+        else:
+            labels |= _path_labels(group, data_dir)
     return {path: labels[path] for path in paths}
 
 
 def _path_labels(namesakes: Collection[Location], data_dir: Path) -> dict[Location, str]:
-    """The path from the data folder. For files outside it, their last few folders."""
+    """Label files by their path from the data folder, or outside it by their last few folders."""
     labels: dict[Location, str] = {}
     outside: dict[Location, tuple[str, ...]] = {}
     for path in namesakes:
@@ -95,14 +99,17 @@ def _path_labels(namesakes: Collection[Location], data_dir: Path) -> dict[Locati
             labels[path] = inside
         else:
             outside[path] = (path.parent.resolve() / path.name).parts
-    for depth in range(2, max(map(len, outside.values()), default=0) + 1):
+    deepest = max(map(len, outside.values()), default=0)
+    for depth in range(2, deepest + 1):
         ends = {path: str(PurePath(*parts[-depth:])) for path, parts in outside.items()}
-        if len({*ends.values()} - {*labels.values()}) == len({*outside.values()}):
+        new_labels = set(ends.values()) - set(labels.values())
+        if len(new_labels) == len(set(outside.values())):
             return labels | ends
     return labels
 
 
 def _within(path: Path, folder: Path) -> str | None:
+    """The path from a folder to a file inside it, as they are written or else through links."""
     plain = Path(os.path.normpath(path)), Path(os.path.normpath(folder))
     real = path.parent.resolve() / path.name, folder.resolve()
     for file, root in (plain, real):
@@ -114,7 +121,7 @@ def _within(path: Path, folder: Path) -> str | None:
 def counterparts(
     others: Sequence[Location], nominal: Sequence[ProcessFile]
 ) -> list[ProcessFile | None]:
-    """For each file of a variation, the nominal one whose events it may hold again.
+    """Pair each file of a variation with the nominal one whose events it may hold again.
 
     That is the only one with its content, else the only one with its name, else the next in order.
     """

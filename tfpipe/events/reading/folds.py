@@ -43,12 +43,24 @@ def combined_id(parts: Sequence[Array]) -> Array:
 
 
 def first_id(file_name: str) -> int:
-    """Without an `event_id`, a row's id is this plus its row number. See `file_labels`."""
+    """The number that is added to a row's number to give its id, where there is no `event_id`.
+
+    `file_labels` gives the name that it follows from.
+    """
     return derive_key("file", file_name) >> 12
 
 
 @dataclass(frozen=True)
 class FoldRule:
+    """Assigns events to folds and splits by their ids alone.
+
+    Attributes:
+        folds: the number of models.
+        stopping_fraction: the part of a fold's other events that it validates on.
+        test_fraction: the part that is held out if there is only one fold.
+        modulo: whether the fold is the remainder of the id itself, and not of its hash.
+    """
+
     folds: int
     stopping_fraction: float
     test_fraction: float
@@ -92,7 +104,8 @@ class FoldRule:
         """Which groups are in a fold's "train", "valid" or "test" split."""
         holder, valid = np.divmod(np.arange(self.group_count), 2)
         held_out = holder - 1 == fold
-        members = held_out if split == "test" else ~held_out & (valid == (split == "valid"))
+        is_wanted = valid == (split == "valid")
+        members = held_out if split == "test" else ~held_out & is_wanted
         members[-1] = False
         return members
 
@@ -122,12 +135,14 @@ class FoldRule:
 
     def describe(self) -> Json:
         """The rule as steps that any language can follow."""
-        steps = [
-            f"h = ((event_id % {PRIME}) + {PRIME}) % {PRIME}",
-            f"h = (h * {_MULTIPLIER} + {_INCREMENT}) % {PRIME}",
-            *(f"h = (h * h + {constant}) % {PRIME}" for constant in _ROUNDS),
-            f"fold = h % {self.folds}",
-        ]
-        steps = [f"fold = event_id % {self.folds}"] if self.modulo else steps
+        if self.modulo:
+            steps = [f"fold = event_id % {self.folds}"]
+        else:
+            steps = [
+                f"h = ((event_id % {PRIME}) + {PRIME}) % {PRIME}",
+                f"h = (h * {_MULTIPLIER} + {_INCREMENT}) % {PRIME}",
+                *(f"h = (h * h + {constant}) % {PRIME}" for constant in _ROUNDS),
+                f"fold = h % {self.folds}",
+            ]
         held_out = "True" if self.folds > 1 else f"h < {int(self.test_fraction * PRIME)}"
         return {"folds": self.folds, "integers": "int64", "steps": steps, "held_out": held_out}

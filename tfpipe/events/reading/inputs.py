@@ -32,7 +32,7 @@ class Input(NamedTuple):
 
 
 def slot_inputs(name: str, settings: ObjectSettings) -> list[Input]:
-    """Each field of every slot, and then the masks."""
+    """The inputs of a collection: each field of every slot, and then the masks."""
     masks = [f"{name}[{slot}].mask" for slot in range(settings.max)]
     fields = [
         Input(f"{name}[{slot}].{field}", "number", field, mask)
@@ -60,16 +60,16 @@ class InputTerms:
         return [*self._features.values(), *self._categorical.values(), *in_slots]
 
     def inputs(self, blank: Scope) -> list[Input]:
+        """The columns of the input matrix, given a scope without rows that shows the shapes."""
         found = []
         for name, term in self._features.items():
-            places = product(
-                *map(range, _fixed_size(f"feature {name!r}", blank.value(term)).shape[1:])
-            )
-            found += [Input(f"{name}{list(place) or ''}", "number", name) for place in places]
+            shape = _fixed_size(f"feature {name!r}", blank.value(term)).shape[1:]
+            for place in product(*map(range, shape)):
+                full_name = f"{name}{list(place)}" if place else name
+                found.append(Input(full_name, "number", name))
         found += [Input(name, "category", name) for name in self._categorical]
-        found += [
-            each for slots in self._objects for each in slot_inputs(slots.name, slots.settings)
-        ]
+        for slots in self._objects:
+            found += slot_inputs(slots.name, slots.settings)
         return found + [Input(name, "number", name) for name in self._parameters]
 
     def matrix(self, scope: Scope, width: int) -> Array:
@@ -99,7 +99,7 @@ def _stack(groups: list[Array], width: int) -> Array:
 
 
 def _fixed_size(what: str, column: Column) -> Array:
-    """A null becomes NaN."""
+    """A column as numbers of one shape per event, with NaN for a null."""
     if isinstance(column, Jagged):
         raise DataError(
             f"{what} is a list per event. Reduce it with count, sum, min, max, any or [0], or put "
@@ -111,6 +111,7 @@ def _fixed_size(what: str, column: Column) -> Array:
 
 
 def per_event(what: str, column: Column) -> Array:
+    """A column as one number per event, with NaN for a null. `what` names it in errors."""
     return _fixed_size(what, values.as_lists(column))
 
 
@@ -127,6 +128,7 @@ def _categories(name: str, column: Column, rows: Array) -> Array:
 
 
 def event_ids(name: str, column: Column, rows: Array) -> Array:
+    """A column as 64-bit ids. A float must hold its integer exactly."""
     ids = per_event(f"event_id {name!r}", column)
     if ids.dtype.kind == "f":
         exact = 2.0 ** (np.finfo(ids.dtype).nmant + 1)
@@ -147,13 +149,18 @@ def spectator(name: str, column: Column, what: str = "spectator") -> Array:
 
 
 class _Slots:
-    """A field is a column or definition, or belongs to the collection of the slots' name."""
+    """Fills the slots of one entry of `data.objects`.
+
+    A field is a column or definition, or belongs to the collection of the slots' name.
+    """
 
     def __init__(self, name: str, settings: ObjectSettings, binder: Binder, defined: bool) -> None:
         self.name = name
         self.settings = settings
         self.terms = {}
-        texts = [*settings.fields, *filter(None, [settings.sort_by])]
+        texts = list(settings.fields)
+        if settings.sort_by:
+            texts.append(settings.sort_by)
         with blaming(f"objects.{name}"):
             owner = binder.collection(name)
             for text in texts:
@@ -163,34 +170,47 @@ class _Slots:
                     self.terms[text] = binder.named(text, owner if defined else None)
 
     def columns(self, scope: Scope) -> Iterator[Array]:
+        """Yield each field and then the mask, all of shape (events, slots)."""
         settings = self.settings
+        fields = self._aligned_fields(scope)
+        places, filled = self._chosen_items(fields)
+        with np.errstate(over="ignore"):
+            for text in settings.fields:
+                flat = values.nan_if_absent(values.items(fields[text]))
+                yield np.append(flat, settings.pad).astype(np.float32)[places]
+        yield filled
+
+    def _aligned_fields(self, scope: Scope) -> dict[str, Jagged]:
+        """The lists of every field and of `sort_by`, which must be equally long in each event."""
+        first_name = self.settings.fields[0]
         fields = {text: _numbers(text, scope.value(term)) for text, term in self.terms.items()}
-        first = fields[settings.fields[0]]
-        if not all(values.line_up(first.offsets, each.offsets) for each in fields.values()):
+        offsets = fields[first_name].offsets
+        if not all(values.line_up(offsets, each.offsets) for each in fields.values()):
             fields = {text: values.present_items(each) for text, each in fields.items()}
-        first = fields[settings.fields[0]]
+            offsets = fields[first_name].offsets
         for text, each in fields.items():
-            if not values.line_up(first.offsets, each.offsets):
-                raise DataError(
-                    f"the lists of {text!r} and {settings.fields[0]!r} differ in length."
-                )
+            if not values.line_up(offsets, each.offsets):
+                raise DataError(f"the lists of {text!r} and {first_name!r} differ in length.")
+        return fields
+
+    def _chosen_items(self, fields: dict[str, Jagged]) -> tuple[Array, Array]:
+        """The place of each slot's item, and whether it has one.
+
+        An empty slot points behind the last item, where `columns` puts the padding.
+        """
+        settings = self.settings
+        first = fields[settings.fields[0]]
         # An object is absent if all its fields are. Otherwise, one that is absent is NaN.
         masks = [values.absent_of(fields[text].values) for text in settings.fields]
         known = [mask for mask in masks if mask is not None]
         absent = np.all(known, axis=0) if len(known) == len(masks) else None
         keys = np.zeros(len(first.values))
         if settings.sort_by:
-            keys = values.nan_if_absent(values.items(fields[settings.sort_by])).astype(float) * (
-                -1 if settings.ascending else 1
-            )
+            sign = -1 if settings.ascending else 1
+            keys = values.nan_if_absent(values.items(fields[settings.sort_by])).astype(float) * sign
         order = lists.choose_descending(Jagged(values.with_absent(keys, absent), first.offsets))
         assert isinstance(order.places, Jagged)
-        places, filled = order.places.pad(settings.max, len(keys))
-        with np.errstate(over="ignore"):
-            for text in settings.fields:
-                flat = values.nan_if_absent(values.items(fields[text]))
-                yield np.append(flat, settings.pad).astype(np.float32)[places]
-        yield filled
+        return order.places.pad(settings.max, len(keys))
 
 
 def _numbers(text: str, column: Column) -> Jagged:

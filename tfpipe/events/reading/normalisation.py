@@ -18,21 +18,21 @@ LARGEST = np.float32(3.4e38)
 
 
 class InputLayout:
-    """The roles of the columns of the input matrix."""
+    """The roles of the columns of the input matrix.
+
+    Attributes:
+        numbers, categories, masks: the places of the inputs of each role.
+        missing: for each input, the values that stand for none.
+        is_slot: whether each input is a field of a slot.
+        mask_of: the place of each input's mask, or its own if it has none.
+    """
 
     def __init__(self, inputs: Sequence[Input], data: DataSettings) -> None:
         self.inputs = list(inputs)
-        self.numbers, self.categories, self.masks = (
-            [index for index, input_ in enumerate(inputs) if input_.role == role]
-            for role in ("number", "category", "mask")
-        )
-        filled = [data.fill_value] if data.nonfinite == "fill" else []
-        self.missing = [
-            [*data.missing.get("*", ()), *data.missing.get(input_.origin, ()), *filled]
-            if input_.role == "number" and input_.name not in data.parameters
-            else []
-            for input_ in inputs
-        ]
+        self.numbers = _places_of("number", inputs)
+        self.categories = _places_of("category", inputs)
+        self.masks = _places_of("mask", inputs)
+        self.missing = [_missing_values(input_, data) for input_ in inputs]
         places = {input_.name: index for index, input_ in enumerate(inputs)}
         self.objects = list(data.objects)
         self.is_slot = np.array([input_.mask is not None for input_ in inputs])
@@ -41,7 +41,8 @@ class InputLayout:
     @cached_property
     def missing_rows(self) -> Array:
         """The missing values as rows to compare the input matrix with."""
-        rows = np.full((max(map(len, self.missing), default=0), len(self.inputs)), LARGEST)
+        most_values = max(map(len, self.missing), default=0)
+        rows = np.full((most_values, len(self.inputs)), LARGEST)
         for column, values in enumerate(self.missing):
             rows[: len(values), column] = values
         return rows
@@ -54,6 +55,19 @@ class InputLayout:
         if self.masks:
             present &= (features[:, self.mask_of] > 0.5) | ~self.is_slot
         return present
+
+
+def _places_of(role: str, inputs: Sequence[Input]) -> list[int]:
+    return [index for index, input_ in enumerate(inputs) if input_.role == role]
+
+
+def _missing_values(input_: Input, data: DataSettings) -> list[float]:
+    if input_.role != "number" or input_.name in data.parameters:
+        return []
+    values = [*data.missing.get("*", ()), *data.missing.get(input_.origin, ())]
+    if data.nonfinite == "fill":
+        values.append(data.fill_value)
+    return values
 
 
 class InputStatistics:

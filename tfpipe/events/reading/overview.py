@@ -28,7 +28,9 @@ class Overview(Generic[Process]):
         self.objective = settings.objective()
         self.classes = [] if self.objective.lack() else self.objective.classes
         self.fold_rule = fold_rule(settings)
-        wanted = [p for p in processes if self.classes and settings.data.is_trained(p.settings)]
+        wanted: list[Process] = []
+        if self.classes:
+            wanted = [each for each in processes if settings.data.is_trained(each.settings)]
         self.trained = [process for process in wanted if process.trainable[0]]
         filled = set(map(self.class_index, self.trained))
         if empty := [process for process in wanted if self.class_index(process) not in filled]:
@@ -41,7 +43,7 @@ class Overview(Generic[Process]):
 
     @property
     def training_events(self) -> int:
-        """Those of all folds."""
+        """The number of events to train on, in all folds together."""
         return sum(process.trainable[0] for process in self.trained)
 
     def class_index(self, process: Totals) -> int:
@@ -51,15 +53,18 @@ class Overview(Generic[Process]):
         return names.index(name) if name in names else -1
 
     def yields(self) -> dict[str, float]:
-        """Raises for a process whose physics weights cannot be known."""
+        """The summed physics weight of each process. Raises where that cannot be known."""
         return {process.name: process.total_weight for process in self.processes}
 
     def parameter_draw(self) -> ParameterDraw | None:
-        signals = {p.name: p.point.values for p in self.trained if p.point}
-        if self.settings.data.parameters and not signals:
+        """What gives the backgrounds their parameters, if the network has any."""
+        signals = {process.name: process.point.values for process in self.trained if process.point}
+        if signals:
+            shares = [self.shares[name] for name in signals]
+            return ParameterDraw(list(signals.values()), shares)
+        if self.settings.data.parameters:
             raise DataError("No signal that defines data.parameters has events left.")
-        shares = [self.shares[name] for name in signals]
-        return ParameterDraw(list(signals.values()), shares) if signals else None
+        return None
 
     def emptied(self) -> list[str]:
         """A warning for each process without events, or without any to train on."""

@@ -13,6 +13,8 @@ from tfpipe.order.hashing import derive_key, random_uniform
 
 
 class Point(NamedTuple):
+    """One value for each parameter of the network, such as the mass of a signal."""
+
     parameters: tuple[str, ...]
     values: tuple[float, ...]
 
@@ -24,7 +26,7 @@ class Point(NamedTuple):
         return dict(zip(self.parameters, self.values, strict=True))
 
     def filled_in(self, features: Array) -> Array:
-        """A copy of the inputs, whose last ones are the parameters."""
+        """A copy of the inputs with these values in its last columns, which are the parameters."""
         features = features.copy()
         features[:, -len(self.values) :] = self.values
         return features
@@ -36,17 +38,19 @@ def at_point(column: str, point: Point | None) -> str:
 
 
 def point_of(data: DataSettings, process: ProcessSettings) -> Point | None:
+    """The point that a signal defines, or `None` for a background."""
     values = tuple(value for value in parameters_of(data, process).values() if value is not None)
     return Point(tuple(data.parameters), values) if values else None
 
 
 def scored_points(data: DataSettings) -> list[Point]:
-    """Those of every signal, trained on or not, and those of `score_at`."""
-    points = {point for process in data.process_list() if (point := point_of(data, process))}
-    for values in (
-        product(*map(data.score_at.__getitem__, data.parameters)) if data.score_at else ()
-    ):
-        points.add(Point(tuple(data.parameters), values))
+    """The points of every signal, trained on or not, and those of `score_at`."""
+    of_processes = (point_of(data, process) for process in data.process_list())
+    points = {point for point in of_processes if point}
+    if data.score_at:
+        axes = [data.score_at[name] for name in data.parameters]
+        for values in product(*axes):
+            points.add(Point(tuple(data.parameters), values))
     return sorted(points)
 
 
@@ -65,7 +69,7 @@ class ParameterDraw:
         features[rows, -len(self.values[0]) :] = np.array(self.values)[drawn]
 
     def filled_by_id(self, features: Array, event_ids: Array) -> Array:
-        """For scoring, where an event must get the same value every time."""
+        """A filled copy for scoring, where an event must get the same value every time."""
         features = features.copy()
         self.fill(features, derive_key("parameters"), event_ids)
         return features

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from tfpipe.base.errors import blaming
 from tfpipe.events.corrections.lookups import Lookups
+from tfpipe.events.reading.events import Events
 from tfpipe.events.reading.extraction import Extraction, extract_file
 from tfpipe.events.reading.files import ProcessFile
 from tfpipe.events.reading.folds import FoldRule
 from tfpipe.events.reading.prepared import PreparedFile
 from tfpipe.events.reading.request import Request, request_for
-from tfpipe.events.reading.selector import Events
 from tfpipe.events.settings.whole import EventSettings
 from tfpipe.sources.listing import Listing
 
@@ -82,7 +82,10 @@ def fold_rule(settings: EventSettings) -> FoldRule:
 def request_of(
     settings: EventSettings, file: ProcessFile, model_features: Sequence[str] | None = None
 ) -> Request:
-    """All that decides what a reading gives."""
+    """The request for a file, which holds all that decides what a reading gives.
+
+    With `model_features`, it asks only for what a model with these features needs.
+    """
     data = settings.data
     process = file.process
     if model_features is not None:

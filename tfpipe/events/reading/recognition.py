@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cached_property
-from itertools import takewhile
 from pathlib import Path, PurePath
 
 from tfpipe.base.errors import USER_ERRORS, ConfigError, suggest
@@ -43,15 +42,19 @@ class Recogniser:
     ) -> list[ProcessFile]:
         """A file as each process that reads it, or as the `chosen` one, with these `friends`."""
         listed = self._listed.get(file.path.resolve(), [])
-        recorded_name = None if listed else self._recorded_name(file.path)
-        first = listed[0].first_id if listed else self._first_id(file.path, recorded_name)
+        recorded_name = None
+        if listed:
+            first = listed[0].first_id
+        else:
+            recorded_name = self._recorded_name(file.path)
+            first = self._first_id(file.path, recorded_name)
         if chosen:
             processes = [chosen]
         elif listed:
             processes = [each.process for each in listed]
         else:
             place = self._place(recorded_name) if recorded_name else str(file.path.absolute())
-            processes = [p for p in self._data.process_list() if self._names(p, place)]
+            processes = [each for each in self._data.process_list() if self._names(each, place)]
         known = {each.process.name: each for each in listed}
         found = []
         for process in processes or [unknown_process(self._data)]:
@@ -97,17 +100,17 @@ class Recogniser:
         if name := self._names_by_identity.get(path.resolve()):
             return name
         size = file_state(path).size
-        alike = {name: state.digest for name, state in self._inputs.items() if state.size == size}
-        if not alike or not isinstance(path, Path):
+        digests = {name: state.digest for name, state in self._inputs.items() if state.size == size}
+        if not digests or not isinstance(path, Path):
             return None
-        # A large file has no digest, and must have kept its name.
-        digest = hashlib.sha256(path.read_bytes()).hexdigest() if any(alike.values()) else None
-        same = [name for name in alike if alike[name] == digest]
-        same = [name for name in same if digest or PurePath(name).name == path.name]
+        digest = hashlib.sha256(path.read_bytes()).hexdigest() if any(digests.values()) else None
+        same = [name for name in digests if digests[name] == digest]
+        if not digest:  # a large file has none, and must have kept its name
+            same = [name for name in same if PurePath(name).name == path.name]
         return max(same, key=lambda name: _common_end(name, path), default=None)
 
     def _first_id(self, path: Location, recorded_name: str | None) -> int:
-        """A file that has changed keeps the ids of the one whose name it has."""
+        """The id of a file's first row. One that has changed keeps the ids of its namesake."""
         if self._data.event_id:
             return 0
         if recorded_name in self._first_ids:
@@ -115,10 +118,11 @@ class Recogniser:
         namesakes = [name for name in self._first_ids if name.rpartition("/")[2] == path.name]
         namesakes.sort(key=lambda name: _common_end(name, path), reverse=True)
         lengths = [_common_end(name, path) for name in namesakes[:2]]
-        is_clear = len(set(lengths)) == len(lengths) > 0
+        is_clear = len(lengths) == 1 or (len(lengths) == 2 and lengths[0] != lengths[1])
         return self._first_ids[namesakes[0]] if is_clear else first_id(path.name)
 
     def _place(self, name: str) -> str:
+        """The full path or address that a name in the config or the record stands for."""
         if is_url(name):
             return name
         return os.path.normpath(self._data_dir / Path(name.replace("\\", "/")).expanduser())
@@ -136,10 +140,14 @@ class Recogniser:
 
 def _common_end(name: str, path: Location) -> int:
     """How many of their last components two paths share."""
-    pairs = zip(
-        PurePath(name).parts[::-1], PurePath(str(path.absolute())).parts[::-1], strict=False
-    )
-    return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+    name_parts = reversed(PurePath(name).parts)
+    path_parts = reversed(PurePath(str(path.absolute())).parts)
+    shared = 0
+    for one, other in zip(name_parts, path_parts, strict=False):
+        if one != other:
+            break
+        shared += 1
+    return shared
 
 
 def with_given_friends(
@@ -165,9 +173,10 @@ def named_process(data: DataSettings, name: str | None) -> ProcessSettings | Non
 
 
 def unknown_process(data: DataSettings) -> ProcessSettings:
-    """For new files: the common selection, with the tree and definitions of the collision data.
+    """The process that reads a new file.
 
-    They may well be simulated, so no lumi mask cuts them.
+    It has the common selection, with the tree and definitions of the collision data. The file may
+    well be simulated, so no lumi mask cuts it.
     """
     processes = data.process_list()
     alike = [process for process in processes if process.role == "data"] or processes

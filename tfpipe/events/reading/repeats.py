@@ -6,8 +6,8 @@ import numpy as np
 
 from tfpipe.base.arrays import Array
 from tfpipe.base.errors import DataError, listing
+from tfpipe.events.reading.events import Events
 from tfpipe.events.reading.folds import combined_id
-from tfpipe.events.reading.selector import Events
 from tfpipe.events.settings.data import DataSettings, ProcessSettings
 from tfpipe.order.hashing import random_bits
 
@@ -23,7 +23,10 @@ def hash_rows(features: Array) -> Array:
 
 
 class RowHashes:
-    """Of the inputs and numeric spectators. The last `parameters` inputs are left out."""
+    """Collects a hash of each event's inputs and numeric spectators.
+
+    The last `parameters` inputs are left out.
+    """
 
     def __init__(self, parameters: int) -> None:
         self._parameters = parameters
@@ -33,7 +36,11 @@ class RowHashes:
     def add(self, events: Events) -> Array:
         """Return the hashes of these events."""
         features = events.features[:, : events.features.shape[1] - self._parameters]
-        numbers = [v.astype(np.float64) for v in events.spectators.values() if v.dtype != object]
+        numbers = [
+            values.astype(np.float64)
+            for values in events.spectators.values()
+            if values.dtype != object
+        ]
         hashes = hash_rows(features)
         for values in numbers:
             hashes = random_bits(hashes, values.view(np.uint64))
@@ -41,7 +48,7 @@ class RowHashes:
         most = min(_MOST_SAMPLED, _SAMPLE_VALUES // max(1, features.shape[1]))
         room = most - sum(map(len, self._sample))
         if room > 0:
-            self._sample.append(np.column_stack([v[:room] for v in (features, *numbers)]))
+            self._sample.append(np.column_stack([each[:room] for each in (features, *numbers)]))
         return hashes
 
     @property
@@ -51,13 +58,18 @@ class RowHashes:
 
     def chance(self) -> float:
         """About how likely two different events are to agree in every value."""
-        rows = np.unique(np.concatenate(self._sample), axis=0) if self._sample else np.empty((0, 1))
+        if not self._sample:
+            return 1.0
+        rows = np.unique(np.concatenate(self._sample), axis=0)
+        if len(rows) <= 1:
+            return 1.0
         chance = 1.0
-        for column in rows.T if len(rows) > 1 else ():
+        for column in rows.T:
             counts = np.unique(column, return_counts=True)[1]
             pairs = (counts * (counts - 1)).sum() / (len(rows) * (len(rows) - 1))
             is_whole = (column == np.round(column)).all()
-            chance *= max(pairs, 1 / len(counts) if is_whole else 2.0**-22)
+            least_chance = 1 / len(counts) if is_whole else 2.0**-22
+            chance *= max(pairs, least_chance)
         return chance
 
 
@@ -90,7 +102,7 @@ class EventKeys:
 
     @property
     def input_hashes(self) -> Array:
-        """Of collision data with ids."""
+        """A hash of each event's inputs, which only collision data with ids have."""
         return np.concatenate(self._inputs)
 
     def repeats_by_chance(self) -> float:
@@ -98,7 +110,7 @@ class EventKeys:
 
 
 def repeats_to_drop(data: DataSettings, collisions: Sequence[EventKeys]) -> dict[str, Array]:
-    """For each process with `drop_repeats`, which of its events are among the data already.
+    """Mark the events that are among the data already, for each process with `drop_repeats`.
 
     An event that two triggers took is in two files, and these may belong to two processes.
     """
@@ -116,12 +128,14 @@ def repeats_to_drop(data: DataSettings, collisions: Sequence[EventKeys]) -> dict
 
 
 def _repeated_ids(collisions: Sequence[EventKeys], may_drop: Array, data: DataSettings) -> Array:
+    """Which events to drop for their id. Raises if one has other inputs than its original."""
     ids = np.concatenate([keys.ids for keys in collisions])
     inputs = np.concatenate([keys.input_hashes for keys in collisions])
     _, firsts, groups = np.unique(ids, return_index=True, return_inverse=True)
     originals = firsts[groups]
     repeated = may_drop & (originals != np.arange(len(ids)))
-    if (different := np.flatnonzero(repeated & (inputs != inputs[originals]))).size:
+    different = np.flatnonzero(repeated & (inputs != inputs[originals]))
+    if different.size:
         example = f", such as {ids[different[0]]}," if len(data.id_columns) == 1 else ""
         raise DataError(
             f"{_names(collisions)}: {len(different):,} events have the id of an earlier one"
@@ -132,7 +146,9 @@ def _repeated_ids(collisions: Sequence[EventKeys], may_drop: Array, data: DataSe
 
 
 def _repeated_rows(collisions: Sequence[EventKeys], may_drop: Array) -> Array:
-    if len(set().union(*(keys.spectator_sets for keys in collisions))) > 1:
+    """Which events to drop for their values. Raises if those cannot tell events apart."""
+    spectator_sets = {names for keys in collisions for names in keys.spectator_sets}
+    if len(spectator_sets) > 1:
         raise DataError(
             f"{_names(collisions)}: the files differ in the spectators that they hold, so "
             "drop_repeats cannot compare their events. Set data.event_id."
@@ -160,7 +176,7 @@ def is_repeat(keys: Array) -> Array:
 
 
 def shared_rows(hashes: Iterable[Array]) -> dict[tuple[int, int], int]:
-    """For each pair of these sets that has any, the values that they share."""
+    """Count the values that two of these sets share, for each pair that has any."""
     sets = [np.unique(values) for values in hashes]
     values = np.concatenate(sets)
     owners = np.repeat(np.arange(len(sets)), list(map(len, sets)))

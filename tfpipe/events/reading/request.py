@@ -79,17 +79,19 @@ class Request(BaseModel):
     def texts(self) -> Iterator[str]:
         """Every name, pattern and expression that it starts from."""
         yield from (*self.features, *self.categorical, *self.spectators, *self.event_id)
-        yield from (*self.selection, *filter(None, [self.weight, self.generator_weight]))
+        yield from self.selection
+        yield from (text for text in (self.weight, self.generator_weight) if text)
         yield from self.training_selection
         yield from (truth.text for truth in self.truths)
         for name, collection in self.objects.items():
-            for text in (*collection.fields, *filter(None, [collection.sort_by])):
+            for text in collection.fields:
                 yield from (text, f"{name}.{text}")
             if collection.sort_by:
+                yield from (collection.sort_by, f"{name}.{collection.sort_by}")
                 yield from (f"{name}.{used}" for used in parse(collection.sort_by).names)
 
     def using(self, define: Mapping[str, str], defaults: Mapping[str, float | str]) -> "Request":
-        """With those of the definitions and defaults that it may read."""
+        """A copy that holds those of the definitions and defaults that it may read."""
         # A default is looked up like a definition that reads nothing.
         used = used_definitions(self.texts(), dict.fromkeys(defaults, "0") | dict(define))
         return self.model_copy(
@@ -100,12 +102,12 @@ class Request(BaseModel):
         )
 
     def calling(self, corrections: Mapping[str, CorrectionSettings]) -> "Request":
-        """With those of the corrections that it may call."""
+        """A copy that holds those of the corrections that it may call."""
         called = called_corrections(self.texts(), self.define, corrections)
         return self.model_copy(update={"corrections": called})
 
     def as_dict(self) -> Json:
-        """As it names a preprocessed file. The names of earlier files decide which keys it has."""
+        """The form that names a preprocessed file. The names of earlier files decide its keys."""
         added = ("csv", "training_selection", "truths", "corrections", "lumi_mask")
         unset = {name for name in added if not getattr(self, name)}
         return self.model_dump(mode="json", exclude=unset) | {"shifts": {}}
@@ -119,6 +121,7 @@ class Request(BaseModel):
 def request_for(
     data: DataSettings, process: ProcessSettings, fold_rule: str, truths: list[Truth]
 ) -> Request:
+    """What the config asks of every file of a process. It has no first id yet."""
     is_data = process.role == "data"
     ids = data.id_columns
     has_patterns = any(map(is_pattern, data.features))
@@ -128,13 +131,14 @@ def request_for(
     has_training_cuts = not is_data or data.is_trained(process)
     lumi_mask = data.lumi_mask_of(process)
     good_blocks = [f"{LUMI_MASK}(run, luminosityBlock)"] if lumi_mask else []
+    id_parts = ids if len(ids) > 1 else []  # which are kept beside the id that they make
     request = Request(
         features=data.features,
         passed_over=sorted(withheld),
         categorical=data.categorical,
         objects=data.objects,
         parameters=parameters_of(data, process),
-        spectators=list(dict.fromkeys([*(ids if len(ids) > 1 else []), *data.spectators])),
+        spectators=list(dict.fromkeys([*id_parts, *data.spectators])),
         selection=good_blocks + data.selection + process.selection,
         lumi_mask=lumi_mask,
         training_selection=(data.training_selection or []) if has_training_cuts else [],
@@ -155,6 +159,7 @@ def request_for(
 
 
 def parameters_of(data: DataSettings, process: ProcessSettings) -> dict[str, float | None]:
+    """The value that a process defines for each parameter. Those of a background are `None`."""
     defined = [name for name in data.parameters if name in process.define]
     if not defined:
         return dict.fromkeys(data.parameters)
@@ -162,7 +167,8 @@ def parameters_of(data: DataSettings, process: ProcessSettings) -> dict[str, flo
         values: dict[str, float | None] = {name: number(process.define[name]) for name in defined}
     except ConfigError as error:
         raise ConfigError(f"A parameter of process {process.name!r}: {error}.") from None
-    if defined != data.parameters or not all(math.isfinite(v or 0) for v in values.values()):
+    are_finite = all(math.isfinite(value or 0) for value in values.values())
+    if defined != data.parameters or not are_finite:
         raise ConfigError(
             f"Process {process.name!r} must define a finite number for each of the parameters "
             f"{data.parameters}, or as a background none."
@@ -174,8 +180,10 @@ def passed_over(data: DataSettings) -> list[str]:
     """The names that have another use, and so are left out by a pattern among the features."""
     own_weights = (process.weight for process in data.trained_processes())
     weights = filter(None, [data.weight, data.generator_weight, *own_weights])
-    names = [*data.categorical, *data.spectators, *data.id_columns, *data.parameters]
-    return sorted({*names, *(name for text in weights for name in _factors(parse(text).tree))})
+    names = {*data.categorical, *data.spectators, *data.id_columns, *data.parameters}
+    for text in weights:
+        names.update(_factors(parse(text).tree))
+    return sorted(names)
 
 
 def _giving_away(truths: Sequence[Truth], define: Mapping[str, str]) -> Iterator[str]:
@@ -192,6 +200,7 @@ def _giving_away(truths: Sequence[Truth], define: Mapping[str, str]) -> Iterator
 
 
 def _factors(node: ast.expr) -> Sequence[str]:
+    """The bare names that an expression multiplies."""
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
         return [*_factors(node.left), *_factors(node.right)]
     return [node.id] if isinstance(node, ast.Name) else []

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from tfpipe.base.arrays import Array
 from tfpipe.base.errors import DataError, listing
+from tfpipe.events.reading.events import CutFlow, Events, Tally
 from tfpipe.events.reading.files import ProcessFile
 from tfpipe.events.reading.inputs import Input
 from tfpipe.events.reading.parameters import point_of
 from tfpipe.events.reading.reader import Reading
 from tfpipe.events.reading.repeats import EventKeys, repeats_to_drop
-from tfpipe.events.reading.selector import CutFlow, Events, Tally
 from tfpipe.events.settings.data import DataSettings, ProcessSettings
 from tfpipe.events.settings.sums import Stored, StoredBin
 
@@ -28,11 +28,11 @@ class Totals:
         self.settings = settings
         self.name = settings.name
         self.tallies = tallies
-        steps = zip(*(tally.cut_flow for tally in tallies.values()), strict=True)
-        self.cut_flow: CutFlow = [
-            [step[0][0], sum(file[1] for file in step), sum(file[2] for file in step)]
-            for step in steps
-        ]
+        by_step = zip(*(tally.cut_flow for tally in tallies.values()), strict=True)
+        self.cut_flow: CutFlow = []
+        for step in by_step:
+            cuts, counts, weights = zip(*step, strict=True)
+            self.cut_flow.append([cuts[0], sum(counts), sum(weights)])
         self.point = point_of(data, settings)
 
     @property
@@ -49,20 +49,24 @@ class Totals:
 
     @cached_property
     def cross_section_scale(self) -> float:
-        """`xsec / S`. Without the luminosity, which then moves no share even in its last bit."""
+        """The cross section over the sum of weights.
+
+        It lacks the luminosity, which therefore moves no share even in its last bit.
+        """
         if self.settings.xsec is None and self.settings.sum_of_weights is None:
             return 1.0
         total = self._sum_of_weights()
         if not 0 < total < math.inf:
             problem = f"its weights sum to {total:g}"
-            if isinstance(stored := self.settings.sum_of_weights, StoredBin):
+            stored = self.settings.sum_of_weights
+            if isinstance(stored, StoredBin):
                 problem += f" in bin {stored.bin!r} of {stored.histogram}, whose first bin is 1"
             raise DataError(f"Process {self.name!r} cannot be scaled to its xsec: {problem}.")
         return (self.settings.xsec or 1.0) / total
 
     @property
     def scale(self) -> float:
-        """From `weight` to the physics weight."""
+        """The factor from an event's `weight` to its physics weight."""
         if self.settings.role == "data":
             return 1.0
         return self.cross_section_scale * (self.settings.lumi or self.data.lumi)
@@ -72,19 +76,26 @@ class Totals:
         return self.scale * self.cut_flow[-1][2]
 
     def _sum_of_weights(self) -> float:
+        """The sum before any selection: as stored or given, or else over all events read."""
         given = self.settings.sum_of_weights
         if isinstance(given, Stored):
             return sum(tally.stored_sum or 0.0 for tally in self.tallies.values())
         if given is not None:
             return given
         if self.data.generator_weight:
-            if lacking := [name for name, t in self.tallies.items() if t.generator_sum is None]:
+            lacking = [name for name, tally in self.tallies.items() if tally.generator_sum is None]
+            if lacking:
                 raise DataError(
                     f"Process {self.name!r}: {lacking[0]} lacks a column of data.generator_weight "
                     f"({self.data.generator_weight}). Correct it, or set its sum_of_weights."
                 )
             return sum(tally.generator_sum or 0.0 for tally in self.tallies.values())
-        if bad := {name: n for name, t in self.tallies.items() if (n := t.nonfinite_weights)}:
+        bad = {
+            name: tally.nonfinite_weights
+            for name, tally in self.tallies.items()
+            if tally.nonfinite_weights
+        }
+        if bad:
             raise DataError(
                 f"Process {self.name!r} cannot be scaled to its xsec: before the selection, the "
                 f"weight of {sum(bad.values()):,} events is not finite ({listing(bad, 3)}). Set "
@@ -129,7 +140,10 @@ class PreparedProcess(Totals):
         return self._repeats()[self.name] if self._repeats and self.settings.drop_repeats else None
 
     def blocks(self, first_only: bool = False) -> Iterator[Block]:
-        """`first_only` stops after the first of each file, which shows its types."""
+        """Yield the events with their physics weights, and without the repeats that are dropped.
+
+        `first_only` stops after the first block of each file, which shows its types.
+        """
         done = 0
         for reading in self.readings:
             for events in islice(reading, 1 if first_only else None):
@@ -158,6 +172,7 @@ def gather_processes(data: DataSettings, readings: Iterable[Reading]) -> list[Pr
 
 
 def common_inputs(processes: Sequence[Totals]) -> list[Input]:
+    """The inputs that all files have. Raises if any two differ in theirs."""
     tallies = ((name, tally) for process in processes for name, tally in process.tallies.items())
     first, tally = next(tallies)
     for name, other in tallies:

@@ -2,94 +2,25 @@
 
 from collections import Counter
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field, fields
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from tfpipe.base.arrays import Array, Columns
 from tfpipe.base.errors import DataError, suggest
-from tfpipe.base.json_types import Json
 from tfpipe.events.expressions.binding import Binder, naming_the_depth_limit
 from tfpipe.events.expressions.parsing import is_pattern, parse
 from tfpipe.events.expressions.terms import Scope, Term, columns_behind
 from tfpipe.events.expressions.values import truth
+from tfpipe.events.reading.events import Events, Tally
 from tfpipe.events.reading.folds import combined_id
-from tfpipe.events.reading.inputs import Input, InputTerms, event_ids, per_event, spectator
+from tfpipe.events.reading.inputs import InputTerms, event_ids, per_event, spectator
 from tfpipe.events.reading.request import Request, expand_patterns
 from tfpipe.events.reading.truths import TruthTerms
 from tfpipe.events.settings.data import MAX_INPUTS
 from tfpipe.sources.paths import natural_key
 
-# [cut, events, summed weight] for all events and after each cut.
-CutFlow: TypeAlias = list[list[Any]]
-
-_NONE = np.empty(0, np.int64)
-
-
-class Events(NamedTuple):
-    """A block of selected events.
-
-    A `Reading` adds the `fold` whose model scores each. Only an input file has their `rows`.
-    `trainable` says which pass the training selection, if there is one. `truths` has a column for
-    each that the request names, if it names any.
-    """
-
-    features: Array
-    weight: Array
-    event_id: Array
-    spectators: dict[str, Array]
-    fold: Array = _NONE
-    rows: Array = _NONE
-    trainable: Array | None = None
-    truths: Array | None = None
-
-    def where(self, keep: Array | slice) -> "Events":
-        return Events(
-            self.features[keep],
-            self.weight[keep],
-            self.event_id[keep],
-            {name: values[keep] for name, values in self.spectators.items()},
-            self.fold[keep] if len(self.fold) else self.fold,
-            self.rows[keep] if len(self.rows) else self.rows,
-            None if self.trainable is None else self.trainable[keep],
-            None if self.truths is None else self.truths[keep],
-        )
-
-
-@dataclass
-class Tally:
-    """What is known of a file once it has been read. The sums are over all its events.
-
-    `trainable` is the number and summed weight of those in the training selection, if there is one.
-    """
-
-    inputs: list[Input]
-    spectators: list[str]
-    cut_flow: CutFlow
-    nonfinite: dict[str, int] = field(default_factory=dict)
-    matches: dict[str, list[str]] = field(default_factory=dict)
-    defaults_used: list[str] = field(default_factory=list)
-    weight_columns: list[str] = field(default_factory=list)
-    nonfinite_weights: int = 0
-    generator_sum: float | None = None
-    stored_sum: float | None = None
-    trainable: list[Any] | None = None
-
-    @classmethod
-    def from_header(cls, header: Json) -> "Tally":
-        """The reverse of `vars`, through JSON. What a file lacks keeps its default."""
-        known = {each.name: header[each.name] for each in fields(cls) if each.name in header}
-        known["inputs"] = [Input(*values) for values in header["inputs"]]
-        return cls(**known)
-
-    def count(self, step: int, weights: Array) -> None:
-        self.cut_flow[step][1] += len(weights)
-        total = weights.sum()
-        self.cut_flow[step][2] += float(
-            total if np.isfinite(total) else weights[np.isfinite(weights)].sum()
-        )
+__all__ = ["Events", "Selector", "Tally"]
 
 
 class Selector:
@@ -114,10 +45,12 @@ class Selector:
             if is_pattern(pattern) and not binder.knows(pattern)
         }
         cuts = (cut for text in request.selection for cut in parse(text).terms())
+        # By their step in the cut flow, and their text.
         self._cuts = {(step, cut.text): binder.term(cut) for step, cut in enumerate(cuts, 1)}
         self._weight = binder.term("1")
         with suppress(DataError) if request.is_data else nullcontext():
-            if is_stored(weight := binder.term(request.weight or "1")) or not request.is_data:
+            weight = binder.term(request.weight or "1")
+            if is_stored(weight) or not request.is_data:
                 self._weight = weight
         self.features = expand_patterns(request, matches)
         self._inputs = InputTerms(request, self.features, binder)
@@ -127,7 +60,8 @@ class Selector:
         for name in request.spectators:
             # Collision data lack the truth that a spectator may show.
             with suppress(DataError) if request.is_data else nullcontext():
-                if is_stored(term := binder.named(name)) or not request.is_data:
+                term = binder.named(name)
+                if is_stored(term) or not request.is_data:
                     self._spectators[name] = term
         # A file may lack it: whether its process needs it is known only from the others.
         generator = binder.term(request.generator_weight) if request.generator_weight else None
@@ -139,7 +73,9 @@ class Selector:
     def terms(self) -> list[Term]:
         terms = [self._weight, *self._cuts.values(), *self._inputs.terms, *self._ids.values()]
         terms += [*self._spectators.values(), *self._training_cuts.values(), *self._truths.terms]
-        return [*terms, *filter(None, [self._generator_weight])]
+        if self._generator_weight:
+            terms.append(self._generator_weight)
+        return terms
 
     def begin(self, blank: Columns) -> Tally:
         """Start the tally, given the columns of the `terms` without any row."""
@@ -193,7 +129,10 @@ class Selector:
         return scope, weight
 
     def _value(self, what: str, term: Term, scope: Scope) -> tuple[Array, bool]:
-        """Also whether a correction was forgiven its range, as a cut may yet remove the event."""
+        """The value of a term, and whether a correction in it was forgiven its range.
+
+        That is no error yet, since a cut may still remove the event.
+        """
         try:
             return per_event(what, scope.value(term)), False
         except DataError:
@@ -214,14 +153,17 @@ class Selector:
         if request.truths:
             truths, keep = self._known_truths(scope)
             scope = scope.subset(keep)
-            weight, features, truths = (each[keep] for each in (weight, features, truths))
+            weight = weight[keep]
+            features = features[keep]
+            truths = truths[keep]
         if request.nonfinite == "drop":
             self.tally.count(-1, weight)
         if request.parameters:
-            features[:, -len(request.parameters) :] = np.array(
-                [*request.parameters.values()], float
-            )
-        spectators = {name: spectator(name, scope.value(t)) for name, t in self._spectators.items()}
+            parameters = np.array(list(request.parameters.values()), float)  # NaN for a background
+            features[:, -len(parameters) :] = parameters
+        spectators = {
+            name: spectator(name, scope.value(term)) for name, term in self._spectators.items()
+        }
         events = Events(
             features, weight, self._event_ids(scope), spectators, rows=scope.rows, truths=truths
         )
@@ -256,7 +198,7 @@ class Selector:
         return parts[-1]
 
     def _treat_nonfinite(self, features: Array, weight: Array, rows: Array) -> Array | None:
-        """Raise, fill in place, or return the events to keep."""
+        """Follow `data.nonfinite`: raise, fill in place, or return the events to keep."""
         if np.isfinite(features).all() and np.isfinite(weight).all():
             return None
         bad = ~np.isfinite(np.column_stack([features, weight]))
@@ -280,7 +222,7 @@ class Selector:
 
 
 def _matching(pattern: str, names: list[str]) -> list[str]:
-    """In natural order, since files may differ in theirs."""
+    """The names that a pattern matches, in natural order, since files may differ in theirs."""
     found = sorted({name for name in names if fnmatchcase(name, pattern)}, key=natural_key)
     if not found:
         raise DataError(

@@ -66,6 +66,7 @@ def decay(
 
 
 def _pair(rng: np.random.Generator, one: Array, other: Array, excess: float) -> tuple[Array, ...]:
+    """Two particles of these masses, and the jet that they recoil against."""
     system, jet = _produce(rng, one + other + rng.gamma(1.5, excess, len(one)), 25)
     return *decay(rng, system, one, other), jet
 
@@ -76,6 +77,7 @@ def _drell_yan(rng: np.random.Generator, count: int) -> _Collision:
 
 
 def _leptonic(rng: np.random.Generator, bosons: list[Array], jets: list[Array]) -> _Collision:
+    """A collision in which each of two W bosons decays to a lepton and a neutrino."""
     (one, neutrino), (other, antineutrino) = (decay(rng, boson, 0, 0) for boson in bosons)
     return _Collision((one, other), neutrino + antineutrino, jets)
 
@@ -97,15 +99,14 @@ def _invisible_higgs(rng: np.random.Generator, count: int) -> _Collision:
 
 
 def _detect(rng: np.random.Generator, collision: _Collision) -> dict[str, Array]:
+    """The measured columns of the events whose two leptons the detector accepts."""
     count = collision.invisible.shape[1]
     one, other = (lepton * rng.normal(1, 0.02, count) for lepton in collision.leptons)
     harder = np.hypot(*one[1:3]) > np.hypot(*other[1:3])
+    leptons = {"lep1": np.where(harder, one, other), "lep2": np.where(harder, other, one)}
     columns: dict[str, Array] = {}
     accepted = np.ones(count, bool)
-    for name, lepton in (
-        ("lep1", np.where(harder, one, other)),
-        ("lep2", np.where(harder, other, one)),
-    ):
+    for name, lepton in leptons.items():
         pt = np.hypot(*lepton[1:3])
         eta = np.arcsinh(lepton[3] / pt)
         phi = np.arctan2(lepton[2], lepton[1])

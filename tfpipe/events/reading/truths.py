@@ -19,13 +19,14 @@ from tfpipe.events.reading.request import Truth
 
 
 class TruthTerms:
-    """How each truth follows from the columns of a file, unless it may lack it and does."""
+    """How each truth follows from the columns of a file. One that is not needed may be absent."""
 
     def __init__(self, truths: Sequence[Truth], binder: Binder) -> None:
         self._truths = truths
         self._terms: dict[int, Term] = {}
         for place, truth in enumerate(truths):
-            with nullcontext() if truth.is_needed else suppress(DataError), blaming(truth.setting):
+            tolerance = nullcontext() if truth.is_needed else suppress(DataError)
+            with tolerance, blaming(truth.setting):
                 term = binder.named(truth.text)
                 if truth.is_needed or all(map(binder.names.holds, columns_behind([term]))):
                     self._terms[place] = term
@@ -57,7 +58,7 @@ class TruthTerms:
                 )
 
     def matrix(self, scope: Scope) -> Array:
-        """Of shape (events, truths), with NaN where an event has none."""
+        """The truths in the shape (events, truths), with NaN where an event has none."""
         values = np.full((len(scope.rows), len(self._truths)), np.nan)
         for place, term in self._terms.items():
             truth = self._truths[place]
@@ -68,24 +69,27 @@ class TruthTerms:
         return values
 
     def lacking(self, values: Array, trainable: Array) -> Array:
-        """For each event and truth, whether the training needs it and it has no value."""
+        """Mark the truths of each event that the training needs, and that have no value."""
         needed = np.array([truth.is_needed for truth in self._truths], bool)
         return np.isnan(values) & needed & trainable[:, None]
 
     def refuse_lacking(self, lacking: Array, rows: Array) -> None:
-        for event, place in np.argwhere(lacking)[:1]:
-            truth = self._truths[place]
-            raise DataError(
-                f"{truth.setting}: {truth.text!r} is not finite, or has a `missing` value, in row "
-                f"{rows[event]} (counted from 0, below any header). Keep such events out with "
-                "data.training_selection, or set data.nonfinite to drop."
-            )
+        if not lacking.any():
+            return
+        event, place = np.argwhere(lacking)[0]
+        truth = self._truths[place]
+        raise DataError(
+            f"{truth.setting}: {truth.text!r} is not finite, or has a `missing` value, in row "
+            f"{rows[event]} (counted from 0, below any header). Keep such events out with "
+            "data.training_selection, or set data.nonfinite to drop."
+        )
 
 
 def _without_missing(scope: Scope, term: Term, truth: Truth, defined: Mapping[str, Term]) -> Scope:
-    """With NaN for each `missing` value that a truth is computed from, as in `gen_pt / pt`.
+    """A scope with NaN for each `missing` value that a truth is computed from.
 
-    The condition of a `where` sees them as they are, so that it can deal with them.
+    One example is `pt` in `gen_pt / pt`. The condition of a `where` sees them as they are, so that
+    it can deal with them.
     """
     behind = terms_behind([term])
     named = [(each.column, each) for each in behind if each.column]
@@ -99,7 +103,7 @@ def _without_missing(scope: Scope, term: Term, truth: Truth, defined: Mapping[st
     if not amendments:
         return scope
     for each in behind:
-        if each.operation is FUNCTIONS["where"][1]:
+        if each.operation is FUNCTIONS["where"].operation:
             amendments[each.operands[0]] = partial(_replaced, scope.unfilled(each.operands[0]))
     return scope.amending(amendments)
 
