@@ -24,7 +24,15 @@ _LEAST_PROGRESS = 0.002
 
 
 class _Budget(NamedTuple):
-    """Up to the reference size, a training sees so many `rows`. Beyond, they grow by a power."""
+    """How long a training runs, and in what steps.
+
+    Attributes:
+        rows: how many it sees, up to the reference number of events.
+        growth: the power of the number of events by which they grow beyond that.
+        most_passes: the limit on the rows, in passes over the events.
+        batch_factor: multiplies the batch size.
+        epochs_per_pass, most_epochs: into how many epochs the steps are cut.
+    """
 
     rows: int
     growth: float
@@ -44,13 +52,14 @@ _OTHERWISE = _Budget(
 
 
 def resolved_training(settings: EventSettings, events: int) -> TrainingSettings:
-    """`events` are those of all folds. An epoch that the user asks for is one pass."""
+    """The training settings, with all filled in that the config leaves to the data.
+
+    `events` are those of all folds. An epoch that the user asks for is one pass.
+    """
     training = settings.training
     budget = _WITH_MUON if training.uses_muon else _OTHERWISE
     count = max(1.0, events * (1 - settings.split.test) * (1 - settings.split.stopping))
-    fitting = 2 ** int(math.log2(count) / 2)
-    fitting = min(max(fitting, _SMALLEST_BATCH), _LARGEST_BATCH) * budget.batch_factor
-    batch_size = training.batch_size or fitting
+    batch_size = training.batch_size or _fitting_batch_size(count) * budget.batch_factor
     plan: Json = {"batch_size": batch_size}
     if training.batch_size is None:
         plan["batch_size"] = max(batch_size, settings.objective().least_batch_size)
@@ -60,23 +69,29 @@ def resolved_training(settings: EventSettings, events: int) -> TrainingSettings:
             plan["least_progress"] = _LEAST_PROGRESS
     planned: TrainingSettings = training.model_copy(update=plan)
     steps = planned.epochs * (planned.steps_per_epoch or count / planned.batch_size)
-    left_open = {name: v for name, v in _rates(steps).items() if getattr(training, name) is None}
+    rates = _rates(steps)
+    left_open = {name: rate for name, rate in rates.items() if getattr(training, name) is None}
     return planned.model_copy(update=left_open)
 
 
+def _fitting_batch_size(count: float) -> int:
+    """The largest power of two up to the root of the number of events, within the limits."""
+    size = 2 ** int(math.log2(count) / 2)
+    return min(max(size, _SMALLEST_BATCH), _LARGEST_BATCH)
+
+
 def _stops_when_flat_by_default(settings: EventSettings) -> bool:
-    """Not if the user has said when to stop, as any callback may do."""
+    """Whether to stop unasked. Not if the user has said when to, as any callback may do."""
     training = settings.training
-    has_own_patience = (
-        training.early_stopping_patience != TrainingSettings().early_stopping_patience
-    )
+    default_patience = TrainingSettings().early_stopping_patience
+    has_own_patience = training.early_stopping_patience != default_patience
     if training.least_progress is not None or has_own_patience or training.callbacks:
         return False
     return training.uses_muon and settings.can_stop_when_flat
 
 
 def _rates(steps: float) -> dict[str, float]:
-    """To two digits, so that people can read and repeat them."""
+    """The learning rate and weight decay, to two digits so that people can read and repeat them."""
     rate = _LEARNING_RATE * min(1.0, _REFERENCE_STEPS / steps) ** 0.5
     decay = min(_FORGETTING / (rate * steps), _MOST_DECAY)
     return {"learning_rate": float(f"{rate:.2g}"), "weight_decay": float(f"{decay:.2g}")}

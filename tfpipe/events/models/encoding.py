@@ -14,7 +14,7 @@ from tfpipe.training.ensemble import joined
 
 
 class Slots(NamedTuple):
-    """`columns[slot][field]` and `masks[slot]` are places among the inputs."""
+    """Where a collection lies among the inputs: at `columns[slot][field]` and `masks[slot]`."""
 
     fields: list[str]
     columns: list[list[int]]
@@ -29,7 +29,7 @@ class InputDescription(NamedTuple):
 
 
 class Scaling(NamedTuple):
-    """A value becomes `(value - centre) * factor`."""
+    """How each input is scaled: a value becomes `(value - centre) * factor`."""
 
     centre: Array
     factor: Array
@@ -42,7 +42,12 @@ def take_columns(matrix: keras.KerasTensor, columns: Sequence[int] | Array) -> k
 
 
 class Encoding:
-    """`sample` gives the raw inputs of some training events."""
+    """Builds the first layers of a network, which scale, flag and embed the raw inputs.
+
+    Args:
+        statistics: those of the fold's training events.
+        sample: gives the raw inputs of some of these.
+    """
 
     def __init__(self, statistics: InputStatistics, sample: Callable[[], Array]) -> None:
         self._statistics = statistics
@@ -52,11 +57,14 @@ class Encoding:
         layout = self.layout
         # The inputs that get a flag, since a declared missing value occurs in them.
         self.flagged = [
-            i for i in layout.numbers if layout.missing[i] and counts[i] < statistics.events
+            column
+            for column in layout.numbers
+            if layout.missing[column] and counts[column] < statistics.events
         ]
 
     @cached_property
     def present_values(self) -> list[Array]:
+        """The sampled values of each input, without padding and missing ones."""
         sample = self._sample()
         columns = zip(sample.T, self.layout.present(sample).T, strict=True)
         return [values[present].astype(np.float64) for values, present in columns]
@@ -69,16 +77,21 @@ class Encoding:
         return Slots([inputs[i].origin for i in columns[0]], columns, masks)
 
     def standard_scaling(self) -> Scaling:
-        """An input that is constant in training has no trained meaning, and so is switched off."""
+        """Scale by the mean and standard deviation.
+
+        An input that is constant in training has no trained meaning, and so is switched off.
+        """
         mean = self._statistics.moments.mean
         std = self._statistics.moments.std
         return Scaling(mean, np.divide(1, std, out=np.zeros_like(std), where=std > 0))
 
     def robust_scaling(self, alike: Sequence[Sequence[int]] = ()) -> Scaling:
-        """By the median and interquartile range. Each group of `alike` inputs shares one."""
+        """Scale by the median and interquartile range. Each group of `alike` inputs shares one."""
         centre, factor = (array.copy() for array in self.standard_scaling())
-        for group in (*([i] for i in self.layout.numbers), *map(list, alike)):
-            values = np.concatenate([self.present_values[i] for i in group])
+        groups = [[column] for column in self.layout.numbers]
+        groups += map(list, alike)
+        for group in groups:
+            values = np.concatenate([self.present_values[column] for column in group])
             if not len(values) or values.min() == values.max():
                 centre[group] = centre[group[0]]
                 factor[group] = factor[group[0]]
@@ -91,6 +104,7 @@ class Encoding:
         return Scaling(centre, factor)
 
     def present(self, raw: keras.KerasTensor) -> keras.KerasTensor:
+        """Which values are neither padding nor declared missing, as in `InputLayout.present`."""
         layout = self.layout
         present = ops.less(ops.absolute(raw), float(LARGEST))
         for row in layout.missing_rows:
@@ -119,6 +133,7 @@ class Encoding:
         return parts + self.embedded(raw, embedding_size)
 
     def embedded(self, raw: keras.KerasTensor, size: int) -> list[keras.KerasTensor]:
+        """An embedding of each categorical input."""
         parts = []
         for column, values in self._statistics.categories.items():
             # Number 0 is for a category that training has not seen.
@@ -129,7 +144,7 @@ class Encoding:
         return parts
 
     def standardised(self, raw: keras.KerasTensor, embedding_size: int) -> keras.KerasTensor:
-        """What a plain network and a user's take."""
+        """All inputs as one matrix, as a plain network and a user's take them."""
         present = self.present(raw)
         numbers = self.layout.numbers
         scaled = self.scaled(raw, present, self.standard_scaling())
@@ -137,6 +152,7 @@ class Encoding:
         return joined(parts + self.beside_numbers(raw, present, embedding_size))
 
     def describe_standardised(self, embedding_size: int) -> InputDescription:
+        """Name the columns of what `standardised` gives, and say where its objects lie."""
         layout = self.layout
         names = [each.name for each in self.layout.inputs]
         places = {column: place for place, column in enumerate(layout.numbers + layout.masks)}
@@ -145,13 +161,8 @@ class Encoding:
             fields, columns, masks = self.slots(name)
             moved = [[places[column] for column in slot] for slot in columns]
             objects[name] = Slots(fields, moved, [places[mask] for mask in masks])
-        return InputDescription(
-            [names[column] for column in places]
-            + [f"{names[column]}.present" for column in self.flagged]
-            + [
-                f"{names[c]}.embedding[{i}]"
-                for c in layout.categories
-                for i in range(embedding_size)
-            ],
-            objects,
-        )
+        described = [names[column] for column in places]
+        described += [f"{names[column]}.present" for column in self.flagged]
+        for column in layout.categories:
+            described += [f"{names[column]}.embedding[{i}]" for i in range(embedding_size)]
+        return InputDescription(described, objects)

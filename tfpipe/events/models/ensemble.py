@@ -13,9 +13,12 @@ from tfpipe.training.fast_ensemble import FastEnsemble
 
 
 class Use(NamedTuple):
-    """A network that `trains` has the weights of the saved one, but layers of ours that are faster.
+    """What a network is built for.
 
-    Some of those are only for float32 on a CPU, and need to know the size of a batch.
+    Attributes:
+        trains: whether it has, with the weights of the saved one, layers of ours that are faster.
+        cpu_batch_size: the size of a batch, for those of them that need it and are only for float32
+            on a CPU.
     """
 
     trains: bool = False
@@ -29,14 +32,15 @@ def member_logits(
     outputs: int,
     use: Use,
 ) -> keras.KerasTensor:
-    """Of shape (rows, members, outputs)."""
+    """The logits of every member of the ensemble, of shape (rows, members, outputs)."""
     present = encoding.present(raw)
     scaling = encoding.robust_scaling()
     numbers = encoding.layout.numbers
     inputs = {}
     if numbers:
         inputs["numbers"] = bounded(take_columns(encoding.scaled(raw, present, scaling), numbers))
-    if others := encoding.beside_numbers(raw, present, settings.embedding_size):
+    others = encoding.beside_numbers(raw, present, settings.embedding_size)
+    if others:
         inputs["others"] = joined(others)
     ramps = _ramps(encoding, scaling)
     widths = {name: values.shape[1] for name, values in inputs.items()}
@@ -59,7 +63,7 @@ def quickened(saved: keras.Model, settings: EnsembleSettings) -> keras.Model:
 
 
 def _saved_ramps(network: keras.Model) -> Array:
-    """What `_ramps` gave. They are no weights, and so are read off what `_embedded` computes."""
+    """Recover what `_ramps` gave. They are no weights, so they are read off what they compute."""
     if "numbers" not in network.input:
         return np.zeros((2, 0, RAMPS), np.float32)
     numbers = network.input["numbers"]

@@ -16,7 +16,9 @@ _BATCH = 2**11
 
 
 class Head(ABC):
-    """The network gives it `Objective.width` values for each row, or for each row and member.
+    """The part of a fold's model and training that depends on the objective.
+
+    The network gives it `Objective.width` values for each row, or for each row and member.
 
     Attributes:
         encoding_type: how the raw inputs are scaled for the network.
@@ -45,7 +47,7 @@ class Head(ABC):
 
     @abstractmethod
     def loss(self) -> keras.Loss:
-        """It takes the values of all members, too, and averages over those."""
+        """A new loss. It also takes the values of all members, and averages over those."""
 
     def bounded(self, truth: tf.Tensor, values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
         """The values as the loss sees them, if weights can be negative.
@@ -87,10 +89,10 @@ class Head(ABC):
 
     @abstractmethod
     def final_model(self, network: keras.Model) -> keras.Model:
-        """From the raw inputs to the objective's outputs, in Keras's own layers."""
+        """The model to save, from the raw inputs to the objective's outputs, in Keras's layers."""
 
 
 def run_network(network: keras.Model, features: Array) -> Array:
     """Its outputs for at least one event, with which a head can adjust its last layers."""
-    starts = range(0, len(features), _BATCH)
-    return np.concatenate([network.predict_on_batch(features[s : s + _BATCH]) for s in starts])
+    batches = (features[start : start + _BATCH] for start in range(0, len(features), _BATCH))
+    return np.concatenate([network.predict_on_batch(batch) for batch in batches])

@@ -46,7 +46,7 @@ def write_interface(folder: Path, analysis: Analysis) -> None:
 
 
 def read_interface(folder: Path) -> Interface | None:
-    """A fold without patterns and parameters may have none."""
+    """What a fold has noted. One without patterns and parameters may have noted nothing."""
     if not (folder / _NAME).exists():
         return None
     content = json.loads((folder / _NAME).read_text())

@@ -33,6 +33,7 @@ logger = logging.getLogger(__name__)
 
 
 def batch_summary(survey: Survey, training: TrainingSettings) -> Summary:
+    """A table of how each process fills the batches of fold 0."""
     groups = survey.analysis.fold_rule.split(0, "train")
     shares = survey.analysis.shares
     counts = {process.name: max(1, process.count(groups)) for process in survey.processes}
@@ -45,16 +46,21 @@ def batch_summary(survey: Survey, training: TrainingSettings) -> Summary:
 
 
 class EventJob(Job):
-    """`head` takes the place of the objective's own."""
+    """The training of one fold: its datasets, its model and its loss.
+
+    A `head` takes the place of the objective's own.
+    """
 
     def __init__(
         self, survey: Survey, training: TrainingSettings, fold: int, head: Head | None = None
     ) -> None:
-        self._analysis = analysis = survey.analysis
+        analysis = survey.analysis
+        self._analysis = analysis
         self._training = training
         self._fold = fold
         self.suits_xla = "model" not in analysis.settings.training_code()
-        train, valid = (analysis.fold_rule.split(fold, name) for name in ("train", "valid"))
+        train = analysis.fold_rule.split(fold, "train")
+        valid = analysis.fold_rule.split(fold, "valid")
         self._head: Head = head or analysis.objective.module("head").HEAD(survey, fold)
         trained = self._trained_processes(survey, train)
         validated = self._validated_processes(trained, valid)
@@ -66,10 +72,11 @@ class EventJob(Job):
         self._monitors: list[keras.Metric] = []
 
     def _trained_processes(self, survey: Survey, groups: Array) -> list[ProcessSurvey]:
-        """A process without training events is left out, unless its class would then be empty."""
+        """The processes with training events. Raises if leaving one out would empty its class."""
         usable = [each for each in survey.processes if self._head.can_weigh(each, groups)]
         filled = {process.class_index for process in usable}
-        for process in (each for each in survey.processes if each not in usable):
+        unusable = [each for each in survey.processes if each not in usable]
+        for process in unusable:
             if process.count(groups) or process.class_index not in filled:
                 rule = self._analysis.fold_rule
                 advice = rule.explain_empty(self._fold, process.held_out(rule)) or (
@@ -87,8 +94,11 @@ class EventJob(Job):
         self, trained: Sequence[ProcessSurvey], groups: Array
     ) -> list[ProcessSurvey]:
         usable = [each for each in trained if self._head.can_weigh(each, groups)]
-        for process in (each for each in trained if each not in usable):
-            logger.warning("Fold %d has no weight of %r to validate on.", self._fold, process.name)
+        for process in trained:
+            if process not in usable:
+                logger.warning(
+                    "Fold %d has no weight of %r to validate on.", self._fold, process.name
+                )
         if not usable:
             raise DataError(
                 f"Fold {self._fold} has no validation events. Raise training.stopping_fraction."
@@ -110,6 +120,7 @@ class EventJob(Job):
         return self._dataset(self._valid, kind="valid", seed=0)
 
     def _dataset(self, data: Mapping[str, SplitEvents], **options: Any) -> StreamDataset:
+        """Mix the processes in their shares, and give the backgrounds their parameters."""
         # Both datasets are alive at once, so they divide the budget as they divide the events.
         part = self._analysis.fold_rule.stopping_fraction
         budget = self._training.memory_budget * (part if options["kind"] == "valid" else 1 - part)
@@ -122,7 +133,8 @@ class EventJob(Job):
             memory_budget=max(1, int(budget)),
             **options,
         )
-        if (draw := self._analysis.parameter_draw()) is None:
+        draw = self._analysis.parameter_draw()
+        if draw is None:
             return dataset
         key = derive_key(options["seed"], "parameters")
 
@@ -133,7 +145,8 @@ class EventJob(Job):
 
     def steps_per_epoch(self, training_data: StreamDataset) -> int:
         # A pass over the smallest process may be a single step, so an epoch counts all events.
-        return -(-sum(map(len, self._train.values())) // self._training.batch_size)
+        events = sum(map(len, self._train.values()))
+        return -(-events // self._training.batch_size)
 
     def _network(self, use: Use) -> keras.Model:
         analysis = self._analysis

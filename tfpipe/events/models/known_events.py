@@ -25,7 +25,8 @@ def known_events(analysis: Analysis) -> KnownEvents:
     readings = [reading for process in analysis.trained for reading in process.readings]
     width = len(analysis.layout.inputs) - len(analysis.settings.data.parameters)
     known = KnownEvents([], [])
-    for reading in readings[:: -(-len(readings) // _MOST_FILES)]:
+    stride = -(-len(readings) // _MOST_FILES)
+    for reading in readings[::stride]:
         events = next(iter(reading))
         known.hashes.extend(hash_rows(events.features[:_EVENTS_PER_FILE, :width]).tolist())
         known.folds.extend(events.fold[:_EVENTS_PER_FILE].tolist())
@@ -35,8 +36,8 @@ def known_events(analysis: Analysis) -> KnownEvents:
 def file_with_moved_events(known: KnownEvents, analysis: Analysis) -> str | None:
     """The label of a file in which known events have another fold, if there is one."""
     wanted = np.array(known.hashes, np.uint64)
-    places: dict[int, str] = {}
-    folds: set[tuple[int, int]] = set()
+    places: dict[int, str] = {}  # the file that holds each hash
+    folds: set[tuple[int, int]] = set()  # each hash with the folds that it has now
     by_chance = 0.0
     for process in analysis.trained:
         rows = RowHashes(len(analysis.settings.data.parameters))
@@ -48,5 +49,5 @@ def file_with_moved_events(known: KnownEvents, analysis: Analysis) -> str | None
                 folds.update(zip(hashes[found].tolist(), events.fold[found].tolist(), strict=True))
         by_chance += rows.chance() * process.events * len(wanted)
     pairs = zip(known.hashes, known.folds, strict=True)
-    moved = [pair[0] for pair in pairs if pair[0] in places and pair not in folds]
+    moved = [hash_ for hash_, fold in pairs if hash_ in places and (hash_, fold) not in folds]
     return places[moved[0]] if len(moved) > _BEYOND_CHANCE * by_chance else None

@@ -25,6 +25,7 @@ class MappedEvents:
     def __init__(
         self, paths: Sequence[Path], inputs: int, truths: int, has_training_selection: bool
     ) -> None:
+        """Map the files, and note the address of every chunk of every column."""
         self.schema = {
             "features": ColumnType(np.dtype(np.float32), (inputs,)),
             "weight": ColumnType(np.dtype(np.float64)),
@@ -42,13 +43,16 @@ class MappedEvents:
         total = 0
         for path in paths:
             rows, chunk_rows, offsets = self._find_chunks(path)
-            if rows:
-                self._maps.append(map_file(path))
-                edges = regular_edges(rows, chunk_rows)
-                chunk_starts.append(total + edges[:-1])
-                block_starts.append(total + coarsen(edges, BLOCK_BYTES // self.row_bytes)[:-1])
-                addresses.append(offsets + self._maps[-1].ctypes.data)
-                total += rows
+            if not rows:
+                continue
+            mapped = map_file(path)
+            self._maps.append(mapped)
+            chunk_edges = regular_edges(rows, chunk_rows)
+            block_edges = coarsen(chunk_edges, BLOCK_BYTES // self.row_bytes)
+            chunk_starts.append(total + chunk_edges[:-1])
+            block_starts.append(total + block_edges[:-1])
+            addresses.append(offsets + mapped.ctypes.data)
+            total += rows
         self._chunk_starts = np.concatenate(chunk_starts)
         self._addresses = dict(zip(self.schema, np.hstack(addresses), strict=True))
         self.block_edges = np.append(np.concatenate(block_starts), total)
@@ -57,6 +61,7 @@ class MappedEvents:
         return int(self.block_edges[-1])
 
     def addresses(self, name: str, rows: Array) -> Array:
+        """Where a column's values of these rows lie in memory."""
         chunks = np.searchsorted(self._chunk_starts, rows, "right") - 1
         within = rows - self._chunk_starts[chunks]
         return self._addresses[name][chunks] + within * self.schema[name].row_bytes
@@ -72,7 +77,8 @@ class MappedEvents:
         with open_hdf5(path) as file, reading(path):
             datasets = [file[name] for name in self.schema]
             rows = len(datasets[0])
-            chunk_rows = (datasets[0].chunks or (0,))[0]
+            chunk_shape = datasets[0].chunks
+            chunk_rows = chunk_shape[0] if chunk_shape else 0
             found = [
                 chunk_offsets(dataset, (rows, *type_.shape), chunk_rows, type_.dtype.itemsize)
                 for dataset, type_ in zip(datasets, self.schema.values(), strict=True)

@@ -28,6 +28,12 @@ def build(
     if settings.function:
         description = encoding.describe_standardised(settings.embedding_size)
         return keras.Model(raw, user_logits(settings.function, hidden, (width,), description))
+    return keras.Model(raw, _plain_logits(hidden, settings, width, use))
+
+
+def _plain_logits(
+    hidden: keras.KerasTensor, settings: MlpSettings, width: int, use: Use
+) -> keras.KerasTensor:
     batch_norm = layers.BatchNormalization
     dropout = layers.Dropout
     if use.cpu_batch_size:
@@ -41,4 +47,4 @@ def build(
         hidden = layers.Activation(settings.activation)(hidden)
         if settings.dropout:
             hidden = dropout(settings.dropout)(hidden)
-    return keras.Model(raw, layers.Dense(width, name="logits")(hidden))
+    return layers.Dense(width, name="logits")(hidden)

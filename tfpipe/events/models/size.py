@@ -14,7 +14,11 @@ def network_size(settings: EventSettings, inputs: int, outputs: int) -> tuple[in
         tokens = 1 + sum(collection.max for collection in settings.data.objects.values())
         per_token = model.blocks * (8 * model.size + 2 * tokens)
         return tokens * per_token * model.size, tokens * per_token * 2
-    is_ensemble = isinstance(model, EnsembleSettings)
-    widths = [max(2 * inputs, inputs + 64) if is_ensemble else inputs, *model.layers, outputs]
-    members = model.members if isinstance(model, EnsembleSettings) else 1
-    return members * sum(a * b for a, b in pairwise(widths)), members * sum(widths)
+    members = 1
+    first_width = inputs
+    if isinstance(model, EnsembleSettings):
+        members = model.members
+        first_width = max(2 * inputs, inputs + 64)
+    widths = [first_width, *model.layers, outputs]
+    products = sum(before * after for before, after in pairwise(widths))
+    return members * products, members * sum(widths)

@@ -8,7 +8,7 @@ from tfpipe.base.arrays import Array, Columns
 from tfpipe.events.models.head import Head
 from tfpipe.events.models.survey import ProcessSurvey
 from tfpipe.pipeline.gather import copied
-from tfpipe.sources.base import IndirectSource, Source
+from tfpipe.sources.base import IndirectSource, Source, touched_blocks
 from tfpipe.sources.located import LazyColumns
 from tfpipe.sources.schema import ColumnType
 
@@ -35,14 +35,18 @@ class SplitEvents(IndirectSource):
 
 
 class _Index(Source):
-    """Has an address in place of the inputs. Only the number of events per block is kept."""
+    """The events of a split, with an address in place of their inputs.
+
+    Only the number of events per block is kept. All else is computed when it is read.
+    """
 
     def __init__(self, survey: ProcessSurvey, groups: Array, head: Head, factor: float) -> None:
         self._survey = survey
         self._groups = groups
         self._head = head
         self._factor = factor
-        self._edges = np.append(0, np.cumsum(survey.counts_by_block[:, groups].sum(axis=1)))
+        counts = survey.counts_by_block[:, groups].sum(axis=1)
+        self._edges = np.append(0, np.cumsum(counts))
         shared = {
             "target": ColumnType.of(head.targets(survey, np.arange(1), np.ones(1))),
             "train_weights": ColumnType(np.dtype(np.float32)),
@@ -55,10 +59,12 @@ class _Index(Source):
     def read(self, start: int, stop: int) -> Columns:
         survey = self._survey
         events = self._survey.events
-        first, last = np.searchsorted(self._edges, [start, stop - 1], "right") - 1
-        begin, end = events.block_edges[[first, last + 1]]
+        first_block, last_block = touched_blocks(self._edges, start, stop)
+        begin = events.block_edges[first_block]
+        end = events.block_edges[last_block + 1]
         members = np.flatnonzero(self._groups[survey.groups[begin:end]])
-        rows = begin + members[start - self._edges[first] : stop - self._edges[first]]
+        earlier = self._edges[first_block]
+        rows = begin + members[start - earlier : stop - earlier]
         weights = events.take("weight", rows)
         return {
             "address": events.addresses("features", rows),

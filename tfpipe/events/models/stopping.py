@@ -22,7 +22,8 @@ class StopWhenFlat(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
         assert logs is not None
-        losses = [*self.model.history.history.get("val_loss", [])[:epoch], logs["val_loss"]]
+        earlier = self.model.history.history.get("val_loss", [])[:epoch]
+        losses = [*earlier, logs["val_loss"]]
         watched = max(_LEAST_WATCHED, self.params["epochs"] // 4)
         if len(losses) <= watched:
             return

@@ -23,9 +23,10 @@ _LEAST_GAIN = 0.01
 
 
 class Stretch(NamedTuple):
-    """`asinh((value - origin) / unit)`: linear within a unit of the origin, and logarithmic beyond.
+    """A map that is linear within a `unit` of the `origin`, and logarithmic beyond.
 
-    It keeps the order, so a quantile of stretched values is the stretched quantile.
+    It is `asinh((value - origin) / unit)`. That keeps the order, so a quantile of stretched values
+    is the stretched quantile.
     """
 
     origin: float
@@ -36,10 +37,11 @@ class Stretch(NamedTuple):
 
     @classmethod
     def fitting(cls, values: Array) -> "Stretch":
-        """The one that makes these values most like a normal distribution."""
+        """The stretch that makes these values most like a normal distribution."""
         points = np.quantile(values, ndtr(_NORMAL)) if len(values) else np.zeros(1)
         if points[0] == points[-1]:
-            return cls(float(points[0]), float(np.abs(values - points[0]).max(initial=0)) or 1.0)
+            farthest = float(np.abs(values - points[0]).max(initial=0))
+            return cls(float(points[0]), farthest or 1.0)
         median = float(points[len(points) // 2])
         spread = float(np.median(np.abs(values - median)[values != median]))
         units = np.quantile(np.abs(values[values != 0]), _LEVELS_ABOUT_ZERO)
@@ -54,8 +56,10 @@ class Stretch(NamedTuple):
 
 
 class StretchedEncoding(Encoding):
-    """Stretches each number first. A classifier needs only the order of large values, but a
-    prediction may have to follow their size.
+    """An encoding that stretches each number first.
+
+    A classifier needs only the order of large values, but a prediction may have to follow their
+    size.
     """
 
     def __init__(self, statistics: InputStatistics, sample: Callable[[], Array]) -> None:
@@ -69,9 +73,10 @@ class StretchedEncoding(Encoding):
         self.present_values = list(map(Stretch.apply, self._stretches, values))
 
     def _alike(self) -> list[Sequence[int]]:
-        """The slots of a field share a stretch, as they may share a scaling."""
+        """The groups of inputs that share a stretch: the slots of a field, as for a scaling."""
         layout = self.layout
-        groups: list[Sequence[int]] = [[c] for c in layout.numbers if not layout.is_slot[c]]
+        flat = [column for column in layout.numbers if not layout.is_slot[column]]
+        groups: list[Sequence[int]] = [[column] for column in flat]
         for name in layout.objects:
             groups += zip(*self.slots(name).columns, strict=True)
         return groups

@@ -24,7 +24,14 @@ _MOST_SAMPLED = 100_000
 
 
 class ProcessSurvey:
-    """`groups` holds the group of each event, in a byte."""
+    """The events of one process, with their counts and weights by group.
+
+    A method's argument `groups` is a mask of the chosen ones, as `FoldRule.split` gives it.
+
+    Attributes:
+        groups: the group of each event, in a byte.
+        counts_by_block: the number of events of each group in each block.
+    """
 
     def __init__(self, process: PreparedProcess, analysis: Analysis) -> None:
         self.prepared = process
@@ -36,13 +43,15 @@ class ProcessSurvey:
         ]
         truths = len(analysis.objective.truths(process.settings))
         has_cuts = bool(analysis.settings.data.training_selection)
-        self.events = events = MappedEvents(paths, len(analysis.layout.inputs), truths, has_cuts)
+        events = MappedEvents(paths, len(analysis.layout.inputs), truths, has_cuts)
+        self.events = events
         self._negative_factor = analysis.objective.negative_factor
         self.groups = np.empty(len(events), np.uint8)
         self.counts_by_block = np.zeros((len(events.block_edges) - 1, rule.group_count), np.int64)
         self._weight_sums = np.zeros(rule.group_count)
 
     def add(self, rows: Array, groups: Array) -> None:
+        """Count consecutive rows, given the number of each one's group."""
         self.groups[rows[0] : rows[-1] + 1] = groups
         weights = self.training_weights(self.events.take("weight", rows))
         self._weight_sums += np.bincount(groups, weights, len(self._weight_sums))
@@ -90,6 +99,8 @@ class ProcessSurvey:
 
 
 class Survey:
+    """What all folds need to know of the trained processes, gathered in one pass."""
+
     def __init__(self, analysis: Analysis) -> None:
         self.analysis = analysis
         rule = analysis.fold_rule
@@ -97,17 +108,22 @@ class Survey:
         self._statistics = defaultdict[int, InputStatistics](self._no_statistics)
         trained_on = np.any([rule.split(fold, "train") for fold in range(rule.folds)], axis=0)
         for process in self.processes:
-            events = process.events
-            step = max(1, _SCAN_BYTES // process.events.row_bytes)
-            for start in range(0, len(events), step):
-                rows = np.arange(start, min(start + step, len(events)))
-                groups = rule.groups(events.take("event_id", rows), process.is_trainable(rows))
-                process.add(rows, groups)
-                for group in np.unique(groups[trained_on[groups]]).tolist():
-                    self._statistics[group].add(events.take("features", rows[groups == group]))
+            self._scan(process, trained_on)
+
+    def _scan(self, process: ProcessSurvey, trained_on: Array) -> None:
+        """Count the events of a process, and take statistics of the groups that are trained on."""
+        rule = self.analysis.fold_rule
+        events = process.events
+        step = max(1, _SCAN_BYTES // events.row_bytes)
+        for start in range(0, len(events), step):
+            rows = np.arange(start, min(start + step, len(events)))
+            groups = rule.groups(events.take("event_id", rows), process.is_trainable(rows))
+            process.add(rows, groups)
+            for group in np.unique(groups[trained_on[groups]]).tolist():
+                self._statistics[group].add(events.take("features", rows[groups == group]))
 
     def statistics(self, fold: int) -> InputStatistics:
-        """Of the fold's training events alone."""
+        """The statistics of the inputs over a fold's training events alone."""
         total = self._no_statistics()
         for group in np.flatnonzero(self.analysis.fold_rule.split(fold, "train")).tolist():
             total.merge(self._statistics[group])
@@ -115,33 +131,35 @@ class Survey:
 
     def sample(self, fold: int) -> Array:
         """The inputs of evenly spaced training events, up to an equal number from each process."""
-        wanted = max(
-            _LEAST_SAMPLED, min(_MOST_SAMPLED, _SAMPLE_VALUES // len(self.analysis.layout.inputs))
-        )
+        affordable = _SAMPLE_VALUES // len(self.analysis.layout.inputs)
+        wanted = max(_LEAST_SAMPLED, min(_MOST_SAMPLED, affordable))
         training = self.analysis.fold_rule.split(fold, "train")
         pieces = []
         for process in self.processes:
             quota = -(-wanted // len(self.processes))
-            if "trainable" in process.events.schema:  # which may be few of all
-                pieces.append(process.events.take("features", process.spaced_rows(training, quota)))
-                continue
-            count = min(len(process.events), quota)
-            rows = np.arange(count) * len(process.events) // count
-            rows = rows[training[process.groups[rows]]]
-            expected = count * process.count(training) // len(process.events)
-            if self.analysis.fold_rule.modulo and len(rows) < expected / 2:
-                # The spacing is in step with the ids, and so has mostly met held-out events.
-                rows = process.spaced_rows(training, expected)
+            rows = self._sampled_rows(process, training, quota)
             pieces.append(process.events.take("features", rows))
         return np.concatenate(pieces)
 
+    def _sampled_rows(self, process: ProcessSurvey, training: Array, quota: int) -> Array:
+        if "trainable" in process.events.schema:  # which may be few of all
+            return process.spaced_rows(training, quota)
+        count = min(len(process.events), quota)
+        rows = np.arange(count) * len(process.events) // count
+        rows = rows[training[process.groups[rows]]]
+        expected = count * process.count(training) // len(process.events)
+        if self.analysis.fold_rule.modulo and len(rows) < expected / 2:
+            # The spacing is in step with the ids, and so has mostly met held-out events.
+            return process.spaced_rows(training, expected)
+        return rows
+
     def inputs(self, process: ProcessSurvey, rows: Array) -> Array:
-        """As they are scored: a background has the parameters that its ids draw."""
+        """The inputs of some events as they are scored, with the parameters that their ids draw."""
         features = process.events.take("features", rows)
         draw = self.analysis.parameter_draw()
-        return (
-            draw.filled_by_id(features, process.events.take("event_id", rows)) if draw else features
-        )
+        if draw is None:
+            return features
+        return draw.filled_by_id(features, process.events.take("event_id", rows))
 
     def _no_statistics(self) -> InputStatistics:
         return InputStatistics(self.analysis.layout)

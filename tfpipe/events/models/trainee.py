@@ -9,7 +9,10 @@ from tfpipe.events.models.head import Head
 
 
 class Trainee(keras.Model):
-    """`has_users_loss` says that the loss knows nothing of members."""
+    """Wraps a network for training, so that its head decides the loss and the metrics.
+
+    `has_users_loss` says that the loss knows nothing of members.
+    """
 
     def __init__(
         self,
@@ -32,6 +35,7 @@ class Trainee(keras.Model):
         sample_weight: tf.Tensor,
         training: bool = True,
     ) -> tf.Tensor:
+        """The loss of each member plus any penalty; in validation, that of the pooled members."""
         truth = self._head.truth(y)
         if not training:
             pooled = self._head.pooled(y_pred)
@@ -50,6 +54,7 @@ class Trainee(keras.Model):
         return loss + penalty / tf.distribute.get_strategy().num_replicas_in_sync
 
     def _judged(self, truth: tf.Tensor, values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+        """The values as the loss sees them, which are bounded if weights keep their sign."""
         has_signs = self._head.analysis.settings.data.negative_weights == "keep"
         return self._head.bounded(truth, values, weights) if has_signs else values
 

@@ -13,7 +13,7 @@ from tfpipe.order.philox import dropout_factors
 
 
 class TrainingDropout(keras.layers.Dropout):
-    """For a CPU: on a GPU, the masks would have to travel."""
+    """Dropout whose masks are drawn outside TensorFlow. On a GPU, they would have to travel."""
 
     def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
         if not training or inputs.dtype != tf.float32:
@@ -27,7 +27,7 @@ class TrainingDropout(keras.layers.Dropout):
 
 
 class TrainingBatchNormalization(keras.layers.BatchNormalization):
-    """For inputs of shape (rows, units). Its gradient is in closed form, and so in fewer passes."""
+    """Batch norm of (rows, units) whose gradient is in closed form, and so takes fewer passes."""
 
     def call(self, inputs: tf.Tensor, training: bool = False, mask: None = None) -> tf.Tensor:
         if not training or inputs.dtype != tf.float32:
@@ -38,14 +38,19 @@ class TrainingBatchNormalization(keras.layers.BatchNormalization):
         for moving, current in ((self.moving_mean, mean), (self.moving_variance, variance)):
             moving.assign(moving * self.momentum + current * (1 - self.momentum))
         inverse = tf.math.rsqrt(variance + self.epsilon)
-        return _normalise(centred, inverse, *map(tf.convert_to_tensor, (self.gamma, self.beta)))
+        gamma = tf.convert_to_tensor(self.gamma)
+        beta = tf.convert_to_tensor(self.beta)
+        return _normalise(centred, inverse, gamma, beta)
 
 
 @tf.custom_gradient
 def _normalise(
     centred: tf.Tensor, inverse: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor
 ) -> tuple[tf.Tensor, Callable[[tf.Tensor], tuple[tf.Tensor | None, ...]]]:
-    """The gradient for `centred` includes what flows through the batch's mean and variance."""
+    """Scale and shift a centred batch.
+
+    The gradient for `centred` includes what flows through the batch's mean and variance.
+    """
     scale = gamma * inverse
 
     def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor | None, ...]:

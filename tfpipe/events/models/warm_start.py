@@ -19,7 +19,8 @@ def check_start(earlier: Record, record: Record, analysis: Analysis) -> None:
     now = analysis.objective.name
     if before != now:
         raise ConfigError(f"--from-version: {earlier.name} is a {before}, and this is a {now}.")
-    if cause := _by_the_records(earlier, record) or _by_the_events(earlier, analysis):
+    cause = _by_the_records(earlier, record) or _by_the_events(earlier, analysis)
+    if cause:
         raise ConfigError(
             f"--from-version: {earlier.name} was trained on events that are held out here, because "
             f"{cause}. Their scores would be too good."
@@ -27,6 +28,7 @@ def check_start(earlier: Record, record: Record, analysis: Analysis) -> None:
 
 
 def _by_the_records(earlier: Record, record: Record) -> str | None:
+    """A cause in the settings or the files for which events have changed their fold, if any."""
     assert isinstance(earlier.settings, EventSettings)
     assert isinstance(record.settings, EventSettings)
     before = _fold_settings(earlier.settings)
@@ -58,35 +60,39 @@ def _converted(earlier: Record, record: Record) -> dict[str, str]:
     before = earlier.training.inputs.keys()
     now = record.training.inputs.keys()
     gone = {without_suffixes(name): name for name in before - now}
-    return {n: gone[without_suffixes(n)] for n in now - before if without_suffixes(n) in gone}
+    added = {name: without_suffixes(name) for name in now - before}
+    return {name: gone[stem] for name, stem in added.items() if stem in gone}
 
 
 def _by_the_events(earlier: Record, analysis: Analysis) -> str | None:
-    """Files that were merged, split or written anew give themselves away by their events."""
+    """A cause that only the events show, as for files that were merged, split or written anew."""
     interface = read_interface(earlier.fold_folders[0])
-    if interface and (file := file_with_moved_events(interface.known_events, analysis)):
-        return f"{file} holds its events under other ids, and so in other folds"
-    return None
+    if interface is None:
+        return None
+    file = file_with_moved_events(interface.known_events, analysis)
+    return f"{file} holds its events under other ids, and so in other folds" if file else None
 
 
 def _fold_settings(settings: EventSettings) -> Json:
+    """All that decides the fold of an event, by the names that an error gives it."""
     data = settings.data
     training = settings.training
     ids = data.id_columns[-1:] if training.fold_rule == "modulo" else data.id_columns
-    definitions = [data.define, *(process.define for process in data.trained_processes())]
-    training_cuts = data.training_selection or []
+    id_definitions: set[tuple[str, str]] = set()
+    for define in (data.define, *(process.define for process in data.trained_processes())):
+        id_definitions.update(used_definitions(ids, define).items())
+    test_fraction = None
+    training_selection = None
+    if training.folds == 1:
+        test_fraction = training.test_fraction
+        # What lies outside it counts as held out, though a single model may have trained on it.
+        cuts = data.training_selection or []
+        training_selection = (cuts, used_definitions(cuts, data.define))
     return {
         "training.folds": training.folds,
         "training.fold_rule": training.fold_rule,
-        "training.test_fraction": training.test_fraction if training.folds == 1 else None,
-        # What lies outside it counts as held out, though a single model may have trained on it.
-        "data.training_selection": (
-            (training_cuts, used_definitions(training_cuts, data.define))
-            if training.folds == 1
-            else None
-        ),
+        "training.test_fraction": test_fraction,
+        "data.training_selection": training_selection,
         "data.event_id": ids,
-        "its definition": sorted(
-            {item for d in definitions for item in used_definitions(ids, d).items()}
-        ),
+        "its definition": sorted(id_definitions),
     }
