@@ -47,10 +47,14 @@ class Correction:
         if not lengths:
             constants = map(np.asarray, operands)
             return self._of_items(np.zeros(1, np.int64), *constants).reshape(())
-        return itemwise(self._of_items)(np.arange(lengths[0]), *map(_with_blanks, operands))
+        events = np.arange(lengths[0])
+        return itemwise(self._of_items)(events, *map(_with_blanks, operands))
 
     def _of_items(self, events: Array, *arguments: Array) -> Array:
-        """`events` has the event of each item, and an argument without axes is a constant."""
+        """Evaluate it on flat arrays.
+
+        `events` has the event of each item, and an argument without axes is a constant.
+        """
         import pandas as pd
 
         self._check_types(arguments)
@@ -85,19 +89,24 @@ class Correction:
             if type_ == "real":
                 chosen.append(values.astype(np.float64, copy=False))
                 continue
-            if (odd := np.flatnonzero((values != values // 1) | (abs(values) >= 2**31))).size:
+            odd = np.flatnonzero((values != values // 1) | (abs(values) >= 2**31))
+            if odd.size:
                 problem = f"takes its {name} as a whole number of 32 bits, but got {values[odd[0]]}"
                 raise EventError(f"{self._alias} {problem}", events[items[odd[0]]])
             chosen.append(values.astype(np.int32))
         return chosen
 
     def _first_refusal(self, chosen: Sequence[Any], events: Array) -> EventError:
-        """correctionlib does not say which item it has refused, so halve them until one is left."""
+        """The error for the first refused item.
+
+        correctionlib does not say which that is, so the items are halved until one is left.
+        """
 
         def between(start: int, stop: int) -> list[Any]:
             return [each if isinstance(each, str) else each[start:stop] for each in chosen]
 
-        start, stop = 0, len(events)
+        start = 0
+        stop = len(events)
         while stop - start > 1:
             middle = (start + stop) // 2
             if self._refusal(between(start, middle)):
@@ -106,7 +115,8 @@ class Correction:
                 start = middle
         refused = between(start, stop)
         shown = (repr(each) if isinstance(each, str) else f"{each[0]:.7g}" for each in refused)
-        values = ", ".join(map(" = ".join, zip(self.parameters, shown, strict=True)))
+        named = zip(self.parameters, shown, strict=True)
+        values = ", ".join(f"{name} = {value}" for name, value in named)
         reason = f'correctionlib says of {self._description.place}: "{self._refusal(refused)}".'
         problem = f"{self._alias} has no value for {values}"
         return EventError(problem, events[start], f"{reason} {self._advice(refused)}")
@@ -119,6 +129,7 @@ class Correction:
         return "Select only what it covers, or clip the argument, as in max(pt, 20)."
 
     def _refusal(self, arguments: Sequence[Any]) -> str | None:
+        """What correctionlib says against these arguments, if anything."""
         try:
             self._evaluator.evaluate(*arguments)
         except _REFUSALS as error:
@@ -127,8 +138,11 @@ class Correction:
 
 
 def _with_blanks(operand: Value) -> Value:
-    """An absent item of a list becomes NaN, since it would reach the correction as a 0."""
-    if not isinstance(operand, Jagged) or (absent := absent_of(operand.values)) is None:
+    """Turn each absent item of a list into NaN, since it would reach the correction as a 0."""
+    if not isinstance(operand, Jagged):
+        return operand
+    absent = absent_of(operand.values)
+    if absent is None:
         return operand
     values = np.where(absent, np.nan, np.asarray(operand.values))
     return Jagged(with_absent(values, absent), operand.offsets)
@@ -138,8 +152,10 @@ def _with_equal_texts(arguments: Sequence[Array], items: Array) -> list[Array]:
     """The items in groups, because correctionlib takes one text for a whole column."""
     import pandas as pd
 
+    if not len(items):
+        return []
     texts = [np.ma.getdata(each)[items] for each in arguments if each.dtype.hasobject and each.ndim]
-    if not texts or not len(items):
-        return [items] if len(items) else []
+    if not texts:
+        return [items]
     groups = pd.Series(items).groupby(texts, sort=False).indices
     return [items[places] for places in groups.values()]

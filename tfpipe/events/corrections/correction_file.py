@@ -36,11 +36,11 @@ class Description(NamedTuple):
                 keys.extend(str(case["key"]) for case in node["content"])
             return node
 
-        json.loads(json.dumps(self.content), object_hook=collect)
+        json.loads(json.dumps(self.content), object_hook=collect)  # which visits every node
         return list(dict.fromkeys(keys))
 
     def evaluator(self, forgives: bool) -> Evaluator:
-        """One that `forgives` gives NaN outside its bins and categories."""
+        """Load it into correctionlib. If it `forgives`, it gives NaN outside its range."""
         library = import_extra("correctionlib", "corrections", "data.corrections")
         text = json.dumps(self.content)
         if forgives:
@@ -53,7 +53,7 @@ class Description(NamedTuple):
 
 
 def describe_correction(path: Location, name: str | None) -> Description:
-    """Without a `name`, the file must hold only one."""
+    """Read one correction from a file. Without a `name`, the file must hold only one."""
     content = read_json(path)
     try:
         plain = {each["name"]: each for each in content[_PLAIN]}

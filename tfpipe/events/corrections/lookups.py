@@ -65,7 +65,7 @@ def _only_file(alias: str, settings: CorrectionSettings, find: Finder) -> DataFi
 
 
 def _with_state(file: DataFile) -> tuple[Location, FileState]:
-    """A process loads each once for all its input files, and again if it has been rewritten."""
+    """A file's key in the caches: it is loaded once per process, and again if it is rewritten."""
     return file.path, file_state(file.path)
 
 

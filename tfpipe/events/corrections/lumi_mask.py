@@ -21,8 +21,9 @@ class LumiMask:
 
     def __init__(self, paths: Iterable[Location]) -> None:
         ranges = np.array([each for path in paths for each in _ranges(path)], np.uint64)
-        self._firsts = np.sort(_joined(ranges[:, 0], ranges[:, 1]))
-        self._lasts = np.sort(_joined(ranges[:, 0], ranges[:, 2]))
+        runs, firsts, lasts = ranges.T
+        self._firsts = np.sort(_joined(runs, firsts))
+        self._lasts = np.sort(_joined(runs, lasts))
 
     @property
     def forgiving(self) -> "LumiMask":
@@ -45,14 +46,15 @@ def _checked(name: str, column: Value) -> Array:
         raise DataError(f"{name} is a list per event")
     values = np.ma.filled(column.astype(np.float64), np.nan)
     is_valid = (values >= 0) & (values < _LIMIT) & (values == np.round(values))
-    if (wrong := np.flatnonzero(~is_valid)).size:
+    wrong = np.flatnonzero(~is_valid)
+    if wrong.size:
         problem = f"{name} is {values.flat[wrong[0]]:g}"
         raise EventError(problem, wrong[0], "It must be a whole number from 0 to 2**32 - 1.")
     return values
 
 
 def _ranges(path: Location) -> Iterator[tuple[int, int, int]]:
-    """Each as its run, and its first and last block."""
+    """The good ranges in a file, each as its run, and its first and last block."""
     form = 'A golden JSON reads like {"315257": [[1, 88], [91, 92]]}.'
     # As pairs, since a run that is listed twice has the blocks of both.
     runs = read_json(path, objects_as=tuple)
