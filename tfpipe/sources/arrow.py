@@ -2,14 +2,22 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfpipe.base.arrays import Array, Column, Jagged
+from tfpipe.base.arrays import Array, Column, Columns, Jagged
 from tfpipe.base.errors import DataError
 from tfpipe.sources.schema import MAX_NESTING, ColumnType
+
+
+class Leaf(NamedTuple):
+    """A column of a file: the top-level field or branch that holds it, and its type."""
+
+    holder: str
+    type: ColumnType
 
 
 def leaves(name: str, array: pa.Array, depth: int = 0) -> Iterator[tuple[str, Column]]:
@@ -40,8 +48,14 @@ def leaves(name: str, array: pa.Array, depth: int = 0) -> Iterator[tuple[str, Co
         yield name, _values(array)
 
 
-def leaf_types(schema: pa.Schema, place: object) -> dict[str, tuple[str, ColumnType]]:
-    """For each column, the top-level field that holds it and its type."""
+def table_columns(table: pa.Table) -> Columns:
+    """All columns in a table, with the fields of its structs as `leaves` names them."""
+    named = zip(table.column_names, table.columns, strict=True)
+    return {leaf: column for name, array in named for leaf, column in leaves(name, array)}
+
+
+def leaf_types(schema: pa.Schema, place: object) -> dict[str, Leaf]:
+    """Describe each column that a schema gives. `place` names the file in errors."""
     found = {}
     for field in schema:
         inner = field.type
@@ -50,16 +64,16 @@ def leaf_types(schema: pa.Schema, place: object) -> dict[str, tuple[str, ColumnT
         for name, column in leaves(field.name, pa.nulls(0, field.type)):
             if name in found:
                 raise DataError(f"{place} has two columns named {name!r}. Rename one.")
-            found[name] = (field.name, replace(ColumnType.of(column), is_void=inner == pa.null()))
+            type_ = replace(ColumnType.of(column), is_void=inner == pa.null())
+            found[name] = Leaf(field.name, type_)
     return found
 
 
 def nulls_of(type_: ColumnType, like: Column) -> Column:
     """A column of this type that lacks values wherever `like`, which has none, does."""
     if isinstance(like, Jagged):
-        return Jagged(
-            nulls_of(replace(type_, depth=type_.depth - 1), like.values), like.offsets, like.nulls
-        )
+        values = nulls_of(replace(type_, depth=type_.depth - 1), like.values)
+        return Jagged(values, like.offsets, like.nulls)
     blank = type_.blank(len(like))
     if isinstance(blank, Jagged):
         return Jagged.from_lengths(blank.values, blank.lengths, np.ones(len(like), bool))
@@ -67,6 +81,7 @@ def nulls_of(type_: ColumnType, like: Column) -> Column:
 
 
 def _fixed_lists(name: str, array: pa.Array, depth: int) -> Iterator[tuple[str, Column]]:
+    """Yield the columns in lists of one size, which become a further axis where they can."""
     size = array.type.list_size
     nulls = _nulls(array)
     items = array.values.slice(array.offset * size, len(array) * size)
@@ -83,6 +98,7 @@ def _fixed_lists(name: str, array: pa.Array, depth: int) -> Iterator[tuple[str, 
 
 
 def _values(array: pa.Array) -> Array:
+    """A flat array in NumPy's types, masked where it is null."""
     type_ = array.type
     types = pa.types
     if types.is_null(type_):
@@ -107,7 +123,7 @@ def masked(values: Array, mask: Array) -> Array:
     values = values.copy()
     if kind in "iu":
         limits = np.iinfo(values.dtype)
-        values[mask] = limits.min or limits.max
+        values[mask] = limits.min or limits.max  # the least of an unsigned type is zero
     else:
         values[mask] = {"f": np.nan, "M": "NaT", "m": "NaT", "b": False}.get(kind)
     return np.ma.array(values, mask=mask)

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from tfpipe.base.arrays import Array, Columns
-from tfpipe.sources.arrow import leaf_types, leaves
-from tfpipe.sources.base import Source
+from tfpipe.sources.arrow import leaf_types, table_columns
+from tfpipe.sources.base import Source, touched_blocks
 from tfpipe.sources.frame_index import ROW_NUMBER, FrameIndex
 from tfpipe.sources.handles import map_file, reading
 from tfpipe.sources.locations import Location
@@ -26,15 +26,16 @@ class TableSource(Source):
     def __init__(self, name: str, table: pa.Table, columns: Sequence[str] | None = None) -> None:
         stored = leaf_types(table.schema, name)
         self._names = select_columns(name, columns, stored)
-        self._table = table.select(list({stored[found][0]: 0 for found in self._names.values()}))
+        chosen = {name: stored[found] for name, found in self._names.items()}
+        self._table = table.select(list(dict.fromkeys(leaf.holder for leaf in chosen.values())))
         schema = {
-            key: replace(stored[found][1], has_nulls=table[stored[found][0]].null_count > 0)
-            for key, found in self._names.items()
+            key: replace(leaf.type, has_nulls=table[leaf.holder].null_count > 0)
+            for key, leaf in chosen.items()
         }
         super().__init__(name, table.num_rows, schema, "pyarrow")
 
     def read(self, start: int, stop: int) -> Columns:
-        found = _columns(self._table.slice(start, stop - start))
+        found = table_columns(self._table.slice(start, stop - start))
         return {name: found[stored] for name, stored in self._names.items()}
 
 
@@ -50,18 +51,22 @@ class _BatchSource(Source):
         stored = leaf_types(whole, path)
         self._index = FrameIndex(whole, int(self._edges[-1]))
         self._names = self._index.select(path, columns, list(stored))
-        fields = {whole.get_field_index(stored[n][0]) for n in self._names.values() if n in stored}
+        holders = (stored[name].holder for name in self._names.values() if name in stored)
+        fields = set(map(whole.get_field_index, holders))
         options = pa.ipc.IpcReadOptions(included_fields=sorted(fields))
         self._reader = pa.ipc.open_file(content, options=options)
         self._lock = threading.Lock()
-        schema = {k: stored[n][1] if n in stored else ROW_NUMBER for k, n in self._names.items()}
+        schema = {
+            name: stored[found].type if found in stored else ROW_NUMBER
+            for name, found in self._names.items()
+        }
         super().__init__(str(path), int(self._edges[-1]), schema, "pyarrow")
 
     def read(self, start: int, stop: int) -> Columns:
-        first, last = np.searchsorted(self._edges, [start, stop - 1], "right") - 1
+        first, last = touched_blocks(self._edges, start, stop)
         with reading(self.name, (start, stop)), self._lock:
             table = pa.Table.from_batches(map(self._reader.get_batch, range(first, last + 1)))
-        found = _columns(table.slice(start - self._edges[first], stop - start))
+        found = table_columns(table.slice(start - self._edges[first], stop - start))
         found |= self._index.read(start, stop)
         return {name: found[stored] for name, stored in self._names.items()}
 
@@ -86,8 +91,3 @@ def open_jsonl(path: Location, columns: Sequence[str] | None) -> Source:
         content = pa.BufferReader(file.read().encode())
         table = json.read_json(content, json.ReadOptions(block_size=_JSON_BLOCK))
     return TableSource(str(path), table, columns)
-
-
-def _columns(table: pa.Table) -> Columns:
-    named = zip(table.column_names, table.columns, strict=True)
-    return {leaf: column for pair in named for leaf, column in leaves(*pair)}

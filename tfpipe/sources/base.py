@@ -91,7 +91,7 @@ class Source(ABC):
         """Return a non-empty range of rows, possibly as read-only views."""
 
     def gather(self, rows: Array) -> Columns:
-        """`take` for rows known to be valid."""
+        """Return a copy of rows as `take` does, but without checking their numbers."""
         return self.gather_by_blocks(rows, self.block_edges)
 
     def gather_by_blocks(self, rows: Array, edges: Array) -> Columns:
@@ -99,14 +99,15 @@ class Source(ABC):
         groups = group_by_edges(rows, edges)
 
         def pick(group: tuple[int, Array]) -> Columns:
-            picked = rows[group[1]]
+            _, places = group
+            picked = rows[places]
             block = self.read(int(picked.min()), int(picked.max()) + 1)
             return arrays.take_table(block, picked - picked.min())
 
         return merge_tables(parallel_map(pick, groups), [places for _, places in groups])
 
     def locate(self, rows: Array) -> list[Piece]:
-        """`gather` that leaves the copying to the caller, where the rows lie in memory."""
+        """Choose rows as `gather` does, but leave it to the caller to copy those in memory."""
         return [Piece.whole(self.gather(rows))]
 
     def blank(self) -> Columns:
@@ -119,7 +120,8 @@ class Source(ABC):
         for start, stop in pairwise(coarsen(self.block_edges, step).tolist()):
             table = self.read(start, stop)
             # A large row group is handed on in pieces that fit the processor's cache.
-            cuts = np.linspace(0, stop - start, max(1, (stop - start) // step) + 1, dtype=int)
+            pieces = max(1, (stop - start) // step)
+            cuts = np.linspace(0, stop - start, pieces + 1, dtype=int)
             for first, last in pairwise(cuts.tolist()):
                 yield start + first, {name: column[first:last] for name, column in table.items()}
 
@@ -138,7 +140,8 @@ class Source(ABC):
         types = self.schema.values()
         if len(self) and any(type_.varies for type_ in types):
             rows = min(len(self), 1024)
-            return max(1, sum(map(arrays.byte_size, self.read(0, rows).values())) // rows)
+            total = sum(map(arrays.byte_size, self.read(0, rows).values()))
+            return max(1, total // rows)
         return max(1, sum(type_.row_bytes for type_ in types))
 
 
@@ -161,7 +164,7 @@ class IndirectSource(Source):
 
 
 def entries_of(source: Source, compression: str, group: str = "") -> list[Entry]:
-    """Its columns, as `tfpipe inspect` shows them."""
+    """The columns of a source, as `tfpipe inspect` shows them."""
     columns = source.schema.items()
     return [Entry(group, name, str(type_), len(source), compression) for name, type_ in columns]
 
@@ -177,8 +180,14 @@ def coarsen(edges: Array, rows: int) -> Array:
     return np.unique(np.append(edges[firsts], edges[-1]))
 
 
+def touched_blocks(edges: Array, start: int, stop: int) -> tuple[int, int]:
+    """The numbers of the first and the last block that hold any of a non-empty range of rows."""
+    first, last = np.searchsorted(edges, [start, stop - 1], "right") - 1
+    return first, last
+
+
 def group_by_edges(rows: Array, edges: Array) -> list[tuple[int, Array]]:
-    """For each interval between edges that holds rows, its number and their places in `rows`."""
+    """Group rows by block: the number of each block that holds any, and their places in `rows`."""
     intervals = np.searchsorted(edges, rows, "right") - 1
     # NumPy sorts 16-bit integers by radix, in linear time.
     order = np.argsort(intervals.astype(np.min_scalar_type(len(edges))), kind="stable")

@@ -11,7 +11,7 @@ from tfpipe.base import arrays
 from tfpipe.base.arrays import Array, Columns, DType
 from tfpipe.base.errors import DataError, listing
 from tfpipe.sources.arrow import nulls_of
-from tfpipe.sources.base import Source, coarsen, group_by_edges, merge_tables
+from tfpipe.sources.base import Source, coarsen, group_by_edges, merge_tables, touched_blocks
 from tfpipe.sources.located import Piece
 from tfpipe.sources.schema import ColumnType
 from tfpipe.sources.threads import parallel_map
@@ -23,17 +23,20 @@ class ConcatenatedSource(Source):
     def __init__(self, parts: Sequence[Source], widen: bool = False) -> None:
         # Writers give the columns of an empty part any type, so those have no say.
         self._parts = [part for part in parts if len(part)]
-        schema = common_schema({part.name: part.schema for part in self._parts or parts}, widen)
+        deciding = self._parts or parts
+        schema = common_schema({part.name: part.schema for part in deciding}, widen)
         self._edges = np.cumsum([0, *map(len, self._parts)])
         self.random_access = all(part.random_access for part in self._parts)
         self.in_memory = all(part.in_memory for part in self._parts)
-        name = parts[0].name + (f" and {len(parts) - 1} more" if len(parts) > 1 else "")
-        engine = "+".join(dict.fromkeys(part.engine for part in self._parts or parts))
+        name = parts[0].name
+        if len(parts) > 1:
+            name += f" and {len(parts) - 1} more"
+        engine = "+".join(dict.fromkeys(part.engine for part in deciding))
         super().__init__(name, int(self._edges[-1]), schema, engine)
 
     def read(self, start: int, stop: int) -> Columns:
         tables = []
-        first, last = np.searchsorted(self._edges, [start, stop - 1], "right") - 1
+        first, last = touched_blocks(self._edges, start, stop)
         for index in range(first, last + 1):
             part = self._parts[index]
             offset = int(self._edges[index])
@@ -43,8 +46,9 @@ class ConcatenatedSource(Source):
 
     def gather(self, rows: Array) -> Columns:
         def pick(group: tuple[int, Array]) -> Columns:
-            part = self._parts[group[0]]
-            table = part.gather(rows[group[1]] - self._edges[group[0]])
+            index, places = group
+            part = self._parts[index]
+            table = part.gather(rows[places] - self._edges[index])
             return _widened(table, self.schema, part)
 
         groups = group_by_edges(rows, self._edges)
@@ -54,11 +58,11 @@ class ConcatenatedSource(Source):
     def locate(self, rows: Array) -> list[Piece]:
         if not self.in_memory or any(part.schema != self.schema for part in self._parts):
             return super().locate(rows)
-        return [
-            Piece(places[piece.places], piece.columns)
-            for index, places in group_by_edges(rows, self._edges)
-            for piece in self._parts[index].locate(rows[places] - self._edges[index])
-        ]
+        pieces = []
+        for index, places in group_by_edges(rows, self._edges):
+            for piece in self._parts[index].locate(rows[places] - self._edges[index]):
+                pieces.append(Piece(places[piece.places], piece.columns))
+        return pieces
 
     @cached_property
     def block_edges(self) -> Array:
@@ -89,8 +93,9 @@ class FilteredSource(Source):
         super().__init__(source.name, int(self._edges[-1]), source.schema, source.engine)
 
     def read(self, start: int, stop: int) -> Columns:
-        first, last = np.searchsorted(self._edges, [start, stop - 1], "right") - 1
-        table = self._source.read(*self._source.block_edges[[first, last + 1]].tolist())
+        first, last = touched_blocks(self._edges, start, stop)
+        source_edges = self._source.block_edges
+        table = self._source.read(int(source_edges[first]), int(source_edges[last + 1]))
         offset = self._edges[first]
         rows = np.flatnonzero(self._keep(table))[start - offset : stop - offset]
         return arrays.take_table(table, rows)
@@ -105,6 +110,7 @@ class FilteredSource(Source):
 
 
 def _runs(edges: Array, rows: int) -> list[tuple[int, int]]:
+    """Runs of blocks with about so many rows, as the numbers of the edges at their two ends."""
     cuts = np.searchsorted(edges, coarsen(edges, rows)).tolist()
     return list(pairwise(cuts))
 
@@ -127,15 +133,16 @@ def common_schema(
 
 
 def _common_type(name: str, types: Mapping[str, ColumnType], widen: bool) -> ColumnType:
+    """The type that holds a column's values in all places. One without values has no say."""
     first = max(types, key=lambda place: (not types[place].is_void, types[place].depth))
     common = types[first]
     for place, found in types.items():
         if found.is_void and found.depth <= common.depth:
             continue
         kinds = {common.dtype.kind, found.dtype.kind}
-        if len(kinds) == 1 or (
-            kinds <= set("biuf") and (widen or _is_exact(common.dtype, found.dtype))
-        ):
+        are_numbers = kinds <= set("biuf")
+        can_promote = are_numbers and (widen or _is_exact(common.dtype, found.dtype))
+        if len(kinds) == 1 or can_promote:
             common = replace(common, dtype=np.promote_types(common.dtype, found.dtype))
             found = replace(found, dtype=common.dtype)
         if found != common:
@@ -143,7 +150,7 @@ def _common_type(name: str, types: Mapping[str, ColumnType], widen: bool) -> Col
                 f"Column {name!r} is {types[place]} in {place} but {types[first]} in {first}. "
                 "Give it one type and shape."
             )
-    has_nulls = any(t.has_nulls or (t.is_void and not t.depth) for t in types.values())
+    has_nulls = any(each.has_nulls or (each.is_void and not each.depth) for each in types.values())
     return replace(common, has_nulls=has_nulls)
 
 
@@ -155,9 +162,10 @@ def _is_exact(*dtypes: DType) -> bool:
 
 def _widened(table: Columns, schema: dict[str, ColumnType], part: Source) -> Columns:
     """Convert a part's columns to the common schema."""
-    return {
-        name: nulls_of(type_, table[name])
-        if part.schema[name].is_void
-        else arrays.cast(table[name], type_.dtype, f"{part.name}: column {name!r}")
-        for name, type_ in schema.items()
-    }
+    converted: Columns = {}
+    for name, type_ in schema.items():
+        if part.schema[name].is_void:
+            converted[name] = nulls_of(type_, table[name])
+        else:
+            converted[name] = arrays.cast(table[name], type_.dtype, f"{part.name}: column {name!r}")
+    return converted

@@ -85,8 +85,10 @@ def _first_bytes(path: Location) -> bytes:
 
 def _format_of(start: bytes, path: Location) -> str | None:
     # A CSV header may start with these letters, but no text follows them with a control byte.
-    if start[:4] in (b"PAR1", b"root") and start[4:5] < b" " and start[4:5] not in b"\t\r\n":
-        return "Parquet" if start[:4] == b"PAR1" else "ROOT"
+    letters = start[:4]
+    following = start[4:5]
+    if letters in (b"PAR1", b"root") and following < b" " and following not in b"\t\r\n":
+        return "Parquet" if letters == b"PAR1" else "ROOT"
     found = next((name for mark, name in _SIGNATURES.items() if start.startswith(mark)), None)
     has_user_block = not found and isinstance(path, Path) and h5py.is_hdf5(path)
     return "HDF5" if has_user_block else found

@@ -12,23 +12,31 @@ ROW_NUMBER = ColumnType(np.dtype(np.int64))
 
 
 class FrameIndex:
-    """A named index is a column, also where only its range is stored. An unnamed one is none."""
+    """Gives a frame's named index as a column, also where only its range is stored.
+
+    An unnamed index is no column.
+    """
 
     def __init__(self, schema: pa.Schema, rows: int) -> None:
         described = (schema.pandas_metadata or {}).get("index_columns", [])
         self._rows = rows
-        self._ranges = {
-            str(index["name"]): span
-            for index in described
-            if isinstance(index, dict) and index["name"] not in (None, *schema.names)
+        self._ranges: dict[str, range] = {}
+        for index in described:
+            if not isinstance(index, dict) or index["name"] in (None, *schema.names):
+                continue
+            span = range(index["start"], index["stop"], index["step"])
             # Arrow copies the metadata into each slice of a table, where it no longer holds.
-            if len(span := range(index["start"], index["stop"], index["step"])) == rows
-        }
+            if len(span) == rows:
+                self._ranges[str(index["name"])] = span
 
     def select(
         self, place: object, wanted: Sequence[str] | None, stored: Sequence[str]
     ) -> dict[str, str]:
-        """`select_columns`. A job that had no rows may not have known their columns either."""
+        """Choose among the index and the stored columns, as `select_columns` does.
+
+        A job that had no rows may not have known their columns either, so its file is taken
+        to have the wanted ones.
+        """
         if wanted is None:
             stored = [name for name in stored if not name.startswith("__index_level_")]
         elif not self._rows and not stored:

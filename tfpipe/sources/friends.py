@@ -15,14 +15,14 @@ from tfpipe.sources.schema import ColumnType
 def with_friends(
     main: Listing, friends: Sequence[tuple[Listing, str]], defaults: Mapping[str, float | str]
 ) -> Listing:
-    """Each friend comes with the prefix of its columns."""
+    """One listing of a table, its friends and the defaults. Each friend comes with its prefix."""
     if not friends and not defaults:
         return main
     tables = [(main, ""), *friends]
     names = [prefix + name for table, prefix in tables for name in table.columns]
 
     def holds(name: str) -> bool:
-        return name in defaults or any(_holds(*table, name) for table in tables)
+        return name in defaults or _any_holds(tables, name)
 
     return Listing(main.name, [*names, *defaults], holds, partial(_open, tables, defaults))
 
@@ -31,18 +31,28 @@ def _holds(table: Listing, prefix: str, name: str) -> bool:
     return name.startswith(prefix) and table.holds(name[len(prefix) :])
 
 
+def _any_holds(tables: Sequence[tuple[Listing, str]], name: str) -> bool:
+    return any(_holds(table, prefix, name) for table, prefix in tables)
+
+
 def _open(
     tables: Sequence[tuple[Listing, str]], defaults: Mapping[str, float | str], names: Sequence[str]
 ) -> Source:
-    lacking = [name for name in names if not any(_holds(*table, name) for table in tables)]
+    """Open these columns, each from the tables that hold it, or else as its default."""
+    lacking = [name for name in names if not _any_holds(tables, name)]
     parts = []
+    used = []
     for index, (table, prefix) in enumerate(tables):
         chosen = [name[len(prefix) :] for name in names if _holds(table, prefix, name)]
         if index == 0:  # which then says what it lacks
             chosen += [name for name in lacking if name not in defaults]
-        parts.append((table.open(chosen or list(table.columns)[:1]), prefix, bool(chosen)))
-    main = parts[0][0]
-    for part, _, _ in parts:
+        # A table that gives no column is opened too, so that its rows are counted.
+        part = table.open(chosen or list(table.columns)[:1])
+        parts.append(part)
+        if chosen:
+            used.append((part, prefix))
+    main = parts[0]
+    for part in parts:
         if len(part) != len(main):
             raise DataError(
                 f"{main.name} has {len(main)} rows, but its friend {part.name} has {len(part)}."
@@ -51,7 +61,6 @@ def _open(
         name: np.asarray(defaults[name], object if isinstance(defaults[name], str) else None)
         for name in lacking
     }
-    used = [(part, prefix) for part, prefix, is_used in parts if is_used]
     return JoinedSource(used or [(main, "")], constants)
 
 

@@ -60,7 +60,7 @@ class Handle(Generic[Opened]):
             raise DataError(f"{self.path} has changed since it was opened. Open it again.")
 
     def check_remote(self) -> None:
-        """After a read: a server may have been given another file of this name meanwhile."""
+        """Check a remote file after a read, since its server may have replaced it meanwhile."""
         if isinstance(self.path, Url):
             self.check_unchanged()
 
@@ -98,6 +98,7 @@ def reading(place: object, rows: tuple[int, int] | None = None) -> Iterator[None
 
 
 def _cause(error: Exception) -> str:
+    """Why a file cannot be read, and what to do about it."""
     reason = " ".join(str(error).split())[:300]
     code = system_error(error)
     if code == errno.EAGAIN or "already open for write" in reason:

@@ -18,7 +18,14 @@ from tfpipe.sources.paths import DataFile
 
 
 class Listing(NamedTuple):
-    """`holds` also knows the other spellings that `open` takes."""
+    """A table whose columns are known, but not yet chosen.
+
+    Attributes:
+        name: the file, for messages.
+        columns: the names of its columns.
+        holds: whether it has a column, also by the other spellings that `open` takes.
+        open: gives a source of the chosen columns.
+    """
 
     name: str
     columns: Collection[str]
@@ -33,7 +40,10 @@ def list_file(
     hints: Sequence[str],
     csv: Mapping[str, object] | None,
 ) -> Listing:
-    """`hints` are names that it may have: they find a CSV header, and the fields of a record."""
+    """List the columns of a file in any format.
+
+    `hints` are names that it may have: they find a CSV header, and the fields of a record.
+    """
     path = file.path
     found = detect_format(file.path)
     opener: Callable[[Sequence[str]], Source] = partial(
@@ -49,8 +59,10 @@ def list_file(
     elif found == "HDF5":
         with open_hdf5(path) as content, reading(path):
             names, spellings = column_names(content, path, group)
-            if in_frame := frame_names(content, path, group):
-                names, spellings = in_frame, names + spellings
+            in_frame = frame_names(content, path, group)
+            if in_frame:
+                spellings = names + spellings
+                names = in_frame
     elif found == "Parquet":
         names, spellings = parquet.column_names(path)
         names += file.partition

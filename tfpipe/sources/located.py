@@ -16,8 +16,9 @@ from tfpipe.sources.schema import ColumnType
 
 @dataclass(eq=False, slots=True)
 class Located:
-    """Row `i` starts at the address `origin + rows[i] * stride`. Its items lie `step` bytes apart.
+    """Rows of a column, given by where they lie in memory.
 
+    Row `i` starts at the address `origin + rows[i] * stride`. Its items lie `step` bytes apart.
     `owner` keeps that memory alive.
     """
 
@@ -37,9 +38,10 @@ class Located:
         return len(self.rows)
 
     def item(self, index: Array) -> Located:
-        """`row[index[i]]` of each row `i`. The indices must be in range."""
+        """One item of each row `i`, namely `row[index[i]]`. The indices must be in range."""
         shape = self.type.shape[1:]
-        offsets = self.rows * self.stride + index.astype(np.int64) * (math.prod(shape) * self.step)
+        item_stride = math.prod(shape) * self.step
+        offsets = self.rows * self.stride + index.astype(np.int64) * item_stride
         type_ = ColumnType(self.type.dtype, shape)
         return Located(type_, offsets, self.origin, 1, self.step, self.owner)
 
@@ -78,5 +80,5 @@ def locate(column: Column, rows: Array) -> LazyColumn:
 
 
 def locate_all(table: arrays.Columns, rows: Array) -> LazyColumns:
-    """`locate` for every column."""
+    """Choose the same rows of every column, as `locate` does."""
     return {name: locate(column, rows) for name, column in table.items()}

@@ -96,20 +96,24 @@ def unreachable(place: object, error: OSError) -> DataError:
 
 
 def file_state(path: Location) -> FileState:
-    """Of a folder, such as a Zarr store, that of all its files together."""
+    """The size and time of a file; for a folder such as a Zarr store, of all its files together."""
     if isinstance(path, Url):
         return _remote_state(path)
     if not path.is_dir():
         status = path.stat()
         return FileState(status.st_size, status.st_mtime_ns)
     states = [file.stat() for file in path.rglob("*") if file.is_file()]
-    return FileState(sum(s.st_size for s in states), max(s.st_mtime_ns for s in states))
+    size = sum(state.st_size for state in states)
+    return FileState(size, max(state.st_mtime_ns for state in states))
 
 
 def _remote_state(url: Url) -> FileState:
     with url.connected() as (system, path):
         info = system.info(path)
+    size = info["size"] or 0
     if isinstance(info.get("mtime"), int | float):
-        return FileState(info["size"] or 0, int(info["mtime"] * 10**9))
+        return FileState(size, int(info["mtime"] * 10**9))
+    # A hash of whatever else marks a version stands in for the time.
     marks = repr([info.get(key) for key in ("created", *_VERSION_MARKS)])
-    return FileState(info["size"] or 0, int(hashlib.sha256(marks.encode()).hexdigest()[:15], 16))
+    digest = hashlib.sha256(marks.encode()).hexdigest()
+    return FileState(size, int(digest[:15], 16))

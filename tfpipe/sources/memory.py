@@ -59,10 +59,7 @@ def as_column(values: Any, what: str) -> Column:
     if awkward and isinstance(values, awkward.Array):
         values = awkward.to_arrow(values, extensionarray=False)
     if isinstance(values, pa.Array | pa.ChunkedArray):
-        (name, column), *others = leaves("", values)
-        if name or others:
-            raise DataError(f"{what} holds structs. Pass their fields as a dict of arrays.")
-        return column
+        return _from_arrow(values, what)
     array = _as_array(values, what)
     if array.ndim == 0:
         raise DataError(f"{what} is the single value {values!r}, but needs one entry per row.")
@@ -73,6 +70,13 @@ def as_column(values: Any, what: str) -> Column:
     if array.dtype.hasobject:
         return _from_objects(array, what)
     return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def _from_arrow(values: pa.Array | pa.ChunkedArray, what: str) -> Column:
+    (name, column), *others = leaves("", values)
+    if name or others:
+        raise DataError(f"{what} holds structs. Pass their fields as a dict of arrays.")
+    return column
 
 
 def _as_array(values: Any, what: str) -> Array:
@@ -89,6 +93,7 @@ def _as_array(values: Any, what: str) -> Array:
 
 
 def _from_objects(array: Array, what: str) -> Column:
+    """An array of Python objects as text or as lists. Anything else is refused."""
     types = set(map(type, np.ma.compressed(array)))
     if all(issubclass(type_, str | bytes) for type_ in types):
         return array

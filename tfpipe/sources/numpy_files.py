@@ -1,6 +1,7 @@
 """`.npy` and `.npz` files as sources. Nothing in them is ever unpickled."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,24 +16,32 @@ from tfpipe.sources.schema import select_columns
 
 
 def open_numpy(path: Location, columns: Sequence[str] | None) -> Source:
+    """Open the arrays of an archive, or the one array of a file, which is mapped if it is local."""
+    unread: list[str] = []
     with reading(path), path.open("rb") as file:
         if path.suffix.lower() == ".npz":
             with np.load(file) as archive:
                 stored = {
-                    name: _load(lambda name=name: archive[name], f"{path}: {name!r}")  # type: ignore[misc]
+                    name: _load(partial(archive.__getitem__, name), f"{path}: {name!r}")
                     for name in archive.files
-                    if columns is None or any(f"{c}/".startswith(f"{name}/") for c in columns)
+                    if _is_wanted(name, columns)
                 }
                 unread = [name for name in archive.files if name not in stored]
         else:
             array = _load(lambda: _mapped(path) if isinstance(path, Path) else np.load(file), path)
-            unread = []
             # Parts that are numbered in their names then have the same column.
             name = path.stem.rstrip("0123456789_-. ") or "values"
             stored = {"" if array.dtype.names else name: array}
-    found = {k: v for name, array in stored.items() for k, v in _fields(name, array).items()}
+    found: dict[str, Array] = {}
+    for name, array in stored.items():
+        found |= _fields(name, array)
     chosen = select_columns(path, columns, [*found, *unread])
     return ArraySource({name: found[key] for name, key in chosen.items()}, str(path))
+
+
+def _is_wanted(array_name: str, columns: Sequence[str] | None) -> bool:
+    """Whether a column is this array of an archive, or a field of it."""
+    return columns is None or any(f"{name}/".startswith(f"{array_name}/") for name in columns)
 
 
 def _load(load: Callable[[], Array], place: object) -> Array:
@@ -48,14 +57,16 @@ def _load(load: Callable[[], Array], place: object) -> Array:
 
 
 def _mapped(path: Path) -> Array:
-    """NumPy's own map would hold a descriptor for each file."""
+    """Map a `.npy` file. NumPy's own map would hold a descriptor for each."""
     layout = np.load(path, mmap_mode="r")
     return np.ndarray(layout.shape, layout.dtype, map_file(path), layout.offset, layout.strides)
 
 
 def _fields(name: str, array: Array) -> dict[str, Array]:
-    """A single value, such as a setting saved beside the arrays, is no column."""
+    """The columns in an array. A single value, such as a setting saved beside them, is none."""
     if not array.dtype.names:
         return {name: array} if array.ndim else {}
-    inner = (_fields(f"{name}/{field}".lstrip("/"), array[field]) for field in array.dtype.names)
-    return {key: column for fields in inner for key, column in fields.items()}
+    columns: dict[str, Array] = {}
+    for field in array.dtype.names:
+        columns |= _fields(f"{name}/{field}".lstrip("/"), array[field])
+    return columns

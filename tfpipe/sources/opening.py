@@ -124,9 +124,9 @@ def table_keys(table: Any) -> list[object]:
         if not table.dtype.names:
             raise DataError("An array needs a column name: pass a dict such as {'x': array}.")
         return list(table.dtype.names)
-    return list(
-        table if isinstance(table, Mapping) else getattr(table, "column_names", table.columns)
-    )
+    if isinstance(table, Mapping):
+        return list(table)
+    return list(getattr(table, "column_names", table.columns))
 
 
 def _open_arrays(table: Any, columns: Sequence[str] | None) -> Source:
@@ -143,7 +143,9 @@ def describe(path: Location) -> tuple[str, list[Entry]]:
     found = detect_format(path)
     if found == "HDF5":
         return found, describe_frames(path, describe_hdf5(path))
-    if found in ("Parquet", "ROOT"):
-        return found, (parquet if found == "Parquet" else root).describe(path)
+    if found == "Parquet":
+        return found, parquet.describe(path)
+    if found == "ROOT":
+        return found, root.describe(path)
     with open_files([DataFile(path, {})], None) as source:
         return found, entries_of(source, COMPRESSIONS.get(path.suffix.lower(), "none"))

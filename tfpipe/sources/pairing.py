@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,13 @@ _ENOUGH_VALUES = 100
 _IDENTIFYING = re.compile(
     r"(run|event|evt|lumi(nosity)?_?block|lumi_?section)_?(id|number|num|no|nr)?", re.I
 )
+
+
+class _Difference(NamedTuple):
+    """The first row where two columns differ, and whether only their order does."""
+
+    row: int
+    is_reordered: bool
 
 
 def check_pairing(
@@ -46,8 +54,8 @@ def check_pairing(
             )
 
 
-def _compare(main: Listing, friend: Listing, name: str) -> tuple[int, bool] | None:
-    """The first row where a column differs, and whether only its order does."""
+def _compare(main: Listing, friend: Listing, name: str) -> _Difference | None:
+    """How a column differs between two tables; `None` if it does not, or cannot be compared."""
     try:
         sources = [table.open([name]) for table in (main, friend)]
     except DataError:  # an unused column need not be readable
@@ -60,20 +68,24 @@ def _compare(main: Listing, friend: Listing, name: str) -> tuple[int, bool] | No
     for start in range(0, len(sources[0]), _BLOCK_ROWS):
         stop = min(start + _BLOCK_ROWS, len(sources[0]))
         columns = [source.read(start, stop).get(name) for source in sources]
-        if any(c is None or isinstance(c, Jagged) or c.ndim > 1 for c in columns):
+        if any(each is None or isinstance(each, Jagged) or each.ndim > 1 for each in columns):
             return None
         arrays: list[Array] = [np.ma.filled(np.ma.asarray(column), 0) for column in columns]
         hashes = np.stack([_hashed(array) for array in arrays])
         if start == 0:  # two flags that are set equally often are no sign of anything
             is_telling = len(np.unique(hashes[0])) > min(stop // 2, _ENOUGH_VALUES)
         checksums += hashes.sum(axis=1)
-        if first_row is None and (different := np.flatnonzero(hashes[0] != hashes[1])).size:
-            first_row = start + int(different[0])
-    return None if first_row is None else (first_row, is_telling and checksums[0] == checksums[1])
+        if first_row is None:
+            different = np.flatnonzero(hashes[0] != hashes[1])
+            if different.size:
+                first_row = start + int(different[0])
+    if first_row is None:
+        return None
+    return _Difference(first_row, is_telling and checksums[0] == checksums[1])
 
 
 def _hashed(values: Array) -> Array:
-    """The same for a whole number in any type."""
+    """A hash of each value, which is the same for a whole number in any type."""
     if values.dtype.kind in "OSU":
         import pandas as pd  # slow to import, and few tables share a column of text
 
@@ -81,9 +93,8 @@ def _hashed(values: Array) -> Array:
     elif values.dtype.kind == "f":
         wide = values.astype(np.float64)
         is_whole = (wide == np.round(wide)) & (np.abs(wide) < 2.0**63)
-        words = np.where(
-            is_whole, np.where(is_whole, wide, 0).astype(np.int64), wide.view(np.int64)
-        )
+        integers = np.where(is_whole, wide, 0).astype(np.int64)
+        words = np.where(is_whole, integers, wide.view(np.int64))
     else:
         words = values.astype(np.int64)
     return random_bits(0, words.view(np.uint64))

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tfpipe.base.arrays import Array, Columns
-from tfpipe.sources.arrow import leaf_types, leaves
-from tfpipe.sources.base import Source, entries_of
+from tfpipe.sources.arrow import Leaf, leaf_types, leaves, table_columns
+from tfpipe.sources.base import Source, entries_of, touched_blocks
 from tfpipe.sources.frame_index import ROW_NUMBER, FrameIndex
 from tfpipe.sources.handles import Handle, reading
 from tfpipe.sources.locations import Location
@@ -27,9 +27,13 @@ def _open_file(path: Location) -> pa.NativeFile:
 
 
 class ParquetSource(Source):
-    """`constants` are the columns that the file's `key=value` folders stand for, one value each."""
+    """Reads the chosen columns of a Parquet file.
+
+    `constants` are the columns that the file's `key=value` folders stand for, one value each.
+    """
 
     def __init__(self, path: Location, columns: Sequence[str] | None, constants: Columns) -> None:
+        """Read the footer, and choose the columns."""
         self._handle = Handle(path, _open_file)
         with reading(path):
             file = pq.ParquetFile(self._handle.get())
@@ -42,20 +46,21 @@ class ParquetSource(Source):
         self._index = FrameIndex(arrow_schema, rows)
         self._constants = {name: value for name, value in constants.items() if name not in stored}
         self._names = self._index.select(path, columns, [*stored, *self._constants])
-        # Reading `a.b` alone skips the other fields of a struct; below a list, all are read.
-        paths = {self._metadata.schema.column(i).path for i in range(self._metadata.num_columns)}
-        present = [name for name in self._names.values() if name in stored]
-        self._to_read = list({name if name in paths else stored[name][0]: 0 for name in present})
+        present = {name: stored[name] for name in self._names.values() if name in stored}
+        self._to_read = _fields_to_read(self._metadata, present)
+        super().__init__(str(path), rows, self._schema_of(present, rows), "pyarrow")
+
+    def _schema_of(self, present: dict[str, Leaf], rows: int) -> dict[str, ColumnType]:
+        """The type of each chosen column, with what the file's statistics say of its nulls."""
         types = {name: ColumnType.of(value) for name, value in self._constants.items()}
-        types |= {name: stored[name][1] for name in present}
+        types |= {name: leaf.type for name, leaf in present.items()}
         for name, nulls in _null_counts(self._metadata, set(present)).items():
             is_void = types[name].is_void or 0 < nulls == rows
             types[name] = replace(types[name], has_nulls=nulls > 0, is_void=is_void)
-        schema = {name: types.get(found, ROW_NUMBER) for name, found in self._names.items()}
-        super().__init__(str(path), rows, schema, "pyarrow")
+        return {name: types.get(found, ROW_NUMBER) for name, found in self._names.items()}
 
     def read(self, start: int, stop: int) -> Columns:
-        first, last = np.searchsorted(self._edges, [start, stop - 1], "right") - 1
+        first, last = touched_blocks(self._edges, start, stop)
         with reading(self.name, (start, stop)):
             # A reader serves one thread; the descriptor and the parsed footer are shared.
             file = pq.ParquetFile(
@@ -68,8 +73,7 @@ class ParquetSource(Source):
                 range(first, last + 1), self._to_read, use_threads=not in_decoding_thread()
             )
             table = table.slice(start - self._edges[first], stop - start)
-            named = zip(table.column_names, table.columns, strict=True)
-            found = {leaf: column for pair in named for leaf, column in leaves(*pair)}
+            found = table_columns(table)
             self._handle.check_remote()
         for name, value in self._constants.items():
             found[name] = value[np.zeros(stop - start, int)]
@@ -83,8 +87,21 @@ class ParquetSource(Source):
         self._handle.close()
 
 
+def _fields_to_read(metadata: pq.FileMetaData, columns: dict[str, Leaf]) -> list[str]:
+    """What to ask pyarrow for.
+
+    Reading `a.b` alone skips the other fields of a struct; below a list, all are read.
+    """
+    paths = {metadata.schema.column(index).path for index in range(metadata.num_columns)}
+    fields = (name if name in paths else leaf.holder for name, leaf in columns.items())
+    return list(dict.fromkeys(fields))
+
+
 def _null_counts(metadata: pq.FileMetaData, names: set[str]) -> dict[str, int]:
-    """Of flat columns, by their statistics. Below a list, those count empty lists too."""
+    """Count the nulls of flat columns by their statistics.
+
+    Below a list, those count empty lists too.
+    """
     paths = {index: metadata.schema.column(index).path for index in range(metadata.num_columns)}
     groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
 
@@ -98,7 +115,8 @@ def _null_counts(metadata: pq.FileMetaData, names: set[str]) -> dict[str, int]:
 def partition_columns(files: Sequence[DataFile]) -> list[Columns]:
     """Each file's `key=value` folders as one-row columns: integers if all are, else text."""
     tables: list[Columns] = [{} for _ in files]
-    for key in {key: 0 for file in files for key in file.partition}:
+    keys = dict.fromkeys(key for file in files for key in file.partition)
+    for key in keys:
         texts = [file.partition.get(key) for file in files]
         cells = [None if text == _NULL_PARTITION else text for text in texts]
         whole = all(cell is None or re.fullmatch(r"-?[0-9]{1,18}", cell) for cell in cells)

@@ -47,11 +47,12 @@ def find_files(paths: Paths, base: Path | None = None) -> list[DataFile]:
     entries = [paths] if isinstance(paths, str | os.PathLike | Url) else list(paths)
     if isinstance(paths, set | frozenset):
         entries.sort(key=natural_key)
-    files = [
-        file
-        for entry in entries
-        for file in (_expand_url(str(entry)) if is_url(entry) else _expand(entry, base or Path()))
-    ]
+    files: list[DataFile] = []
+    for entry in entries:
+        if is_url(entry):
+            files += _expand_url(str(entry))
+        else:
+            files += _expand(entry, base or Path())
     if not files:
         raise DataError("No files were given.")
     if len(files) > MAX_FILES:
@@ -81,10 +82,12 @@ def natural_key(path: object) -> tuple[list[int | str], str]:
 
 
 def _expand(entry: object, base: Path) -> list[DataFile]:
+    """The files that a local file, folder or glob stands for."""
     if not isinstance(entry, str | os.PathLike):
         raise ConfigError(f"A path must be text or a Path, got {type(entry).__name__}.")
     relative = Path(entry).expanduser()
-    root = path = base / relative
+    path = base / relative
+    root = path  # below which `key=value` folders count
     matches: Sequence[Location] = [path]
     if not path.exists():
         if not glob.has_magic(str(relative)):
@@ -96,12 +99,15 @@ def _expand(entry: object, base: Path) -> list[DataFile]:
         root = base / next(up for up in relative.parents if not glob.has_magic(str(up)))
     files: set[Location] = set()
     for match in matches:
-        is_folder = isinstance(match, Path) and match.is_dir() and not is_zarr(match)
-        files.update(_choose(_walk(Path(str(match))), match) if is_folder else [match])
+        if isinstance(match, Path) and match.is_dir() and not is_zarr(match):
+            files.update(_choose(_walk(match), match))
+        else:
+            files.add(match)
     return _with_partitions(files, str(root), path)
 
 
 def _expand_url(address: str) -> list[DataFile]:
+    """The files that the URL of a file, folder or glob stands for."""
     url = Url(address)
     if address.startswith("file://"):
         return _expand(address.removeprefix("file://"), Path())
@@ -116,23 +122,28 @@ def _expand_url(address: str) -> list[DataFile]:
             files = _choose([Url(server + name) for name in names], url)
         else:
             return [DataFile(url, {})]
-    return _with_partitions(files, re.split(r"/[^/]*[*\[]", address)[0], url)
+    above_the_pattern = re.split(r"/[^/]*[*\[]", address)[0]
+    return _with_partitions(files, above_the_pattern, url)
 
 
 def _walk(folder: Path) -> list[Location]:
+    """All files and Zarr stores below a folder, except in hidden folders."""
+
     def refuse(error: OSError) -> None:
         raise DataError(f"{error.filename} cannot be listed: {error.strerror}.")
 
     found: list[Location] = []
     for parent, children, names in os.walk(folder, onerror=refuse, followlinks=True):
         stores = [child for child in children if is_zarr(Path(parent, child))]
-        children[:] = [c for c in children if not c.startswith((".", "_")) and c not in stores]
+        children[:] = [
+            child for child in children if not child.startswith((".", "_")) and child not in stores
+        ]
         found += [Path(parent, name) for name in (*names, *stores)]
     return found
 
 
 def _without_markers(files: Sequence[Location], place: object) -> list[Location]:
-    """Hidden files, and Spark's `_SUCCESS` or `_metadata`."""
+    """Leave out hidden files, and markers such as Spark's `_SUCCESS` or `_metadata`."""
     _warn_of([file for file in files if file.name[0] == "_" and format_by_name(file)], place)
     return [file for file in files if not file.name.startswith((".", "_"))]
 
@@ -153,9 +164,10 @@ def _choose(files: Sequence[Location], folder: Location) -> list[Location]:
     if len(chosen) > 1:
         raise DataError(f"The folder {folder} mixes {listing(chosen)} files. Choose with a glob.")
     # Statistics and static fields are commonly kept beside gridded files, and named separately.
-    is_grid = chosen[0] in ("HDF5", "Zarr")
-    others = [f for f, found in formats.items() if found != chosen[0]]
-    _warn_of([f for f in others if not (is_grid and _BESIDE_GRIDS.search(f.name))], folder)
+    others = [file for file, found in formats.items() if found != chosen[0]]
+    if chosen[0] in ("HDF5", "Zarr"):
+        others = [file for file in others if not _BESIDE_GRIDS.search(file.name)]
+    _warn_of(others, folder)
     return [file for file, found in formats.items() if found == chosen[0]]
 
 
@@ -171,6 +183,6 @@ def _with_partitions(files: Iterable[Location], root: str, pattern: object) -> l
     found = []
     for file in sorted(files, key=natural_key):
         folders = PurePosixPath(str(file)).relative_to(root).parts[:-1]
-        pairs = (folder.partition("=") for folder in folders)
-        found.append(DataFile(file, {key: unquote(value) for key, eq, value in pairs if eq}))
+        pairs = (folder.split("=", 1) for folder in folders if "=" in folder)
+        found.append(DataFile(file, {key: unquote(value) for key, value in pairs}))
     return found

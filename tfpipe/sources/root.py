@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from tfpipe.base.arrays import Array, Columns, Jagged
 from tfpipe.base.errors import DataError, import_extra, listing, suggest
-from tfpipe.sources.arrow import leaves
+from tfpipe.sources.arrow import Leaf, leaves
 from tfpipe.sources.base import Source
 from tfpipe.sources.handles import Handle, map_file, reading
 from tfpipe.sources.locations import Location, file_state
@@ -30,6 +30,8 @@ Branch: TypeAlias = Any
 
 
 class _OpenFile:
+    """A ROOT file, with the branches that have been parsed so far. Threads may share it."""
+
     def __init__(self, path: Location) -> None:
         uproot = import_extra("uproot", "root", f"Reading {path}")
         # Given a name, uproot holds a descriptor until the garbage collector finds its cycles.
@@ -52,7 +54,8 @@ class _OpenFile:
             branch = self.branches(table)[name]
             if (table, name) not in self._baskets:
                 self._baskets[table, name] = self._baskets_of(branch)
-            if (baskets := self._baskets[table, name]) is None:
+            baskets = self._baskets[table, name]
+            if baskets is None:
                 return _read_branch(name, branch, start, stop)
         return {name: baskets.read(start, stop)}
 
@@ -60,7 +63,9 @@ class _OpenFile:
         from tfpipe.sources.root_baskets import baskets_of
 
         is_of_tree = hasattr(branch, "branches")
-        return baskets_of(branch, self._mapped) if is_of_tree and self._mapped is not None else None
+        if not is_of_tree or self._mapped is None:
+            return None
+        return baskets_of(branch, self._mapped)
 
     def branches(self, table: str) -> dict[str, Branch]:
         """The branches that hold values: a tree's leaves, or an RNTuple's named fields."""
@@ -72,7 +77,9 @@ class _OpenFile:
                 self._branches[table] = short if len(short) == len(found) else found
             else:
                 fields = tree.iteritems(recursive=False)
-                self._branches[table] = {n: f for n, f in fields if not n.startswith("_collection")}
+                self._branches[table] = {
+                    name: field for name, field in fields if not name.startswith("_collection")
+                }
         return self._branches[table]
 
 
@@ -86,6 +93,7 @@ class RootSource(Source):
         group: str | None,
         handle: Handle[_OpenFile] | None = None,
     ) -> None:
+        """Choose the tree and its columns. A `handle` has the file open already."""
         self._handle = handle or Handle(path, _OpenFile)
         with reading(path):
             file = self._handle.get()
@@ -99,11 +107,12 @@ class RootSource(Source):
                 self._names = {name: name for name in stored}
             if named := [name for name in self._names.values() if name in unreadable]:
                 raise DataError(f"{path}: uproot cannot read {listing(named)} as an array.")
-            self._to_read = list({stored[name][0]: 0 for name in self._names.values()})
+            holders = (stored[name].holder for name in self._names.values())
+            self._to_read = list(dict.fromkeys(holders))
             tree = file.directory[self._table]
             _warn_of_weight(path, tree)
             self._edges = _common_edges(tree, [branches[name] for name in self._to_read])
-        schema = {name: stored[found][1] for name, found in self._names.items()}
+        schema = {name: stored[found].type for name, found in self._names.items()}
         super().__init__(str(path), int(self._edges[-1]), schema, "uproot")
 
     def read(self, start: int, stop: int) -> Columns:
@@ -129,10 +138,12 @@ def list_tree(
     with reading(path):
         file = handle.get()
         table = _choose_table(path, file.tables, group)
-        names = list(branches := file.branches(table))
+        branches = file.branches(table)
+        names = list(branches)
         is_tree = hasattr(file.directory[table], "branches")
         # A field may be a record, and a branch an object.
-        if stems := [hint.partition(".")[0] for hint in hints if "." in hint or not is_tree]:
+        stems = [hint.partition(".")[0] for hint in hints if "." in hint or not is_tree]
+        if stems:
             stored, others = _leaf_types(branches, stems)
             names = [*stored, *others]
     return names, lambda columns: RootSource(path, columns, group, handle)
@@ -140,7 +151,8 @@ def list_tree(
 
 def _warn_of_weight(path: Location, tree: Tree) -> None:
     has_weight = hasattr(tree, "branches") and tree.has_member("fWeight")  # Geant4's have none
-    if has_weight and (weight := tree.member("fWeight")) != 1:
+    weight = tree.member("fWeight") if has_weight else 1
+    if weight != 1:
         warnings.warn(
             f"{path}: the tree has the weight {weight:g}, which ROOT's Draw applies and tfpipe "
             "does not. Multiply it into your weight if you need it.",
@@ -159,6 +171,7 @@ def _choose_table(path: Location, tables: list[str], group: str | None) -> str:
 
 
 def _read_branch(name: str, branch: Branch, start: int, stop: int) -> Columns:
+    """Read a range of a branch through uproot, which knows every form."""
     awkward = import_extra("awkward", "root", "Reading ROOT files")
     array = branch.array(entry_start=start, entry_stop=stop)
     # Numbers and lists of them, as nearly all branches are, need not pass through Arrow.
@@ -176,15 +189,17 @@ def _read_branch(name: str, branch: Branch, start: int, stop: int) -> Columns:
 
 def _leaf_types(
     branches: dict[str, Branch], wanted: Sequence[str] | None
-) -> tuple[dict[str, tuple[str, ColumnType]], list[str]]:
-    """For each column the branch that holds it and its type; and the branches left over."""
-    stems = {_stem(name) for name in wanted or ()}
-    asked = [
-        name
-        for name in branches
-        if wanted is None or (_stem(name) in stems and any(_related(name, w) for w in wanted))
-    ]
-    types: dict[str, tuple[str, ColumnType]] = {}
+) -> tuple[dict[str, Leaf], list[str]]:
+    """Describe the columns in the branches that may be wanted, and name the branches left over."""
+    asked = list(branches)
+    if wanted is not None:
+        stems = {_stem(name) for name in wanted}
+        asked = [
+            branch
+            for branch in branches
+            if _stem(branch) in stems and any(_related(branch, name) for name in wanted)
+        ]
+    types: dict[str, Leaf] = {}
     others = [name for name in branches if name not in asked]
     for name in asked:
         try:
@@ -195,7 +210,7 @@ def _leaf_types(
             _check_first_basket(branches[name])
             others.append(name)
         else:
-            types |= {leaf: (name, ColumnType.of(column)) for leaf, column in empty.items()}
+            types |= {leaf: Leaf(name, ColumnType.of(column)) for leaf, column in empty.items()}
     return types, others
 
 
@@ -210,6 +225,7 @@ def _stem(name: str) -> str:
 
 
 def _related(branch: str, name: str) -> bool:
+    """Whether a name is that of a branch, of a member of it, or of an object that it is part of."""
     return f"{name}.".startswith(f"{branch}.") or branch.startswith((f"{name}.", f"{name}/"))
 
 

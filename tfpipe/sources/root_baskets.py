@@ -33,8 +33,15 @@ class _Basket(NamedTuple):
     starts: Array | None
 
 
+class _Part(NamedTuple):
+    """The values of some entries, and the length of each if they are lists."""
+
+    values: Array
+    lengths: Array
+
+
 class Baskets:
-    """Those of one branch. Get them from `baskets_of`."""
+    """Reads the baskets of one branch. Get one from `baskets_of`."""
 
     def __init__(self, branch: Branch, content: Array, counts: "Baskets | None") -> None:
         self._name = branch.name
@@ -54,13 +61,14 @@ class Baskets:
         first = np.searchsorted(self._edges, start, "right") - 1
         last = np.searchsorted(self._edges, stop, "left")
         parts = [self._part(index, start, stop) for index in range(first, last)]
-        values = np.concatenate([v for v, _ in parts], dtype=self._stored_type.newbyteorder("="))
+        native_type = self._stored_type.newbyteorder("=")
+        values = np.concatenate([part.values for part in parts], dtype=native_type)
         if not self._has_lists:
             return values
-        return Jagged.from_lengths(values, np.concatenate([lengths for _, lengths in parts]))
+        return Jagged.from_lengths(values, np.concatenate([part.lengths for part in parts]))
 
-    def _part(self, index: int, start: int, stop: int) -> tuple[Array, Array]:
-        """The values of a basket's entries within a range, and the length of each list."""
+    def _part(self, index: int, start: int, stop: int) -> _Part:
+        """The entries of one basket that lie within a range."""
         begin, end = self._edges[index : index + 2].tolist()
         basket = _unpacked_basket(self._content, int(self._places[index]))
         low = max(start, begin) - begin
@@ -70,15 +78,19 @@ class Baskets:
         if basket.entries != end - begin or not is_whole:
             raise ValueError(f"basket {index} of {self._name} does not hold {end - begin} entries")
         if not self._has_lists:
-            return basket.values.view(self._stored_type)[low:high], np.empty(0, np.int64)
+            return _Part(basket.values.view(self._stored_type)[low:high], np.empty(0, np.int64))
         edges = self._list_edges(basket, begin, end)[low : high + 1]
         values = basket.values[edges[0] : edges[-1]]
         if self._header_bytes:  # as each std::vector has
-            values = np.delete(values, (edges[:-1] - edges[0])[:, None] + range(self._header_bytes))
-        return values.view(self._stored_type), (np.diff(edges) - self._header_bytes) // item
+            list_starts = edges[:-1] - edges[0]
+            values = np.delete(values, list_starts[:, None] + range(self._header_bytes))
+        return _Part(values.view(self._stored_type), (np.diff(edges) - self._header_bytes) // item)
 
     def _list_edges(self, basket: _Basket, begin: int, end: int) -> Array:
-        """In bytes. A file may leave them out, where they follow from the branch of counts."""
+        """Where the lists of a basket begin, and the last ends, in bytes.
+
+        A file may leave that out, where it follows from the branch of counts.
+        """
         item = self._stored_type.itemsize
         if basket.starts is not None:
             edges = np.append(basket.starts, len(basket.values))
@@ -94,7 +106,10 @@ class Baskets:
 
 
 def baskets_of(branch: Branch, content: Array) -> Baskets | None:
-    """`None` for any other form, and for baskets that lie within the tree's own record."""
+    """A reader for a branch of numbers or of lists of them.
+
+    It is `None` for any other form, and for baskets that lie within the tree's own record.
+    """
     form = branch.interpretation
     has_lists = type(form) is uproot.AsJagged
     numbers = form.content if has_lists else form
@@ -124,6 +139,7 @@ def _unpacked_basket(content: Array, place: int) -> _Basket:
 
 
 def _decompressed(stored: memoryview) -> Array:
+    """Unpack the compressed blocks of a basket, and join them."""
     blocks = []
     while stored:
         algorithm = bytes(stored[:2])

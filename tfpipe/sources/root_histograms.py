@@ -37,9 +37,9 @@ def read_bin(path: Location, histogram: str, bin_: int | str) -> float:
 
 def _matching_name(path: Location, pattern: str, classes: dict[str, str]) -> str:
     histograms = [name for name, class_name in classes.items() if class_name.startswith("TH1")]
-    matches = (
-        [pattern] if pattern in classes else [n for n in histograms if fnmatchcase(n, pattern)]
-    )
+    matches = [pattern]
+    if pattern not in classes:
+        matches = [name for name in histograms if fnmatchcase(name, pattern)]
     if not matches:
         raise DataError(f"{path} has no histogram {pattern!r}. {suggest(pattern, histograms)}")
     if len(matches) > 1:
@@ -50,6 +50,6 @@ def _matching_name(path: Location, pattern: str, classes: dict[str, str]) -> str
 
 
 def _labels(histogram: Any) -> list[tuple[int, str]]:
-    """Each with the number of its bin. uproot's own list needs a label on every bin."""
+    """The number and label of each labelled bin. uproot's own list needs a label on every bin."""
     labels = histogram.axis().member("fLabels") or ()
     return [(label.member("@fUniqueID"), str(label)) for label in labels]

@@ -15,10 +15,10 @@ MAX_NESTING = 32
 
 @dataclass(frozen=True)
 class ColumnType:
-    """`depth` levels of lists around values of a `dtype` and `shape`. Text has dtype `object`.
+    """The type of a column: `depth` levels of lists around values of a `dtype` and `shape`.
 
-    `has_nulls` is true where nulls are known before the values are read. `is_void` says that there
-    is no value at all, so that the type is only a writer's guess.
+    Text has dtype `object`. `has_nulls` is true where nulls are known before the values are read.
+    `is_void` says that there is no value at all, so that the type is only a writer's guess.
     """
 
     dtype: DType
@@ -56,7 +56,8 @@ class ColumnType:
 
     def __str__(self) -> str:
         text = "text" if self.dtype.hasobject else self.dtype.name
-        text += str(list(self.shape)) if self.shape else ""
+        if self.shape:
+            text += str(list(self.shape))
         return "list<" * self.depth + text + ">" * self.depth
 
 

@@ -19,7 +19,7 @@ _BLOCK = 2**20
 
 @contextmanager
 def open_text(path: Location) -> Iterator[TextIO]:
-    """Compressed or not, in UTF-8, UTF-16 or Windows-1252, with any line end."""
+    """Open text that may be compressed, in UTF-8, UTF-16 or Windows-1252, with any line end."""
     encoding = _encoding(path, file_state(path))
     with open_bytes(path) as file, io.TextIOWrapper(file, encoding) as text:
         yield text
@@ -44,7 +44,8 @@ def open_bytes(path: Location) -> Iterator[BinaryIO]:
         file = stack.enter_context(io.BufferedReader(path.open("rb"), _BLOCK))  # type: ignore[type-var]
         if path.suffix.lower() == ".zip":
             archive = stack.enter_context(zipfile.ZipFile(file))
-            names = [n for n in archive.namelist() if not n.endswith("/") and "__MACOSX" not in n]
+            files = (name for name in archive.namelist() if not name.endswith("/"))
+            names = [name for name in files if "__MACOSX" not in name]
             if len(names) != 1:
                 raise DataError(f"{path} is a zip archive of {listing(names)}. Unpack it.")
             yield stack.enter_context(archive.open(names[0]))  # type: ignore[misc]
@@ -56,9 +57,11 @@ def open_bytes(path: Location) -> Iterator[BinaryIO]:
 def _encoding(path: Location, _state: FileState) -> str:
     """The first encoding that fits. Statistical detectors mistake short UTF-8 for another."""
     with open_bytes(path) as file:
-        while (block := file.read(_BLOCK)).isascii() and b"\0" not in block:
+        block = file.read(_BLOCK)
+        while block.isascii() and b"\0" not in block:
             if not block:
                 return "utf-8"
+            block = file.read(_BLOCK)
         telling = block if b"\0" in block else block + file.readline()
     from bs4 import UnicodeDammit
 

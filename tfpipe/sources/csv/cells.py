@@ -41,11 +41,10 @@ def decimal_mark(cells: Sequence[str], separator: str) -> str | None:
     if not commas:
         return "."
     points = [cell for cell in map(str.strip, cells) if _ONLY_POINT.fullmatch(cell)]
-    sure = [
-        sum(not _MAYBE_THOUSANDS.fullmatch(cell) for cell in marked) for marked in (commas, points)
-    ]
-    if any(sure):
-        return "," if sure[0] > sure[1] else "."
+    sure_commas = sum(not _MAYBE_THOUSANDS.fullmatch(cell) for cell in commas)
+    sure_points = sum(not _MAYBE_THOUSANDS.fullmatch(cell) for cell in points)
+    if sure_commas or sure_points:
+        return "," if sure_commas > sure_points else "."
     return "," if separator == ";" and not points else None
 
 
@@ -60,27 +59,49 @@ def convert(
         return cells
     if type_ == pa.null():
         return pa.nulls(len(cells))
-    text = pc.if_else(pc.is_in(cells, pa.array(NULLS)), None, cells)
-    text = pc.utf8_ltrim(pc.replace_substring(text, "\u2212", "-"), "+")
-    if decimal == ",":
-        text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
-    wider = _NUMBER_TYPES[_NUMBER_TYPES.index(type_) :] if type_ in _NUMBER_TYPES else (type_,)
-    if type_ != pa.float64() and pc.all(pc.match_substring_regex(text, r"^-?\d+$")).as_py():
-        wider = wider[:2]  # integers beyond 64 bits would lose digits as floats
-    for candidate in wider:
+    text = _plainly_spelt(cells, decimal)
+    candidates = _types_to_try(text, type_)
+    for candidate in candidates:
         if _converts(text, candidate):
             return text.cast(candidate)
+    row = _first_failure(text, candidates[-1])
+    expected = f"a 64-bit number with the decimal mark {decimal!r} and no thousands separator"
+    if type_ == pa.bool_():
+        expected = "true or false"
+    raise DataError(
+        f"{place(row)}: {cells[row].as_py()!r} is not {expected}. Correct the cell, state "
+        "csv: {decimal: ...}, or read the column as text with open_source(..., text=[name])."
+    )
+
+
+def _plainly_spelt(cells: pa.Array, decimal: str) -> pa.Array:
+    """The cells as Arrow parses them: with nulls, a plain minus, no plus, and a decimal point."""
+    text = pc.if_else(pc.is_in(cells, pa.array(NULLS)), None, cells)
+    text = pc.utf8_ltrim(pc.replace_substring(text, "\u2212", "-"), "+")
+    if decimal == ",":  # a point then must not parse
+        text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
+    return text
+
+
+def _types_to_try(text: pa.Array, type_: pa.DataType) -> Sequence[pa.DataType]:
+    """A type, and for a number the wider ones."""
+    wider = _NUMBER_TYPES[_NUMBER_TYPES.index(type_) :] if type_ in _NUMBER_TYPES else (type_,)
+    if type_ != pa.float64() and pc.all(pc.match_substring_regex(text, r"^-?\d+$")).as_py():
+        return wider[:2]  # integers beyond 64 bits would lose digits as floats
+    return wider
+
+
+def _first_failure(text: pa.Array, type_: pa.DataType) -> int:
+    """The first cell that does not convert, found by halving."""
     low = 0
     high = len(text)
     while high - low > 1:
         middle = (low + high) // 2
-        low, high = (middle, high) if _converts(text[low:middle], wider[-1]) else (low, middle)
-    expected = f"a 64-bit number with the decimal mark {decimal!r} and no thousands separator"
-    raise DataError(
-        f"{place(low)}: {cells[low].as_py()!r} is not "
-        f"{'true or false' if type_ == pa.bool_() else expected}. Correct the cell, state "
-        "csv: {decimal: ...}, or read the column as text with open_source(..., text=[name])."
-    )
+        if _converts(text[low:middle], type_):
+            low = middle
+        else:
+            high = middle
+    return low
 
 
 def _converts(text: pa.Array, type_: pa.DataType) -> bool:

@@ -11,7 +11,10 @@ _SPELT_OUT = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon":
 
 @dataclass(frozen=True)
 class CsvOptions:
-    """`skip` counts the lines above the table. With `columns`, there is no header unless stated."""
+    """The layout of a text table as far as the user has stated it. `None` leaves it to a guess.
+
+    `skip` counts the lines above the table. With `columns`, there is no header unless stated.
+    """
 
     separator: str | None = None
     decimal: str | None = None
@@ -21,7 +24,7 @@ class CsvOptions:
 
     @classmethod
     def checked(cls, stated: Mapping[str, Any] | None) -> "CsvOptions":
-        """From a user's `csv=` or `csv:`."""
+        """Check a user's `csv=` or `csv:`, and return it as options."""
         known = [field.name for field in fields(cls)]
         if not isinstance(stated, Mapping | None):
             raise ConfigError(f"csv must be a dict with any of {known}, got {stated!r}.")
@@ -29,9 +32,7 @@ class CsvOptions:
         if unknown := [key for key in given if key not in known]:
             raise ConfigError(f"csv has no option {unknown[0]!r}. {suggest(unknown[0], known)}")
         if "separator" in given:
-            given["separator"] = mark = _SPELT_OUT.get(str(given["separator"]), given["separator"])
-            if not isinstance(mark, str) or len(mark.encode()) != 1 or mark in '"\r\n':
-                raise ConfigError(f"csv.separator must be one character or tab, got {mark!r}.")
+            given["separator"] = _mark(given["separator"])
         check_choice("csv.decimal", given.get("decimal", "."), (".", ","))
         check_integer("csv.skip", given.get("skip", 0), 0, 10**6)
         if not isinstance(given.get("header", True), bool):
@@ -39,6 +40,13 @@ class CsvOptions:
         if "columns" in given:
             given["columns"] = _names(given["columns"])
         return cls(**given)
+
+
+def _mark(separator: object) -> str:
+    mark = _SPELT_OUT.get(str(separator), separator)
+    if not isinstance(mark, str) or len(mark.encode()) != 1 or mark in '"\r\n':
+        raise ConfigError(f"csv.separator must be one character or tab, got {mark!r}.")
+    return mark
 
 
 def _names(columns: object) -> tuple[str, ...]:

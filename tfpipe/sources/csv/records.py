@@ -13,6 +13,7 @@ from tfpipe.sources.handles import reading
 from tfpipe.sources.locations import Location
 from tfpipe.sources.text import open_text
 
+# The line on which a row starts, and its cells. There is one for each row, so it is a plain tuple.
 Record: TypeAlias = tuple[int, list[str]]
 
 COMMENT = ("#", "//", "!")
@@ -21,6 +22,8 @@ MAX_CELL = 2**24
 
 @dataclass(frozen=True)
 class Dialect:
+    """How the lines of a file are split into cells. Unless `quoted`, a quote is plain text."""
+
     path: Location
     separator: str
     quoted: bool = True
@@ -55,7 +58,11 @@ class Dialect:
 
 @dataclass(frozen=True)
 class CsvLayout:
-    """The rows start after `lines_above`. `names` has "" where a column has no name."""
+    """Where the table of a text file begins, and what its columns are called.
+
+    The rows start after `lines_above`. `names` has "" where a column has no name, and `sample` has
+    the cells of the first rows.
+    """
 
     dialect: Dialect
     lines_above: int
@@ -81,7 +88,7 @@ class CsvLayout:
             yield line, (cells + [""] * width)[:width]
 
     def _is_note(self, cells: list[str]) -> bool:
-        """A row may start with `#`, as a colour or a spreadsheet's `#VALUE!` does."""
+        """Whether a row that starts like a comment is one, and no colour or `#VALUE!`."""
         if len(cells) < filled_width(self.names):
             return True
         first = [row[0] for row in self.sample[:20] if not is_comment(row)]

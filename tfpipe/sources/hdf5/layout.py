@@ -47,8 +47,11 @@ class Stored(NamedTuple):
         dtype = dtype.base
         if h5py.check_string_dtype(dtype):
             return ColumnType(np.dtype(object), shape)
-        if (item := h5py.check_vlen_dtype(dtype)) is not None:
-            dtype, shape, depth = np.dtype(item), (), len(shape) + 1
+        item = h5py.check_vlen_dtype(dtype)
+        if item is not None:  # every axis then becomes a level of lists
+            dtype = np.dtype(item)
+            depth = len(shape) + 1
+            shape = ()
         if dtype.kind not in "biufc":
             return None
         return ColumnType(np.dtype(dtype.newbyteorder("=").str), shape, depth)
@@ -58,6 +61,7 @@ def column_names(file: h5py.File, path: Location, group: str | None) -> tuple[li
     """The short name of each column, and the longer ones that `find_columns` takes too."""
     base, stored = _below_group(file, path, [], group)
     full = [column.full_name for column in stored]
+    # The whole path, that without its first slash, and that within the group.
     longer = [name[start:] for name in full for start in (0, 1, len(base) + 1)]
     shared = _shared_folders(full)
     return [name[len(shared) :] for name in full], longer
@@ -66,6 +70,7 @@ def column_names(file: h5py.File, path: Location, group: str | None) -> tuple[li
 def _below_group(
     file: h5py.File, path: Location, wanted: Sequence[str] | None, group: str | None
 ) -> tuple[str, list[Stored]]:
+    """The path of a group and all columns below it. Raises if a wanted one is a broken link."""
     base = "/" + (group or "").strip("/")
     if file.get(base) is None:
         groups = {column.full_name.rpartition("/")[0][1:] for column in walk(file, "", path, [])}
@@ -77,7 +82,8 @@ def _below_group(
         if wanted is None or any(f"/{name.strip('/')}/" in f"{link}/" for name in wanted):
             raise DataError(f"{path}: the link {link} leads nowhere. Restore its target.")
     if not stored:
-        raise DataError(f"{path} holds no dataset with rows" + (f" in {base}." if base else "."))
+        where = f" in {base}" if base else ""
+        raise DataError(f"{path} holds no dataset with rows{where}.")
     return base, stored
 
 
@@ -114,8 +120,10 @@ def _by_folder(stored: list[Stored]) -> dict[str, list[Stored]]:
 def _look_up(
     name: str, below: dict[str, list[Stored]], prefixes: tuple[str, ...], path: Location
 ) -> dict[str, Stored]:
+    """The columns at or below a name, with the first of the `prefixes` under which it exists."""
     for prefix in prefixes:
-        if (full := prefix + name.strip("/")) in below:
+        full = prefix + name.strip("/")
+        if full in below:
             return {name + column.full_name[len(full) :]: column for column in below[full]}
     names = [column.full_name[len(prefixes[1]) :] for column in below[""]]
     raise DataError(f"{path} has no column {name!r}. {suggest(name.strip('/'), names)}")
@@ -152,15 +160,20 @@ def walk(
 
 
 def _leaves(dtype: DType) -> list[tuple[str, ...]]:
+    """The names that lead to each field of a compound type. A plain type is its own only field."""
     if not dtype.base.names:
         return [()]
     return [(name, *rest) for name in dtype.base.names for rest in _leaves(dtype.base[name])]
 
 
 def _on_record_axis(stored: list[Stored]) -> list[Stored]:
-    """In NetCDF, keep the variables along the first dimension of the largest one."""
+    """Keep, if the file is NetCDF, the variables along the first dimension of the largest one."""
     largest = max(stored, key=lambda column: column.dataset.size).dataset
     if not len(largest.dims[0]) or "_Netcdf4Dimid" not in largest.dims[0][0].attrs:
         return stored
     axis = largest.dims[0][0]
-    return [c for c in stored if c.dataset == axis or axis in c.dataset.dims[0].values()]
+    return [
+        column
+        for column in stored
+        if column.dataset == axis or axis in column.dataset.dims[0].values()
+    ]

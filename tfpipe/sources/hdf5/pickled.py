@@ -18,11 +18,14 @@ class _Inert:
 
 
 class _DataOnly(pickle.Unpickler):
+    """Unpickles plain values, and never imports or calls what a pickle names."""
+
     def find_class(self, module: str, name: str) -> type:
         return _Inert
 
 
 def attribute(node: h5py.HLObject, name: str, default: object = None) -> Any:
+    """The value of an attribute, with bytes decoded as text or as a pickle of plain values."""
     value = node.attrs.get(name, default)
     if isinstance(value, h5py.Empty):
         return default

@@ -14,7 +14,7 @@ from tfpipe.base.errors import DataError, system_error
 from tfpipe.sources.base import Source, regular_edges
 from tfpipe.sources.handles import Handle, reading
 from tfpipe.sources.hdf5 import storage
-from tfpipe.sources.hdf5.layout import find_columns, walk
+from tfpipe.sources.hdf5.layout import Stored, find_columns, walk
 from tfpipe.sources.located import Piece, locate_all
 from tfpipe.sources.locations import Location
 from tfpipe.sources.schema import ColumnType, Entry
@@ -35,6 +35,8 @@ def open_hdf5(path: Location) -> h5py.File:
 
 
 class _OpenFile:
+    """An HDF5 file, with a reader for each dataset that has been read so far."""
+
     def __init__(self, path: Location) -> None:
         self.file = open_hdf5(path)
         self._readers: dict[str, storage.RangeReader] = {}
@@ -49,28 +51,23 @@ class Hdf5Source(Source):
     """Contiguous datasets are memory-mapped; the others are read in whole chunks."""
 
     def __init__(self, path: Location, columns: Sequence[str] | None, group: str | None) -> None:
+        """Choose the columns, check that they can be read, and map those that allow it."""
         self.path = path.absolute()
         self._handle = Handle(path, _OpenFile)
-        self._maps: dict[str, Array] = {}
         with reading(path):
             chosen = find_columns(self.file, path, columns, group)
-        schema = {}
-        for name, column in chosen.items():
-            if (type_ := column.type) is None:
-                raise DataError(f"{path}: {name!r} is neither numbers nor text. Name the columns.")
-            schema[name] = type_
+        schema = _schema_of(chosen, path)
+        datasets = {column.path: column.dataset for column in chosen.values()}
         with reading(path):
-            datasets = {column.path: column.dataset for column in chosen.values()}
-            files: dict[str, Array] = {}
-            for name, dataset in datasets.items():
-                storage.check_readable(dataset, f"{path}: {name}")
-                if (mapped := storage.memory_map(dataset, files)) is not None:
-                    self._maps[name] = mapped
+            self._maps = _checked_and_mapped(datasets, path)
         self.places = {name: (column.path, column.fields) for name, column in chosen.items()}
         self.compressed = any(map(storage.filters, datasets.values()))
-        self._chunk_rows = max((d.chunks or (0,))[0] for d in datasets.values())
-        self.random_access = self.in_memory = len(self._maps) == len(datasets)
-        super().__init__(str(path), len(next(iter(datasets.values()))), schema, "h5py")
+        chunk_shapes = (dataset.chunks for dataset in datasets.values())
+        self._chunk_rows = max(shape[0] if shape else 0 for shape in chunk_shapes)
+        self.in_memory = len(self._maps) == len(datasets)
+        self.random_access = self.in_memory
+        rows = len(next(iter(datasets.values())))
+        super().__init__(str(path), rows, schema, "h5py")
         if self.in_memory:
             self.close()
 
@@ -124,7 +121,8 @@ class Hdf5Source(Source):
 
     def _fields(self, values: Callable[[str], Array]) -> dict[str, Array]:
         """Each column as it is stored, given a function that reads a dataset."""
-        tables = {path: values(path) for path in {path: 0 for path, _ in self.places.values()}}
+        paths = dict.fromkeys(path for path, _ in self.places.values())
+        tables = {path: values(path) for path in paths}
         columns = {}
         for name, (path, fields) in self.places.items():
             columns[name] = tables[path]
@@ -133,7 +131,30 @@ class Hdf5Source(Source):
         return columns
 
 
+def _schema_of(columns: dict[str, Stored], path: Location) -> dict[str, ColumnType]:
+    schema = {}
+    for name, column in columns.items():
+        type_ = column.type
+        if type_ is None:
+            raise DataError(f"{path}: {name!r} is neither numbers nor text. Name the columns.")
+        schema[name] = type_
+    return schema
+
+
+def _checked_and_mapped(datasets: dict[str, h5py.Dataset], path: Location) -> dict[str, Array]:
+    """Raise for a dataset that cannot be read, and return a map of each that can be mapped."""
+    maps = {}
+    files: dict[str, Array] = {}
+    for name, dataset in datasets.items():
+        storage.check_readable(dataset, f"{path}: {name}")
+        mapped = storage.memory_map(dataset, files)
+        if mapped is not None:
+            maps[name] = mapped
+    return maps
+
+
 def _as_type(stored: Array, type_: ColumnType) -> Column:
+    """Convert stored values to their column's type: lists, text, or numbers in native order."""
     if type_.depth:
         lists = stored.ravel()
         values = np.concatenate(lists) if len(lists) else np.empty(0)
@@ -177,7 +198,7 @@ def describe_hdf5(path: Location) -> list[Entry]:
             compression = " + ".join(storage.filters(column.dataset).values()) or "none"
             type_ = str(column.type or "unsupported")
             entries.append(Entry(group or "/", name, type_, len(column.dataset), compression))
-    links = (link.rpartition("/") for link in broken)
-    return entries + [
-        Entry(group or "/", name, "broken link", None, "") for group, _, name in links
-    ]
+    for link in broken:
+        group, _, name = link.rpartition("/")
+        entries.append(Entry(group or "/", name, "broken link", None, ""))
+    return entries

@@ -3,6 +3,7 @@
 import itertools
 import math
 import sys
+from functools import partial
 from pathlib import Path
 
 import deflate
@@ -35,8 +36,11 @@ def check_readable(dataset: h5py.Dataset, place: str) -> None:
                 f"{place} is compressed with the filter {name!r} (number {code}), which h5py and "
                 "hdf5plugin lack. Rewrite it with gzip, using the program that wrote it."
             )
-    for part in dataset.virtual_sources() if dataset.is_virtual else ():
-        if "%" not in part.file_name + part.dset_name and not _has_part(dataset, *part[1:3]):
+    if not dataset.is_virtual:
+        return
+    for part in dataset.virtual_sources():
+        is_pattern = "%" in part.file_name + part.dset_name
+        if not is_pattern and not _has_part(dataset, part.file_name, part.dset_name):
             raise DataError(
                 f"{place} is a virtual dataset whose part {part.file_name} is missing, or lacks "
                 f"{part.dset_name!r}."
@@ -91,7 +95,7 @@ def chunk_offsets(
 
 
 def read_rows(dataset: h5py.Dataset, start: int, stop: int) -> Array:
-    """`dataset[start:stop]`, also for the one-bit booleans of PyTables, on which h5py fails."""
+    """Read `dataset[start:stop]`, also if it has PyTables' one-bit booleans, where h5py fails."""
     stored_type = dataset.id.get_type()
     dtype = dataset.dtype
     has_bits = stored_type.detect_class(h5t.BITFIELD)
@@ -121,23 +125,27 @@ class RangeReader:
         if not self._inflates:
             return read_rows(self._dataset, start, stop)
         out = np.empty((stop - start, *self._shape[1:]), self._dtype)
-        rows = range(start - start % self._chunks[0], stop, self._chunks[0])
-        others = map(range, itertools.repeat(0), self._shape[1:], self._chunks[1:])
-
-        def fill(corner: tuple[int, ...]) -> None:
-            first = max(start, corner[0])
-            last = min(stop, corner[0] + self._chunks[0])
-            rest = [slice(at, at + size) for at, size in zip(corner, self._chunks, strict=True)][1:]
-            target = out[(slice(first - start, last - start), *rest)]
-            whole = target.shape == self._chunks and target.flags.c_contiguous
-            chunk = target if whole else np.empty(self._chunks, self._dtype)
-            if not self._inflate(corner, chunk):
-                target[...] = self._dataset[(slice(first, last), *rest)]
-            elif not whole:
-                target[...] = chunk[first - corner[0] :][tuple(map(slice, target.shape))]
-
-        parallel_map(fill, list(itertools.product(rows, *others)))
+        chunk_rows = self._chunks[0]
+        # Where the touched chunks begin along each axis.
+        starts = [range(start - start % chunk_rows, stop, chunk_rows)]
+        for length, step in zip(self._shape[1:], self._chunks[1:], strict=True):
+            starts.append(range(0, length, step))
+        parallel_map(partial(self._fill, out, start, stop), list(itertools.product(*starts)))
         return out
+
+    def _fill(self, out: Array, start: int, stop: int, corner: tuple[int, ...]) -> None:
+        """Write the chunk at `corner` to its place in `out`, which holds a range of rows."""
+        first = max(start, corner[0])
+        last = min(stop, corner[0] + self._chunks[0])
+        rest = [slice(at, at + size) for at, size in zip(corner[1:], self._chunks[1:], strict=True)]
+        target = out[(slice(first - start, last - start), *rest)]
+        is_whole = target.shape == self._chunks and target.flags.c_contiguous
+        chunk = target if is_whole else np.empty(self._chunks, self._dtype)
+        if not self._inflate(corner, chunk):
+            target[...] = self._dataset[(slice(first, last), *rest)]
+        elif not is_whole:
+            within_target = tuple(map(slice, target.shape))
+            target[...] = chunk[first - corner[0] :][within_target]
 
     def _inflate(self, corner: tuple[int, ...], chunk: Array) -> bool:
         """Decode a chunk. One that is unwritten, stored raw or damaged is left to HDF5 to judge."""

@@ -55,9 +55,9 @@ def choose_engine(files: Sequence[Hdf5Source], engine: str) -> Sequence[Source]:
     """Put tensorflow-io in front of the files where it is asked for, or reads them well."""
     if engine == "tfio" and (reason := unavailable()):
         raise ConfigError(
-            f"engine='tfio' cannot be used: {reason}. It needs tensorflow-io 0.37.1 "
-            "with TensorFlow "
-            '2.16 or 2.17: in a checkout of tfpipe, run pip install ".[tfio]". Or use "h5py".'
+            f"engine='tfio' cannot be used: {reason}. It needs tensorflow-io 0.37.1 with "
+            'TensorFlow 2.16 or 2.17: in a checkout of tfpipe, run pip install ".[tfio]". Or use '
+            '"h5py".'
         )
     if engine == "auto" and reading_may_start_tensorflow() and _read_well(files):
         engine = "h5py" if unavailable() else "tfio"
@@ -67,16 +67,23 @@ def choose_engine(files: Sequence[Hdf5Source], engine: str) -> Sequence[Source]:
 
 
 def _read_well(files: Sequence[Hdf5Source]) -> bool:
-    """It inflates on one thread, and cannot map a file whose rows are too many to cache."""
+    """Whether tensorflow-io suits these files.
+
+    It inflates on one thread, and cannot map a file whose rows are too many to cache.
+    """
     mapped = sum(len(file) * file.row_bytes for file in files if file.in_memory)
     return mapped <= DEFAULT_MEMORY_BUDGET and not any(file.compressed for file in files)
 
 
 def _can_open(source: Hdf5Source) -> bool:
-    """It refuses a whole file for one dataset that it does not know, and follows no links."""
+    """Whether tensorflow-io can read the chosen columns of a file.
+
+    It refuses a whole file for one dataset that it does not know, and follows no links.
+    """
     seen = set()
 
     def is_unknown(name: str, node: h5py.HLObject) -> bool | None:
+        """Answer as `visititems` needs it: `None` lets it go on."""
         if not isinstance(node, h5py.Dataset):
             return None
         seen.add(f"/{name}")
@@ -110,9 +117,8 @@ class TfioSource(Source):
         return {name: self._slice(name, start, stop) for name in self.schema}
 
     def gather(self, rows: Array) -> Columns:
-        return self.gather_by_blocks(
-            rows, coarsen(self.block_edges, _SLICE_BYTES // self.row_bytes)
-        )
+        slice_edges = coarsen(self.block_edges, _SLICE_BYTES // self.row_bytes)
+        return self.gather_by_blocks(rows, slice_edges)
 
     def stored_edges(self) -> Array:
         return self._file.stored_edges()
@@ -121,7 +127,7 @@ class TfioSource(Source):
         self._file.close()
 
     def _slice(self, name: str, start: int, stop: int) -> Array:
-        path = self._file.places[name][0]
+        path, _ = self._file.places[name]
         type_ = self.schema[name]
         with reading(f"{self.name}: {path}", (start, stop)), _lock, start_tensorflow().init_scope():
             return self._operation(
