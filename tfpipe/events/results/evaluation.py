@@ -12,9 +12,9 @@ from tfpipe.base.arrays import Array
 from tfpipe.base.atomic import write_json
 from tfpipe.base.errors import listing
 from tfpipe.base.json_types import Json
+from tfpipe.events.reading.events import Events
 from tfpipe.events.reading.overview import Analysis
 from tfpipe.events.reading.parameters import scored_points
-from tfpipe.events.reading.selector import Events
 from tfpipe.events.results.figures import FORMAT_VERSION, figures_of, held_out_metrics
 from tfpipe.events.results.held_out import HeldOut
 from tfpipe.events.results.scoring import FoldModels, StoredEvents, stored_events
@@ -38,16 +38,15 @@ def evaluate(analysis: Analysis, models: FoldModels, folder: Path) -> None:
     points = scored_points(data)
 
     def scored(events: StoredEvents, rows: Array) -> pa.Table:
+        """The table of some rows of a block, with their scores."""
         features = events.features[rows]
         fold = events.fold[rows]
         columns = models.columns(features, fold, analysis.objective.outputs, points)
         if events.truths is not None:
             columns |= truth_columns(analysis, events.process, events.truths[rows])
-        values = features[:, features.shape[1] - len(data.parameters) :].T
-        columns |= {
-            free_name(n, OUR_COLUMNS, "input"): v
-            for n, v in zip(data.parameters, values, strict=True)
-        }
+        first_parameter = features.shape[1] - len(data.parameters)
+        for name, values in zip(data.parameters, features[:, first_parameter:].T, strict=True):
+            columns[free_name(name, OUR_COLUMNS, "input")] = values
         trainable = events.trainable[rows]
         weight = events.weight[rows] * np.where(trainable, factors.get(events.process.name, 1.0), 1)
         spectators = {name: column[rows] for name, column in events.spectators.items()}
@@ -61,10 +60,15 @@ def evaluate(analysis: Analysis, models: FoldModels, folder: Path) -> None:
     schema = schema.with_metadata({"tfpipe.scores": str(FORMAT_VERSION)})
     with pq.ParquetWriter(folder / "scores.parquet", schema) as writer:
         for events in stored_events(analysis):
-            writer.write_table(conformed(scored(events, np.flatnonzero(events.fold >= 0)), schema))
+            held_out = np.flatnonzero(events.fold >= 0)
+            writer.write_table(conformed(scored(events, held_out), schema))
     results = held_out_metrics(analysis, HeldOut(analysis, folder)) | {"weight_factors": factors}
     write_json(folder / "metrics.json", results)
     _log(analysis, results, factors)
+    _log_repeats(analysis)
+
+
+def _log_repeats(analysis: Analysis) -> None:
     for process in analysis.processes:
         if process.dropped is not None and not analysis.settings.hides(process.settings):
             logger.info(
@@ -76,6 +80,7 @@ def evaluate(analysis: Analysis, models: FoldModels, folder: Path) -> None:
 
 
 def _yield_factors(analysis: Analysis) -> dict[str, float]:
+    """What scales the held-out events of each process to its full yield, if there is one fold."""
     if analysis.fold_rule.folds > 1:
         return {}
     sums = {process.name: np.zeros((2, 2)) for process in analysis.trained}

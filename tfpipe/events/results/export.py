@@ -18,6 +18,7 @@ from tfpipe.events.reading.overview import Analysis
 from tfpipe.events.results.export_check import Scorer, choose_probes, verify
 from tfpipe.events.results.held_out import HeldOut
 from tfpipe.events.results.scoring import FoldModels
+from tfpipe.events.settings.data import DataSettings
 from tfpipe.recipes.user_code import load_model
 
 logger = logging.getLogger(__name__)
@@ -51,7 +52,10 @@ def export(analysis: Analysis, models: FoldModels, evaluation: Path, folder: Pat
 
 
 def _routing_model(models: Sequence[keras.Model], rule: FoldRule) -> keras.Model:
-    """It runs every fold on every event. So its shapes are fixed, as JAX and XLA need them."""
+    """One Keras model that gives each event the scores of its fold.
+
+    It runs every fold on every event. So its shapes are fixed, as JAX and XLA need them.
+    """
     features = keras.Input(models[0].input_shape[1:], name="features")
     event_id = keras.Input((), dtype="int64", name="event_id")
     fold = ops.expand_dims(ops.mod(rule.routing(event_id, ops.mod), len(models)), 1)
@@ -59,18 +63,17 @@ def _routing_model(models: Sequence[keras.Model], rule: FoldRule) -> keras.Model
     for index, model in enumerate(models):
         model.name = f"fold_{index}"
         fold_scores = model(features)
-        scores = (
-            fold_scores
-            if scores is None
-            else ops.where(ops.equal(fold, index), fold_scores, scores)
-        )
+        if scores is None:
+            scores = fold_scores
+        else:
+            scores = ops.where(ops.equal(fold, index), fold_scores, scores)
     if len(models) == 1:  # Keras refuses an input that no output depends on
         scores = ops.where(ops.equal(fold, 0), scores, 0.0)
     return keras.Model([features, event_id], keras.layers.Identity(name="scores")(scores))
 
 
 def export_saved_model(models: Sequence[keras.Model], rule: FoldRule, path: Path) -> Scorer:
-    """Return a function that scores features and ids with the reloaded folder."""
+    """Write a SavedModel, and return a function that scores with the reloaded folder."""
     count = len(models)
 
     def serve(features: tf.Tensor, event_id: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -96,18 +99,18 @@ def export_saved_model(models: Sequence[keras.Model], rule: FoldRule, path: Path
     return lambda features, ids: loaded.serve(features, ids)["scores"].numpy()
 
 
-def _description(analysis: Analysis) -> Json:
+def _event_id_description(analysis: Analysis) -> Json:
+    """How the user of an export gets the `event_id` to pass."""
     data = analysis.settings.data
-    layout = analysis.layout
-    outputs = [output.name for output in analysis.objective.outputs]
+    columns = data.id_columns
     event_id: Json = {"column": data.event_id}
-    if len(columns := data.id_columns) > 1:
-        steps = [f"event_id = event_id * {ID_MULTIPLIER} + {column}" for column in columns[1:]]
-        modulo = analysis.fold_rule.modulo
-        event_id["steps"] = [
-            f"event_id = {columns[-1 if modulo else 0]}",
-            *([] if modulo else steps),
-        ]
+    if len(columns) > 1:
+        if analysis.fold_rule.modulo:
+            steps = [f"event_id = {columns[-1]}"]
+        else:
+            steps = [f"event_id = {columns[0]}"]
+            steps += [f"event_id = event_id * {ID_MULTIPLIER} + {name}" for name in columns[1:]]
+        event_id["steps"] = steps
         event_id["note"] = "In 64-bit integers that wrap around."
     if not data.event_id:
         files = [reading.file for process in analysis.processes for reading in process.readings]
@@ -117,6 +120,23 @@ def _description(analysis: Analysis) -> Json:
             "meets a model that trained on it. For any other events, pass any integers, such as "
             "their row numbers."
         )
+    return event_id
+
+
+def _corrections_by_process(data: DataSettings) -> Json:
+    described = {}
+    for process in data.process_list():
+        corrections = data.corrections_of(process)
+        if corrections:
+            described[process.name] = {name: each.as_dict() for name, each in corrections.items()}
+    return described
+
+
+def _description(analysis: Analysis) -> Json:
+    """The content of `model.json`: all that is needed to feed the model and read its outputs."""
+    data = analysis.settings.data
+    layout = analysis.layout
+    outputs = [output.name for output in analysis.objective.outputs]
     return {
         "format_version": FORMAT_VERSION,
         "inputs": {
@@ -137,13 +157,9 @@ def _description(analysis: Analysis) -> Json:
         "parameters": data.parameters,
         "define": data.define,
         "define_by_process": {p.name: p.define for p in data.process_list() if p.define},
-        "corrections_by_process": {
-            process.name: {name: each.as_dict() for name, each in corrections.items()}
-            for process in data.process_list()
-            if (corrections := data.corrections_of(process))
-        },
+        "corrections_by_process": _corrections_by_process(data),
         "defaults": data.defaults,
         "selection": data.selection,
-        "event_id": event_id,
+        "event_id": _event_id_description(analysis),
         "fold_rule": analysis.fold_rule.describe(),
     }

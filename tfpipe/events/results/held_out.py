@@ -18,10 +18,17 @@ from tfpipe.reporting import metrics
 
 
 class HeldOut:
-    """`process` numbers the analysis's processes. `truth` numbers its classes, or is -1.
+    """The held-out events of an evaluation. Each attribute has an entry for every event.
 
-    `mix` scales each process to its share of a training batch, and is 0 for the events that are
-    not `trained`: those of other processes, and those outside the training selection.
+    Attributes:
+        process: the number of its process in the analysis.
+        truth: the number of its class, or -1.
+        fold: the model that has scored it.
+        physics: its physics weight.
+        trainable: whether it is in the training selection.
+        trained: whether it is, and also belongs to a process that is trained on.
+        mix: a weight that scales each process to its share of a training batch. It is 0 for the
+            events that are not `trained`.
     """
 
     def __init__(self, analysis: Analysis, folder: Path) -> None:
@@ -30,7 +37,8 @@ class HeldOut:
         self._names = [process.name for process in analysis.processes]
         known = pa.array(self._names)
         self.process = pc.index_in(self._read("process"), known).to_numpy()
-        self.truth = np.array(list(map(analysis.class_index, analysis.processes)))[self.process]
+        class_of_process = np.array(list(map(analysis.class_index, analysis.processes)))
+        self.truth = class_of_process[self.process]
         self.fold = self.column("fold")
         self.physics = self.column("weight")
         self.trainable = np.ones(len(self.fold), bool)
@@ -57,13 +65,13 @@ class HeldOut:
         return self.column(f"spectator_{name}" if is_renamed else name)
 
     def of(self, *processes: str) -> Array:
+        """Which events belong to any of these processes."""
         return np.isin(self._names, processes)[self.process]
 
     @cached_property
     def scores(self) -> Array:
-        return np.column_stack(
-            [self.column(each.name) for each in self._analysis.objective.outputs]
-        )
+        outputs = self._analysis.objective.outputs
+        return np.column_stack([self.column(output.name) for output in outputs])
 
     @cached_property
     def truths(self) -> Array:

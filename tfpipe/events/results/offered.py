@@ -34,16 +34,21 @@ _NOT_OF_THE_MODEL = ("analysis", "plots")
 
 @cache
 def _note_missing(module: str, extra: str, output: str) -> None:
-    """Before the training, and not only after it."""
+    """Warn once of an output that lacks its library, before the training and not only after it."""
     if not find_spec(module):
         logger.warning(
             'There will be no %s: it needs the %s extra, pip install ".[%s]" in a checkout.',
-            *(output, extra, extra),
+            output,
+            extra,
+            extra,
         )
 
 
 class EventResults:
-    """`plan` is that of a trained version. An untrained one has no scores to histogram."""
+    """The results that the tasks offer for a version of events, and how each is written.
+
+    `plan` is that of a trained version. An untrained one has no scores to histogram.
+    """
 
     def __init__(
         self,
@@ -60,15 +65,34 @@ class EventResults:
 
     @cached_property
     def by_task(self) -> dict[str, Result]:
+        """Each result by the name of its task."""
+        scores = Result(
+            ["scores.parquet", "metrics.json"], self._write_scores, ignores=_NOT_OF_THE_MODEL
+        )
+        export = Result(
+            ["model.json", "model.keras", "saved_model"],
+            self._write_export,
+            check=lambda: _note_missing("tf2onnx", "onnx", "ONNX file"),
+            ignores=_NOT_OF_THE_MODEL,
+        )
         plan = self.plan
         fit_needs_models = plan.names_a_score or bool(plan.regions_fitting_the_score)
+        return {
+            "EvaluateModel": scores,
+            "ExportModel": export,
+            # Without a model, the table does without the scores that nothing has named.
+            **self._histogram_results(needs_models=fit_needs_models and plan.has_scores),
+            **self._fit_results(needs_models=fit_needs_models),
+            "Report": self._report(),
+        }
 
-        def of_table(result: Result, needs_models: bool = fit_needs_models) -> Result:
-            """One that reads the table of histograms, or makes it."""
-            return result._replace(
-                needs_models=needs_models, runs_models=False, further_inputs=self._other_files
-            )
+    def _of_table(self, result: Result, needs_models: bool) -> Result:
+        """Mark a result as one that reads the table of histograms, or makes it."""
+        return result._replace(
+            needs_models=needs_models, runs_models=False, further_inputs=self._other_files
+        )
 
+    def _histogram_results(self, needs_models: bool) -> dict[str, Result]:
         binning = Result(
             [binning_file.FILE],
             self._write_binning,
@@ -82,6 +106,14 @@ class EventResults:
             pieces=self._histogram_pieces,
             rehearse=lambda: self._rehearsed,
         )
+        plot = Result(["index.html", "plots"], self._write_plots, follows=["Histograms"])
+        return {
+            "Binning": self._of_table(binning, needs_models),
+            "Histograms": self._of_table(histograms, needs_models),
+            "Plot": self._of_table(plot, self.plan.names_a_score),
+        }
+
+    def _fit_results(self, needs_models: bool) -> dict[str, Result]:
         toys = Result(
             [stored.TOYS],
             self._write_toys,
@@ -93,7 +125,7 @@ class EventResults:
             [stored.SENSITIVITY],
             self._write_sensitivity,
             self._check_sensitivity,
-            follows=["Histograms", *["Toys"] * bool(plan.analysis.toys)],
+            follows=["Histograms", "Toys"] if self.plan.analysis.toys else ["Histograms"],
             figures=stored.sensitivity_figures,
         )
         fit = Result(
@@ -103,41 +135,33 @@ class EventResults:
             follows=["Histograms"],
             figures=stored.fit_figures,
         )
-        plot = Result(["index.html", "plots"], self._write_plots, follows=["Histograms"])
-        # Without a model, the table does without the scores that nothing has named.
-        table_needs_models = fit_needs_models and plan.has_scores
         return {
-            "EvaluateModel": Result(
-                ["scores.parquet", "metrics.json"], self._write_scores, ignores=_NOT_OF_THE_MODEL
-            ),
-            "ExportModel": Result(
-                ["model.json", "model.keras", "saved_model"],
-                self._write_export,
-                check=lambda: _note_missing("tf2onnx", "onnx", "ONNX file"),
-                ignores=_NOT_OF_THE_MODEL,
-            ),
-            "Binning": of_table(binning, table_needs_models),
-            "Histograms": of_table(histograms, table_needs_models),
-            "Plot": of_table(plot, plan.names_a_score),
-            "Toys": of_table(toys),
-            "Sensitivity": of_table(sensitivity),
-            "Fit": of_table(fit),
-            "Report": Result(
-                ["report.html", "plots"],
-                self._write_report,
-                check=self.refuse_blinded_events,
-                follows=["Histograms", *["Sensitivity", "Fit"] * plan.has_fit],
-                further_inputs=self._other_files,
-            ),
+            "Toys": self._of_table(toys, needs_models),
+            "Sensitivity": self._of_table(sensitivity, needs_models),
+            "Fit": self._of_table(fit, needs_models),
         }
+
+    def _report(self) -> Result:
+        follows = ["Histograms"]
+        if self.plan.has_fit:
+            follows += ["Sensitivity", "Fit"]
+        return Result(
+            ["report.html", "plots"],
+            self._write_report,
+            check=self.refuse_blinded_events,
+            follows=follows,
+            further_inputs=self._other_files,
+        )
 
     @cached_property
     def sources(self) -> list[SourceFile]:
         return source_files(self._settings, self._catalogue())
 
     def _other_files(self) -> list[Location]:
+        """The files of the variations, and those of all corrections and lumi masks."""
         others = (source for source in self.sources if source.variation != NOMINAL)
-        return [*(file.path for source in others for file in source.file.files), *self._lookups]
+        paths = [file.path for source in others for file in source.file.files]
+        return paths + self._lookups
 
     @cached_property
     def _lookups(self) -> list[Location]:
@@ -161,7 +185,7 @@ class EventResults:
     def _histogram_pieces(
         self, record: Record, prepared: Callable[[], PreparedFiles]
     ) -> HistogramPieces:
-        """They are kept until a training or `Binning` changes what they are."""
+        """The pieces of the histograms, kept until a training or `Binning` changes them."""
         models = record.model_states()
         binning = record.folder / "Binning" / binning_file.FILE
         state = repr([record.folder, models, binning.exists() and binning.stat().st_mtime_ns])
@@ -172,7 +196,7 @@ class EventResults:
         return self._pieces[state]
 
     def _toy_pieces(self, record: Record) -> ToyPieces:
-        """They are kept until the table changes."""
+        """The pieces of the toys, which are kept until the table changes."""
         table = table_file(record)
         state = repr([table, table.exists() and table.stat().st_mtime_ns])
         if state not in self._toys:
@@ -189,6 +213,7 @@ class EventResults:
         _note_missing("uproot", "root", "datacard")
 
     def _check_fit(self, task: str) -> None:
+        """Raise unless the config gives this task something to fit."""
         plan = self.plan
         data = self._settings.data
         if not plan.hypotheses:

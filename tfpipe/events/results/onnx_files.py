@@ -41,7 +41,7 @@ def export_onnx(models: Sequence[keras.Model], rule: FoldRule, folder: Path) -> 
 
 
 def as_onnx(model: keras.Model) -> onnx.ModelProto:
-    """From `features` to `scores`."""
+    """Convert a model to a graph from `features` to `scores`."""
     features = keras.Input(model.input_shape[1:], name="features")
     named = keras.Model(features, keras.layers.Identity(name="scores")(model(features)))
     with muted_stderr():
@@ -76,7 +76,7 @@ def write_and_load(graph: onnx.ModelProto, path: Path) -> Callable[..., Array]:
 
 
 def _erfc_from_erf(graph: Any, node: Any, *_: object) -> None:
-    """TensorFlow computes gelu with `Erfc`, which ONNX lacks."""
+    """Rewrite `Erfc`, with which TensorFlow computes gelu, and which ONNX lacks."""
     one = graph.make_const(f"{node.name}/one", np.ones((), np.float32))
     erf = graph.make_node("Erf", node.input)
     node.type = "Sub"
@@ -84,5 +84,8 @@ def _erfc_from_erf(graph: Any, node: Any, *_: object) -> None:
 
 
 def _where(_graph: Any, node: Any, *_: object) -> None:
-    """tf2onnx would multiply by the condition, which lets a NaN through that is not chosen."""
+    """Keep a `Where` as it is.
+
+    tf2onnx would multiply by the condition, which lets a NaN through that is not chosen.
+    """
     node.type = "Where"

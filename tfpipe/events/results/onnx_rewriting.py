@@ -25,7 +25,7 @@ def _or(one: Value, other: Value) -> Value:
 
 
 def _log_of_one_plus(x: Value) -> Value:
-    """For x of at least 0. A small one would be lost in the sum, and takes the series."""
+    """Compute log(1 + x) for x >= 0. A small x would be lost in the sum, and takes the series."""
     series = x * (((x * -0.25 + 1 / 3) * x - 0.5) * x + 1.0)
     return x.apply("Less", 0.05).apply("Where", series, (x + 1.0).apply("Log"))
 
@@ -35,7 +35,7 @@ def _softplus(x: Value) -> Value:
 
 
 def _sinh(x: Value) -> Value:
-    """As a product, which keeps its precision near zero."""
+    """Compute sinh as a product, which keeps its precision near zero."""
     cosh = (x.apply("Exp") + (-x).apply("Exp")) * 0.5
     return x.apply("Tanh") * cosh
 
@@ -66,7 +66,8 @@ def spell_out(model: onnx.ModelProto) -> None:
         if floats.issuperset(node.input):
             rewrite = _OF_FLOATS.get(node.op_type)
         if rewrite:
-            written.rename(rewrite(*(Value(written, name) for name in node.input)), node.output[0])
+            operands = [Value(written, name) for name in node.input]
+            written.rename(rewrite(*operands), node.output[0])
         else:
             written.nodes.append(node)
     del model.graph.node[:]

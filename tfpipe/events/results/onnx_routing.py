@@ -11,7 +11,7 @@ from tfpipe.events.results.onnx_nodes import Nodes, Value
 
 
 def routed(folds: Sequence[onnx.ModelProto], rule: FoldRule) -> onnx.ModelProto:
-    """Each of the `folds` takes `features` and gives `scores`."""
+    """Join the graphs of the folds, each of which takes `features` and gives `scores`."""
     graph = Nodes("routing")
     features = Value(graph, "features")
     event_id = Value(graph, "event_id")
@@ -42,7 +42,10 @@ def routed(folds: Sequence[onnx.ModelProto], rule: FoldRule) -> onnx.ModelProto:
 
 
 def _branches(fold: onnx.GraphProto, prefix: str, features: str) -> dict[str, onnx.GraphProto]:
-    """A fold without events is skipped, which is most of them for a single event."""
+    """The two branches of an `If` that skips a fold without events.
+
+    For a single event, that is most of the folds.
+    """
     own = compose.add_prefix_graph(fold, prefix)
     width = _width(own.output[0])
     entry = helper.make_node("Identity", [features], [own.input[0].name])

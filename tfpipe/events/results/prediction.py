@@ -32,6 +32,10 @@ class _Scored(NamedTuple):
     rows: Array
     columns: dict[str, Array]
 
+    def where(self, chosen: slice) -> "_Scored":
+        columns = {name: values[chosen] for name, values in self.columns.items()}
+        return _Scored(self.rows[chosen], columns)
+
 
 class EventPredictor(TablePredictor):
     """Gives each row of a table its fold and scores, or marks it as not selected."""
@@ -53,7 +57,10 @@ class EventPredictor(TablePredictor):
         return read_as_process(self._settings, file, model_features=self._features, table=table)
 
     def _find_as_trained(self, patterns: Sequence[str], setting: str) -> list[DataFile]:
-        """Another correction would give the model other inputs than it has learnt from."""
+        """Find files, and raise if one has changed since the training.
+
+        Another correction would give the model other inputs than it has learnt from.
+        """
         files = self._find(patterns, setting)
         for file in files:
             if self._record.has_changed(file.path):
@@ -80,12 +87,15 @@ class EventPredictor(TablePredictor):
     def _tables(
         self, readings: Sequence[Reading], at: Mapping[str, float] | None
     ) -> Iterator[pa.Table]:
+        """Yield a row for each of the file's, with the scores of any reading that selects it."""
         point = self._point(at)
         assert isinstance(readings[0].origin, Extraction)
         count = len(readings[0].origin.source)
         outputs = self._objective.outputs
-        names = [at_point(each.name, p) for p in (None, *self._points) for each in outputs]
-        streams = [_in_ranges(self._scored(reading, point), count) for reading in readings[::-1]]
+        names = [
+            at_point(output.name, each) for each in (None, *self._points) for output in outputs
+        ]
+        streams = [_in_ranges(self._scored(each, point), count) for each in reversed(readings)]
         for start in range(0, max(1, count), _ROWS_PER_TABLE):
             size = min(_ROWS_PER_TABLE, count - start)
             table = {"selected": np.zeros(size, bool), "fold": np.full(size, -1, np.int32)}
@@ -98,16 +108,17 @@ class EventPredictor(TablePredictor):
             yield pa.table(table)
 
     def _point(self, at: Mapping[str, float] | None) -> Point | None:
+        if not at:
+            return None
         parameters = self._settings.data.parameters
-        if at and set(at) != set(parameters):
+        if set(at) != set(parameters):
             raise ConfigError(
                 f"`at` names {listing(at)}, but the parameters are: {listing(parameters)}."
             )
-        return (
-            Point(tuple(parameters), tuple(float(at[name]) for name in parameters)) if at else None
-        )
+        return Point(tuple(parameters), tuple(float(at[name]) for name in parameters))
 
     def _scored(self, reading: Reading, point: Point | None) -> Iterator[_Scored]:
+        """Yield the selected rows block by block, with their fold and scores."""
         names = [each.name for each in reading.tally.inputs]
         width = self._models.models[0].input_shape[1]
         if len(names) != width or (self._interface and names != self._interface.inputs):
@@ -134,9 +145,9 @@ def _in_ranges(pieces: Iterator[_Scored], count: int) -> Iterator[list[_Scored]]
         found = []
         while piece is not None:
             cut = int(np.searchsorted(piece.rows, stop))
-            found.append(_Scored(piece.rows[:cut], {k: v[:cut] for k, v in piece.columns.items()}))
+            found.append(piece.where(slice(cut)))
             if cut < len(piece.rows):
-                piece = _Scored(piece.rows[cut:], {k: v[cut:] for k, v in piece.columns.items()})
+                piece = piece.where(slice(cut, None))
                 break
             piece = next(pieces, None)
         yield found

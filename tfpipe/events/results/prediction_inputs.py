@@ -26,7 +26,7 @@ class EventInput(PredictionInput):
 def configured_inputs(
     settings: EventSettings, catalogue: Catalogue, choices: Choices
 ) -> list[EventInput]:
-    """One for each table of the config, or of the chosen process."""
+    """An input for each table of the config, or of the chosen process."""
     data = settings.data
     chosen = named_process(data, choices.process)
     files = catalogue.files_of(chosen) if chosen else catalogue.files
@@ -39,14 +39,15 @@ def configured_inputs(
         ]
     tables: dict[tuple[Location, str | None], list[ProcessFile]] = {}
     for file in files:
-        tables.setdefault((file.path.resolve(), file.process.group or data.group), []).append(file)
+        group = file.process.group or data.group
+        tables.setdefault((file.path.resolve(), group), []).append(file)
     return [_input(settings, readers, choices) for readers in tables.values()]
 
 
 def named_inputs(
     settings: EventSettings, recogniser: Recogniser, files: Sequence[DataFile], choices: Choices
 ) -> list[EventInput]:
-    """One for each of the user's files."""
+    """An input for each of the user's files."""
     chosen = named_process(settings.data, choices.process)
     pairs = zip(files, _friends(choices, len(files)), strict=True)
     return [
@@ -56,7 +57,7 @@ def named_inputs(
 
 
 def _friends(choices: Choices, count: int) -> list[list[DataFile]]:
-    """For each of `count` files, those that the user has named as its friends."""
+    """The files that the user has named as friends, as a list for each of `count` inputs."""
     found = [find_files(pattern) for pattern in choices.friends]
     if any(len(files) != count for files in found):
         counts = listing(map(len, found))
@@ -65,6 +66,7 @@ def _friends(choices: Choices, count: int) -> list[list[DataFile]]:
 
 
 def _input(settings: EventSettings, readers: Sequence[ProcessFile], choices: Choices) -> EventInput:
+    """The input for one table and its readers, with all that its scores depend on."""
     data = settings.data
     groups = {file.process.group or data.group for file in readers}
     if len(groups) > 1:

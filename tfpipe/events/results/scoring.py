@@ -51,7 +51,9 @@ def stored_events(
 ) -> Iterator[StoredEvents]:
     """Yield all selected events in the order of processes, files and rows."""
     draw = analysis.parameter_draw()
-    for process in analysis.processes if processes is None else processes:
+    if processes is None:
+        processes = analysis.processes
+    for process in processes:
         for file, events in process.blocks(first_blocks):
             ids = events.event_id
             features = draw.filled_by_id(events.features, ids) if draw else events.features
@@ -75,9 +77,10 @@ def _traced(model: keras.Model) -> Callable[[Array], tf.Tensor]:
 
 
 class FoldModels:
-    """An ensemble computes as it does in training, which is three times as fast as the saved one.
+    """The trained models of all folds, which score events.
 
-    The last bits of a score depend on that, and on the other events of its batch.
+    An ensemble computes as it does in training, which is three times as fast as the saved one. The
+    last bits of a score depend on that, and on the other events of its batch.
     """
 
     def __init__(self, folders: Sequence[Path], settings: RunSettings) -> None:
@@ -113,8 +116,9 @@ class FoldModels:
         self, features: Array, fold: Array, outputs: Sequence[Output], points: Sequence[Point]
     ) -> dict[str, Array]:
         """Each output, and again at each point, by the names of their columns."""
-        return {
-            at_point(output.name, point): scores
-            for point in (None, *points)
-            for output, scores in zip(outputs, self.scores(features, fold, point).T, strict=True)
-        }
+        columns = {}
+        for point in (None, *points):
+            scores = self.scores(features, fold, point)
+            for output, values in zip(outputs, scores.T, strict=True):
+                columns[at_point(output.name, point)] = values
+        return columns

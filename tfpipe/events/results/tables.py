@@ -7,17 +7,17 @@ import pyarrow as pa
 
 from tfpipe.base.arrays import Array
 from tfpipe.base.errors import DataError
+from tfpipe.events.reading.events import Events
 from tfpipe.events.reading.files import ProcessFile
 from tfpipe.events.reading.overview import Analysis
 from tfpipe.events.reading.samples import PreparedProcess
-from tfpipe.events.reading.selector import Events
 
 OUR_COLUMNS = ("event_id", "file", "row", "process", "class", "fold", "weight")
 TRAINABLE = "in_training_selection"
 
 
 def free_name(name: str, taken: Iterable[str], prefix: str = "spectator") -> str:
-    """A column of the user's that is named like one of ours must not replace it."""
+    """The name for a column of the user's, with a prefix if it would replace one of ours."""
     return f"{prefix}_{name}" if name in taken else name
 
 
@@ -49,7 +49,7 @@ def event_table(
 def truth_columns(
     analysis: Analysis, process: PreparedProcess, truths: Array | None
 ) -> dict[str, Array]:
-    """By their names. They are NaN where an event has none."""
+    """The truths of some events by their names, with NaN where an event has none."""
     if truths is None:
         return {}
     names = [truth.column for truth in analysis.objective.truths(process.settings)]
@@ -78,7 +78,7 @@ def common_schema(schemas: Iterable[pa.Schema]) -> pa.Schema:
 
 
 def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    """A spectator that collision data lack is null."""
+    """A table in the common schema, with nulls for a spectator that collision data lack."""
     columns = [
         table[field.name] if field.name in table.schema.names else pa.nulls(len(table), field.type)
         for field in schema

@@ -6,12 +6,20 @@ from tfpipe.base.arrays import Array
 
 
 def yield_sums(weights: Array, held_out: Array) -> Array:
-    """To be added up over all blocks. `weights` may have a second axis, for several of each."""
+    """The sums of one block, to be added up over all blocks.
+
+    The rows are the weights and the numbers of events; the columns are all events and the held-out
+    ones. `weights` may have a second axis, for several of each.
+    """
     ones = np.ones_like(weights)
     return np.array([[each.sum(axis=0), each[held_out].sum(axis=0)] for each in (weights, ones)])
 
 
 def yield_factor(sums: Array) -> Array:
-    """The numbers of events stand in where signed weights have no positive sum."""
-    everything, held_out = np.where(sums[0].min(axis=0) > 0, sums[0], sums[1])
+    """The yield of all events over that of the held-out ones, given their `yield_sums`.
+
+    The numbers of events stand in where signed weights have no positive sum.
+    """
+    weights, counts = sums
+    everything, held_out = np.where(weights.min(axis=0) > 0, weights, counts)
     return np.divide(everything, held_out, out=np.ones(np.shape(everything)), where=held_out != 0)
