@@ -25,6 +25,8 @@ logger = logging.getLogger("tfpipe.tasks")
 
 
 class Task(law.Task):
+    """The base of all our tasks: the parameters that choose a version, and that version opened."""
+
     version = luigi.Parameter(description="the name of this run, and of its folder in the store")
     config = luigi.Parameter(
         default="", description="the YAML file; default: ./tfpipe.yaml, else a synthetic demo"
@@ -91,20 +93,22 @@ class Task(law.Task):
             say_once(f"{text} {path}")
 
     def announce_nothing_to_do(self, text: str, path: Path) -> None:
-        """The same for outputs that were there before, and not made by this command's jobs."""
+        """Announce outputs that were there before, unless this command's jobs have made them."""
         with within_invocation() as invocation:
             if self.task_family not in invocation.with_jobs:
                 self.announce(text, path)
 
 
 def _open(request: VersionRequest) -> OpenVersion:
+    """Open a version, and say which overrides it remembers from earlier commands."""
     given = dict(request.overrides)
     if request.for_new_files and not given:
         version = open_for_new_files(request.name, request.config, request.data_dir)
     else:
         version = open_configured(request.name, request.config, request.data_dir, given)
-    overrides = version.record.overrides.items()
-    if remembered := [f"{key}={text}" for key, text in overrides if key not in given]:
+    overrides = version.record.overrides
+    remembered = [f"{key}={text}" for key, text in overrides.items() if key not in given]
+    if remembered:
         say_once(f"As before in this version: --set {','.join(remembered)}")
     return version
 

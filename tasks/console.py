@@ -23,22 +23,25 @@ def is_law_run() -> bool:
 
 
 def local_defaults(given: dict[str, Any]) -> dict[str, Any]:
-    """Add to the options of a build. Without a law.cfg, luigi would look for a server."""
+    """Add a local scheduler to the options of a build, unless the user has chosen a scheduler.
+
+    Without a law.cfg, luigi would look for a server.
+    """
     config = luigi.configuration.get_config()
     parser = CmdlineParser.get_instance()
     configured = ["scheduler_host", "scheduler_url", "local_scheduler"]
     configured += ["default-scheduler-host", "default-scheduler-url"]
-    if (
-        any(config.has_option("core", option) for option in configured)
-        or any(option in given for option in _SERVER_OPTIONS)
-        or (parser and any(getattr(parser.known_args, f"core_{o}") for o in _SERVER_OPTIONS))
-    ):
+    if any(config.has_option("core", option) for option in configured):
+        return given
+    if any(option in given for option in _SERVER_OPTIONS):
+        return given
+    if parser and any(getattr(parser.known_args, f"core_{option}") for option in _SERVER_OPTIONS):
         return given
     return {"local_scheduler": True, "no_lock": True} | given
 
 
 def quieten_luigi() -> None:
-    """It would log every step, unless the user has chosen a level."""
+    """Keep luigi from logging every step, unless the user has chosen a level."""
     parser = CmdlineParser.get_instance()
     is_chosen = parser is not None and parser.known_args.core_log_level is not None
     if not is_chosen and not law.config.has_option("logging", "luigi-interface"):
@@ -47,7 +50,7 @@ def quieten_luigi() -> None:
 
 @contextmanager
 def showing_log() -> Iterator[None]:
-    """Meanwhile, print our log, and errors and warnings as plain lines."""
+    """Print our log within this context, with errors and warnings as plain lines."""
     with ExitStack() as stack:
         logger = stack.enter_context(printing_log())
         if CmdlineParser.get_instance():
@@ -68,7 +71,8 @@ class _PlainErrors(logging.Filter):
         self._printed: set[str] = set()
 
     def filter(self, record: logging.LogRecord) -> bool:
-        if not record.exc_info or not isinstance(error := record.exc_info[1], USER_ERRORS):
+        error = record.exc_info[1] if record.exc_info else None
+        if not isinstance(error, USER_ERRORS):
             return True
         if str(error) not in self._printed:
             self._printed.add(str(error))
@@ -78,7 +82,10 @@ class _PlainErrors(logging.Filter):
 
 @contextmanager
 def exit_on_user_error() -> Iterator[None]:
-    """While tasks are being scheduled, luigi would bury the message in a traceback."""
+    """End `law run` with the bare message of an error that a user can mend.
+
+    While tasks are being scheduled, luigi would bury the message in a traceback.
+    """
     try:
         yield
     except USER_ERRORS as error:

@@ -19,7 +19,10 @@ from tfpipe.workflow.inputs import fingerprint
 
 
 class PieceTarget(PlainPathTarget):
-    """It exists only while it is up to date. Removing it removes what was `gathered` from it."""
+    """The file of one branch, which counts as existing only while it is up to date.
+
+    Removing it also removes what was `gathered` from it.
+    """
 
     def __init__(self, pieces: Pieces, index: int, gathered: Path) -> None:
         super().__init__(pieces.path(index))
@@ -36,7 +39,7 @@ class PieceTarget(PlainPathTarget):
 
 
 class FinishingWorkflow(AllAtOnceWorkflow, BatchWorkflow):
-    """It calls `finish_branches` after its batch jobs, too."""
+    """A workflow that calls `finish_branches` after its batch jobs, as after local branches."""
 
     exclude_index = True
 
@@ -49,11 +52,11 @@ class FinishingWorkflow(AllAtOnceWorkflow, BatchWorkflow):
     htcondor_workflow_run_context = slurm_workflow_run_context
 
     def on_success(self) -> None:
-        self.awaits_jobs()  # which says so
+        self.awaits_jobs()  # which tells the user if the jobs are still to be waited for
 
 
 class GatheringTask(ResultTask, FinishingWorkflow):
-    """The workflow writes the folder once every branch has written its piece."""
+    """A result whose folder is written once every branch has written its piece."""
 
     exclude_index = True
 
@@ -88,7 +91,10 @@ class GatheringTask(ResultTask, FinishingWorkflow):
         return PieceTarget(self.pieces, self.branch, self.folder)
 
     def _has_what_it_needs(self) -> bool:
-        """Until then, a piece may look right only because what it was made from is outdated too."""
+        """Whether the models and the earlier gathered results are complete.
+
+        Until then, a piece may look right only because what it was made from is outdated too.
+        """
         if self.needs_models() and not is_trained(self.opened):
             return False
         earlier = self.earlier_tasks().values()
@@ -100,7 +106,9 @@ class GatheringTask(ResultTask, FinishingWorkflow):
             self.opened.refuse_changes()
             # A workflow that polls its jobs has waited for the earlier tasks itself.
             is_alone = self.is_root_task() or self.local_workflow_require_branches
-            return self.output().exists() and (not is_alone or self._has_what_it_needs())
+            if not self.output().exists():
+                return False
+            return not is_alone or self._has_what_it_needs()
 
     def count_complete(self, branches: Sequence[int]) -> int:
         with exit_on_user_error():
@@ -130,6 +138,6 @@ class GatheringTask(ResultTask, FinishingWorkflow):
             self.announce("Wrote", self.folder / self.files[0])
 
     def control_output_postfix(self) -> str:
-        """The jobs of other settings must not be taken for these."""
+        """Name law's job files after the settings, so that other jobs are not taken for these."""
         settings = fingerprint(self.opened.record.settings.as_dict())
         return f"{super().control_output_postfix()}_{settings[:8]}"

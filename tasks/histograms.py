@@ -13,7 +13,10 @@ from tfpipe.workflow.deriving import result_of
 
 
 class _ServesAnother(ResultTask):
-    """It uses the models that there are. Whether it has them trained is up to the last task."""
+    """A result that may be made for a later task, and uses the models that there are.
+
+    Whether it has them trained is up to the last task.
+    """
 
     for_task = luigi.Parameter(
         default="",

@@ -22,7 +22,7 @@ _HELD_FOR_A_DAY = "JobStatus == 5 && time() - EnteredCurrentStatus > 86400"
 
 
 class _Proxy(JobsProxy, HTCondorWorkflowProxy):
-    pass
+    """Submits and watches the jobs on HTCondor."""
 
 
 class _JobFileFactory(HTCondorJobFileFactory):
@@ -35,7 +35,7 @@ class _JobFileFactory(HTCondorJobFileFactory):
 
 
 class HTCondorJobs(JobsWorkflow, HTCondorWorkflow):
-    """`--workflow htcondor`"""
+    """A workflow that runs its branches as HTCondor jobs under `--workflow htcondor`."""
 
     workflow_proxy_cls = _Proxy
     exclude_index = True
@@ -63,6 +63,7 @@ class HTCondorJobs(JobsWorkflow, HTCondorWorkflow):
     def htcondor_job_config(
         self, config: JobConfig, job_num: int, branches: list[int]
     ) -> JobConfig:
+        """Describe one job: our script in place of law's, its resources and the site's lines."""
         with exit_on_user_error():
             site_lines = self.site.htcondor_lines()
             self.site.check_htcondor_folder(self.job_folder)
@@ -73,9 +74,14 @@ class HTCondorJobs(JobsWorkflow, HTCondorWorkflow):
         config.command = str(script)
         config.arguments = f"{self.replace_job_script(config, branches)} {config.arguments}"
         config.log = config.stdout = config.stderr = config.custom_log_file = None
+        config.custom_content = [*self._job_commands(job_num, branches), *site_lines]
+        return config
+
+    def _job_commands(self, job_num: int, branches: list[int]) -> list[tuple[str, object]]:
+        """The commands of a job file that name its folder, logs and resources."""
         name = f"branch_{branches[0]}"
         seconds = math.ceil(round(self.max_runtime * 3600, 6))
-        config.custom_content = [
+        commands: list[tuple[str, object]] = [
             ("initialdir", self.job_folder),
             ("batch_name", f"tfpipe-{self.task_family}"),
             # CERN's EOS schedulers want one event log for a whole array.
@@ -92,11 +98,11 @@ class HTCondorJobs(JobsWorkflow, HTCondorWorkflow):
             ("periodic_remove", _HELD_FOR_A_DAY),  # should law no longer be watching
         ]
         if self.gpus and self.trains:
-            config.custom_content.append(("request_gpus", self.gpus))
-        config.custom_content += site_lines
-        return config
+            commands.append(("request_gpus", self.gpus))
+        return commands
 
     def _megabytes(self, job_num: int) -> int:
+        """The memory to ask for. A light job first tries little, unless the user has chosen."""
         has_failed = self.workflow_proxy.job_data.attempts.get(job_num)
         if self.needs_little_memory and isinstance(self.memory, UnaskedMemory) and not has_failed:
             return _LITTLE_MEMORY

@@ -17,13 +17,21 @@ logger = logging.getLogger("tfpipe.tasks")
 # The lines of a job file before its `queue`.
 Description: TypeAlias = list[str]
 
-# The values of JobStatus for idle, running, transferring its output, and suspended.
-_UNFINISHED = {"1": HTCondorJobManager.PENDING} | dict.fromkeys("267", HTCondorJobManager.RUNNING)
+# law's status for each value of JobStatus after which a job goes on.
+_UNFINISHED = {
+    "1": HTCondorJobManager.PENDING,  # idle
+    "2": HTCondorJobManager.RUNNING,
+    "6": HTCondorJobManager.RUNNING,  # transferring its output
+    "7": HTCondorJobManager.RUNNING,  # suspended
+}
 _ANALYSIS_SECONDS = 60
 
 
 class QueueManager(HTCondorJobManager):
-    """law's manager, which still gets one file for each job, and so calls a subclass for each."""
+    """Submits jobs as arrays, and reports or removes those that cannot run.
+
+    Like law's own manager, it gets one file for each job, so law still calls a subclass for each.
+    """
 
     job_grouping_submit = False  # a group runs through a wrapper that needs law's own job script
     merge_job_files = False  # into a file with many `queue` commands, which HTCondor deprecates
@@ -42,9 +50,13 @@ class QueueManager(HTCondorJobManager):
         return job_ids
 
     def query(self, job_ids: Sequence[str], **options: Any) -> dict[str, dict[str, object]]:
-        """Also remove the jobs that law will count as failed: a held one would stay for ever."""
+        """Return the states of the jobs, and remove those that law will count as failed.
+
+        A held job would otherwise stay in the queue for ever.
+        """
         states = super().query(job_ids, **options)
-        if failed := [job for job, state in states.items() if state["status"] == self.FAILED]:
+        failed = [job for job, state in states.items() if state["status"] == self.FAILED]
+        if failed:
             self.cancel(failed, options.get("pool"), options.get("scheduler"), silent=True)
         if all(state["status"] == self.PENDING for state in states.values()):
             self._say_if_unmatched(job_ids[0], options)
@@ -52,18 +64,23 @@ class QueueManager(HTCondorJobManager):
 
     @classmethod
     def parse_long_output(cls, out: str) -> dict[str, dict[str, object]]:
-        """A job that HTCondor will go on with has not failed, whatever code its eviction left."""
+        """Read the state of each job from the output of HTCondor.
+
+        A job that HTCondor will go on with has not failed, whatever code its eviction left.
+        """
         states = super().parse_long_output(out)
         for block in out.strip().split("\n\n"):
             ad = dict(cls.long_block_cre.findall(f"{block}\n"))
             if status := _UNFINISHED.get(ad.get("JobStatus", "")):
-                states[f"{ad['ClusterId']}.{ad['ProcId']}"].update(
-                    status=status, code=0, error=None
-                )
+                job_id = f"{ad['ClusterId']}.{ad['ProcId']}"
+                states[job_id].update(status=status, code=0, error=None)
         return states
 
     def _say_if_unmatched(self, job_id: str, options: dict[str, Any]) -> None:
-        """Only once, since HTCondor looks at every machine of the pool."""
+        """Warn if no machine can run a job.
+
+        It asks only once, since HTCondor looks at every machine of the pool.
+        """
         if self._has_analysed:
             return
         self._has_analysed = True
@@ -114,7 +131,8 @@ def as_array(descriptions: Sequence[Description]) -> str:
             lines.append(commands[0])
             continue
         for job, command in enumerate(commands):
-            lines.append(f"tfpipe_{position}_{job} ={command.partition('=')[2]}")
+            value = command.partition("=")[2]
+            lines.append(f"tfpipe_{position}_{job} ={value}")
         lines.append(f"{_name(commands[0])} = $(tfpipe_{position}_$(ProcId))")
     return "\n".join([*lines, f"queue {len(descriptions)}\n"])
 
@@ -132,7 +150,9 @@ def _outline(description: Description) -> list[str]:
 
     A command that builds on its own earlier value cannot become a macro, and counts whole.
     """
-    return [
-        command if f"$({_name(command)}".lower() in command.lower() else _name(command)
-        for command in description
-    ]
+    outline = []
+    for command in description:
+        name = _name(command)
+        builds_on_itself = f"$({name}".lower() in command.lower()
+        outline.append(command if builds_on_itself else name)
+    return outline

@@ -39,7 +39,11 @@ class Invocation:
         self._shows_log = False
 
     def show_log(self) -> None:
-        """Only once one of our tasks is at work, since any other build is none of our business."""
+        """Print our log from now until the invocation ends.
+
+        Call it only once one of our tasks is at work, since any other build is none of our
+        business.
+        """
         if not self._shows_log:
             self._shows_log = True
             self.cleanup.enter_context(showing_log())
@@ -62,7 +66,10 @@ def new_invocation(is_ours: bool = False) -> Iterator[Invocation]:
 
 @contextmanager
 def within_invocation() -> Iterator[Invocation]:
-    """The running one. A question that a session asks a task, such as `complete()`, is its own."""
+    """Yield the running invocation, or else a new one.
+
+    So a question that a session asks a task, such as `complete()`, is an invocation of its own.
+    """
     global _current
     if _current is None and is_law_run():  # as for --print-status, which builds nothing
         claim_process()

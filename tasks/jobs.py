@@ -28,7 +28,7 @@ class JobsProxy(BaseRemoteWorkflowProxy):
     """What runs in place of the workflow, and submits and watches its jobs."""
 
     def requires(self) -> object:
-        """`--cancel-jobs` also applies to the earlier tasks that the same command would submit."""
+        """Return the earlier tasks. `--cancel-jobs` also applies to those that submit jobs."""
         if not self.task.cancel_jobs:
             return super().requires()
         earlier = law.util.flatten(self.task.workflow_requires())
@@ -48,7 +48,10 @@ class JobsProxy(BaseRemoteWorkflowProxy):
                 raise
 
     def _forget_finished_jobs(self) -> None:
-        """Their outputs have since been removed or outdated, which law would count as a failure."""
+        """Remove law's state of the jobs if all of them have finished.
+
+        Their outputs have since been removed or outdated, which law would count as a failure.
+        """
         state = self.get_cached_output()["jobs"]
         if not state.exists():
             return
@@ -58,7 +61,7 @@ class JobsProxy(BaseRemoteWorkflowProxy):
             state.remove()
 
     def create_job_file(self, job_num: int, branches: list[int]) -> dict[str, object]:
-        """The hooks come last, since a subclass may add to them after our own method."""
+        """Write a job's file, and then its hooks, to which a subclass may add after our method."""
         made = super().create_job_file(job_num, branches)
         write_hooks(made["config"], self.task.hooks_folder(branches))
         return made

@@ -9,6 +9,8 @@ from tfpipe.tasks.law_private import forget_branches
 
 
 class _AllAtOnceProxy(LocalWorkflowProxy):
+    """Runs all branches of a local workflow in one call, and then finishes them."""
+
     @within_invocation()
     def complete(self) -> bool:
         return super().complete()
@@ -26,9 +28,10 @@ class _AllAtOnceProxy(LocalWorkflowProxy):
 
 
 class AllAtOnceWorkflow(law.LocalWorkflow):
-    """luigi compares every task with every other, and folds that are one task can share their work.
+    """A workflow that runs all its local branches within its own task.
 
-    A branch can still be run, inspected or removed alone.
+    luigi compares every task with every other, and folds that are one task can share their work. A
+    branch can still be run, inspected or removed alone.
     """
 
     workflow_proxy_cls = _AllAtOnceProxy
@@ -36,6 +39,7 @@ class AllAtOnceWorkflow(law.LocalWorkflow):
     _mapped_in: Invocation | None = None
 
     def get_branch_map(self, *arguments: bool, **options: bool) -> dict[int, object]:
+        """Map the branches anew in each invocation, since the config may have been edited."""
         with within_invocation() as invocation:
             if self.is_workflow() and self._mapped_in is not invocation:
                 if self._mapped_in is not None:

@@ -37,14 +37,17 @@ class _IfNameIsTaken:
 
 
 class GivesWay:
-    """For tasks whose names users may well have taken. luigi would then refuse to run either."""
+    """Hides a task of ours from luigi if one of the user's has the same name.
+
+    It is for tasks whose names users may well have taken. luigi would then refuse to run either.
+    """
 
     _visible_in_registry = _IfNameIsTaken(False)
     exclude_index: Any = _IfNameIsTaken(True)
 
 
 def allow_repeated_set() -> None:
-    """luigi has no public way to choose how an option is parsed."""
+    """Let `--set` be given several times. luigi has no public way to choose how it is parsed."""
     parameter = dict(Task.get_params())["set"]
     plain = parameter._parser_kwargs
     parameter._parser_kwargs = lambda *names: plain(*names) | {"action": JoinOverrides}
@@ -60,6 +63,7 @@ def watch_builds() -> None:
         worker_scheduler_factory: object = None,
         override_defaults: dict[str, Any] | None = None,
     ) -> LuigiRunResult:
+        """Run luigi's build within an invocation, and keep the records of its versions."""
         tasks = list(tasks)
         is_ours = any(isinstance(task, Task) for task in tasks)
         with ExitStack() as stack:
@@ -87,7 +91,7 @@ def watch_builds() -> None:
 
 
 def _keep_records(invocation: Invocation, result: LuigiRunResult) -> None:
-    """Those of the versions whose tasks have all succeeded."""
+    """Store the record of each version whose tasks have all succeeded."""
     by_status = _summary_dict(result.worker)
     finished = by_status["completed"] | by_status["already_done"]
     unfinished = set().union(*by_status.values()) - finished
@@ -101,18 +105,22 @@ def _keep_records(invocation: Invocation, result: LuigiRunResult) -> None:
 
 
 def _forget_copied_task_classes() -> None:
-    """A recorded module may define tasks, and luigi refuses a name that two classes have."""
-    Register._reg[:] = [
-        task_class
-        for task_class in Register._reg
-        if getattr(sys.modules.get(task_class.__module__), task_class.__qualname__, task_class)
-        is task_class
-    ]
+    """Unregister the task classes that a recorded copy of a module has defined.
+
+    luigi refuses a name that two classes have.
+    """
+    Register._reg[:] = [task_class for task_class in Register._reg if not _is_copy(task_class)]
+
+
+def _is_copy(task_class: type) -> bool:
+    """Whether the imported module of a class has another class under its name."""
+    module = sys.modules.get(task_class.__module__)
+    return getattr(module, task_class.__qualname__, task_class) is not task_class
 
 
 @contextmanager
 def _restoring_luigi() -> Iterator[None]:
-    """A build sets up luigi's log and takes over a signal, and leaves both so."""
+    """Put back luigi's log and the signal that a build takes over, which it would leave so."""
     is_configured = InterfaceLogging._configured
     handler = signal.getsignal(signal.SIGUSR1)
     try:

@@ -1,4 +1,4 @@
-"""`Predict`."""
+"""`Predict`, the task that applies a trained version to files."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,7 @@ from tfpipe.workflow.predicting import Predictions, plan_predictions, split_patt
 
 
 class PredictionTarget(PlainPathTarget):
-    """It exists only while its input and the models are those that it was made from."""
+    """An output that exists only while its input and the models are those it was made from."""
 
     def __init__(self, predictions: Predictions, index: int) -> None:
         super().__init__(predictions.outputs[index])
@@ -115,7 +115,7 @@ class Predict(Task, AllAtOnceWorkflow, BatchWorkflow):
         return count
 
     def control_output_postfix(self) -> str:
-        """The jobs for other files must not be taken for these."""
+        """Name law's job files after the outputs, so that other jobs are not taken for these."""
         outputs = fingerprint([path.name for path in self.predictions.outputs])
         return f"{super().control_output_postfix()}_{outputs[:8]}"
 

@@ -13,7 +13,7 @@ from tfpipe.workflow.deriving import derive, is_derived, is_trained, result_of
 
 
 class ResultTask(Task):
-    """Its folder is made anew whenever the models or the labels have changed."""
+    """A task that writes one folder, anew whenever the models or the labels have changed."""
 
     exclude_index = True
     # Which of the kind's results it writes. A user's subclass has another task family.
@@ -36,7 +36,7 @@ class ResultTask(Task):
         return self.result.needs_models
 
     def scores_required(self) -> dict[str, Task]:
-        """Nothing, if it does without models and there are none."""
+        """The tasks that give the scores; none if it does without models and there are none."""
         if not self.needs_models() and not is_trained(self.opened):
             return {}
         # The scores are made on this machine, whatever this task is submitted to.

@@ -16,11 +16,11 @@ from tfpipe.base.errors import ConfigError
 
 
 class _Proxy(JobsProxy, SlurmWorkflowProxy):
-    pass
+    """Submits and watches the jobs on Slurm."""
 
 
 class SlurmJobs(JobsWorkflow, SlurmWorkflow):
-    """`--workflow slurm`"""
+    """A workflow that runs its branches as Slurm jobs under `--workflow slurm`."""
 
     partition = luigi.Parameter(
         default="", significant=False, description="Slurm partition; default: the cluster's"
@@ -44,6 +44,7 @@ class SlurmJobs(JobsWorkflow, SlurmWorkflow):
         return super().slurm_create_job_manager(**options)
 
     def slurm_job_config(self, config: JobConfig, job_num: int, branches: list[int]) -> JobConfig:
+        """Describe one job: our script in place of law's, its resources and the site's lines."""
         if not re.fullmatch(r"[\w.,+-]*", self.partition):
             raise ConfigError(f"--partition is {self.partition!r}, which is no partition name.")
         with exit_on_user_error():

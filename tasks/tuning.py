@@ -16,7 +16,10 @@ from tfpipe.workflow.tuning.summing_up import FILES, is_summed_up, sum_up
 
 
 class _SearchTarget(PlainPathTarget):
-    """It exists once it `is_done`. Removing it removes its checkpoints, and the `summary`."""
+    """The file of a trial or repeat, which counts as existing once it `is_done`.
+
+    Removing it also removes its checkpoints, and the `summary`.
+    """
 
     def __init__(self, path: Path, is_done: Callable[[], object], summary: Path) -> None:
         super().__init__(path)
@@ -33,6 +36,8 @@ class _SearchTarget(PlainPathTarget):
 
 
 class _SearchTask(Task, FinishingWorkflow):
+    """What `Trials` and `Tune` share: the search, and the preprocessed files that it needs."""
+
     exclude_index = True
     trains = True
 
@@ -62,7 +67,7 @@ class _SearchTask(Task, FinishingWorkflow):
         self.run_branches([self.branch])
 
     def control_output_postfix(self) -> str:
-        """The jobs of another search must not be taken for these."""
+        """Name law's job files after the search, so that jobs of another are not taken for ours."""
         search = self.search
         return f"{super().control_output_postfix()}_{search.key[:8]}_{search.space.trials}"
 
