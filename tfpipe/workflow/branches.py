@@ -28,13 +28,13 @@ def preprocess_parts(
     """Make the files that are missing, on `workers` processes or as many as fit."""
     pending = [part for part in parts if not opens(version.shared.path(part))]
     write_synthetic(version.recipe)
-    imports = training_follows and not gpus.visible_gpus()
+    imports_meanwhile = training_follows and not gpus.visible_gpus()
     # Even one file gets a process, or tensorflow-io would start TensorFlow before the folds fork.
     for_each_file(
         lambda index: version.shared.make(pending[index]),
         len(pending),
         workers,
-        import_training if imports else None,
+        import_training if imports_meanwhile else None,
     )
 
 
@@ -44,6 +44,10 @@ def for_each_file(
     workers: int | None,
     meanwhile: Callable[[], object] | None = None,
 ) -> None:
+    """Call `work` with each index below `count`, in forked processes where that is possible.
+
+    This process calls `meanwhile` while the forked ones work.
+    """
     if not may_fork_branches(workers):
         run_here(work, range(count))
     elif count:
@@ -61,9 +65,8 @@ def train_folds(
     pending = [fold for fold in folds if not version.folder.is_trained(fold)]
     if not pending:
         return
-    cluster.meet(
-        version.store / "shared" / "steps", fingerprint([version.record.name, list(folds)])
-    )
+    step_key = fingerprint([version.record.name, list(folds)])
+    cluster.meet(version.store / "shared" / "steps", step_key)
     if cluster.has_workers():
         gpus.divide_gpus()
     forks = may_fork_branches(workers)
@@ -89,7 +92,7 @@ def _train_forked(trainer: Trainer, folds: list[int], replicas: int, workers: in
 
 
 def import_training() -> None:
-    """What every fold needs, so that the forked ones share it."""
+    """Import what every fold needs, so that the forked ones share it."""
     modules = ("tfpipe.training.fold", "tfpipe.mixture.dataset", "tfpipe.reporting.plots")
     runtime.import_tensorflow(*modules)
 
@@ -97,5 +100,6 @@ def import_training() -> None:
 def may_fork_branches(workers: int | None) -> bool:
     if cluster.has_workers() or runtime.tensorflow_has_started() or not may_fork():
         return False
+    wants_several = (workers or 1) > 1
     # A user's code may have listed the GPUs. That starts CUDA, which survives no fork either.
-    return (workers or 1) > 1 or "tensorflow" not in sys.modules or not gpus.visible_gpus()
+    return wants_several or "tensorflow" not in sys.modules or not gpus.visible_gpus()

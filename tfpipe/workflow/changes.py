@@ -70,17 +70,19 @@ def _name_the_same_files(recipe: AnyRecipe, place: str, before: object, now: obj
         now = [now]
     if not place.startswith("data.") or not isinstance(before, list) or not isinstance(now, list):
         return False
+
+    def files_of(patterns: list[object]) -> list[tuple[object, object]]:
+        files = recipe.find(list(map(str, patterns)), place)
+        return [(file.path.resolve(), file.partition) for file in files]
+
     try:
-        found = [
-            [(file.path.resolve(), file.partition) for file in recipe.find(patterns, place)]
-            for patterns in (list(map(str, before)), list(map(str, now)))
-        ]
+        return files_of(before) == files_of(now)
     except USER_ERRORS:
         return False
-    return found[0] == found[1]
 
 
 def _input_changes(record: Record, recipe: AnyRecipe) -> Iterator[str]:
+    """Yield a line for each input file that is new, gone or changed."""
     recorded = record.training.inputs
     files = input_files(recipe)
     if files.keys() != recorded.keys():  # which may be no more than their spelling
@@ -95,6 +97,7 @@ def _input_changes(record: Record, recipe: AnyRecipe) -> Iterator[str]:
             yield f"{name}: no longer an input"
         elif file_state(files[name]) != (recorded[name].size, recorded[name].modified_ns):
             touched.append(name)
-    for name, digest in zip(touched, digests_of([files[name] for name in touched]), strict=True):
+    digests = digests_of([files[name] for name in touched])
+    for name, digest in zip(touched, digests, strict=True):
         if digest is None or digest != recorded[name].digest:
             yield f"{name}: the file has changed"

@@ -3,7 +3,7 @@
 import json
 import statistics
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from tfpipe.base.errors import USER_ERRORS
@@ -25,11 +25,12 @@ _BEGINNINGS = ("TrainModel", "Histograms")
 
 
 def compare(names: Sequence[str]) -> list[Summary | str]:
+    """Return the tables that set these versions side by side: settings, scores and analysis."""
     versions = {name: _opened(find_version(name, _BEGINNINGS)) for name in names}
-    settings = _side_by_side("setting", {n: _settings(v.record) for n, v in versions.items()})
-    differing = [row for row in settings if len(set(list(row.values())[1:])) > 1]
-    results = _side_by_side("figure", {n: _figures(v) for n, v in versions.items()})
-    analyses = _side_by_side("figure", {n: _result_figures(v) for n, v in versions.items()})
+    settings = _side_by_side("setting", versions, lambda version: _settings(version.record))
+    differing = [row for row in settings if _differs(row)]
+    results = _side_by_side("figure", versions, _figures)
+    analyses = _side_by_side("figure", versions, _result_figures)
     found: list[Summary | str] = [
         Summary("Settings that differ", differing) if differing else "The settings are the same.",
     ]
@@ -48,7 +49,10 @@ def _opened(path: Path) -> OpenVersion:
 
 
 def _result_figures(version: OpenVersion) -> dict[str, str]:
-    """They are not made here, since that may mean reading every file under every variation."""
+    """The figures of those results that exist, each marked if it may be outdated.
+
+    They are not made here, since that may mean reading every file under every variation.
+    """
     found: dict[str, str] = {}
     for task, result in version.recipe.results().items():
         folder = version.folder.path / task
@@ -66,15 +70,29 @@ def _result_figures(version: OpenVersion) -> dict[str, str]:
     return found
 
 
-def _side_by_side(heading: str, columns: Mapping[str, Mapping[str, str]]) -> list[dict[str, str]]:
+def _side_by_side(
+    heading: str,
+    versions: Mapping[str, OpenVersion],
+    column_of: Callable[[OpenVersion], Mapping[str, str]],
+) -> list[dict[str, str]]:
+    """The rows of a table with a column for each version, and a row for each key of any."""
+    columns = {name: column_of(version) for name, version in versions.items()}
     keys = dict.fromkeys(key for column in columns.values() for key in column)
-    # The space keeps the heading apart from a version of that name.
-    return [
-        {f"{heading} ": key, **{n: c.get(key, "-") for n, c in columns.items()}} for key in keys
-    ]
+    rows = []
+    for key in keys:
+        cells = {name: column.get(key, "-") for name, column in columns.items()}
+        # The space keeps the heading apart from a version of that name.
+        rows.append({f"{heading} ": key, **cells})
+    return rows
+
+
+def _differs(row: dict[str, str]) -> bool:
+    _key, *cells = row.values()
+    return len(set(cells)) > 1
 
 
 def _settings(record: Record) -> dict[str, str]:
+    """Every setting as text, with short digests of the user's code and of the input files."""
     training = record.training
     found = {place: str(value) for place, value in every_setting(record.settings.as_dict()).items()}
     if objects := getattr(record.settings.data, "objects", None):  # whose order counts
@@ -87,6 +105,7 @@ def _settings(record: Record) -> dict[str, str]:
 
 
 def _figures(version: OpenVersion) -> dict[str, str]:
+    """The held-out figures, and the mean over the folds of each figure of the training."""
     found: dict[str, str] = {}
     if not is_trained(version):
         return found
@@ -96,14 +115,16 @@ def _figures(version: OpenVersion) -> dict[str, str]:
     files = [folder / "metrics.json" for folder in version.record.fold_folders]
     by_fold = [dict(figures(json.loads(file.read_text()))) for file in files]
     for name in by_fold[0]:
-        if values := [value for fold in by_fold if (value := fold.get(name)) is not None]:
+        of_folds = [fold.get(name) for fold in by_fold]
+        values = [value for value in of_folds if value is not None]
+        if values:
             error = statistics.stdev(values) / len(values) ** 0.5 if len(values) > 1 else None
             found[name] = with_error(statistics.fmean(values), error)
     return found
 
 
 def _has_scores(version: OpenVersion) -> bool:
-    """Evaluate the version if its kind can be, and its scores are missing or outdated."""
+    """Return whether a version has scores, after evaluating it if they are missing or outdated."""
     if _SCORES not in version.recipe.results():
         return False
     try:

@@ -4,6 +4,7 @@ import copy
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -14,7 +15,7 @@ from tfpipe.recipes.code_search import require_modules, snapshot_of
 from tfpipe.recipes.recipe import AnyRecipe
 from tfpipe.recipes.run_settings import RunSettings
 from tfpipe.recipes.settings import Settings
-from tfpipe.workflow.config_file import read_yaml
+from tfpipe.workflow.config_file import SettingPlace, read_yaml
 from tfpipe.workflow.kinds import DEFAULT_KIND, recipe_type, template_path
 from tfpipe.workflow.overrides import (
     Layer,
@@ -45,14 +46,14 @@ def find_config(name: str | os.PathLike[str] | None) -> Path:
 
 
 def _values_of(written: Json, overrides: dict[str, str]) -> Json:
-    """A config without `data` takes its kind's synthetic demo."""
+    """The values to validate, overrides included. A config without `data` takes its kind's demo."""
     kind = written["kind"]
     demo = None if "data" in written else read_yaml(template_path(kind)).values
     return with_overrides(recipe_type(kind).settings_type.completed(written, demo), overrides)
 
 
 def settings_of(written: Json, overrides: dict[str, str]) -> RunSettings:
-    """With today's defaults filled in."""
+    """Validate what a config says, with its overrides and with today's defaults filled in."""
     settings_type = recipe_type(written["kind"]).settings_type
     return settings_type.model_validate(_values_of(written, overrides))
 
@@ -76,18 +77,18 @@ class Config:
             raise ConfigError("\n".join(map(self._explain, error.errors()[:10]))) from None
 
     def varied(self, further: dict[str, str]) -> "Config":
-        """As if one file said all this, with its overrides and then the `further` ones."""
+        """Return a copy with `further` overrides after its own, as if one file said all of it."""
         varied = copy.copy(self)
         varied.written = with_overrides(_values_of(self.written, self.overrides), further)
         varied.overrides = {}
         try:
             varied.settings = settings_of(varied.written, {})
         except ValidationError as error:
-            raise ConfigError(_described(error.errors()[0])[1]) from None
+            raise ConfigError(_described(error.errors()[0]).text) from None
         return varied
 
     def recipe(self, data_dir: Path | None = None) -> AnyRecipe:
-        """Its files are relative to `data_dir`, else to the config that names them."""
+        """Make the recipe. Its files are relative to `data_dir`, else to the config naming them."""
         settings = self.settings
         code = settings.training_code() | settings.config_code()
         places = {f"{self.path}: {setting}": name for setting, name in code.items()}
@@ -118,20 +119,21 @@ class Config:
         is_demo = any(layer.path == template_path(kind) for layer in self._layers)
         return {"kind": kind} if is_demo else {**values, "kind": kind}
 
-    def _origin(self, place: tuple[str | int, ...]) -> str:
+    def _origin(self, place: SettingPlace) -> str:
         """Where a setting was written, or else the section around it."""
         if not place:  # settings that do not go together
             return f"{self.path} with --set" if self.overrides else str(self.path)
         parts = list(map(str, place))
         for key in self.overrides:
-            if parts and all(a == b for a, b in zip(override_place(key), parts, strict=False)):
+            pairs = zip(override_place(key), parts, strict=False)
+            if all(overridden == part for overridden, part in pairs):
                 return f"--set {key}"
 
-        def depth(layer: Layer) -> int:
-            return max(n for n in range(len(place) + 1) if place[:n] in layer.document.lines)
+        def stated_depth(layer: Layer) -> int:
+            return len(layer.document.nearest_stated(place))
 
-        path, document, _ = max(self._layers, key=depth)
-        return f"{path}, line {document.line_of(place)}"
+        closest = max(self._layers, key=stated_depth)
+        return f"{closest.path}, line {closest.document.line_of(place)}"
 
     def _explain(self, problem: ErrorDetails) -> str:
         place, text = _described(problem)
@@ -139,15 +141,22 @@ class Config:
 
 
 def checked_options(model: type[Settings], values: Mapping[str, object]) -> Settings:
-    """The options that a kind takes for a prediction."""
+    """Validate the options that a kind takes for a prediction."""
     try:
         return model.model_validate(dict(values))
     except ValidationError as error:
-        raise ConfigError(f"options: {_described(error.errors()[0])[1]}") from None
+        raise ConfigError(f"options: {_described(error.errors()[0]).text}") from None
 
 
-def _described(problem: ErrorDetails) -> tuple[tuple[str | int, ...], str]:
+class _Mistake(NamedTuple):
     """The place of a setting, and what is wrong with it."""
+
+    place: SettingPlace
+    text: str
+
+
+def _described(problem: ErrorDetails) -> _Mistake:
+    """Put a problem that pydantic has found into the words of the config."""
     # Pydantic puts the name of a union's member, in brackets, into the place.
     place = tuple(part for part in problem["loc"] if not str(part).startswith("["))
     message = problem["msg"].removeprefix("Value error, ")
@@ -158,7 +167,7 @@ def _described(problem: ErrorDetails) -> tuple[tuple[str | int, ...], str]:
     elif not isinstance(problem["input"], dict):
         message = f"{message.rstrip('.')}; got {problem['input']!r:.200}."
     name = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place)
-    return place, f"{name[1:] or 'config'}: {message}"
+    return _Mistake(place, f"{name[1:] or 'config'}: {message}")
 
 
 def load_settings(path: Path) -> RunSettings:

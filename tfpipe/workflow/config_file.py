@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import yaml
 
@@ -20,15 +20,25 @@ _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]*)")
 _FLOAT = re.compile(r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-9]+)?")
 
 
-class Document(NamedTuple):
-    values: Any
-    lines: dict[tuple[str | int, ...], int]
+# The keys and list indices that lead to a value.
+SettingPlace: TypeAlias = tuple[str | int, ...]
 
-    def line_of(self, place: tuple[str | int, ...]) -> int:
+
+class Document(NamedTuple):
+    """The values of a YAML file, and the line on which each of them stands."""
+
+    values: Any
+    lines: dict[SettingPlace, int]
+
+    def nearest_stated(self, place: SettingPlace) -> SettingPlace:
+        """The place itself if the file has it, else the nearest section around it."""
+        while place and place not in self.lines:
+            place = place[:-1]
+        return place
+
+    def line_of(self, place: SettingPlace) -> int:
         """The line of a key, or of the nearest section around it."""
-        return next(
-            self.lines[place[:n]] for n in range(len(place), -1, -1) if place[:n] in self.lines
-        )
+        return self.lines[self.nearest_stated(place)]
 
 
 def read_yaml(path: Path) -> Document:
@@ -44,26 +54,36 @@ def read_yaml(path: Path) -> Document:
 
 
 def parse_yaml(text: str, path: Path | str) -> Document:
+    """Parse YAML text. `path` says in an error where the text is from."""
     # Editors and web pages leave tabs and no-break spaces where YAML allows only spaces.
     text = re.sub(r"(?m)[ \t]+$", "", text.replace("\xa0", " ").rstrip("\x1a"))
     try:
         root = _compose(text, path)
     except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        problem = getattr(error, "problem", error)
-        hint = ""
-        if "\\t" in str(problem):
-            hint = " Use spaces, not tabs."
-        elif "escape" in str(problem) or "alias" in str(getattr(error, "context", "")):
-            hint = " Put text with backslashes or a leading * in single quotes."
-        place = f", line {mark.line + 1}" if mark else ""
-        raise ConfigError(f"{path}{place}: {problem}.{hint}") from None
-    lines: dict[tuple[str | int, ...], int] = {(): 1}
-    return Document(None if root is None else _convert(root, (), lines, path), lines)
+        raise ConfigError(_explained(error, path)) from None
+    lines: dict[SettingPlace, int] = {(): 1}
+    values = None if root is None else _convert(root, (), lines, path)
+    return Document(values, lines)
+
+
+def _explained(error: yaml.YAMLError, path: Path | str) -> str:
+    """The message for a syntax error, with its line, and a hint for the common ones."""
+    mark = getattr(error, "problem_mark", None)
+    problem = getattr(error, "problem", error)
+    hint = ""
+    if "\\t" in str(problem):
+        hint = " Use spaces, not tabs."
+    elif "escape" in str(problem) or "alias" in str(getattr(error, "context", "")):
+        hint = " Put text with backslashes or a leading * in single quotes."
+    place = f", line {mark.line + 1}" if mark else ""
+    return f"{path}{place}: {problem}.{hint}"
 
 
 def _compose(text: str, path: Path | str) -> yaml.Node | None:
-    """libyaml is twenty times as fast, but refuses `{key:}` and explains its errors less well."""
+    """Parse text into nodes, with libyaml if it accepts the text, else in Python.
+
+    libyaml is twenty times as fast, but refuses `{key:}` and explains its errors less well.
+    """
     try:
         _check_size(yaml.parse(text, yaml.CSafeLoader), path)
         return yaml.compose(text, yaml.CSafeLoader)
@@ -93,11 +113,9 @@ def _check_limits(depth: int, values: int, path: Path | str) -> None:
 
 
 def _convert(
-    node: yaml.Node,
-    place: tuple[str | int, ...],
-    lines: dict[tuple[str | int, ...], int],
-    path: Path | str,
+    node: yaml.Node, place: SettingPlace, lines: dict[SettingPlace, int], path: Path | str
 ) -> Any:
+    """Turn a node into plain values, and note the line of each in `lines`."""
     lines.setdefault(place, node.start_mark.line + 1)
     _check_limits(len(place), len(lines), path)
     if isinstance(node, yaml.ScalarNode):
@@ -117,7 +135,8 @@ def _convert(
         if key.value != "<<":
             written[key.value] = converted
             continue
-        for section in converted if isinstance(converted, list) else [converted]:
+        sections = converted if isinstance(converted, list) else [converted]
+        for section in sections:
             if not isinstance(section, dict):
                 raise ConfigError(f"{where}: << needs a section to merge.")
             merged = section | merged
@@ -125,6 +144,7 @@ def _convert(
 
 
 def _plain(text: str) -> str | float | bool | None:
+    """The value of a scalar that stands without quotes."""
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
     if _INTEGER.fullmatch(text) and len(text) < 100:

@@ -24,7 +24,16 @@ def with_recorded_defaults(present: Record, stored: Record) -> RunSettings:
 
 
 def _merged(today: Any, reread: Any, recorded: Any, stated: Any) -> Any:
-    """One setting, or a section of them. `None` stands for one that is absent."""
+    """Choose between today's and the recorded value of one setting, or within a section.
+
+    `None` stands for a setting that is absent.
+
+    Args:
+        today: what the present config gives with today's defaults.
+        reread: what the version's own config gives with today's defaults.
+        recorded: what the version's own config gave when it was recorded.
+        stated: what the present config itself says.
+    """
     if reread == recorded:
         return today
     if today == reread and stated in (None, {}):
@@ -40,7 +49,7 @@ def _merged(today: Any, reread: Any, recorded: Any, stated: Any) -> Any:
         }
         return {key: value for key, value in merged.items() if key in today or value is not None}
     if isinstance(today, list) and all(_by_name(value) for value in values):
-        entries = _merged(*map(_by_name, (*values, stated)))
+        entries = _merged(_by_name(today), _by_name(reread), _by_name(recorded), _by_name(stated))
         return [entries[name] for name in _by_name(today)]
     return today
 

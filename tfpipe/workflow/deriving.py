@@ -85,7 +85,7 @@ def is_derived(version: OpenVersion, task: str, name: str) -> bool:
 
 
 def warn_of_unkept_results(version: OpenVersion) -> None:
-    """After a command has failed: name what it has made with overrides that are not kept."""
+    """Name the results that a failed command has made with overrides that are not kept."""
     stored = read_record(version.folder)
     if not version.given or stored is None:
         return
@@ -96,7 +96,8 @@ def warn_of_unkept_results(version: OpenVersion) -> None:
                 logger.warning(
                     "warning: %s was made with this command's --set, which is not kept. Run law "
                     "run %s again before you use it.",
-                    *(version.folder.path / task, task),
+                    version.folder.path / task,
+                    task,
                 )
 
 
@@ -109,17 +110,18 @@ def is_trained(version: OpenVersion) -> bool:
 
 
 def _unfrozen_parts(version: OpenVersion, further: Sequence[Part]) -> list[Part]:
-    """Those that may change while the models stay. Without models, all may."""
+    """The parts that may change while the models stay. Without models, all may."""
     has_models = is_trained(version)
 
     def is_frozen(part: Part) -> bool:
         return has_models and part.shapes_model and not part.side_files
 
-    return [*(part for part in version.parts if not is_frozen(part)), *further]
+    unfrozen = [part for part in version.parts if not is_frozen(part)]
+    return [*unfrozen, *further]
 
 
 def stamp_of(version: OpenVersion, result: Result) -> str:
-    """It changes with all that a result is made from."""
+    """Return a fingerprint of all that a result is made from."""
     settings = version.record.settings.as_dict()
     settings.pop("tune", None)
     parts = _unfrozen_parts(version, _further_parts(result))

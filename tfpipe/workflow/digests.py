@@ -36,9 +36,8 @@ def digests(paths: Sequence[Location], memory: Path) -> list[str | None]:
         found.append(digest)
     if learnt:
         with suppress(OSError), publishing(memory) as draft:  # the store may be read-only
-            draft.write_text(
-                json.dumps({"format_version": FORMAT_VERSION, "files": known | learnt})
-            )
+            content = {"format_version": FORMAT_VERSION, "files": known | learnt}
+            draft.write_text(json.dumps(content))
     return found
 
 
@@ -47,6 +46,7 @@ def _hash(path: Path) -> str:
 
 
 def _recall(memory: Path) -> dict[str, list[str | None]]:
+    """The state and digest that are remembered for each path; none if the file is unusable."""
     try:
         content = json.loads(memory.read_text())
     except (OSError, ValueError):

@@ -42,6 +42,7 @@ _CONFIG = f"""training:
 
 
 def findings() -> Iterator[tuple[str, str]]:
+    """Yield a topic and a finding for each part of the installation and the machine."""
     yield "tfpipe", f"{__version__}, on Python {platform.python_version()}, {platform.platform()}"
     yield "packages", ", ".join(f"{name} {_version(name)}" for name in _PACKAGES)
     yield "extras", ", ".join(f"{extra} ({_version(name)})" for extra, name in _EXTRAS.items())
@@ -56,9 +57,13 @@ def findings() -> Iterator[tuple[str, str]]:
             yield "HDF5", _hdf5(Path(folder, "test.h5"))
     else:
         yield "locking", f"unknown, because {nearest} cannot be written. Set TFPIPE_STORE."
-    systems = {"Slurm": "sbatch", "HTCondor": "condor_submit"}
-    found = [f"{name} ({path})" for name, tool in systems.items() if (path := shutil.which(tool))]
-    yield "batch system", ", ".join(found) or "none"
+    yield "batch system", _batch_systems()
+
+
+def _batch_systems() -> str:
+    tools = {"Slurm": shutil.which("sbatch"), "HTCondor": shutil.which("condor_submit")}
+    found = [f"{name} ({path})" for name, path in tools.items() if path]
+    return ", ".join(found) or "none"
 
 
 def _version(package: str) -> str:
@@ -73,8 +78,11 @@ def _gpus() -> str:
     with runtime.muted_stderr():
         found = map(config.experimental.get_device_details, config.list_physical_devices("GPU"))
         names = [f"{gpu.get('device_name')} {gpu.get('compute_capability')}" for gpu in found]
-    if names or not (installed := installed_gpus()):
-        return ", ".join(names) or "none"
+    if names:
+        return ", ".join(names)
+    installed = installed_gpus()
+    if not installed:
+        return "none"
     chosen = os.environ.get("CUDA_VISIBLE_DEVICES", "unset")
     return (
         f"the driver has {len(installed)}, but TensorFlow finds none. Install the gpu extra, and "
@@ -100,20 +108,20 @@ def _hdf5(path: Path) -> str:
 def trial() -> Iterator[tuple[str, str]]:
     """Train the synthetic demo as a user would, stop it, resume it, and export it."""
     with tempfile.TemporaryDirectory() as name:
-        (folder := Path(name)).joinpath("tfpipe.yaml").write_text(_CONFIG)
+        folder = Path(name)
+        (folder / "tfpipe.yaml").write_text(_CONFIG)
         with _start("TrainModel", folder) as first:
             while first.poll() is None and not any(folder.glob("v1/**/*-step-*.npz")):
                 time.sleep(0.02)
             first.send_signal(signal.SIGTERM)
         log = _finish("TrainModel", folder, "Resuming at step")
         yield "strategy", re.findall("Training under (.*)", log)[0]
-        yield "resume", f"stopped, and went on at step {re.findall(r'at step (.[0-9]*)', log)[0]}"
+        step = re.findall(r"at step (.[0-9]*)", log)[0]
+        yield "resume", f"stopped, and went on at step {step}"
         seconds = max(0.05, float(re.findall(r"epoch 3/3.*\((.*) s\)", log)[0]))
         yield "speed", f"{_BATCH * _STEPS / seconds:,.0f} rows per second, validation included"
-        yield (
-            "export",
-            re.findall("Each export .*", _finish("ExportModel", folder, "Each export"))[0],
-        )
+        log = _finish("ExportModel", folder, "Each export")
+        yield "export", re.findall("Each export .*", log)[0]
 
 
 def _start(task: str, folder: Path) -> "subprocess.Popen[bytes]":
@@ -124,6 +132,7 @@ def _start(task: str, folder: Path) -> "subprocess.Popen[bytes]":
 
 
 def _finish(task: str, folder: Path, expected: str) -> str:
+    """Run a task to its end and return its log, which must hold the `expected` words."""
     status = _start(task, folder).wait()
     log = (folder / "log").read_text()
     if status or expected not in log:

@@ -22,7 +22,7 @@ def pieces_of(version: OpenVersion, task: str) -> Pieces:
 def make_pieces(
     version: OpenVersion, task: str, branches: Sequence[int], workers: int | None
 ) -> None:
-    """Write those that are missing or outdated, on `workers` processes or as many as fit."""
+    """Write the pieces that are missing or outdated, on `workers` processes or as many as fit."""
     version.refuse_changes()
     write_synthetic(version.recipe)
     pieces = pieces_of(version, task)
@@ -49,6 +49,8 @@ def gather(version: OpenVersion, task: str, name: str) -> bool:
     if not all(map(pieces.is_done, indices)):
         return False
     derive(version, task, name, workers=None)
-    for left_over in set(pieces.folder.glob("[!.]*.h5")) - set(map(pieces.path, indices)):
+    present = set(pieces.folder.glob("[!.]*.h5"))
+    wanted = set(map(pieces.path, indices))
+    for left_over in present - wanted:
         remove(left_over)
     return True

@@ -40,8 +40,11 @@ def input_files(recipe: AnyRecipe) -> dict[str, Location]:
 
 def describe_inputs(recipe: AnyRecipe) -> dict[str, InputState]:
     files = input_files(recipe)
-    found = zip(files.items(), digests_of(list(files.values())), strict=True)
-    return {name: InputState(*file_state(path), digest) for (name, path), digest in found}
+    file_digests = digests_of(list(files.values()))
+    states = {}
+    for (name, path), digest in zip(files.items(), file_digests, strict=True):
+        states[name] = InputState(*file_state(path), digest)
+    return states
 
 
 def digests_of(paths: Sequence[Location]) -> list[str | None]:

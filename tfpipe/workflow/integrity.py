@@ -33,15 +33,20 @@ def opens(path: Path) -> bool:
 
 def note_sizes(folder: Path) -> None:
     files = (path for path in folder.rglob("*") if path.is_file())
-    write_json(folder / _SIZES, {str(p.relative_to(folder)): p.stat().st_size for p in files})
+    sizes = {str(path.relative_to(folder)): path.stat().st_size for path in files}
+    write_json(folder / _SIZES, sizes)
 
 
 def is_whole(folder: Path) -> bool:
-    """By the sizes that were noted, or for a folder without them, by opening each file."""
+    """Whether each file of a folder has its noted size, or if none were noted, opens."""
     try:
         sizes = json.loads((folder / _SIZES).read_text())
     except FileNotFoundError:
         return all(map(opens, folder.iterdir()))
     except ValueError:
         return False
-    return all((folder / n).is_file() and (folder / n).stat().st_size == sizes[n] for n in sizes)
+    return all(_has_size(folder / name, size) for name, size in sizes.items())
+
+
+def _has_size(path: Path, size: int) -> bool:
+    return path.is_file() and path.stat().st_size == size

@@ -37,13 +37,17 @@ def template_path(kind: str) -> Path:
 
 @cache
 def recipe_type(kind: str) -> "type[AnyRecipe]":
-    """Ours come first, so that no package can change what a config of them means."""
+    """Return the recipe class of a kind.
+
+    Ours come first, so that no package can change what a config of them means.
+    """
     if kind in OUR_KINDS:
         return import_module(f"tfpipe.{kind}.recipe").RECIPE
     return _of_another_package(kind)
 
 
 def _of_another_package(kind: str) -> "type[AnyRecipe]":
+    """Import the recipe class that exactly one installed package offers for a kind."""
     from tfpipe.recipes.recipe import Recipe
 
     offers = {point.value: point for point in entry_points(group=_ENTRY_POINTS, name=kind)}
@@ -71,6 +75,7 @@ def recipe_of(record: "Record") -> "AnyRecipe":
 
 def register_with_keras() -> None:
     """Import the loss and each kind's `models`: Keras loads only classes that it has been shown."""
-    for name in ("tfpipe.losses", *(f"tfpipe.{kind}.models" for kind in OUR_KINDS)):
+    models = [f"tfpipe.{kind}.models" for kind in OUR_KINDS]
+    for name in ["tfpipe.losses", *models]:
         if find_spec(name):
             import_module(name)

@@ -17,7 +17,12 @@ _MOST_READERS = 16
 
 
 class Lanes(NamedTuple):
-    """`width` folds at a time. With `overlap`, there is memory for the last few to start early."""
+    """How many folds train side by side.
+
+    Attributes:
+        width: the number of folds at a time.
+        overlap: whether there is memory for the last few to start early.
+    """
 
     width: int
     overlap: bool = False
@@ -29,9 +34,12 @@ def lanes_for_files() -> int:
 
 def lanes_for_folds(demands: Demands, replicas: int, memory_budget: int) -> Lanes:
     """A fold for each core, as far as they fit the memory, and their data one `memory_budget`."""
-    each = _FOLD_BYTES + demands.data_bytes + demands.model_bytes
-    fitting = min((usable_memory() - _SHARED_BYTES) // each, memory_budget // demands.data_bytes)
-    count = max(1, min(usable_cores() // max(1, replicas), fitting))
+    bytes_per_fold = _FOLD_BYTES + demands.data_bytes + demands.model_bytes
+    by_memory = (usable_memory() - _SHARED_BYTES) // bytes_per_fold
+    by_budget = memory_budget // demands.data_bytes
+    by_cores = usable_cores() // max(1, replicas)
+    fitting = min(by_memory, by_budget)
+    count = max(1, min(by_cores, fitting))
     return Lanes(count, overlap=fitting >= 2 * count - 1)
 
 

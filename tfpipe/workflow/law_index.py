@@ -23,5 +23,10 @@ def name_task_in_full() -> None:
 
 
 def _modules_by_task(index: Path) -> dict[str, str]:
-    entries = (line.split(":", 2) for line in index.read_text("utf-8", "replace").splitlines())
-    return {entry[1]: entry[0] for entry in entries if len(entry) == 3}
+    modules = {}
+    for line in index.read_text("utf-8", "replace").splitlines():
+        fields = line.split(":", 2)
+        if len(fields) == 3:
+            module, task, _ = fields
+            modules[task] = module
+    return modules

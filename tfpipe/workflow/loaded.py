@@ -103,7 +103,8 @@ class Version:
             files = []
             for index, (part, path) in enumerate(version.prepared()):
                 if not opens(path):
-                    version.recipe.preprocess(part, path := Path(folder, f"{index}.h5"))
+                    path = Path(folder, f"{index}.h5")
+                    version.recipe.preprocess(part, path)
                 files.append((part, path))
             return version.recipe.table(PreparedFiles(files)).to_pandas()
 
@@ -120,6 +121,5 @@ def load(
     Example:
         events = tfpipe.load("store/v1").events()
     """
-    return Version(
-        find_version(version), Path(data_dir).expanduser().absolute() if data_dir else None
-    )
+    folder = find_version(version)
+    return Version(folder, Path(data_dir).expanduser().absolute() if data_dir else None)

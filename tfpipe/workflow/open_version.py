@@ -70,17 +70,7 @@ class OpenVersion:
             return
         stored = record_files.read_record(self.folder)
         assert stored is not None
-        records = [stored]
-        for fold in sorted(unchecked):
-            key = record_files.fold_key(self.folder, fold)
-            if key and key == stored.training.key:
-                continue
-            of_fold = record_files.read_fold_record(self.folder, fold)
-            if not key:  # an older fold, which has not kept all its code
-                training = replace(of_fold.training, code=stored.training.code)
-                of_fold = replace(of_fold, training=training)
-            records.append(of_fold)
-        for record in records:
+        for record in self._records_to_check(stored, sorted(unchecked)):
             if lines := self.changes_since(record):
                 shown = "".join(f"\n  {line}" for line in lines[:_MOST_LINES])
                 name = self.record.name
@@ -93,12 +83,26 @@ class OpenVersion:
         self.record = replace(self.record, training=self._training_of(stored))
         self._checked_folds |= unchecked
 
+    def _records_to_check(self, stored: Record, folds: Sequence[int]) -> list[Record]:
+        """The stored record, and that of each fold that is not known to have the same training."""
+        records = [stored]
+        for fold in folds:
+            key = record_files.fold_key(self.folder, fold)
+            if key and key == stored.training.key:
+                continue
+            of_fold = record_files.read_fold_record(self.folder, fold)
+            if not key:  # an older fold, which has not kept all its code
+                training = replace(of_fold.training, code=stored.training.code)
+                of_fold = replace(of_fold, training=training)
+            records.append(of_fold)
+        return records
+
     def _training_of(self, stored: Record) -> Training:
-        """With the present code, which is the same but knows where its files lie now."""
+        """The stored training with the present code, which is the same but knows where it lies."""
         return replace(stored.training, code=self._present_code or stored.training.code)
 
     def with_training(self) -> Record:
-        """The record. Until its training has begun, with the inputs and code as they are now."""
+        """Return the record, and until its training has begun, with the present inputs and code."""
         if self.record.has_begun:
             return self.record
         inputs = describe_inputs(self.recipe)
@@ -125,11 +129,12 @@ class OpenVersion:
                 logger.warning("warning: %s keeps its settings. %s", self.record.name, error)
 
     def _is_worth_keeping(self) -> bool:
-        """Without a training: whether there are overrides, or figures that `compare` shows."""
+        """Whether an untrained version has overrides, or figures that `compare` shows."""
         compared = (task for task, result in self.recipe.results().items() if result.figures)
         return bool(self.given) or any((self.folder.path / task).is_dir() for task in compared)
 
     def _keep(self) -> None:
+        """Store the record with the training that is on disk, unless the two disagree."""
         stored = record_files.read_record(self.folder)
         training = Training()
         if stored and stored.has_begun:
@@ -143,8 +148,11 @@ class OpenVersion:
         elif not self._is_worth_keeping():
             return
         record = replace(self.record, training=training)
-        if record_files.is_stored(record):
-            return
+        if not record_files.is_stored(record):
+            self._validate_and_store(record, stored)
+
+    def _validate_and_store(self, record: Record, stored: Record | None) -> None:
+        """Have the recipe check the settings that have changed, then store and log them."""
         before = changes.every_setting(stored.settings.as_dict()) if stored else {}
         now = changes.every_setting(record.settings.as_dict())
         places = changes.changed_places(before, now) if stored else list(self.given)

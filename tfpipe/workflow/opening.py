@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tfpipe.base.errors import USER_ERRORS, ConfigError
+from tfpipe.base.json_types import Json
 from tfpipe.recipes.code_search import snapshot_of
 from tfpipe.recipes.record import Record
 from tfpipe.workflow import migrations
@@ -46,9 +47,14 @@ def open_configured(
 
 
 def _with_defaults_of_its_start(fresh: Record) -> Record:
-    """The weights of `--from-version` fit only a model with the defaults that it was begun with."""
+    """Give a record the defaults of the version that it starts from, if there is one.
+
+    The weights of `--from-version` fit only a model with the defaults that it was begun with.
+    """
     name = fresh.settings.training.from_version
-    earlier = name and read_record(VersionFolder(store_path() / check_name(name)))
+    if not name:
+        return fresh
+    earlier = read_record(VersionFolder(store_path() / check_name(name)))
     if not earlier:
         return fresh
     stated = with_overrides(fresh.written, fresh.overrides)
@@ -57,6 +63,7 @@ def _with_defaults_of_its_start(fresh: Record) -> Record:
 
 
 def _resolved(config: Config, folder: Path, data_dir: Path | None) -> Record:
+    """The record of a config, without any training."""
     recipe = config.recipe(data_dir)
     written = config.written
     if config.settings.config_code():  # what the user's code has given counts as written
@@ -83,7 +90,8 @@ def finished_record(path: Path) -> Record:
     """The record of a version whose folds are all trained, and all in the same way."""
     folder = VersionFolder(path)
     record = read_record(folder)
-    for fold in range(len(record.fold_folders) if record else 1):
+    folds = len(record.fold_folders) if record else 1
+    for fold in range(folds):
         if record is None or not folder.is_trained(fold):
             raise ConfigError(f"{path} lacks fold {fold}. Finish it with law run TrainModel.")
         if fold_key(folder, fold) != record.training.key:
@@ -92,14 +100,14 @@ def finished_record(path: Path) -> Record:
     return record
 
 
+def _training_facts(record: Record) -> Json:
+    """All that shapes a model, by its place: settings, modules and input files."""
+    contents = {name: state.content for name, state in record.training.inputs.items()}
+    return record.settings.significant() | record.training.code.digests() | contents
+
+
 def _require_same_training(record: Record, other: Record, fold: int) -> None:
-    facts = [
-        each.settings.significant()
-        | each.training.code.digests()
-        | {name: state.content for name, state in each.training.inputs.items()}
-        for each in (record, other)
-    ]
-    if places := changed_places(*facts):
+    if places := changed_places(_training_facts(record), _training_facts(other)):
         raise ConfigError(
             f"Fold {fold} of {record.folder} differs from the others in {places[0]}. Remove it, "
             "and train it again."

@@ -18,6 +18,8 @@ _ASSIGNMENT = re.compile(r"\s*([^\W\d]\w*(?:[.\[][^=,]*?)?)\s*=(?!=)")
 
 
 class Layer(NamedTuple):
+    """One file in a chain of `extends`, with the `data_dir` that it states, if any."""
+
     path: Path
     document: Document
     data_dir: Path | None
@@ -31,7 +33,8 @@ def read_layers(path: Path) -> list[Layer]:
         if not isinstance(document.values, dict):
             raise ConfigError(f"{path} holds no settings. `tfpipe init` writes an example.")
         layers.append(Layer(path, document, _taken_path(path, document, "data_dir")))
-        if (base := _taken_path(path, document, "extends")) is None:
+        base = _taken_path(path, document, "extends")
+        if base is None:
             return layers
         place = f"{path}, line {document.line_of(('extends',))}: extends"
         path = base
@@ -48,10 +51,13 @@ def _taken_path(config: Path, document: Document, key: str) -> Path | None:
         noun = "file" if key == "extends" else "folder"
         line = document.line_of((key,))
         raise ConfigError(f"{config}, line {line}: {key} names one {noun}, got {name!r}.")
-    return None if name is None else config.parent / Path(name.replace("\\", "/")).expanduser()
+    if name is None:
+        return None
+    return config.parent / Path(name.replace("\\", "/")).expanduser()
 
 
 def merged_values(layers: list[Layer]) -> Json:
+    """Merge the layers into the values of one config. Each wins over those that it extends."""
     values: Json = {}
     for layer in reversed(layers):
         model = layer.document.values.get("model")
@@ -65,10 +71,11 @@ def merged_values(layers: list[Layer]) -> Json:
 
 
 def _merged(base: Any, other: Any) -> Any:
+    """Lay `other` over `base`, section by section. An empty value removes the key from `base`."""
     if not isinstance(base, dict) or not isinstance(other, dict):
         return other
     kept = {key: value for key, value in base.items() if other.get(key, True) is not None}
-    given = {k: v for k, v in other.items() if v is not None or k not in base}
+    given = {key: value for key, value in other.items() if value is not None or key not in base}
     return kept | {key: _merged(base.get(key), value) for key, value in given.items()}
 
 
@@ -77,18 +84,17 @@ def data_folder(layers: list[Layer]) -> Path:
     if stated := [layer.data_dir for layer in layers if layer.data_dir]:
         return stated[0]
     with_data = [layer for layer in layers if "data" in layer.document.values] or layers[:1]
-    naming = (
-        layer
-        for layer in with_data
-        if any(
-            place[0] == "data" and place[-1] == "files" for place in layer.document.lines if place
-        )
-    )
+    naming = filter(_names_files, with_data)
     return next(naming, with_data[-1]).path.parent
 
 
+def _names_files(layer: Layer) -> bool:
+    places = layer.document.lines
+    return any(place[0] == "data" and place[-1] == "files" for place in places if place)
+
+
 class JoinOverrides(argparse.Action):
-    """For `--set`. Of an option that is given twice, argparse would drop the first."""
+    """Joins the values of a repeated `--set`, of which argparse would keep only the last."""
 
     def __call__(
         self,
@@ -97,8 +103,8 @@ class JoinOverrides(argparse.Action):
         values: object,
         option_string: str | None = None,
     ) -> None:
-        given = filter(None, [getattr(namespace, self.dest), str(values).strip()])
-        setattr(namespace, self.dest, ",".join(given))
+        texts = [getattr(namespace, self.dest), str(values).strip()]
+        setattr(namespace, self.dest, ",".join(text for text in texts if text))
 
 
 def parse_options(text: str) -> Json:
@@ -108,16 +114,18 @@ def parse_options(text: str) -> Json:
 
 
 def parse_overrides(text: str, flag: str = "--set") -> dict[str, str]:
-    """From `a.b=1,c=[2, 3]` to the text of each value."""
+    """Split `a.b=1,c=[2, 3]` into the text of each value, by its key."""
     overrides = {}
     start = 0
     while text[start:].strip():
-        if not (key := _ASSIGNMENT.match(text, start)):
+        assignment = _ASSIGNMENT.match(text, start)
+        if not assignment:
             raise ConfigError(
                 f"{flag} needs key=value, as in training.epochs=5,model.dropout=0; got {text!r}."
             )
-        end = _end_of_value(text, key.end())
-        overrides[key[1]] = text[key.end() : end].strip()
+        key = assignment[1]
+        end = _end_of_value(text, assignment.end())
+        overrides[key] = text[assignment.end() : end].strip()
         start = end + 1
     return overrides
 
@@ -140,7 +148,10 @@ def override_place(key: str) -> list[str]:
 
 
 def with_overrides(values: Json, overrides: dict[str, str]) -> Json:
-    """An entry of a list is chosen by its number or its `name`. An empty value is the default."""
+    """Return a copy of a config's values with the overrides applied.
+
+    An entry of a list is chosen by its number or its `name`. An empty value is the default.
+    """
     values = dict(values)
     for key, text in overrides.items():
         _assign(values, key, parse_yaml(text, f"--set {key}").values, key)
@@ -183,10 +194,12 @@ def _slots(section: Json | list[object]) -> dict[str, Any]:
 
 def _first_name(rest: str, known: Iterable[str]) -> tuple[str, str]:
     """Split a key after its first name. One that is known may itself hold dots and brackets."""
-    fitting = [
-        name
-        for name in known
-        if rest.startswith(name) and rest[len(name) : len(name) + 1] in ("", ".", "[", "]")
-    ]
-    name = max(fitting, key=len, default=re.split(r"[.\[\]]", rest)[0])
-    return name, rest[len(name) :].removeprefix("]")[1:]
+
+    def is_first_name(name: str) -> bool:
+        next_character = rest[len(name) : len(name) + 1]
+        return rest.startswith(name) and next_character in ("", ".", "[", "]")
+
+    up_to_a_separator = re.split(r"[.\[\]]", rest)[0]
+    name = max(filter(is_first_name, known), key=len, default=up_to_a_separator)
+    after_name = rest[len(name) :].removeprefix("]")
+    return name, after_name[1:]  # without the separator

@@ -34,7 +34,10 @@ FORMAT_VERSION = 1
 
 
 def open_for_new_files(name: str, config: Path, data_dir: Path | None) -> OpenVersion:
-    """New files need only the version's folder, even if its config or inputs have moved on."""
+    """Open a version by its config, or else by its record alone.
+
+    New files need only the version's folder, even if its config or inputs have moved on.
+    """
     try:
         version = open_configured(name, config, data_dir)
         version.refuse_changes()
@@ -69,7 +72,10 @@ def checked_choices(recipe: AnyRecipe, choices: Choices) -> Choices:
 def plan_predictions(
     version: OpenVersion, files: str, format_: str, choices: Choices
 ) -> "Predictions":
-    """`files` are relative to the current folder, or else to that of the config's files."""
+    """Find the inputs of a `Predict` command, and name their outputs.
+
+    `files` are relative to the current folder, or else to that of the config's files.
+    """
     recipe = version.recipe
     write_synthetic(recipe)
     if version.is_from_config:
@@ -81,15 +87,18 @@ def plan_predictions(
     if format_ == "root":
         import_extra("uproot", "root", "--format root")
     if patterns := split_patterns(files):
-        is_here = any(
-            glob.glob(os.path.expanduser(p), recursive=True) or Path(p).exists() for p in patterns
-        )
+        is_here = any(map(_matches_here, patterns))
         found = find_files(patterns, Path.cwd() if is_here else recipe.data_dir)
         inputs = recipe.prediction_inputs(version.with_training(), found, choices)
     else:
         inputs = recipe.prediction_inputs(version.record, None, choices)
     is_whole_config = not patterns and not choices.process and not choices.task
     return Predictions(version, inputs, format_ or formats[0], not patterns, is_whole_config)
+
+
+def _matches_here(pattern: str) -> bool:
+    matches = glob.glob(os.path.expanduser(pattern), recursive=True)
+    return bool(matches) or Path(pattern).exists()
 
 
 class Predictions:
@@ -121,14 +130,18 @@ class Predictions:
         self._is_whole_config = is_whole_config
         self.folder = version.folder.path / "Predict"
         self._places = {tuple(self._place(source)) for source in inputs}
-        tables = Counter(source.files[0].path for source in inputs)
-        stems = [_stem(source, tables[source.files[0].path] > 1) for source in inputs]
-        counts = Counter(stems)
+        inputs_per_file = Counter(source.files[0].path for source in inputs)
+        stems = [
+            _stem(source, with_group=inputs_per_file[source.files[0].path] > 1) for source in inputs
+        ]
+        inputs_per_stem = Counter(stems)
         self.outputs = [
-            self._output(*pair, counts[pair[1]] == 1) for pair in zip(inputs, stems, strict=True)
+            self._output(source, stem, is_unique=inputs_per_stem[stem] == 1)
+            for source, stem in zip(inputs, stems, strict=True)
         ]
 
     def _output(self, source: PredictionInput, stem: str, is_unique: bool) -> Path:
+        """The path of an input's output: its plain name if that is free, else one with a hash."""
         plain = self.folder / f"{stem}.{self._format}"
         hashed = plain.with_stem(f"{stem}-{fingerprint(_origin(source))[:8]}")
         note = _read_note(plain) if plain.exists() else {}
@@ -137,7 +150,7 @@ class Predictions:
         return plain if is_unique and is_free and not hashed.exists() else hashed
 
     def _place(self, source: PredictionInput) -> list[str | None]:
-        """`_origin` from the data folder, which stays the same when the project moves."""
+        """Like `_origin`, but from the data folder, so that it stays when the project moves."""
         data_dir = self._version.record.data_dir.resolve()
         return [name_within(source.files[0].path.resolve(), data_dir), source.group]
 
@@ -150,6 +163,7 @@ class Predictions:
         return [(str(path.resolve()), plain_state(path)) for path in paths]
 
     def _note(self, index: int, size: int) -> Json:
+        """What is stored beside an output of this `size`, to tell whether it is up to date."""
         source = self._inputs[index]
         models = self._version.record.model_states()
         return {
@@ -163,7 +177,8 @@ class Predictions:
         output = self.outputs[index]
         if not output.is_file():
             return False
-        return self._note(index, output.stat().st_size).items() <= _read_note(output).items()
+        expected = self._note(index, output.stat().st_size)
+        return expected.items() <= _read_note(output).items()
 
     def left_over(self) -> list[Path]:
         """The outputs of files that the config no longer names, or that have another name now."""
@@ -197,6 +212,7 @@ class Predictions:
         return self._version.recipe.predictor(self._version.record)
 
     def _write(self, index: int) -> None:
+        """Score one input, and write its output and then its note."""
         source = self._inputs[index]
         output = self.outputs[index]
         with sole_writer(output):
@@ -217,11 +233,16 @@ class Predictions:
 def _stem(source: PredictionInput, with_group: bool) -> str:
     path = source.files[0].path
     stem = Path(path.stem if path.suffix in COMPRESSIONS else path.name).stem[:150]
+    if not with_group:
+        return stem
+    # Behind an underscore, even a group that is empty or starts with a digit is a name.
     name = f"_{source.group or ''}"
-    return f"{stem}-{plain_names([name])[name][1:]}" if with_group else stem
+    group = plain_names([name])[name][1:]
+    return f"{stem}-{group}"
 
 
 def _origin(source: PredictionInput) -> list[str | None]:
+    """The real path of an input's file, and its group."""
     return [str(source.files[0].path.resolve()), source.group]
 
 

@@ -54,12 +54,14 @@ def store_record(record: Record) -> None:
 
 
 def is_stored(record: Record) -> bool:
-    content = _version_file(VersionFolder(record.folder))
-    return content | {"tfpipe": __version__} == json.loads(json.dumps(_as_json(record)))
+    """Whether `version.json` holds this record, whichever release of tfpipe wrote it."""
+    stored = _version_file(VersionFolder(record.folder)) | {"tfpipe": __version__}
+    as_it_would_be_read = json.loads(json.dumps(_as_json(record)))
+    return stored == as_it_would_be_read
 
 
 def write_fold_record(record: Record, fold_folder: Path) -> None:
-    """`config.yaml` and `code/` repeat parts of `run.json`, for people to read."""
+    """Write a fold's `run.json`. `config.yaml` and `code/` repeat parts of it, for people."""
     write_json(fold_folder / "run.json", _as_json(record))
     text = yaml.safe_dump(record.settings.as_dict(), sort_keys=False, allow_unicode=True)
     (fold_folder / "config.yaml").write_text(text, "utf-8")
@@ -67,7 +69,7 @@ def write_fold_record(record: Record, fold_folder: Path) -> None:
 
 
 def _version_file(folder: VersionFolder) -> Json:
-    """Removing the outputs of its training makes it void."""
+    """The content of `version.json`; empty if it is missing, or its training has been removed."""
     try:
         content = _read(folder.record_file)
     except FileNotFoundError:

@@ -18,7 +18,7 @@ _WITH_SHORT_FORMS = ("FriendSettings", "OtherFiles", "Systematic")
 
 
 def config_schema(further_kind: str = DEFAULT_KIND) -> Json:
-    """For our own kinds, and for one more."""
+    """Return the schema of a config of one of our own kinds, or of the `further_kind`."""
     kinds = sorted({*OUR_KINDS, further_kind})
     types = {kind: recipe_type(kind).settings_type for kind in kinds}
     references, found = models_json_schema([(type_, "validation") for type_ in types.values()])
@@ -33,11 +33,7 @@ def config_schema(further_kind: str = DEFAULT_KIND) -> Json:
             "data_dir": {},
             "kind": {"enum": kinds},
         }
-        stated = [] if kind == DEFAULT_KIND else ["kind"]
-        chosen: Json = {"properties": {"kind": {"const": kind}}, "required": stated}
-        if kind == DEFAULT_KIND:  # the other config may have another kind
-            chosen["anyOf"] = [{"required": ["kind"]}, {"not": {"required": ["extends"]}}]
-        cases.append({"if": chosen, "then": references[type_, "validation"]})
+        cases.append({"if": _has_kind(kind), "then": references[type_, "validation"]})
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "tfpipe.yaml",
@@ -45,6 +41,15 @@ def config_schema(further_kind: str = DEFAULT_KIND) -> Json:
         "allOf": cases,
         "$defs": sections,
     }
+
+
+def _has_kind(kind: str) -> Json:
+    """The condition that a config is of this kind."""
+    stated = [] if kind == DEFAULT_KIND else ["kind"]
+    condition: Json = {"properties": {"kind": {"const": kind}}, "required": stated}
+    if kind == DEFAULT_KIND:  # a config that it extends may have another kind
+        condition["anyOf"] = [{"required": ["kind"]}, {"not": {"required": ["extends"]}}]
+    return condition
 
 
 def _as_written(node: Any) -> Any:
@@ -62,13 +67,17 @@ def _as_written(node: Any) -> Any:
     if keys := schema.get("properties"):
         schema["properties"] = {key: _as_written(value) for key, value in keys.items()}
         schema["additionalProperties"] = False
-        schema["type"] = ["object", "null", *["string"] * ("function" in keys)]
+        schema["type"] = ["object", "null"]
+        if "function" in keys:
+            schema["type"].append("string")
     elif type_ == "array" and "items" in schema:
         return {"anyOf": [schema, schema["items"]]}
     elif type_ == "object":
         schema["type"] = ["object", "null", *_SHORT_FORMS["type"]]
     elif type_ in ("integer", "number"):  # as in 1e-3, 2GB or 0.5 * 3
         schema |= {"type": [type_, "string", "null"], "pattern": "[0-9]"}
-    elif type_ in ("string", "boolean"):
-        schema["type"] = [type_, "null", *["number"] * (type_ == "string")]
+    elif type_ == "string":
+        schema["type"] = ["string", "null", "number"]
+    elif type_ == "boolean":
+        schema["type"] = ["boolean", "null"]
     return schema

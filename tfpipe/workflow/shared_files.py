@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from tfpipe.base.atomic import publishing, sole_writer
 from tfpipe.base.errors import DataError
@@ -18,6 +19,13 @@ from tfpipe.workflow.integrity import opens
 logger = logging.getLogger(__name__)
 
 
+class _Input(NamedTuple):
+    """An input file as it was first seen. A synthetic one has `False` for its state."""
+
+    real_path: str
+    state: Json | bool
+
+
 class SharedFiles:
     """Finds and makes the preprocessed files of a recipe.
 
@@ -29,21 +37,25 @@ class SharedFiles:
         self._recipe = recipe
         self.folder = store / "shared" / "Preprocess"
         self._begun_by = begun_by
-        self._seen: dict[Location, tuple[str, Json | bool]] = {}
+        self._seen: dict[Location, _Input] = {}
 
-    def _first_seen(self, path: Location) -> tuple[str, Json | bool]:
-        """The real path of a file, and its state."""
+    def _first_seen(self, path: Location) -> _Input:
         if path not in self._seen:
             # Synthetic files may not be written yet, and never change.
             state = not self._recipe.settings.synthetic and plain_state(path)
-            self._seen[path] = str(path.resolve()), state
+            self._seen[path] = _Input(str(path.resolve()), state)
         return self._seen[path]
 
     def state(self, path: Location) -> Json | bool:
-        return self._first_seen(path)[1]
+        return self._first_seen(path).state
+
+    def _has_changed(self, path: Location) -> bool:
+        known = self.state(path)
+        return bool(known) and known != plain_state(path)
 
     def refuse_changed_inputs(self, paths: Sequence[Location]) -> None:
-        if changed := [p for p in paths if (known := self.state(p)) and known != plain_state(p)]:
+        changed = [path for path in paths if self._has_changed(path)]
+        if changed:
             raise DataError(
                 f"{changed[0]} has changed while this command was running. Run it again, once "
                 "the file is complete."
@@ -54,6 +66,7 @@ class SharedFiles:
         return prepared_name(self._recipe.settings.kind, part.name, part.settings, files)
 
     def path(self, part: Part) -> Path:
+        """Where a part's file lies or will lie. That of an earlier release may stand in."""
         path = self.folder / self.name(part)
         if path.exists():
             return path
@@ -61,14 +74,17 @@ class SharedFiles:
         return next(filter(opens, (self.folder / name for name in earlier)), path)
 
     def _family_list(self, part: Part) -> Path:
-        """Names the files that differ from a part's only in their columns."""
+        """The text file that lists the files that differ from a part's only in their columns."""
         name = self.name(replace(part, name="family", settings=part.family or {}))
         return self.folder / f".{name.removesuffix('.h5')}"
 
     def relatives(self, part: Part) -> list[Path]:
+        """The whole files of a part's family, the newest first."""
         listed = self._family_list(part)
         names = listed.read_text().split() if listed.exists() else []
-        return list(filter(opens, (self.folder / name for name in dict.fromkeys(names[::-1]))))
+        newest_first = dict.fromkeys(reversed(names))
+        paths = [self.folder / name for name in newest_first]
+        return list(filter(opens, paths))
 
     def make(self, part: Part) -> None:
         """Write a part's file, unless it is there."""

@@ -26,15 +26,18 @@ class Site:
     """The section `[tfpipe]` of law.cfg. Nothing in its lines is expanded."""
 
     def __init__(self, section: Mapping[str, str]) -> None:
-        if unknown := [key for key in section if key not in _KEYS]:
+        unknown = [key for key in section if key not in _KEYS]
+        if unknown:
             raise ConfigError(
                 f"law.cfg, [tfpipe]: unknown key {unknown[0]}. {suggest(unknown[0], _KEYS)}"
             )
         self._section = section
 
     def _lines(self, key: str, form: str, example: str) -> list[str]:
+        """The lines of a key, each of which must match the pattern `form`."""
         lines = [line.strip() for line in self._section.get(key, "").splitlines() if line.strip()]
-        if wrong := [line for line in lines if not re.fullmatch(form, line)]:
+        wrong = [line for line in lines if not re.fullmatch(form, line)]
+        if wrong:
             raise ConfigError(f"law.cfg, {key}: {wrong[0]!r} is not of the form {example}")
         return lines
 
@@ -43,19 +46,25 @@ class Site:
 
     def htcondor_lines(self) -> list[tuple[str, str]]:
         lines = self._lines("htcondor_lines", r"\+?[\w.]+ *=.*(?<!\\)", "name = value")
-        return [(key.strip(), value.strip()) for key, value in (x.split("=", 1) for x in lines)]
+        pairs = [line.split("=", 1) for line in lines]
+        return [(key.strip(), value.strip()) for key, value in pairs]
 
     def _path(self, key: str) -> Path | None:
         text = self._section.get(key, "").strip()
         return Path(os.path.expandvars(text)).expanduser().absolute() if text else None
 
     def _setup_script(self) -> Path | None:
-        if (script := self._path("setup")) and not script.is_file():
+        script = self._path("setup")
+        if script and not script.is_file():
             raise ConfigError(f"law.cfg, setup: there is no file {script}.")
         return script
 
     def job_folder(self, version: Path) -> Path:
-        """For law's state and the scheduler's files."""
+        """Choose the folder for law's state and the scheduler's files.
+
+        It lies within the version's, unless law.cfg names another or a scheduler cannot use that
+        path.
+        """
         elsewhere = self._path("job_folder")
         store = version.parent
         is_refused = _is_on_eos(store) and not submits_from_eos()
@@ -73,18 +82,23 @@ class Site:
                 "Set job_folder in law.cfg, or run `module unload lxbatch/eossubmit`."
             )
 
+    def _inherited_variables(self) -> dict[str, str]:
+        """The variables of this shell that a job gets: the usual ones, and those of `inherit`."""
+        further = self._section.get("inherit", "").replace(",", " ").split()
+        variables = {}
+        for name, value in os.environ.items():
+            # An address such as `https://user:password@host` is not passed on unasked.
+            is_usual = _INHERITED.fullmatch(name) and not re.search("//.*@", value)
+            if name.isidentifier() and (name in further or is_usual):
+                variables[name] = value
+        return variables
+
     def entry(self, store: Path, log: Path, hooks: Path) -> str:
         """Shell code that opens the job's log and enters this environment, in base64.
 
         It ends by reading the file `hooks`, if there is one.
         """
-        further = self._section.get("inherit", "").replace(",", " ").split()
-        variables = {
-            name: value
-            for name, value in os.environ.items()
-            if name.isidentifier()
-            and (name in further or (_INHERITED.fullmatch(name) and not re.search("//.*@", value)))
-        }
+        variables = self._inherited_variables()
         variables |= {"TFPIPE_STORE": str(store), "TFPIPE_PYTHON": sys.executable}
         variables["TFPIPE_SETUP"] = str(self._setup_script() or "")
         exports = {name: f"export {name}={shlex.quote(value)}" for name, value in variables.items()}

@@ -30,7 +30,11 @@ logger = logging.getLogger(__name__)
 
 
 class Trainer:
-    """Does once what all folds share, which is to survey the data and to complete the record."""
+    """Trains the folds of a version, and publishes each with its record.
+
+    Making it does once what all folds share, which is to survey the data and to complete the
+    record.
+    """
 
     def __init__(
         self,
@@ -56,10 +60,7 @@ class Trainer:
         if record.training.plan:
             recipe = recipe_of(replace(record, settings=record.planned_settings))
         self.jobs = recipe.jobs(prepared)
-        planned = self.jobs.training.as_record()
-        left_open = changed_places(record.settings.training.as_record(), planned)
-        plan = {name: planned[name] for name in left_open}
-        self._record = replace(record, training=replace(record.training, plan=plan))
+        self._record = _with_plan(record, self.jobs.training.as_record())
         self._key = record.training.key or migrations.checkpoint_key(record)
         for note in self.jobs.notes:
             logger.info("%s", note)
@@ -89,7 +90,9 @@ class Trainer:
 
     def _has_progress(self) -> bool:
         folder = self._version.folder
-        checkpoints = (CheckpointFolder(folder.checkpoints(f), self._key) for f in self._folds)
+        checkpoints = (
+            CheckpointFolder(folder.checkpoints(fold), self._key) for fold in self._folds
+        )
         return bool(folder.trained_folds()) or any(each.has_any() for each in checkpoints)
 
     def train_forked(self, fold: int, side_by_side: int) -> None:
@@ -97,6 +100,7 @@ class Trainer:
         self.train(fold, draws_board=False)
 
     def train(self, fold: int, draws_board: bool) -> None:
+        """Train a fold, unless another command has finished it meanwhile."""
         folder = self._version.folder
         with sole_writer(folder.fold(fold)) if cluster.is_chief() else nullcontext():
             self._version.refuse_changes()
@@ -115,6 +119,7 @@ class Trainer:
                     raise
 
     def _train(self, fold: int, draws_board: bool) -> None:
+        """Start TensorFlow, train a fold and publish its folder."""
         runtime.start_tensorflow()
         from tfpipe.reporting.plots import write_loss_plot
         from tfpipe.training import fold as training
@@ -152,14 +157,20 @@ class Trainer:
     def log_summary(self) -> None:
         if not cluster.is_chief():
             return
-        files = {fold: self._version.folder.fold(fold) / "metrics.json" for fold in self._folds}
-        rows: list[Json] = [
-            {"fold": fold, **dict(figures(json.loads(path.read_text())))}
-            for fold, path in files.items()
-        ]
+        rows: list[Json] = []
+        for fold in self._folds:
+            metrics = json.loads((self._version.folder.fold(fold) / "metrics.json").read_text())
+            rows.append({"fold": fold, **dict(figures(metrics))})
         if len(rows) == 1:  # which may have too many figures for one line
             rows = [{"figure": name, "value": value} for name, value in rows[0].items()]
         logger.info("%s", Summary("Trained", rows))
+
+
+def _with_plan(record: Record, planned: Json) -> Record:
+    """Add to a record those `planned` settings of the training that its config left open."""
+    left_open = changed_places(record.settings.training.as_record(), planned)
+    plan = {name: planned[name] for name in left_open}
+    return replace(record, training=replace(record.training, plan=plan))
 
 
 def starting_point(version: OpenVersion, record: Record, prepared: PreparedFiles) -> Record | None:

@@ -24,13 +24,16 @@ def find_version(name: str | os.PathLike[str], tasks: Sequence[str] = ("TrainMod
     for folder in (path, store_path() / path):
         if any((folder / task).is_dir() for task in tasks):
             return folder.absolute()
-    known = sorted({each.parent.name for task in tasks for each in store_path().glob(f"*/{task}")})
+    task_folders = [folder for task in tasks for folder in store_path().glob(f"*/{task}")]
+    known = sorted({folder.parent.name for folder in task_folders})
     raise ConfigError(
         f"{name} is no trained version, here or in {store_path()}. {suggest(path.name, known)}"
     )
 
 
 class VersionFolder:
+    """The paths within a version's folder, and which of its folds are trained."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.record_file = path / "version.json"
@@ -48,8 +51,9 @@ class VersionFolder:
         return all(opens(self.fold(fold) / name) for name in FOLD_FILES)
 
     def trained_folds(self) -> list[int]:
-        numbers = (path.name.removeprefix("fold_") for path in self.path.glob("TrainModel/fold_*"))
-        return list(filter(self.is_trained, sorted(map(int, filter(str.isdecimal, numbers)))))
+        endings = [path.name.removeprefix("fold_") for path in self.path.glob("TrainModel/fold_*")]
+        folds = sorted(int(ending) for ending in endings if ending.isdecimal())
+        return [fold for fold in folds if self.is_trained(fold)]
 
     def has_begun(self) -> bool:
         """Whether any fold is trained or has a folder for its checkpoints."""

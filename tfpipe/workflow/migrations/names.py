@@ -33,7 +33,11 @@ def prepared_names(recipe: AnyRecipe, part: Part, state: StateOf, begun_by: str)
     The first release misread some files of the other kinds, so only its own versions keep those.
     """
     names = [_name(recipe, part, _second_settings(part, begun_by), state)]
-    if _first_was_right(recipe, part) if isinstance(part, EventPart) else begun_by == FIRST:
+    if isinstance(part, EventPart):
+        first_serves = _first_was_right(recipe, part)
+    else:
+        first_serves = begun_by == FIRST
+    if first_serves:
         names.append(_name(recipe, part, _first_settings(recipe, part), state))
     return names
 
@@ -47,18 +51,29 @@ def checkpoint_key(record: Record) -> str:
         return not settings.synthetic and plain_state(path)
 
     if record.training.begun_by == FIRST:
-        flat = settings.flattened().items()
-        known = {place: v for place, v in flat if not is_added(FIRST, settings, place, v)}
-        names = [_name(recipe, p, _first_settings(recipe, p), state) for p in recipe.parts()]
+        known = {
+            place: value
+            for place, value in settings.flattened().items()
+            if not is_added(FIRST, settings, place, value)
+        }
+        names = [
+            _name(recipe, part, _first_settings(recipe, part), state) for part in recipe.parts()
+        ]
         return fingerprint([known, names])
     states = {name: state(path) for name, path in input_files(recipe).items()}
+    return fingerprint([settings.significant(), states, _named_module_digests(record)])
+
+
+def _named_module_digests(record: Record) -> dict[str, str]:
+    """The digest of each module that the config itself names."""
+    sources = record.training.code.sources
     digests = {}
-    for name in settings.training_code().values():
+    for name in record.settings.training_code().values():
         module = name.partition(":")[0]
         stem = module.replace(".", "/")
-        for path in record.training.code.sources.keys() & {f"{stem}.py", f"{stem}/__init__.py"}:
-            digests[module] = hashlib.sha256(record.training.code.sources[path]).hexdigest()
-    return fingerprint([settings.significant(), states, digests])
+        for path in sources.keys() & {f"{stem}.py", f"{stem}/__init__.py"}:
+            digests[module] = hashlib.sha256(sources[path]).hexdigest()
+    return digests
 
 
 def is_valid_stamp(
@@ -95,14 +110,18 @@ def _name(recipe: AnyRecipe, part: Part, settings: Json, state: StateOf) -> str:
 
 
 def _second_settings(part: Part, begun_by: str) -> Json:
-    """For a version of the first release, the second did not state how pairs are made."""
+    """The settings by which the second release named a part's file.
+
+    For a version of the first release, the second did not state how pairs are made.
+    """
     unstated = "pairs" if begun_by == FIRST else None
     return {key: value for key, value in part.settings.items() if key != unstated}
 
 
 def _first_settings(recipe: AnyRecipe, part: Part) -> Json:
+    """The settings by which the first release named a part's file."""
     if not isinstance(part, EventPart):
-        return {key: v for key, v in part.settings.items() if key not in _NOT_IN_FIRST_NAME}
+        return {key: value for key, value in part.settings.items() if key not in _NOT_IN_FIRST_NAME}
     data = without_added(FIRST, recipe.settings)["data"]
     shared = {key: value for key, value in data.items() if key not in _NOT_IN_FIRST_EVENT_NAME}
     process = part.file.process
@@ -110,7 +129,10 @@ def _first_settings(recipe: AnyRecipe, part: Part) -> Json:
 
 
 def _first_was_right(recipe: AnyRecipe, part: EventPart) -> bool:
-    """It counted the nulls in Parquet's lists, and noted no weight that was not finite."""
+    """Whether the first release preprocessed this part as today's would.
+
+    It counted the nulls in Parquet's lists, and noted no weight that was not finite.
+    """
     settings = recipe.settings
     file = part.file
     process = file.process
@@ -127,7 +149,7 @@ def _first_was_right(recipe: AnyRecipe, part: EventPart) -> bool:
 
 
 def _doubts_of_first(recipe: AnyRecipe) -> list[str]:
-    """The second release added these words to a stamp, so that the first one's would not match."""
+    """The words that the second release added to a stamp, so that the first one's would differ."""
     parts = [part for part in recipe.parts() if isinstance(part, EventPart)]
     doubts = {
         "the yield of one fold": recipe.folds == 1,
@@ -138,10 +160,11 @@ def _doubts_of_first(recipe: AnyRecipe) -> list[str]:
 
 
 def _second_may_be_wrong(settings: EventSettings, task: str) -> bool:
-    """It checked too little of friends and repeats, and mixed up odd names.
+    """Whether the second release may have made a task's result wrongly from these settings.
 
-    In an analysis, it let hidden counts be worked out, misread some variations, could stop in the
-    wrong minimum, and wrote another model for Combine than it fitted.
+    It checked too little of friends and repeats, and mixed up odd names. In an analysis, it let
+    hidden counts be worked out, misread some variations, could stop in the wrong minimum, and wrote
+    another model for Combine than it fitted.
     """
     data = settings.data
     processes = data.process_list()

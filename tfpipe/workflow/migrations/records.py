@@ -33,12 +33,16 @@ from tfpipe.workflow.version_folder import VersionFolder
 
 
 def planned_record(folder: VersionFolder, noted: Json) -> Record:
-    """From `version.json` alone, for a version without a finished fold."""
-    return _record(folder, FIRST if noted["released_rules"] else SECOND, noted["settings"], noted)
+    """Make the record of a version without a finished fold, from its `version.json` alone."""
+    release = FIRST if noted["released_rules"] else SECOND
+    return _record(folder, release, noted["settings"], noted)
 
 
 def fold_record(folder: VersionFolder, fold: int, run: Json, noted: Json) -> Record:
-    """From a finished fold, its `run.json`, and what `version.json` has `noted`, if anything."""
+    """Make the record of a finished fold, from its `run.json` and what `version.json` `noted`.
+
+    `noted` is empty if there is no such file.
+    """
     release = FIRST if run.get("released_rules", True) else SECOND
     values = read_yaml(folder.fold(fold) / "config.yaml").values
     record = _record(folder, release, values, noted)
@@ -59,7 +63,7 @@ def fold_record(folder: VersionFolder, fold: int, run: Json, noted: Json) -> Rec
 
 
 def begun_record(fresh: Record, code: CodeSnapshot) -> Record | None:
-    """For the present config, if a release has left checkpoints of this very training."""
+    """Make a record for the present config, if a release has left checkpoints of its training."""
     places = list(fresh.folder.glob("TrainModel/fold_*.checkpoints"))
     if not places:
         return None
@@ -108,15 +112,24 @@ def _without_defaults(release: str, settings: RunSettings) -> Json:
     elif defaults["model"].get("type") != written["model"].get("type"):
         return written
     else:
-        model = written["model"].items()
-        written["model"] = {k: v for k, v in model if k == "type" or defaults["model"].get(k) != v}
-    training = written["training"].items()
-    written["training"] = {k: v for k, v in training if defaults["training"].get(k) != v}
+        written["model"] = {
+            key: value
+            for key, value in written["model"].items()
+            if key == "type" or defaults["model"].get(key) != value
+        }
+    written["training"] = {
+        key: value
+        for key, value in written["training"].items()
+        if defaults["training"].get(key) != value
+    }
     return written
 
 
 def _rules(release: str, settings: RunSettings, names: Collection[str], paths: set[str]) -> Json:
-    """`names` are those of the inputs, and `paths` those of them that were told apart by path."""
+    """The choices of a release that shaped the model and were no settings.
+
+    `names` are those of the inputs, and `paths` those of them that were told apart by path.
+    """
     if settings.kind == "multitask":
         return {"vocabulary": "true answers" if release == FIRST else "all choices"}
     if settings.kind in ("proteins", "embeddings"):
@@ -138,5 +151,6 @@ def _file_name(name: str) -> str:
 def _namesakes(recipe: AnyRecipe) -> set[str]:
     """The inputs that have the name of another. A friend does not count."""
     paths = [part.files[0].path for part in recipe.parts() if part.shapes_model and part.files]
-    counts = Counter({path.resolve(): path.name for path in paths}.values())
+    name_of_each_file = {path.resolve(): path.name for path in paths}
+    counts = Counter(name_of_each_file.values())
     return {name_within(path, recipe.data_dir) for path in paths if counts[path.name] > 1}

@@ -10,7 +10,10 @@ from tfpipe.workflow.tuning.trials import Trial
 
 
 def write_best_config(search: Search, best: Trial, path: Path) -> None:
-    """It says everything itself, so that later edits of the first config leave it as it is."""
+    """Write the config of the best trial.
+
+    It says everything itself, so that later edits of the first config leave it as it is.
+    """
     config = search.space.config_with(best.values)
     values = {key: value for key, value in config.written.items() if key != "tune"}
     if not config.settings.synthetic:
@@ -23,7 +26,7 @@ def write_best_config(search: Search, best: Trial, path: Path) -> None:
 
 
 def _in_place_of(base: Json, values: Json) -> Json:
-    """With an empty value for each key that would otherwise be taken over from `base`."""
+    """Return `values`, with an empty value for each key that `base` would otherwise supply."""
     stated: Json = dict.fromkeys(key for key in base if key not in values)
     for key, value in values.items():
         are_sections = isinstance(value, dict) and isinstance(base.get(key), dict)

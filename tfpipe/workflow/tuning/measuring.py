@@ -20,7 +20,14 @@ PARTS = 16
 
 
 class Measured(NamedTuple):
-    """`model` is still compiled, and has the weights of the epoch that gave `loss`."""
+    """The outcome of one training of a search.
+
+    Attributes:
+        model: still compiled, and with the weights of the epoch that gave `loss`.
+        loss: the validation loss of the epoch that was kept.
+        curve: the validation loss after each epoch.
+        was_stopped: whether it was ended early as hopeless.
+    """
 
     model: keras.Model
     loss: float
@@ -29,16 +36,20 @@ class Measured(NamedTuple):
 
 
 class _Watcher(keras.callbacks.Callback):
+    """Stops a training once it is hopeless, and notes that it has."""
+
     def __init__(self, is_hopeless: Callable[[float, float], bool]) -> None:
         super().__init__()
         self._is_hopeless = is_hopeless
         self.has_stopped = False
 
     def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
-        lowest = min([*self.model.history.history.get("val_loss", []), logs["val_loss"]])
+        earlier_losses = self.model.history.history.get("val_loss", [])
+        lowest = min([*earlier_losses, logs["val_loss"]])
         progress = (epoch + 1) / self.params["epochs"]
         if not self.model.stop_training and self._is_hopeless(lowest, progress):
-            self.has_stopped = self.model.stop_training = True
+            self.has_stopped = True
+            self.model.stop_training = True
 
 
 def measure(
@@ -50,7 +61,10 @@ def measure(
     earlier: Record | None,
     is_hopeless: Callable[[float, float], bool],
 ) -> Measured:
-    """`is_hopeless` is asked after each epoch, with the lowest loss and the part that is done."""
+    """Train a job, and return its model and validation losses.
+
+    `is_hopeless` is asked after each epoch, with the lowest loss and the part that is done.
+    """
     watcher = _Watcher(is_hopeless)
     training = training.model_copy(update={"tensorboard": False})
     place = Place(0, checkpoints, key, checkpoints)

@@ -15,6 +15,7 @@ _LONGEST_LABEL = 24
 
 
 def history(trials: Sequence[Trial]) -> Figure:
+    """Plot the loss of each trial against its number."""
     figure, axes = _with_losses(trials)
     _mark(axes, trials, [trial.number for trial in trials])
     axes.set_xlabel("Trial")
@@ -23,13 +24,16 @@ def history(trials: Sequence[Trial]) -> Figure:
 
 
 def against_setting(key: str, dimension: list[object] | Range, trials: Sequence[Trial]) -> Figure:
+    """Plot the loss of each trial against its value of one setting."""
     figure, axes = _with_losses(trials)
     if isinstance(dimension, Range):
         places = [trial.values.get(key, np.nan) for trial in trials]
         if dimension.is_log:
             log_x_axis(axes)
     else:
-        places = [dimension.index(t.values[key]) if t.values else np.nan for t in trials]
+        places = [
+            dimension.index(trial.values[key]) if trial.values else np.nan for trial in trials
+        ]
         labels = [literal(str(choice)[:_LONGEST_LABEL]) for choice in dimension]
         slant = {"rotation": 30, "ha": "right"} if sum(map(len, labels)) > 40 else {}
         axes.set_xticks(range(len(labels)), labels, minor=False, **slant)
@@ -40,9 +44,12 @@ def against_setting(key: str, dimension: list[object] | Range, trials: Sequence[
 
 
 def curves(trials: Sequence[Trial]) -> Figure:
+    """Plot the validation loss of each trial over its training."""
     figure, axes = _with_losses(trials)
     named = {0: ("the config", "0.2"), ranked(trials)[0].number: ("best", PALETTE[2])}
-    for trial in (each for each in trials if each.curve):
+    for trial in trials:
+        if not trial.curve:
+            continue
         progress = np.arange(1, len(trial.curve) + 1) / trial.epochs
         if trial.number in named:
             label, color = named[trial.number]
@@ -53,7 +60,8 @@ def curves(trials: Sequence[Trial]) -> Figure:
                 progress, trial.curve, ".-", color=color, linewidth=1, markersize=2, alpha=0.6
             )
     # Far enough up for all but the start of the config's curve.
-    shown = max(trials[0].curve[len(trials[0].curve) // 4 :])
+    config_curve = trials[0].curve
+    shown = max(config_curve[len(config_curve) // 4 :])
     bottom, top = axes.get_ylim()
     axes.set_ylim(bottom, max(top, shown + 0.1 * (shown - bottom)))
     axes.set_xlabel("Part of the training")
@@ -62,19 +70,24 @@ def curves(trials: Sequence[Trial]) -> Figure:
 
 
 def _with_losses(trials: Sequence[Trial]) -> tuple[Figure, Axes]:
-    """The axis leaves out the few trials that are far off, or all others would look alike."""
+    """Make an empty plot whose vertical axis spans the losses.
+
+    The axis leaves out the few trials that are far off, or all others would look alike.
+    """
     figure = Figure(figsize=(6.4, 4.6))
     axes = figure.subplots()
     losses = [trial.loss for trial in trials if trial.loss is not None]
     lowest = min(losses)
-    highest = max(min(max(losses), lowest + 4 * (np.median(losses) - lowest)), losses[0])
+    far_off = lowest + 4 * (np.median(losses) - lowest)
+    config_loss = losses[0]  # which is always shown
+    highest = max(min(max(losses), far_off), config_loss)
     room = 0.08 * (highest - lowest) or 0.01 * abs(lowest) or 0.01
     axes.set(ylabel="Validation loss", ylim=(lowest - room, highest + 2 * room))
     return figure, axes
 
 
 def _mark(axes: Axes, trials: Sequence[Trial], places: Sequence[float]) -> None:
-    """A trial that lies above the axis is a triangle at its top."""
+    """Draw each trial's loss at its place. One above the axis is a triangle at the top."""
     bottom, top = axes.get_ylim()
     top -= 0.03 * (top - bottom)
     losses = np.array([np.nan if trial.loss is None else trial.loss for trial in trials])

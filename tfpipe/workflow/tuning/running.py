@@ -31,7 +31,10 @@ logger = logging.getLogger(__name__)
 
 
 class Runner:
-    """Every training of a search is one of fold 0, on the version's preprocessed files."""
+    """Runs the trials and repeats of a search.
+
+    Every training of a search is one of fold 0, on the version's preprocessed files.
+    """
 
     def __init__(self, search: Search, replicas: int, workers: int | None, asked_gpus: int) -> None:
         if cluster.has_workers():
@@ -52,16 +55,20 @@ class Runner:
 
     @as_guest()
     def _side_by_side(self, work: Callable[[int], None], branches: list[int], noun: str) -> None:
+        """Prepare what all trainings share, and call `work` for each branch, forked if possible."""
         if not branches:
             return
         version = self._search.version_with({})
-        self._search.version.shared.refuse_changed_inputs([*input_files(version.recipe).values()])
+        inputs = list(input_files(version.recipe).values())
+        self._search.version.shared.refuse_changed_inputs(inputs)
         forks = may_fork_branches(self._workers)
         import_training()
         self._earlier = starting_point(version, version.with_training(), self._prepared)
         self._jobs = version.recipe.jobs(self._prepared)
-        width = lanes_for_training(self._jobs, self._replicas, self._workers).width if forks else 1
-        width = min(width, len(branches))
+        width = 1
+        if forks:
+            lanes = lanes_for_training(self._jobs, self._replicas, self._workers)
+            width = min(lanes.width, len(branches))
         logger.info("%s to run: %d, %d at a time", noun, len(branches), width)
 
         def forked(branch: int) -> None:
@@ -75,6 +82,7 @@ class Runner:
 
     @contextmanager
     def _training(self, branch: int) -> Iterator[None]:
+        """Provide what one training needs: a GPU, a strategy and the user's modules."""
         takes_one_gpu = (self._workers or 1) > 1
         with gpus.claim_gpu(branch) if takes_one_gpu else nullcontext():
             runtime.start_tensorflow()
@@ -94,14 +102,19 @@ class Runner:
             if trial.state != "begun":  # by another command, meanwhile
                 return
             started = time.monotonic()
+            checkpoints = file.with_suffix(".checkpoints")
             with self._training(number):
-                trial = self._ended_trial(trial, file.with_suffix(".checkpoints"))
-            write(file, trial._replace(seconds=round(time.monotonic() - started, 1))._asdict())
-            remove(file.with_suffix(".checkpoints"))
+                trial = self._ended_trial(trial, checkpoints)
+            seconds = round(time.monotonic() - started, 1)
+            write(file, trial._replace(seconds=seconds)._asdict())
+            remove(checkpoints)
         logger.info("%s", _describe(trial))
 
     def _begun_trial(self, number: int) -> Trial:
-        """Its values are written first, so that it goes on with them after a kill."""
+        """Return the trial of this number, drawing its values if it is new.
+
+        Its values are written first, so that it goes on with them after a kill.
+        """
         from tfpipe.workflow.tuning.suggesting import suggested_values
 
         search = self._search
@@ -114,6 +127,8 @@ class Runner:
         return trial
 
     def _ended_trial(self, trial: Trial, checkpoints: Path) -> Trial:
+        """Train a trial, and return it as finished, stopped or failed."""
+
         def should_stop(lowest_loss: float, progress: float) -> bool:
             return trial.number > 0 and is_hopeless(lowest_loss, progress, self._search.trials())
 
@@ -131,6 +146,7 @@ class Runner:
         )
 
     def _run_repeat(self, index: int) -> None:
+        """Train the config and the best trial from other initial weights, and write the losses."""
         from tfpipe.workflow.tuning.measuring import losses_by_part
 
         search = self._search
@@ -146,6 +162,7 @@ class Runner:
                 # Both are judged on the config's own batches, so that their parts are the same.
                 judge = self._jobs.for_fold(0)
                 for name, values in {"config": {}, "best": best.values}.items():
+                    # If the config itself is the best, one training stands for both.
                     if name == "config" or values:
                         measured, _ = self._measure(values, index, checkpoints / name, _never)
                         parts = losses_by_part(measured.model, judge)
@@ -160,7 +177,7 @@ class Runner:
         checkpoints: Path,
         should_stop: Callable[[float, float], bool],
     ) -> tuple[Measured, int]:
-        """Also returns the number of epochs that were planned."""
+        """Train fold 0 with these values. Returns the outcome, and the epochs that were planned."""
         from tfpipe.workflow.tuning.measuring import measure
 
         jobs = self._search.version_with(values).recipe.jobs(self._prepared)

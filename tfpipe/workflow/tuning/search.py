@@ -27,6 +27,8 @@ FORMAT_VERSION = 1
 
 
 class Search:
+    """The space of a version's search, and the trials and repeats that its folder holds."""
+
     def __init__(self, version: OpenVersion) -> None:
         import_extra("optuna", "tune", "Tune")
         if advice := version.recipe.validates_on_held_out():
@@ -46,7 +48,8 @@ class Search:
     def _code(self) -> CodeSnapshot:
         """The user's modules that any trial may need."""
         names: dict[str, str] = {}
-        for values in [{}, *({key: value} for key, value in self.space.corners())]:
+        corners = [{key: value} for key, value in self.space.corners()]
+        for values in [{}, *corners]:
             with suppress(ConfigError):  # a value that needs another one beside it
                 code = self.space.config_with(values).settings.training_code()
                 names |= {f"{place} ({name})": name for place, name in code.items()}
@@ -74,11 +77,12 @@ class Search:
         return trial is not None and trial.state != "begun"
 
     def trials(self) -> list[Trial]:
-        """Those that have at least begun."""
-        return [trial for number in range(self.space.trials) if (trial := self.trial(number))]
+        """The trials that have at least begun."""
+        trials = map(self.trial, range(self.space.trials))
+        return [trial for trial in trials if trial]
 
     def best(self) -> Trial | None:
-        """Known only once all have ended."""
+        """The best trial, or `None` until all have ended."""
         if not all(map(self.has_ended, range(self.space.trials))):
             return None
         return ranked(self.trials())[0]
@@ -104,7 +108,7 @@ def write(path: Path, content: Json) -> None:
 
 
 def read(path: Path) -> Json | None:
-    """`None` for a file that is missing, or was cut short by a copy."""
+    """Return what `write` wrote, or `None` if the file is missing or was cut short by a copy."""
     try:
         content = json.loads(path.read_bytes())
     except (FileNotFoundError, ValueError):

@@ -8,6 +8,7 @@ from tfpipe.base.errors import ConfigError
 from tfpipe.base.json_types import Json
 from tfpipe.recipes.run_settings import RunSettings
 from tfpipe.recipes.tune_settings import RangeSettings, TuneSettings
+from tfpipe.workflow.changes import changed_places
 from tfpipe.workflow.config import Config
 from tfpipe.workflow.overrides import override_place
 
@@ -18,17 +19,21 @@ _EDGE = 0.05
 
 
 class Range(NamedTuple):
+    """The interval from which a search draws a number."""
+
     low: float
     high: float
     is_log: bool
     is_whole: bool
 
     def rounded(self, value: float) -> float:
-        """To about a thousandth of the range, so that people can read and repeat it."""
+        """Round to about a thousandth of the range, so that people can read and repeat it."""
         if self.is_whole:
             return round(value)
-        size = min(value, self.high - self.low) if self.is_log else self.high - self.low
-        return min(max(round(value, 3 - math.floor(math.log10(size))), self.low), self.high)
+        width = self.high - self.low
+        size = min(value, width) if self.is_log else width
+        digits = 3 - math.floor(math.log10(size))
+        return min(max(round(value, digits), self.low), self.high)
 
     def is_near_an_end(self, value: float) -> bool:
         scale = math.log if self.is_log else float
@@ -37,7 +42,9 @@ class Range(NamedTuple):
 
 
 class Space:
-    """It is checked when made, so that a wrong key or value shows before any trial.
+    """The settings that a search varies.
+
+    It is checked when made, so that a wrong key or value shows before any trial.
 
     Attributes:
         dimensions: for each key, its choices or its range.
@@ -53,7 +60,10 @@ class Space:
 
     @property
     def trials(self) -> int:
-        """Fewer than asked for, if the space has fewer points. The config itself comes first."""
+        """The number of trials: fewer than asked for, if the space has fewer points.
+
+        The config itself comes first.
+        """
         points = math.prod(map(_points, self.dimensions.values()))
         return int(min(self.tune.trials, 1 + points))
 
@@ -61,8 +71,8 @@ class Space:
         """Each key with each of its choices, or with both ends of its range."""
         return [
             (key, value)
-            for key, each in self.dimensions.items()
-            for value in (map(each.rounded, each[:2]) if isinstance(each, Range) else each)
+            for key, dimension in self.dimensions.items()
+            for value in _extremes(dimension)
         ]
 
     def config_with(self, values: Json) -> Config:
@@ -89,7 +99,10 @@ class Space:
         return True
 
     def _check(self, key: str, value: object) -> None:
-        """A value that suits only some values of another key passes, and fails its own trials."""
+        """Raise if a value gives no valid config, alone or beside any value of another key.
+
+        A value that suits only some values of another key passes, and fails its own trials.
+        """
         problems = []
         others = [{other: each} for other, each in self.corners() if other != key]
         for beside in [{}, *others]:
@@ -104,16 +117,22 @@ class Space:
 
 
 def _require_same_measure(key: str, base: RunSettings, varied: RunSettings, is_alone: bool) -> None:
-    before = base.flattened()
-    now = varied.flattened()
-    changed = [place for place in before | now if before.get(place) != now.get(place)]
+    """Raise if varying a key changes what the validation loss measures."""
+    changed = changed_places(base.flattened(), varied.flattened())
+    places = [key, *changed] if is_alone else [key]
     for fixed in base.fixed_in_a_search:
-        places = [key, *changed] if is_alone else [key]
         if any(f"{place}.".startswith(f"{fixed}.") for place in places):
             raise ConfigError(
                 f"tune.space: {key} changes what the validation loss measures, so its trials "
                 "could not be compared. Train a version for each value, and use tfpipe compare."
             )
+
+
+def _extremes(dimension: list[object] | Range) -> list[object]:
+    """All choices, or both ends of a range."""
+    if isinstance(dimension, Range):
+        return [dimension.rounded(dimension.low), dimension.rounded(dimension.high)]
+    return dimension
 
 
 def _points(dimension: list[object] | Range) -> float:

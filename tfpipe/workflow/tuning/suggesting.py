@@ -6,6 +6,7 @@ file system would not bear.
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import optuna
 from optuna.distributions import (
@@ -29,7 +30,7 @@ _ATTEMPTS = 10_000
 
 
 def suggested_values(space: Space, seed: int, number: int, others: Sequence[Trial]) -> Json:
-    """The same for the same seed, number and other trials."""
+    """Draw the values of a trial. They are the same for the same seed, number and other trials."""
     if number == 0:
         return {}
     distributions = {key: _distribution(each) for key, each in space.dimensions.items()}
@@ -46,16 +47,23 @@ def suggested_values(space: Space, seed: int, number: int, others: Sequence[Tria
             study.add_trials(known if attempt < _SAMPLER_ATTEMPTS else [])
             drawn = study.ask(distributions).params
         values = {
-            name: each.rounded(drawn[name]) if isinstance(each, Range) else each[drawn[name]]
-            for name, each in space.dimensions.items()
+            name: _value(dimension, drawn[name]) for name, dimension in space.dimensions.items()
         }
         if values not in taken:
             break
     return values
 
 
+def _value(dimension: list[object] | Range, drawn: Any) -> object:
+    """The value of a setting, from what Optuna has drawn for it."""
+    return dimension.rounded(drawn) if isinstance(dimension, Range) else dimension[drawn]
+
+
 def _distribution(dimension: list[object] | Range) -> BaseDistribution:
-    """A choice goes by its place, since it may be a list or a section."""
+    """Describe a dimension to Optuna.
+
+    A choice goes by its place, since it may be a list or a section.
+    """
     if isinstance(dimension, list):
         return CategoricalDistribution(range(len(dimension)))
     low, high, is_log, is_whole = dimension
@@ -65,7 +73,10 @@ def _distribution(dimension: list[object] | Range) -> BaseDistribution:
 
 
 def _frozen(trial: Trial, space: Space, distributions: dict[str, BaseDistribution]) -> FrozenTrial:
-    """A stopped one counts as worse than all that finished, and a failed one as the worst."""
+    """Describe an ended trial to Optuna.
+
+    A stopped one counts as worse than all that finished, and a failed one as the worst.
+    """
     params = {
         key: each.index(trial.values[key]) if isinstance(each, list) else trial.values[key]
         for key, each in space.dimensions.items()
@@ -82,7 +93,7 @@ def _frozen(trial: Trial, space: Space, distributions: dict[str, BaseDistributio
 
 @contextmanager
 def _quiet_optuna() -> Iterator[None]:
-    """It would announce each study."""
+    """Keep Optuna from announcing each study."""
     before = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     try:

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tfpipe.base.atomic import publishing, sole_writer
 from tfpipe.base.json_types import Json
@@ -14,14 +15,19 @@ from tfpipe.workflow.integrity import is_whole, note_sizes
 from tfpipe.workflow.tuning.search import Search, read, write
 from tfpipe.workflow.tuning.trials import Trial, ranked
 
+if TYPE_CHECKING:
+    from tfpipe.workflow.tuning.verdict import Verdict
+
 logger = logging.getLogger(__name__)
 
 FILES = ("tune.html", "best.yaml", "tune.json")
 
 
 def _repeats(search: Search) -> list[Json] | None:
-    found = [each for index in range(search.space.tune.repeats) if (each := search.repeat(index))]
-    return found if len(found) == search.space.tune.repeats else None
+    """All repeats, or `None` while any is missing."""
+    wanted = search.space.tune.repeats
+    found = [repeat for repeat in map(search.repeat, range(wanted)) if repeat]
+    return found if len(found) == wanted else None
 
 
 def _made_from(search: Search) -> str:
@@ -42,17 +48,19 @@ def sum_up(search: Search, folder: Path) -> bool:
     from tfpipe.workflow.tuning.best_config import write_best_config
     from tfpipe.workflow.tuning.verdict import verdict
 
-    if not (repeats := _repeats(search)):
+    repeats = _repeats(search)
+    if not repeats:
         return False
     trials = search.trials()
     best = ranked(trials)[0]
     judged = verdict(repeats, len(trials) - 1)
+    losses = [{side: repeat[side]["loss"] for side in ("config", "best")} for repeat in repeats]
     results = {
         "best": best.number,
         "values": best.values,
         "beats_the_config": judged.is_beyond_noise,
         **judged._asdict(),
-        "repeats": [{name: each[name]["loss"] for name in ("config", "best")} for each in repeats],
+        "repeats": losses,
         "trials": [trial._asdict() for trial in trials],
         "made_from": _made_from(search),
     }
@@ -60,45 +68,59 @@ def sum_up(search: Search, folder: Path) -> bool:
         draft.mkdir()
         write_best_config(search, best, draft / "best.yaml")
         write(draft / "tune.json", results)
-        _write_page(search, trials, results, draft)
+        _write_page(search, trials, judged, losses, draft)
         note_sizes(draft)
-    logger.info("%s", _conclusion(results))
+    logger.info("%s", _conclusion(best, judged))
     return True
 
 
-def _conclusion(results: Json) -> str:
-    if results["best"] == 0:
+def _conclusion(best: Trial, judged: "Verdict") -> str:
+    if best.number == 0:
         return "No trial beats the config as it stands."
-    values = ", ".join(f"{key}={value}" for key, value in results["values"].items())
-    start = f"The best is trial {results['best']}, with {values}."
-    if results["margin"] is None:
+    values = ", ".join(f"{key}={value}" for key, value in best.values.items())
+    start = f"The best is trial {best.number}, with {values}."
+    if judged.margin is None or judged.row_error is None:
         return f"{start} There are too few validation rows to tell its gain from noise."
-    gain = with_error(results["gain"], math.hypot(results["seed_error"], results["row_error"]))
-    judgement = "beats" if results["beats_the_config"] else "does not beat"
+    gain = with_error(judged.gain, math.hypot(judged.seed_error, judged.row_error))
+    judgement = "beats" if judged.is_beyond_noise else "does not beat"
     return (
         f"{start} It {judgement} the config beyond the noise: trained again, it gains {gain} in "
-        f"validation loss, and the noise reaches {results['margin']:.2g}."
+        f"validation loss, and the noise reaches {judged.margin:.2g}."
     )
 
 
-def _write_page(search: Search, trials: Sequence[Trial], results: Json, folder: Path) -> None:
+def _write_page(
+    search: Search,
+    trials: Sequence[Trial],
+    judged: "Verdict",
+    losses: Sequence[dict[str, float]],
+    folder: Path,
+) -> None:
+    """Write the page with the verdict, the best config, and the plots and table of all trials.
+
+    `losses` has, for each repeat, the loss of the "config" and that of the "best" trial.
+    """
     from tfpipe.reporting.page import Page
     from tfpipe.reporting.plots import plot_style
     from tfpipe.workflow.tuning import plots
 
     record = search.version.record
+    best = ranked(trials)[0]
     with plot_style():
         page = Page(f"Search {record.name} ({record.config.name})", folder, FILES[0])
         page.section(
             "The best trial against the config",
             "The winner of a search has been lucky, too. So both were trained again from "
-            f"{len(results['repeats'])} other initial weights. The noise is that of those weights "
+            f"{len(losses)} other initial weights. The noise is that of those weights "
             "and of the validation rows, allowing for the number of trials. No held-out score has "
             "been looked at: train best.yaml as a new version to get those.",
         )
-        is_doubtful = results["best"] and not results["beats_the_config"]
-        (page.warning if is_doubtful else page.finding)(_conclusion(results))
-        page.table(_comparison(trials, results))
+        is_doubtful = best.number != 0 and not judged.is_beyond_noise
+        if is_doubtful:
+            page.warning(_conclusion(best, judged))
+        else:
+            page.finding(_conclusion(best, judged))
+        page.table(_comparison(trials[0], best, judged, losses))
         page.listing("best.yaml", (folder / "best.yaml").read_text("utf-8"))
         page.section(
             "Trials",
@@ -116,15 +138,18 @@ def _write_page(search: Search, trials: Sequence[Trial], results: Json, folder: 
         page.write()
 
 
-def _comparison(trials: Sequence[Trial], results: Json) -> Summary:
-    sides = {"config": trials[0], "best": trials[results["best"]]}
+def _comparison(
+    config: Trial, best: Trial, judged: "Verdict", losses: Sequence[dict[str, float]]
+) -> Summary:
+    sides = {"config": config, "best": best}
+    means = {"config": judged.config_loss, "best": judged.best_loss}
     rows = [
         {
             "settings": name,
             "trial": trial.number,
             "in the search": f"{trial.loss:.5g}",
-            "mean of the repeats": f"{results[f'{name}_loss']:.5g}",
-            "repeats": ", ".join(f"{each[name]:.5g}" for each in results["repeats"]),
+            "mean of the repeats": f"{means[name]:.5g}",
+            "repeats": ", ".join(f"{repeat[name]:.5g}" for repeat in losses),
         }
         for name, trial in sides.items()
     ]
@@ -132,8 +157,10 @@ def _comparison(trials: Sequence[Trial], results: Json) -> Summary:
 
 
 def _remarks(search: Search, trials: Sequence[Trial]) -> list[str]:
+    """Warnings of failed trials, and of best values near an end of their range."""
     remarks = []
-    if failed := [trial for trial in trials if trial.state == "failed"]:
+    failed = [trial for trial in trials if trial.state == "failed"]
+    if failed:
         remarks.append(
             f"{len(failed)} of {len(trials)} trials failed. The first: {failed[0].error}"
         )
@@ -147,7 +174,7 @@ def _remarks(search: Search, trials: Sequence[Trial]) -> list[str]:
 
 
 def _trial_table(search: Search, trials: Sequence[Trial]) -> Summary:
-    finished = ranked(trials)
+    unfinished = [trial for trial in trials if trial.state != "finished"]
     rows = [
         {
             "trial": trial.number,
@@ -157,6 +184,6 @@ def _trial_table(search: Search, trials: Sequence[Trial]) -> Summary:
             "epochs": len(trial.curve),
             "seconds": round(trial.seconds),
         }
-        for trial in [*finished, *(each for each in trials if each.state != "finished")]
+        for trial in [*ranked(trials), *unfinished]
     ]
     return Summary("All trials, the best first", rows)

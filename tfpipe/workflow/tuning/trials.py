@@ -40,7 +40,7 @@ class Trial(NamedTuple):
 
 
 def ranked(trials: Sequence[Trial]) -> list[Trial]:
-    """Those that have finished, the best first."""
+    """Return the trials that have finished, the best first."""
     finished = [trial for trial in trials if trial.state == "finished"]
     return sorted(finished, key=lambda each: math.inf if each.loss is None else each.loss)
 

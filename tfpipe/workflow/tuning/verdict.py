@@ -14,7 +14,9 @@ FALSE_ALARMS = 0.05
 
 
 class Verdict(NamedTuple):
-    """All in validation loss, over the repeats.
+    """What the best trial gains over the config, and the noise of that gain.
+
+    All figures are in validation loss, over the repeats.
 
     Attributes:
         gain: the mean loss of the config minus that of the best trial.
@@ -36,12 +38,13 @@ class Verdict(NamedTuple):
 
 
 def verdict(repeats: Sequence[Json], rivals: int) -> Verdict:
-    """`rivals` is the number of trials beside the config.
+    """Judge the best trial by the repeats. `rivals` is the number of trials beside the config.
 
     New initial weights take the luck out of the winner's, but it has still been chosen on these
     rows. So their part of the margin is what the luckiest of all rivals would reach.
     """
-    config, best = (np.array([each[n]["loss"] for each in repeats]) for n in ("config", "best"))
+    config = np.array([repeat["config"]["loss"] for repeat in repeats])
+    best = np.array([repeat["best"]["loss"] for repeat in repeats])
     gains = config - best
     seed_error = float(stats.sem(gains))
     means = float(config.mean()), float(best.mean()), float(gains.mean())
