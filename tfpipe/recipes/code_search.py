@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, resolve_name
-from itertools import accumulate
 from pathlib import Path, PurePosixPath
 
 from tfpipe.base.errors import ConfigError
@@ -42,7 +41,7 @@ def snapshot_of(
     sources: dict[str, bytes] = {}
     seen: set[str] = set()
     while pending:
-        for module in accumulate(pending.pop().split("."), "{}.{}".format):
+        for module in _with_packages(pending.pop()):
             if module in seen:
                 continue
             seen.add(module)
@@ -62,15 +61,24 @@ def _module_of(name: str) -> str:
     return name.partition(":")[0]
 
 
+def _with_packages(module: str) -> list[str]:
+    """The modules that importing one runs: for `a.b.c`, those are `a`, `a.b` and `a.b.c`."""
+    names = module.split(".")
+    return [".".join(names[: depth + 1]) for depth in range(len(names))]
+
+
 def _roots_of(modules: Sequence[str]) -> Iterator[Path]:
     """The import roots of modules that lie elsewhere, as on PYTHONPATH."""
-    for package in (module.partition(".")[0] for module in modules):
+    for module in modules:
+        package = module.partition(".")[0]
         if _is_library(package):
             continue
         with suppress(ValueError):  # a module that exists only in memory
             if spec := find_spec(package):
-                places = spec.submodule_search_locations or filter(None, [spec.origin])
-                yield from (Path(place).parent for place in places)
+                if spec.submodule_search_locations:
+                    yield from (Path(place).parent for place in spec.submodule_search_locations)
+                elif spec.origin:
+                    yield Path(spec.origin).parent
 
 
 def _is_library(package: str) -> bool:
@@ -84,6 +92,7 @@ def _is_library(package: str) -> bool:
 def _read_module(
     module: str, roots: Sequence[Path], known: Mapping[str, bytes]
 ) -> tuple[str, bytes] | None:
+    """The path and source of a module, or `None` for a library or a name that is no module."""
     if _is_library(module.partition(".")[0]):
         return None
     stem = module.replace(".", "/")

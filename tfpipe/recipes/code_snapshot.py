@@ -52,6 +52,7 @@ class CodeSnapshot:
 
     @contextmanager
     def imported(self) -> Iterator[None]:
+        """Let `import` find these modules within this context, and put the session's back after."""
         if not self.sources:
             yield
             return
@@ -73,11 +74,15 @@ class CodeSnapshot:
         return module.partition(".")[0] in self._packages
 
     def _take_modules(self) -> dict[str, ModuleType]:
+        """Remove the modules of this snapshot's packages from `sys.modules`, and return them."""
         return {name: sys.modules.pop(name) for name in list(sys.modules) if self.holds(name)}
 
     @contextmanager
     def _keeping_keras_registry(self) -> Iterator[None]:
-        """Keras would load any later model with the classes that these modules register."""
+        """Unregister the Keras classes of these modules afterwards.
+
+        Keras would otherwise load any later model with them.
+        """
         before = dict(_keras_registry())
         try:
             yield
@@ -110,7 +115,8 @@ class CodeSnapshot:
 
     def exec_module(self, module: ModuleType) -> None:
         assert module.__spec__ is not None
-        if (file := module.__spec__.loader_state) is None:  # a package without __init__.py
+        file = module.__spec__.loader_state
+        if file is None:  # a package without __init__.py
             return
         source = self.sources[file]
         # Under its digest, so that a traceback shows these lines and not those of an edited file.
@@ -125,7 +131,7 @@ class CodeSnapshot:
 
 
 def module_name(path: str) -> str:
-    """From `nets/layers.py` to `nets.layers`."""
+    """Turn a path such as `nets/layers.py` into the module's name, `nets.layers`."""
     return path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
 
 

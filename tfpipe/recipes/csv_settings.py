@@ -8,6 +8,8 @@ from tfpipe.sources.csv.options import CsvOptions
 
 
 class CsvSettings(Settings):
+    """The layout of a text table."""
+
     separator: str | None = None
     decimal: str | None = None
     skip: Whole | None = None
@@ -22,4 +24,8 @@ class CsvSettings(Settings):
 
 def stated(*sections: CsvSettings | None) -> Json:
     """The options that are set; those of later sections win."""
-    return {key: value for each in sections if each for key, value in each.as_dict().items()}
+    options: Json = {}
+    for section in sections:
+        if section:
+            options |= section.as_dict()
+    return options

@@ -14,6 +14,8 @@ EmbeddingSize = Annotated[Count, Field(le=1024)]
 
 
 class EnsembleSettings(Settings):
+    """Several small networks that share their weight matrices."""
+
     type: Literal["ensemble"] = "ensemble"
     members: Members = 8
     layers: HiddenWidths = Field(default=[96, 96])

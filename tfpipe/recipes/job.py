@@ -83,9 +83,13 @@ class Demands(NamedTuple):
 
 
 class Jobs(NamedTuple):
-    """The work that all folds share is done. Only `for_fold` may start TensorFlow.
+    """The job of every fold, once the work that all of them share is done.
 
-    `training` has what follows from the data filled in, and `notes` are for the log.
+    Attributes:
+        for_fold: sets up the job of a fold. Only this may start TensorFlow.
+        demands: what one fold needs of the machine.
+        training: the settings, with what follows from the data filled in.
+        notes: what to log.
     """
 
     for_fold: Callable[[int], Job]

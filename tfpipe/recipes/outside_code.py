@@ -20,10 +20,11 @@ _NAME = "imports.json"
 
 
 def outside_modules(model: str, code: CodeSnapshot) -> dict[str, str]:
-    """The digest of each such module that the model, once it has been built, has imported."""
+    """The digest of each outside module that the model, once it has been built, has imported."""
     reachable = snapshot_of({"model": model}, list(map(Path, sys.path)), code.sources)
     names = map(module_name, reachable.sources.keys() - code.sources.keys())
-    return {name: digest for name in sorted(names) if (digest := _digest_of(name))}
+    digests = {name: _digest_of(name) for name in sorted(names)}
+    return {name: digest for name, digest in digests.items() if digest}
 
 
 def note_outside_modules(fold_folder: Path, digests: dict[str, str]) -> None:
@@ -32,8 +33,12 @@ def note_outside_modules(fold_folder: Path, digests: dict[str, str]) -> None:
 
 
 def refuse_changed_modules(fold_folder: Path) -> None:
-    """Call it once the model is loaded, and so has imported them."""
-    if not (path := fold_folder / _NAME).exists():
+    """Raise if an outside module has changed since the fold was trained.
+
+    Call it once the model is loaded, and so has imported them.
+    """
+    path = fold_folder / _NAME
+    if not path.exists():
         return
     content = json.loads(path.read_text())
     check_version(path, content["format_version"], FORMAT_VERSION)

@@ -18,7 +18,9 @@ _FORMAT = ("piece", 1)
 
 
 class Pieces(ABC):
-    """Each piece is an HDF5 file that knows what it was made from, and is kept while that holds.
+    """The branches of a result, each of which writes one piece.
+
+    Each piece is an HDF5 file that knows what it was made from, and is kept while that holds.
 
     Attributes:
         names: those of the pieces, which must do as the names of files.
@@ -49,6 +51,7 @@ class Pieces(ABC):
         return self.folder / f"{self.names[index]}.h5"
 
     def made_from(self, index: int) -> str:
+        """A digest of all that a piece depends on: its settings, its inputs and the models."""
         is_synthetic = self.record.settings.synthetic  # those files never change
         states = [is_synthetic or file_state(path) for path in self.inputs(index)]
         facts = [self.settings(index), states, self.record.model_states()]

@@ -48,7 +48,9 @@ class Choices(NamedTuple):
     options: Mapping[str, Any] | None = None
 
     def given(self) -> Json:
-        return {k: v for k, v in self._asdict().items() if v not in (None, (), [], {})}
+        """The choices that the user has made, by name."""
+        unset: tuple[object, ...] = (None, (), [], {})
+        return {name: value for name, value in self._asdict().items() if value not in unset}
 
 
 @dataclass(frozen=True)
@@ -74,12 +76,15 @@ def names_files(data: object) -> bool:
         return isinstance(first, os.PathLike)
     if re.search(r"\s|^https?:", first) and not os.path.exists(first):
         return False
-    return bool(
-        _FILE_SUFFIX.search(first) or (re.search(r"[/.]", first.strip("/.")) and glob.glob(first))
-    )
+    if _FILE_SUFFIX.search(first):
+        return True
+    is_bare_word = not re.search(r"[/.]", first.strip("/."))
+    return not is_bare_word and bool(glob.glob(first))
 
 
 class Predictor(ABC):
+    """Applies the trained models of a version to files, or to data in memory."""
+
     @abstractmethod
     def write(self, source: PredictionInput, target: Path, format_: str) -> str:
         """Write one output, and return a few words on it for the log."""
@@ -92,6 +97,8 @@ class Predictor(ABC):
 
 
 class TablePredictor(Predictor):
+    """A predictor whose outputs are tables. A subclass yields them, and this class writes them."""
+
     @abstractmethod
     def predict(self, source: PredictionInput) -> Iterator[pa.Table]:
         """Yield one table or more."""
@@ -109,7 +116,10 @@ class TablePredictor(Predictor):
                     counts.update(selected=pc.sum(table["selected"]).as_py() or 0)
                 yield table
 
-        (_write_parquet if format_ == "parquet" else _write_root)(counted(), target)
+        if format_ == "parquet":
+            _write_parquet(counted(), target)
+        else:
+            _write_root(counted(), target)
         if source.is_blind:
             return "scored"
         rows = f"{counts['rows']:,} rows"
@@ -135,7 +145,10 @@ def _write_parquet(tables: Iterator[pa.Table], path: Path) -> None:
 
 
 def _write_root(tables: Iterator[pa.Table], path: Path) -> None:
-    """ROOT's formulas need plain names, so the text `names` leads back from any that differ."""
+    """Write the tables as one tree.
+
+    ROOT's formulas need plain names, so the text `names` leads back from any that differ.
+    """
     uproot = import_extra("uproot", "root", "--format root")
     first = next(tables)
     branches = plain_names(first.column_names)

@@ -70,7 +70,10 @@ class Recipe(ABC, Generic[KindSettings]):
         """Write a part's HDF5 file, and return a line for the log."""
 
     def preprocess_with(self, part: Part, relatives: Sequence[Path], target: Path) -> str:
-        """`preprocess`, or copy from a file of the part's family. Returns a whole line."""
+        """Write a part's file by `preprocess`, or by copying from one of its `relatives`.
+
+        Those are files of the part's family. Returns a whole line for the log.
+        """
         return f"Preprocessed {self.preprocess(part, target)}"
 
     @abstractmethod
@@ -90,7 +93,7 @@ class Recipe(ABC, Generic[KindSettings]):
         return None
 
     def validates_on_held_out(self) -> str | None:
-        """If the rows that validate are also those that are scored: what would keep them apart."""
+        """Return a remedy if the rows that validate are also those that are scored."""
         if self.settings.split.stopping:
             return None
         return "Set training.stopping_fraction, to 0.1 for example."
@@ -105,8 +108,10 @@ class Recipe(ABC, Generic[KindSettings]):
 
         inputs = record.training.inputs
         shared = shared_inputs(earlier.training.inputs, inputs)
+        if not shared:
+            return
         same_files = shared == {name: name for name in inputs | earlier.training.inputs}
-        if shared and not (same_files and splitting(earlier.settings) == splitting(self.settings)):
+        if not same_files or splitting(earlier.settings) != splitting(self.settings):
             raise ConfigError(
                 f"--from-version: {earlier.name} has split {next(iter(shared))} in another way, so "
                 "it may have trained on what is held out here. Keep its data, seed and fractions."
@@ -120,8 +125,9 @@ class Recipe(ABC, Generic[KindSettings]):
         """Return tables and warnings about the input, without TensorFlow."""
         with tempfile.TemporaryDirectory() as folder, catch_warnings(record=True) as caught:
             simplefilter("always", UserWarning)
-            numbered = enumerate(self.parts())
-            prepared = PreparedFiles((part, Path(folder, f"{n}.h5")) for n, part in numbered)
+            prepared = PreparedFiles(
+                (part, Path(folder, f"{index}.h5")) for index, part in enumerate(self.parts())
+            )
             rows = [
                 {"part": part.name, "content": self.preprocess(part, path)}
                 for part, path in prepared
@@ -173,13 +179,15 @@ class Recipe(ABC, Generic[KindSettings]):
         """Expand a `files` setting."""
         if self.settings.synthetic:  # they are named in full, and may not be written yet
             return [DataFile(self.data_dir / name, {}) for name in patterns]
-        # A config from Windows separates folders with backslashes.
-        names = [
-            p if is_url(p) or (self.data_dir / p).exists() else p.replace("\\", "/")
-            for p in patterns
-        ]
+        names = [self._with_forward_slashes(pattern) for pattern in patterns]
         with blaming(setting):
             return find_files(names, self.data_dir)
+
+    def _with_forward_slashes(self, pattern: str) -> str:
+        """Convert the backslashes with which a config from Windows separates folders."""
+        if is_url(pattern) or (self.data_dir / pattern).exists():
+            return pattern
+        return pattern.replace("\\", "/")
 
     def data_files(self, key: str) -> list[DataFile]:
         """The files of the setting `data.<key>`, which may be unset."""

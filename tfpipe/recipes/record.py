@@ -22,7 +22,7 @@ class InputState(NamedTuple):
 
     @property
     def content(self) -> str:
-        """Equal for two files that are known to hold the same."""
+        """A text that is equal for two files that are known to hold the same."""
         return self.digest or f"{self.size} {self.modified_ns}"
 
 
@@ -107,7 +107,7 @@ class Record:
 def shared_inputs(
     earlier: Mapping[str, InputState], now: Mapping[str, InputState]
 ) -> dict[str, str | None]:
-    """For each file that both have read, its earlier name, or `None` if its content has changed."""
+    """Map each file that both have read to its earlier name, or to `None` if it has changed."""
     names = {state.content: name for name, state in earlier.items()}
     found: dict[str, str | None] = {}
     for name, state in now.items():

@@ -34,8 +34,11 @@ class RunSettings(Settings):
         """Add the values of the `demo`, and the defaults that depend on other settings."""
         if demo is None:
             return values
-        sections = [name for name in ("model", "training") if isinstance(values.get(name), dict)]
-        return demo | values | {name: demo.get(name, {}) | values[name] for name in sections}
+        completed = demo | values
+        for name in ("model", "training"):
+            if isinstance(values.get(name), dict):
+                completed[name] = demo.get(name, {}) | values[name]
+        return completed
 
     @property
     def split(self) -> Split:
@@ -43,7 +46,7 @@ class RunSettings(Settings):
         return Split(self.training.test_fraction or 0.2, self.training.stopping_fraction or 0.1)
 
     def tested_rows(self) -> object:
-        """Equal for two configs of the same data if they hold out the same rows."""
+        """A value that is equal for two configs of the same data if they hold out the same rows."""
         return self.split.test
 
     def significant(self) -> Json:
@@ -51,18 +54,27 @@ class RunSettings(Settings):
         return self.flattened()
 
     def shaped_like(self, earlier: "RunSettings", stated: Json) -> "RunSettings":
-        """With a model that the `earlier` weights fit, as far as the `stated` config allows."""
+        """Return these settings with a model that the `earlier` weights fit.
+
+        That goes only as far as the `stated` config allows.
+        """
         return self
 
     def training_code(self) -> dict[str, str]:
         """Each setting that names code of the user's for the training, with its `module:name`."""
-        function = self.model.function if isinstance(self.model, ModelSettings) else None
-        names = {place: each["name"] for place, each in self.training.components().items()}
-        code = {place: name for place, name in names.items() if IMPORT_PATH.fullmatch(name)}
-        return ({"model": function} if function else {}) | code
+        code = {}
+        if isinstance(self.model, ModelSettings) and self.model.function:
+            code["model"] = self.model.function
+        for place, component in self.training.components().items():
+            if IMPORT_PATH.fullmatch(component["name"]):
+                code[place] = component["name"]
+        return code
 
     def config_code(self) -> dict[str, str]:
-        """The same for code that only gives settings. A version records those, and not the code."""
+        """Like `training_code`, for code that only gives settings.
+
+        A version records those settings, and not the code.
+        """
         return {}
 
 

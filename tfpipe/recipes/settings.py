@@ -24,7 +24,7 @@ from tfpipe.sources.base import DEFAULT_MEMORY_BUDGET
 
 _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 IMPORT_PATH = re.compile(r"[^\W\d][\w.]*:[^\W\d]\w*")
-
+_FLOAT = re.compile(r"[-+]?\d*(\.\d*|\d(?=e))(e[-+]?\d+)?")
 
 Section = TypeVar("Section", bound="Settings")
 
@@ -45,7 +45,8 @@ def _no_boolean(value: object) -> object:
 
 
 def _each_once(names: list[str]) -> list[str]:
-    if twice := [name for name, count in Counter(names).items() if count > 1]:
+    twice = [name for name, count in Counter(names).items() if count > 1]
+    if twice:
         raise ValueError(f"{twice[0]!r} is listed twice")
     return names
 
@@ -95,7 +96,10 @@ class Settings(BaseModel):
         return self.model_dump(mode="json", by_alias=True, exclude_none=True)
 
     def as_record(self) -> Json:
-        """`as_dict` with `None` for what is unset, so that no later default can take its place."""
+        """The section as plain values, with `None` for what is unset.
+
+        No later default can then take the place of such a setting.
+        """
         return self.model_dump(mode="json", by_alias=True)
 
     @classmethod
@@ -103,18 +107,20 @@ class Settings(BaseModel):
         return cls.model_validate(values)._with_unset(values)
 
     def _with_unset(self: Section, values: Json) -> Section:
+        """A copy in which each setting that was recorded as `None` is `None`, not its default."""
         changes: Json = {}
         for name, field in type(self).model_fields.items():
             recorded = values.get(field.alias or name, {})
+            section = getattr(self, name)
             if recorded is None:
                 changes[name] = None
-            elif isinstance(section := getattr(self, name), Settings):
+            elif isinstance(section, Settings):
                 changes[name] = section._with_unset(recorded)
         return self.model_copy(update=changes)
 
     def flattened(self, place: str = "") -> Json:
         """All but the cosmetic settings, as `{place: value}`."""
-        found = Json()
+        found: Json = {}
         plain = self.as_dict()
         for name, field in type(self).model_fields.items():
             key = field.alias or name
@@ -127,7 +133,7 @@ class Settings(BaseModel):
 
 
 def _flattened(value: object, plain: Any, place: str) -> Json:
-    """`plain` is the value as `as_dict` gives it."""
+    """Flatten one value to `{place: value}`. `plain` is that value as `as_dict` gives it."""
     if isinstance(value, Settings):
         return value.flattened(place)
     if isinstance(value, dict):
@@ -136,12 +142,14 @@ def _flattened(value: object, plain: Any, place: str) -> Json:
         children = {f"{place}[{index}]": index for index in range(len(value))}
     else:
         return {place: plain}
-    parts = (_flattened(value[key], plain[key], inner) for inner, key in children.items())
-    return {inner: leaf for part in parts for inner, leaf in part.items()}
+    found: Json = {}
+    for inner_place, key in children.items():
+        found |= _flattened(value[key], plain[key], inner_place)
+    return found
 
 
 class ModelSettings(Settings):
-    """`function` names the user's model, as `module:function`, in place of the default one."""
+    """The model to train. `function` names the user's, as `module:function`, in place of ours."""
 
     function: str | None = None
 
@@ -159,33 +167,36 @@ class ModelSettings(Settings):
 
 
 def number_if_possible(value: object) -> object:
-    """The config keeps `1e-3` as text, for the setting to convert."""
+    """Convert text such as `1e-3`, which the config leaves to the setting, at any depth."""
     if isinstance(value, list):
         return list(map(number_if_possible, value))
     if isinstance(value, dict):
         return {key: number_if_possible(inner) for key, inner in value.items()}
-    is_number = isinstance(value, str) and re.fullmatch(
-        r"[-+]?\d*(\.\d*|\d(?=e))(e[-+]?\d+)?", value
-    )
-    return float(str(value)) if is_number and value != "." else value
+    if isinstance(value, str) and _FLOAT.fullmatch(value) and value != ".":
+        return float(value)
+    return value
 
 
 def _named(value: object) -> Json:
-    """`adam`, `{name: adam, beta_1: 0.8}`, `{adam: {beta_1: 0.8}}`, or as Keras serialises it."""
+    """Bring a component into the form `{name: adam, beta_1: 0.8}`.
+
+    It may also be written as `adam`, as `{adam: {beta_1: 0.8}}`, or as Keras serialises it.
+    """
     if isinstance(value, str):
         return {"name": value}
     if isinstance(value, dict) and "class_name" in value:
         value = {**(value.get("config") or {}), "name": value["class_name"]}
     elif isinstance(value, dict) and len(value) == 1 and "name" not in value:
         ((name, options),) = value.items()
-        value = {**(options or {}), "name": name} if isinstance(options, dict | None) else value
+        if isinstance(options, dict | None):
+            value = {**(options or {}), "name": name}
     if not isinstance(value, dict) or not isinstance(value.get("name"), str):
         raise ValueError("give a name, module:function, or {name: ..., setting: value}")
     return {key: number_if_possible(inner) for key, inner in value.items()}
 
 
 def component_name(written: object) -> str | None:
-    """`None` for a mistake, which the setting's own check then explains."""
+    """The name of a component, or `None` for a mistake, which the setting's own check explains."""
     try:
         return str(_named(written)["name"])
     except ValueError:
@@ -203,6 +214,8 @@ MUON_ADAM = "muon_adam"
 
 
 class TrainingSettings(Settings):
+    """How a model is trained, as far as every kind of data shares that."""
+
     batch_size: Annotated[Count, Field(le=MAX_BATCH_SIZE)] = 1024
     epochs: Count = 20
     steps_per_epoch: Count | None = None

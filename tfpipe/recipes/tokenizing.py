@@ -16,15 +16,22 @@ FILE = "tokenizer.json"
 
 
 class Tokenizer:
-    """Never pads or cuts, whatever its `definition` says: both would happen without a word."""
+    """Turns texts into the numbers of their tokens.
+
+    It never pads or cuts, whatever its `definition` says: both would happen without a word.
+
+    Attributes:
+        definition: the text of its `tokenizer.json`.
+        tokens: the token of each number.
+        pad_token_id: the number to pad with. It is added if the vocabulary has none.
+    """
 
     def __init__(self, definition: str) -> None:
         library = import_extra("tokenizers", "text", "A tokenizer")
         self.definition = definition
         parsed = json.loads(definition)
-        plain = library.Tokenizer.from_str(
-            json.dumps(parsed | {"padding": None, "truncation": None})
-        )
+        without_padding = parsed | {"padding": None, "truncation": None}
+        plain = library.Tokenizer.from_str(json.dumps(without_padding))
         self._encoder = plain.compile() if hasattr(plain, "compile") else plain  # from version 1
         numbers: dict[str, int] = self._encoder.get_vocab()
         self.tokens = [""] * (max(numbers.values()) + 1)
@@ -50,13 +57,12 @@ class Tokenizer:
 
 
 def load_tokenizer(place: Location | str) -> Tokenizer:
-    """From its file, or by its name on the Hugging Face hub."""
+    """Load a tokenizer from its file, or by its name on the Hugging Face hub."""
     import_extra("tokenizers", "text", "data.tokenizer")
     hub = import_extra("huggingface_hub", "text", "data.tokenizer")
     try:
-        with open_text(
-            Path(hub.hf_hub_download(place, FILE)) if isinstance(place, str) else place
-        ) as file:
+        path = Path(hub.hf_hub_download(place, FILE)) if isinstance(place, str) else place
+        with open_text(path) as file:
             return Tokenizer(file.read())
     except Exception as error:  # neither library has one class for its errors
         cause = (str(error).strip() or repr(error)).splitlines()[0]

@@ -36,7 +36,8 @@ class RangeSettings(Settings):
 
 
 def _each_once(choices: list[Any]) -> list[Any]:
-    if twice := [choice for index, choice in enumerate(choices) if choice in choices[:index]]:
+    twice = [choice for index, choice in enumerate(choices) if choice in choices[:index]]
+    if twice:
         raise ValueError(f"{twice[0]!r} is listed twice")
     return choices
 
@@ -56,6 +57,8 @@ Dimension = Annotated[
 
 
 class TuneSettings(Settings):
+    """The search for better settings: its size, and the space that it covers."""
+
     trials: Annotated[Count, Field(ge=2, le=MAX_TRIALS)] = 30
     repeats: Annotated[Count, Field(ge=2, le=100)] = 4
     space: Annotated[dict[str, Dimension], Field(max_length=MAX_DIMENSIONS)] | None = None

@@ -6,6 +6,7 @@ import inspect
 import re
 import sys
 import zipfile
+from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -42,17 +43,25 @@ def apply_user_model(
     A third argument gets the `description`, unless its default shows that it has another use.
     """
     function = load_object("model", name)
-    arguments = [tuple(inputs.shape[1:]), output_shape]
-    for third in list(inspect.signature(function).parameters.values())[2:3]:
-        is_free = third.default is third.empty or third.name in ("inputs", "description")
-        if is_free and third.kind <= third.POSITIONAL_OR_KEYWORD:
-            return _applied(name, function(*arguments, description), inputs, output_shape)
+    arguments: list[object] = [tuple(inputs.shape[1:]), output_shape]
+    if _takes_description(function):
+        arguments.append(description)
     return _applied(name, function(*arguments), inputs, output_shape)
+
+
+def _takes_description(function: Callable[..., object]) -> bool:
+    parameters = list(inspect.signature(function).parameters.values())
+    if len(parameters) < 3:
+        return False
+    third = parameters[2]
+    is_free = third.default is third.empty or third.name in ("inputs", "description")
+    return is_free and third.kind <= third.POSITIONAL_OR_KEYWORD
 
 
 def _applied(
     name: str, model: object, inputs: keras.KerasTensor, output_shape: tuple[int, ...]
 ) -> keras.KerasTensor:
+    """Apply what the user's function has returned, and check the shape of its outputs."""
     if not callable(model):
         raise ConfigError(f"model: {name} must return a Keras model, got {type(model).__name__}.")
     outputs = model(inputs)
@@ -69,13 +78,17 @@ def _last_activation(inputs: keras.KerasTensor, outputs: keras.KerasTensor) -> s
     layer = keras.Model(inputs, outputs).operations[-1]
     while getattr(layer, "layers", None):
         layer = layer.layers[-1]
-    return getattr(getattr(layer, "activation", type(layer)), "__name__", "").lower()
+    activation = getattr(layer, "activation", type(layer))
+    return getattr(activation, "__name__", "").lower()
 
 
 def user_logits(
     name: str, inputs: keras.KerasTensor, output_shape: tuple[int, ...], description: object = None
 ) -> keras.KerasTensor:
-    """`apply_user_model` for a classifier, whose loss would silently squash probabilities again."""
+    """Apply the user's classifier as `apply_user_model` does, and require it to give logits.
+
+    The loss would silently squash probabilities again.
+    """
     outputs = apply_user_model(name, inputs, output_shape, description)
     if _last_activation(inputs, outputs) in ("softmax", "sigmoid"):
         raise ConfigError(f"model: {name} must give logits. Remove its last activation.")
@@ -86,7 +99,8 @@ def load_model(path: Path, settings: RunSettings) -> keras.Model:
     """Load a saved model. One of the user's may hold any layer or function of its modules."""
     import keras
 
-    if (name := settings.training_code().get("model")) is None:
+    name = settings.training_code().get("model")
+    if name is None:
         return keras.models.load_model(path, compile=False)
     load_object("model", name)
     objects = {}
@@ -104,7 +118,7 @@ def load_model(path: Path, settings: RunSettings) -> keras.Model:
 
 
 def _users_modules(model: Path) -> list[ModuleType]:
-    """Those of the snapshot that are imported, and any that the saved model names."""
+    """The modules of the snapshot that are imported, and any that the saved model names."""
     with zipfile.ZipFile(model) as archive:
         named = re.findall(r'"module": "([\w.]+)"', archive.read("config.json").decode())
     names = [name for name in named if name in sys.modules and not name.startswith("keras")]
