@@ -8,7 +8,9 @@ import tensorflow as tf
 
 
 class WeightAverage:
-    """Over about the latest `fraction` of the steps so far; for 0, it does nothing.
+    """Averages the weights over about the latest `fraction` of the steps so far.
+
+    For a fraction of 0, it does nothing.
 
     An early epoch then does as well as if the learning rate had fallen for it. Keras's average has
     a fixed length, and so would hold the initial weights for the first epochs.
@@ -37,6 +39,7 @@ class WeightAverage:
 
     @contextmanager
     def applied(self) -> Iterator[None]:
+        """Let the model have the averaged weights within this context."""
         self._swap()
         yield
         self._swap()

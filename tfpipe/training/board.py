@@ -16,7 +16,10 @@ _SECONDS_PER_FRAME = 0.2
 
 
 class Board:
-    """A bar on a terminal, and otherwise a line now and then. Make it before the folds fork."""
+    """Shows the progress of all folds: as a bar on a terminal, else as a line now and then.
+
+    Make it before the folds fork, which then write to memory that they share with it.
+    """
 
     def __init__(self, folds: Sequence[int], shown: bool) -> None:
         self._folds = list(folds)
@@ -41,7 +44,7 @@ class Board:
 
     @property
     def wants_epoch_lines(self) -> bool:
-        """As in the log of a batch job, which trains one fold."""
+        """Whether to log each epoch instead, as suits a batch job, which trains one fold."""
         return len(self._folds) == 1 and not self._is_live
 
     def advance(self, fold: int, fraction: float) -> None:
@@ -54,10 +57,12 @@ class Board:
         pause = _SECONDS_PER_FRAME if self._is_live else _SECONDS_PER_LINE
         if not self._shown or self.wants_epoch_lines or time.monotonic() < self._drawn + pause:
             return
-        self._drawn, (done, *latest) = time.monotonic(), self._state.T.copy()
+        self._drawn = time.monotonic()
+        done, *latest = self._state.T.copy()
         text = f"{(done == 1).sum()} of {len(done)} folds done"
         for name, values in zip(("val_loss", "val_auc"), latest, strict=True):
-            text += f"  {name} {np.nanmean(values):.4f}" if np.isfinite(values).any() else ""
+            if np.isfinite(values).any():
+                text += f"  {name} {np.nanmean(values):.4f}"
         if not self._is_live:
             logger.info("%3.0f%%  %s", 100 * done.mean(), text)
         elif done.any():  # the folds log their first lines before

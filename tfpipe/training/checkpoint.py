@@ -74,14 +74,15 @@ class Checkpoint(keras.callbacks.Callback):
             )
 
     def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
-        if (new_steps := batch + 1 - self._checkpointer.done_in_epoch) > 0:
+        new_steps = batch + 1 - self._checkpointer.done_in_epoch
+        if new_steps > 0:
             self._checkpointer.advance(self.model, new_steps, self._trap)
 
     def on_train_end(self, logs: Logs = None) -> None:
         self._trap.release()
 
     def _skip_done_steps(self) -> None:
-        """`fit` cannot start within an epoch, so the calls that were done already do nothing."""
+        """Skip the calls that were done already, since `fit` cannot start within an epoch."""
         model = self.model
         checkpointer = self._checkpointer
         train = self.model.train_function
@@ -101,13 +102,14 @@ class Checkpoint(keras.callbacks.Callback):
 
 
 def _create_variables(model: keras.Model, iterator: tf.data.Iterator) -> None:
-    """Keras builds the optimizer and the metrics in the first step. Tracing one does as well."""
+    """Build the optimizer and the metrics by tracing a step. Keras does so in the first one."""
     strategy = model.distribute_strategy
     step = tf.function(lambda: strategy.run(model.train_step, (next(iterator),)), autograph=False)
     step.get_concrete_function()
 
 
 def _running_fit() -> FrameType | None:
+    """The frame of the innermost call of `fit` that has led here."""
     callers = (caller for caller, _ in traceback.walk_stack(inspect.currentframe()))
     return next((caller for caller in callers if caller.f_code.co_name == "fit"), None)
 

@@ -19,7 +19,7 @@ _KEPT = 2
 
 
 class Snapshot(NamedTuple):
-    """`state` is plain JSON, and `arrays` holds named lists of variable values."""
+    """What a checkpoint holds: a `state` of plain JSON, and named lists of variable values."""
 
     state: Json
     arrays: dict[str, list[Array]]
@@ -33,6 +33,7 @@ class CheckpointFolder:
         self._prefix = hashlib.sha256(key.encode()).hexdigest()[:12]
 
     def save(self, step: int, snapshot: Snapshot) -> None:
+        """Write a checkpoint whole, and remove all but the newest ones."""
         types = {
             name: [array.dtype.name for array in group] for name, group in snapshot.arrays.items()
         }

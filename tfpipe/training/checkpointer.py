@@ -53,7 +53,8 @@ class Checkpointer:
         self.step += steps
         # A signal may reach one worker a step before another, but all must stop at the same one.
         stop = any(collect(model.distribute_strategy, trap.caught))
-        if stop or self.step % self.every < steps:
+        is_due = self.step % self.every < steps
+        if stop or is_due:
             snapshot = self._snapshot(model)  # on every worker: reading metrics is collective
             if writes_outputs(model.distribute_strategy):
                 self._files.save(self.step, snapshot)
@@ -64,22 +65,14 @@ class Checkpointer:
             trap.release()
 
     def restore(self, model: keras.Model) -> None:
-        """The variables of the optimizer and the metrics must exist; tracing a step makes them."""
+        """Put the checkpoint's state into the model and the callbacks.
+
+        The variables of the optimizer and the metrics must exist; tracing a step makes them.
+        """
         assert self._pending is not None
         state, arrays = self._pending
         variables = self._variables(model)
-        different = [
-            name
-            for name, group in variables.items()
-            if [tuple(variable.shape) for variable in group] != [a.shape for a in arrays[name]]
-        ]
-        if len(state["callbacks"]) != len(self._callbacks):
-            different.append("callbacks")
-        if different:
-            raise ConfigError(
-                f"The checkpoint in {self.folder} was saved with other {different[0]} variables. "
-                "Use another folder or key for this run."
-            )
+        self._require_same_variables(variables, self._pending)
         for name, group in variables.items():
             for variable, value in zip(group, arrays[name], strict=True):
                 variable.assign(value)
@@ -92,15 +85,31 @@ class Checkpointer:
         self._pending = None
         logger.info("Resuming at step %d from %s", self.step, self.folder)
 
+    def _require_same_variables(
+        self, variables: dict[str, list[keras.Variable]], saved: Snapshot
+    ) -> None:
+        different = []
+        for name, group in variables.items():
+            shapes = [tuple(variable.shape) for variable in group]
+            if shapes != [array.shape for array in saved.arrays[name]]:
+                different.append(name)
+        if len(saved.state["callbacks"]) != len(self._callbacks):
+            different.append("callbacks")
+        if different:
+            raise ConfigError(
+                f"The checkpoint in {self.folder} was saved with other {different[0]} variables. "
+                "Use another folder or key for this run."
+            )
+
     def _snapshot(self, model: keras.Model) -> Snapshot:
+        """Collect the variables, the state of the callbacks, the history and the counts."""
         arrays = {
             name: [np.asarray(variable.numpy()) for variable in group]
             for name, group in self._variables(model).items()
         }
         remembered = []
         for index, callback in enumerate(self._callbacks):
-            values = {name: getattr(callback, name, None) for name in _CALLBACK_STATE}
-            remembered.append({k: np.asarray(v).item() for k, v in values.items() if v is not None})
+            remembered.append(_state_of(callback))
             if getattr(callback, "best_weights", None) is not None:
                 arrays[f"best_weights_{index}"] = callback.best_weights
         history = model.history.history
@@ -116,8 +125,17 @@ class Checkpointer:
 
     def _variables(self, model: keras.Model) -> dict[str, list[keras.Variable]]:
         metrics = {id(variable) for variable in model.metrics_variables}
-        return {
+        groups = {
             "model": [variable for variable in model.variables if id(variable) not in metrics],
             "optimizer": model.optimizer.variables,
             "metrics": model.metrics_variables,
-        } | ({"average": self.averages} if self.averages else {})
+        }
+        if self.averages:
+            groups["average"] = self.averages
+        return groups
+
+
+def _state_of(callback: keras.callbacks.Callback) -> dict[str, float]:
+    """What a callback remembers between epochs, as plain numbers."""
+    values = {name: getattr(callback, name, None) for name in _CALLBACK_STATE}
+    return {name: np.asarray(value).item() for name, value in values.items() if value is not None}

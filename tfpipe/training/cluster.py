@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tfpipe.base.errors import ConfigError
+from tfpipe.base.json_types import Json
 
 logger = logging.getLogger(__name__)
 
@@ -20,7 +21,7 @@ _step_is_joint = False
 
 
 def _step_tasks() -> int:
-    """A shell from `srun --pty` inherits the count, but is alone."""
+    """The tasks of this Slurm step. A shell from `srun --pty` inherits the count, but is alone."""
     is_shell = "SLURM_PTY_PORT" in os.environ and os.isatty(0)  # a step within inherits the port
     return 1 if is_shell else int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
 
@@ -35,13 +36,16 @@ def has_workers() -> bool:
 
 
 def meet(folder: Path, work: str) -> None:
-    """The tasks of a Slurm step train together if all of them come here for the same `work`.
+    """Decide whether the tasks of a Slurm step train together.
 
-    Nothing in the environment tells that from independent tasks. The first to know writes the
-    verdict, which all then follow.
+    They do if all of them come here for the same `work`. Nothing in the environment tells that from
+    independent tasks. The first to know writes the verdict, which all then follow.
     """
     global _step_is_joint
-    if os.environ.get("TF_CONFIG") or (tasks := _step_tasks()) == 1:
+    if os.environ.get("TF_CONFIG"):
+        return
+    tasks = _step_tasks()
+    if tasks == 1:
         return
     names = ("SLURM_JOB_ID", "SLURM_RESTART_COUNT", "SLURM_STEP_ID")
     step = folder / ".".join(os.environ.get(name, "0") for name in names)
@@ -74,32 +78,48 @@ def is_chief() -> bool:
 
 def tf_config() -> str:
     """Return `TF_CONFIG`, checked, or its equivalent for the tasks of a Slurm step."""
-    if text := os.environ.get("TF_CONFIG"):
-        try:
-            config = json.loads(text)
-            config["cluster"][config["task"]["type"]][config["task"]["index"]]
-        except (ValueError, LookupError, TypeError) as error:
-            raise ConfigError(
-                f"TF_CONFIG is {text!r}, but needs the form "
-                '{"cluster": {"worker": ["host:port", ...]}, "task": {"type": "worker", '
-                '"index": 0}}.'
-            ) from error
-        return text
+    text = os.environ.get("TF_CONFIG")
+    if not text:
+        return _slurm_tf_config()
+    try:
+        _own_address(json.loads(text))
+    except (ValueError, LookupError, TypeError) as error:
+        raise ConfigError(
+            f"TF_CONFIG is {text!r}, but needs the form "
+            '{"cluster": {"worker": ["host:port", ...]}, "task": {"type": "worker", '
+            '"index": 0}}.'
+        ) from error
+    return text
+
+
+def _own_address(config: Json) -> str:
+    task = config["task"]
+    return config["cluster"][task["type"]][task["index"]]
+
+
+def _slurm_tf_config() -> str:
+    """Describe the tasks of this Slurm step as `TF_CONFIG` would."""
     command = ["scontrol", "show", "hostnames", os.environ["SLURM_STEP_NODELIST"]]
     hosts = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
     # "2(x3),1" stands for two tasks on each of three nodes, then one on the last.
     runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ["SLURM_STEP_TASKS_PER_NODE"])
-    tasks = [int(count) for count, nodes in runs for _ in range(int(nodes or 1))]
-    port = 20000 + int(os.environ["SLURM_JOB_ID"]) % 600 * 16  # jobs may share a node
-    workers = [f"{host}:{port + i}" for host, n in zip(hosts, tasks, strict=True) for i in range(n)]
-    index = sum(tasks[: int(os.environ["SLURM_NODEID"])]) + int(os.environ["SLURM_LOCALID"])
+    tasks_per_node = []
+    for count, nodes in runs:
+        tasks_per_node += [int(count)] * int(nodes or 1)
+    first_port = 20000 + int(os.environ["SLURM_JOB_ID"]) % 600 * 16  # jobs may share a node
+    workers = []
+    for host, tasks in zip(hosts, tasks_per_node, strict=True):
+        workers += [f"{host}:{first_port + task}" for task in range(tasks)]
+    on_earlier_nodes = sum(tasks_per_node[: int(os.environ["SLURM_NODEID"])])
+    index = on_earlier_nodes + int(os.environ["SLURM_LOCALID"])
     return json.dumps({"cluster": {"worker": workers}, "task": {"type": "worker", "index": index}})
 
 
 def local_rank() -> tuple[int, int]:
     """This worker's place among those on its machine, and their number."""
     config = json.loads(tf_config())
-    mine = config["cluster"][config["task"]["type"]][config["task"]["index"]]
-    everyone = [one for role in ("chief", "worker") for one in config["cluster"].get(role, [])]
-    here = [one for one in everyone if one.rpartition(":")[0] == mine.rpartition(":")[0]]
+    mine = _own_address(config)
+    my_host = mine.rpartition(":")[0]
+    everyone = [*config["cluster"].get("chief", []), *config["cluster"].get("worker", [])]
+    here = [address for address in everyone if address.rpartition(":")[0] == my_host]
     return here.index(mine), len(here)

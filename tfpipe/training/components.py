@@ -31,19 +31,24 @@ def _make(setting: str, component: Json, library: ModuleType, offered: Json) -> 
     options = {key: value for key, value in component.items() if key != "name"}
     maker = _find(setting, component["name"], library)
     try:
-        parameters = inspect.signature(maker).parameters.values()
-        arguments = {p.name: offered[p.name] for p in parameters if p.name in offered} | options
-        if inspect.isfunction(maker) and any(
-            p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD and p.name not in arguments
-            for p in parameters
-        ):
+        parameters = inspect.signature(maker).parameters
+        arguments = {name: offered[name] for name in parameters if name in offered} | options
+        required = {name for name, parameter in parameters.items() if _is_required(parameter)}
+        if inspect.isfunction(maker) and required - arguments.keys():
             return _bound(maker, arguments)
         return maker(**arguments)
     except (TypeError, ValueError) as error:
         raise ConfigError(f"{setting}: {component['name']} cannot be made: {error}") from None
 
 
+def _is_required(parameter: inspect.Parameter) -> bool:
+    is_positional = parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
+    return is_positional and parameter.default is parameter.empty
+
+
 def _bound(function: Callable[..., Any], arguments: Json) -> Callable[..., Any]:
+    """Fix the keyword arguments of a function, and keep its name and `from_logits` readable."""
+
     def call(*values: tf.Tensor) -> tf.Tensor:
         return function(*values, **arguments)
 
@@ -53,6 +58,7 @@ def _bound(function: Callable[..., Any], arguments: Json) -> Callable[..., Any]:
 
 
 def _find(setting: str, name: str, library: ModuleType) -> Any:
+    """Look up a name: the user's `module:name`, one of ours, or one in a module of Keras."""
     if IMPORT_PATH.fullmatch(name):
         return load_object(setting, name)
     if library is keras.optimizers and name == MUON_ADAM:
@@ -72,12 +78,15 @@ def _find(setting: str, name: str, library: ModuleType) -> Any:
 
 
 def _expect(setting: str, made: Any, type_: type, or_function: bool = False) -> Any:
+    """Return what was made, if it has this type or, with `or_function`, is callable."""
     if not isinstance(made, type_) and not (or_function and callable(made)):
         raise ConfigError(f"{setting} must give a Keras {type_.__name__}, got {made!r:.80}.")
     return made
 
 
 class _FunctionSchedule(keras.optimizers.schedules.LearningRateSchedule):
+    """A function from the step to the learning rate, as a schedule of Keras."""
+
     def __init__(self, function: Callable[[tf.Tensor], tf.Tensor]) -> None:
         self._function = function
 
@@ -86,6 +95,7 @@ class _FunctionSchedule(keras.optimizers.schedules.LearningRateSchedule):
 
 
 def _cosine(learning_rate: float, steps: int, warmup: float = _WARM_UP) -> Schedule:
+    """A rate that rises linearly over the `warmup` part of the steps, then falls as a cosine."""
     rising = max(1.0, warmup * steps)
 
     def rate(step: tf.Tensor) -> tf.Tensor:
@@ -101,6 +111,7 @@ def schedule_name(settings: TrainingSettings) -> str:
 
 
 def _learning_rate(settings: TrainingSettings, steps: int) -> float | Schedule:
+    """The rate to give the optimizer: a number, or a schedule over so many `steps`."""
     name = schedule_name(settings)
     rate = settings.learning_rate
     component = settings.schedule or {}
@@ -114,16 +125,15 @@ def _learning_rate(settings: TrainingSettings, steps: int) -> float | Schedule:
     offered |= dict.fromkeys(("steps", "decay_steps"), steps)
     made = _make("training.schedule", component, keras.optimizers.schedules, offered)
     made = _expect("training.schedule", made, Schedule, or_function=True)
-    return (
-        made
-        if isinstance(made, keras.optimizers.schedules.LearningRateSchedule)
-        else _FunctionSchedule(made)
-    )
+    if isinstance(made, keras.optimizers.schedules.LearningRateSchedule):
+        return made
+    return _FunctionSchedule(made)
 
 
 def make_optimizer(settings: TrainingSettings, steps: int) -> keras.Optimizer:
     offered: Json = {"learning_rate": _learning_rate(settings, steps), "steps": steps}
-    offered |= {"weight_decay": settings.weight_decay} if settings.weight_decay else {}
+    if settings.weight_decay:
+        offered["weight_decay"] = settings.weight_decay
     if settings.uses_plain_adam and settings.schedule is not None:
         # Without a schedule it stays Keras's own, whose last bits earlier versions have.
         return FusedAdam(offered["learning_rate"], weight_decay=offered.get("weight_decay"))
@@ -154,6 +164,8 @@ def make_loss(
 
 
 class _OfProbabilities(keras.Metric):
+    """Wraps a metric so that it sees the outputs after `squash`, as the saved model gives them."""
+
     def __init__(self, metric: keras.Metric, squash: Callable[[tf.Tensor], tf.Tensor]) -> None:
         # Our own validation AUC has the plain name.
         super().__init__(name="keras_auc" if metric.name.startswith("auc") else metric.name)
@@ -180,37 +192,55 @@ def make_metrics(settings: TrainingSettings, default_loss: keras.Loss | None) ->
             made = getattr(keras.metrics, f"{form}Accuracy")(name=component["name"])
         else:
             made = _make("training.metrics", component, keras.metrics, {})
-        if not isinstance(_expect("training.metrics", made, keras.Metric, True), keras.Metric):
+        _expect("training.metrics", made, keras.Metric, or_function=True)
+        if not isinstance(made, keras.Metric):
             made = keras.metrics.MeanMetricWrapper(made, name=made.__name__)
-        metrics.append(
-            _OfProbabilities(made, tf.identity if component.get("from_logits") else ending.apply)
-        )
+        squash = tf.identity if component.get("from_logits") else ending.apply
+        metrics.append(_OfProbabilities(made, squash))
     return metrics
 
 
 def make_callbacks(settings: TrainingSettings, fold: int) -> list[keras.callbacks.Callback]:
-    """One of the user's replaces ours of the same class."""
-    hooks = keras.callbacks
-    theirs = []
+    """Make our callbacks and the user's. One of the user's replaces ours of the same class."""
+    theirs = _users_callbacks(settings, fold)
+    name = schedule_name(settings)
+    rate_setters = (keras.callbacks.ReduceLROnPlateau, keras.callbacks.LearningRateScheduler)
+    sets_rate = any(isinstance(callback, rate_setters) for callback in theirs)
+    if sets_rate and name not in ("plateau", "constant"):
+        raise ConfigError(
+            f"training.callbacks set the learning rate, but so does the schedule {name}. Set "
+            "training.schedule to constant."
+        )
+    kept = []
+    for ours in _our_callbacks(settings):
+        is_replaced = any(isinstance(callback, type(ours)) for callback in theirs)
+        if not is_replaced:
+            kept.append(ours)
+    return kept + theirs
+
+
+def _users_callbacks(settings: TrainingSettings, fold: int) -> list[keras.callbacks.Callback]:
+    """Make those that the config names, with `{fold}` filled in. Each may give several."""
+    callbacks = []
     for component in settings.callbacks:
         filled = {
             key: value.replace("{fold}", str(fold)) if isinstance(value, str) else value
             for key, value in component.items()
         }
-        made = _make("training.callbacks", filled, hooks, {"fold": fold})
-        each = made if isinstance(made, list | tuple) else [made]
-        theirs += [_expect("training.callbacks", one, hooks.Callback) for one in each]
-    name = schedule_name(settings)
-    setting_rate = (hooks.ReduceLROnPlateau, hooks.LearningRateScheduler)
-    if name not in ("plateau", "constant") and any(isinstance(one, setting_rate) for one in theirs):
-        raise ConfigError(
-            f"training.callbacks set the learning rate, but so does the schedule {name}. Set "
-            "training.schedule to constant."
-        )
-    patience = settings.early_stopping_patience
-    ours = [hooks.EarlyStopping(patience=patience, restore_best_weights=True, mode="min")]
-    if name == "plateau":
-        factor = settings.reduce_lr_factor
-        patience = settings.reduce_lr_patience
-        ours.append(hooks.ReduceLROnPlateau(factor=factor, patience=patience, mode="min"))
-    return [one for one in ours if not any(isinstance(t, type(one)) for t in theirs)] + theirs
+        made = _make("training.callbacks", filled, keras.callbacks, {"fold": fold})
+        several = made if isinstance(made, list | tuple) else [made]
+        for callback in several:
+            callbacks.append(_expect("training.callbacks", callback, keras.callbacks.Callback))
+    return callbacks
+
+
+def _our_callbacks(settings: TrainingSettings) -> list[keras.callbacks.Callback]:
+    stopping = keras.callbacks.EarlyStopping(
+        patience=settings.early_stopping_patience, restore_best_weights=True, mode="min"
+    )
+    if schedule_name(settings) != "plateau":
+        return [stopping]
+    slowing = keras.callbacks.ReduceLROnPlateau(
+        factor=settings.reduce_lr_factor, patience=settings.reduce_lr_patience, mode="min"
+    )
+    return [stopping, slowing]

@@ -13,7 +13,10 @@ _PRODUCTS = (_LAYERS.Dense, _LAYERS.EinsumDense, _LAYERS.Conv1D, _LAYERS.Conv2D,
 def compiles_step(
     settings: TrainingSettings, suits_xla: bool, strategy: tf.distribute.Strategy
 ) -> bool:
-    """By default on one GPU, where XLA saves launches. On a CPU it is slower."""
+    """Whether XLA compiles the training step.
+
+    By default it does on one GPU, where that saves launches. On a CPU it is slower.
+    """
     is_alone = strategy.num_replicas_in_sync == 1
     if settings.jit_compile and not is_alone:
         raise ConfigError("training.jit_compile needs one replica. Use --replicas 1 or --workers.")
@@ -30,15 +33,19 @@ def lower_precision(model: keras.Model) -> None:
     A global policy would also round the raw inputs to three digits, before they are standardised.
     """
     for gpu in tf.config.get_visible_devices("GPU"):
-        if tf.config.experimental.get_device_details(gpu).get("compute_capability", (8,))[0] < 8:
+        details = tf.config.experimental.get_device_details(gpu)
+        generation = details.get("compute_capability", (8,))[0]
+        if generation < 8:
             raise ConfigError("training.mixed_precision needs a GPU from Ampere on, for bfloat16.")
-    if not (hidden := _hidden_layers(model)):
+    hidden = _hidden_layers(model)
+    if not hidden:
         raise ConfigError("training.mixed_precision: the model has no hidden layer to apply it to.")
     for layer in hidden:
         layer.dtype_policy = "mixed_bfloat16"
 
 
 def _hidden_layers(layer: keras.Layer) -> list[keras.Layer]:
+    """The dense and convolutional layers, at any depth, that are activated or named hidden."""
     if not isinstance(layer, _PRODUCTS):
         return [found for inner in getattr(layer, "layers", ()) for found in _hidden_layers(inner)]
     is_hidden = layer.activation is not keras.activations.linear or "hidden" in layer.name

@@ -32,7 +32,7 @@ class Ending(NamedTuple):
 
     @classmethod
     def of(cls, default_loss: keras.Loss | None, setting: str) -> "Ending":
-        """The one that goes with a kind's own loss."""
+        """Return the ending that goes with a kind's own loss."""
         if default_loss is None:
             raise ConfigError(f"{setting}: this kind's model computes its loss and metrics itself.")
         if not getattr(default_loss, "from_logits", False):
@@ -91,6 +91,7 @@ def _per_row(loss: Loss) -> Loss:
 
 
 def _behind(ending: Ending, loss: Loss) -> Loss:
+    """A loss that applies the `ending` to the outputs before it judges them."""
     per_row = _per_row(loss)
     return lambda target, outputs: per_row(target, ending.apply(outputs))
 
@@ -101,7 +102,8 @@ class _Probe:
     def __init__(self, name: str, ending: Ending, shape: Shape) -> None:
         self._name = name
         random = np.random.default_rng(0)
-        *outer, width = _ROWS, *(size or 2 for size in shape[1:])
+        sizes = [_ROWS, *(size or 2 for size in shape[1:])]
+        *outer, width = sizes
         classes = np.resize(np.arange(width), outer)
         self._is_true = np.arange(width) == classes[..., None]
         self._target = classes if ending.has_sparse_targets else self._is_true.astype(np.float32)
@@ -118,7 +120,9 @@ class _Probe:
         return float(np.mean(values))
 
     def _is_unchanged(self, loss: Loss, outputs: Array, changed: Array) -> bool:
-        return bool(np.isclose(self._mean(loss, outputs), self._mean(loss, changed), 1e-4, 0))
+        before = self._mean(loss, outputs)
+        after = self._mean(loss, changed)
+        return bool(np.isclose(before, after, rtol=1e-4, atol=0))
 
     def ignores_a_shift(self, loss: Loss) -> bool:
         return self._is_unchanged(loss, self._logits, self._logits + 2)
@@ -132,12 +136,15 @@ class _Probe:
         return self._mean(one, probabilities) == self._mean(other, probabilities)
 
     def require_truth_to_win(self, loss: Loss) -> None:
-        """One that misreads the targets, by broadcasting, may still give numbers."""
+        """Raise unless the loss is lower for right answers than for wrong ones.
+
+        One that misreads the targets, by broadcasting, may still give numbers.
+        """
         right = np.where(self._is_true, 3.0, -3.0)
         wrong = np.roll(right, 1, axis=-1) if right.shape[-1] > 1 else -right
         better = self._mean(loss, right)
         worse = self._mean(loss, wrong)
-        if better >= worse or np.isclose(better, worse, 1e-5, 0):
+        if better >= worse or np.isclose(better, worse, rtol=1e-5, atol=0):
             raise ConfigError(
                 f"training.loss: {self._name} is no lower for right answers ({better:.4g}) than "
                 f"for wrong ones ({worse:.4g}), with targets of the shape {self._target.shape}."

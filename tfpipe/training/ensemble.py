@@ -53,9 +53,13 @@ def quantile_ramps(samples: Sequence[Array]) -> Array:
             continue
         edges = np.quantile(_bounded_values(values), levels, method="lower")
         # A steeper ramp would turn float32's rounding into different scores in an export.
-        edges = edges[np.append(True, np.diff(np.floor(edges * 100)) > 0)]
+        hundredths = np.floor(edges * 100)
+        is_apart = np.append(True, np.diff(hundredths) > 0)
+        edges = edges[is_apart]
         slopes = RAMP_HEIGHT / np.maximum(np.diff(edges), 0.01)
-        lines[:, place, : len(slopes)] = slopes, -slopes * (edges[1:] + edges[:-1]) / 2
+        offsets = -slopes * (edges[1:] + edges[:-1]) / 2  # each ramp is 0 at its middle
+        lines[0, place, : len(slopes)] = slopes
+        lines[1, place, : len(slopes)] = offsets
     return lines
 
 
@@ -64,6 +68,7 @@ def _uniform(fan_in: int) -> keras.Initializer:
 
 
 def _embedded(numbers: keras.KerasTensor, ramps: Array) -> keras.KerasTensor:
+    """Embed each number as a learnt mixture of its waves and its ramps."""
     count = numbers.shape[1]
     size = min(max(round(_EMBEDDED / count), 1), _MOST_PER_NUMBER)
     phases = layers.EinsumDense(
@@ -74,23 +79,28 @@ def _embedded(numbers: keras.KerasTensor, ramps: Array) -> keras.KerasTensor:
         bias_initializer=initializers.RandomUniform(0, 2 * math.pi),
         name="phases",
     )(numbers * (2 * math.pi))
-    heights = ops.add(ops.multiply(ops.expand_dims(numbers, 2), ramps[0]), ramps[1])
-    mixed = [
-        layers.EinsumDense("bdf,dfe->bde", (count, size), kernel_initializer=first, name=name)(
-            basis
+    slopes, offsets = ramps
+    heights = ops.add(ops.multiply(ops.expand_dims(numbers, 2), slopes), offsets)
+    waves = ops.cos(phases)
+    clipped = ops.clip(heights, -RAMP_HEIGHT / 2, RAMP_HEIGHT / 2)
+
+    def mixing(name: str, initializer: keras.Initializer | str) -> keras.Layer:
+        return layers.EinsumDense(
+            "bdf,dfe->bde", (count, size), kernel_initializer=initializer, name=name
         )
-        for name, basis, first in (
-            ("waves", ops.cos(phases), _uniform(_WAVES)),
-            ("ramps", ops.clip(heights, -RAMP_HEIGHT / 2, RAMP_HEIGHT / 2), "zeros"),
-        )
-    ]
-    return layers.Flatten()(layers.Add()(mixed))
+
+    of_waves = mixing("waves", _uniform(_WAVES))(waves)
+    of_ramps = mixing("ramps", "zeros")(clipped)
+    return layers.Flatten()(layers.Add()([of_waves, of_ramps]))
 
 
 def ensemble_network(
     widths: dict[str, int], ramps: Array, settings: EnsembleSettings, outputs: int
 ) -> keras.Model:
-    """From bounded "numbers" and any "others", of these `widths`, to (rows, members, outputs)."""
+    """Build the network, whose outputs have the shape (rows, members, outputs).
+
+    Its inputs are the bounded "numbers" and any "others", of these `widths`.
+    """
     inputs = {name: keras.Input((width,), name=name) for name, width in widths.items()}
     members = settings.members
     parts = list(inputs.values())
@@ -104,8 +114,8 @@ def ensemble_network(
         hidden = layers.EinsumDense(
             "bkd,dh->bkh",
             (members, width),
-            settings.activation,
-            "kh",
+            activation=settings.activation,
+            bias_axes="kh",
             kernel_initializer=_uniform(hidden.shape[2]),
             bias_initializer=_uniform(width),
             name=f"hidden_{index}",
@@ -113,6 +123,10 @@ def ensemble_network(
         if settings.dropout:
             hidden = layers.Dropout(settings.dropout, name=f"dropout_{index}")(hidden)
     heads = layers.EinsumDense(
-        "bkh,khc->bkc", (members, outputs), None, "kc", _uniform(hidden.shape[2]), name="heads"
+        "bkh,khc->bkc",
+        (members, outputs),
+        bias_axes="kc",
+        kernel_initializer=_uniform(hidden.shape[2]),
+        name="heads",
     )
     return keras.Model(inputs, heads(hidden), name="ensemble")

@@ -16,9 +16,10 @@ _STRIDE = 10_123  # near _PLACES over the golden ratio, so that steps close in t
 
 
 class FastEnsemble(keras.Layer):
-    """Computes with the variables of `network`. Its masks depend on their seeds, and so resume.
+    """Computes what `network` does, with its variables, in fewer passes.
 
-    With `cpu_batch_size`, the masks are cut from a table, since drawing them is slow on a CPU.
+    Its dropout masks depend on their seeds, and so resume. With `cpu_batch_size`, they are cut from
+    a table, since drawing them is slow on a CPU.
     """
 
     def __init__(
@@ -54,7 +55,8 @@ class FastEnsemble(keras.Layer):
     def call(self, inputs: dict[str, tf.Tensor], training: bool = False) -> tf.Tensor:
         # With the rows on the last axis, the small products of each number run in wide registers.
         parts = [tf.transpose(inputs[name]) for name in ("numbers", "others") if name in inputs]
-        parts += [self._embedded(parts[0])] if "numbers" in inputs else []
+        if "numbers" in inputs:
+            parts.append(self._embedded(parts[0]))
         hidden = tf.concat(parts, 0)
         gain = 1.0  # the next weights make up for what a mask takes
         for index in range(len(self._settings.layers)):
@@ -63,7 +65,10 @@ class FastEnsemble(keras.Layer):
         return self._heads(tf.cast(hidden, tf.float32), gain)
 
     def _first_layer(self, columns: tf.Tensor) -> tf.Tensor:
-        """Of shape (rows, members * units). Scaling the weights is cheaper than scaling rows."""
+        """Multiply by the first kernel, which gives the shape (rows, members * units).
+
+        Each member's scaling goes into the weights, which is cheaper than scaling the rows.
+        """
         scaling, dense = map(self._network.get_layer, ("scaling", "hidden_0"))
         kernel = tf.matmul(tf.expand_dims(scaling.kernel, 2), tf.expand_dims(dense.kernel, 1))
         kernel = tf.reshape(kernel, (kernel.shape[0], -1))
@@ -77,7 +82,7 @@ class FastEnsemble(keras.Layer):
         return tf.reshape(product, (-1, self._settings.members * kernel.shape[1]))
 
     def _activated(self, index: int, hidden: tf.Tensor, training: bool) -> tuple[tf.Tensor, float]:
-        """After the bias, the activation and dropout; and the factor that it still lacks."""
+        """Apply the bias, the activation and dropout. Also returns the factor that is still due."""
         dense = self._network.get_layer(f"hidden_{index}")
         hidden = tf.nn.bias_add(hidden, tf.cast(tf.reshape(dense.bias, [-1]), hidden.dtype))
         if not (training and self._settings.dropout):
@@ -93,7 +98,7 @@ class FastEnsemble(keras.Layer):
         return masked, 1 / (1 - dropout.rate)
 
     def _heads(self, hidden: tf.Tensor, gain: float) -> tf.Tensor:
-        """All of them as one block-diagonal matrix."""
+        """Apply the heads of all members, as one block-diagonal matrix."""
         heads = self._network.get_layer("heads")
         members, outputs = heads.bias.shape
         diagonal = (gain * np.eye(members)[:, None]).astype(np.float32)
@@ -103,6 +108,7 @@ class FastEnsemble(keras.Layer):
         return tf.transpose(tf.reshape(logits, (-1, outputs, members)), (0, 2, 1))
 
     def _embedded(self, numbers: tf.Tensor) -> tf.Tensor:
+        """Embed numbers whose rows lie on the last axis, as the network's waves and ramps do."""
         phases, waves, ramps = map(self._network.get_layer, ("phases", "waves", "ramps"))
         with_ones = tf.stack([numbers, tf.ones_like(numbers)], 1)
         angles = tf.matmul(tf.stack([2 * np.pi * phases.kernel, phases.bias], 2), with_ones)
@@ -114,6 +120,7 @@ class FastEnsemble(keras.Layer):
         return tf.reshape(mixed, (mixed.shape[0] * mixed.shape[1], -1))
 
     def _mask(self, seeds: keras.random.SeedGenerator, like: tf.Tensor) -> tf.Tensor:
+        """Cut the next dropout mask from the table, at a place that follows from the seed."""
         seed, step = tf.unstack(tf.cast(seeds.next(), tf.int64))
         start = tf.cast((seed + step * _STRIDE) % _PLACES * _ALIGNMENT, tf.int32)
         return tf.reshape(tf.slice(self._masks, [start], [tf.size(like)]), tf.shape(like))

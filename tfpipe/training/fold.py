@@ -57,11 +57,7 @@ def train_fold(
     fold = place.fold
     callbacks = components.make_callbacks(settings, place.fold)
     checkpointer = Checkpointer(place.checkpoints, place.key, settings.checkpoint_every, callbacks)
-    if len(set(collect(strategy, derive_key(place.key, fold, checkpointer.step) >> 1))) > 1:
-        raise ConfigError(
-            "The workers differ in their config, fold or checkpoint. Start all with the same "
-            "command, and with one TFPIPE_STORE that they share."
-        )
+    _require_workers_to_agree(strategy, place, checkpointer.step)
     if settings.batch_size < strategy.num_replicas_in_sync:
         raise ConfigError(
             f"training.batch_size is {settings.batch_size}, below one row per replica."
@@ -70,22 +66,15 @@ def train_fold(
     steps = settings.steps_per_epoch or job.steps_per_epoch(train)
     keras.utils.set_random_seed(derive_key(settings.seed, "model", fold) % 2**31)
     with strategy.scope():
-        model = job.build_training_model()
-        if settings.mixed_precision:
-            devices.lower_precision(model)
-        model.compile(
-            components.make_optimizer(settings, steps * settings.epochs),
-            components.make_loss(settings, job.loss(), lambda: job.loss_shape(model)),
-            weighted_metrics=components.make_metrics(settings, job.loss()) or None,
-            jit_compile=False,
-        )
+        model = _compiled_model(job, settings, steps * settings.epochs)
     if earlier:
         _start_from(model, earlier, fold)
     average = WeightAverage(model, settings.average_weights)
     checkpointer.averages = average.variables
     stopping = next(one for one in callbacks if isinstance(one, keras.callbacks.EarlyStopping))
     hooks = [*callbacks, *job.callbacks(), progress]
-    hooks += [ScalarLog(place.logs)] if settings.tensorboard and cluster.is_chief() else []
+    if settings.tensorboard and cluster.is_chief():
+        hooks.append(ScalarLog(place.logs))
     compiles_step = devices.compiles_step(settings, job.suits_xla, strategy)
     plan = loop.Plan(settings.epochs, steps, compiles_step, loop.watches_batches(callbacks))
     history = loop.fit(model, job, train, checkpointer, average, plan, hooks)
@@ -94,15 +83,39 @@ def train_fold(
     return Trained(model.get_weights(), history, kept)
 
 
+def _require_workers_to_agree(strategy: tf.distribute.Strategy, place: Place, step: int) -> None:
+    own = derive_key(place.key, place.fold, step) >> 1  # which then fits an int64
+    if len(set(collect(strategy, own))) > 1:
+        raise ConfigError(
+            "The workers differ in their config, fold or checkpoint. Start all with the same "
+            "command, and with one TFPIPE_STORE that they share."
+        )
+
+
+def _compiled_model(job: Job, settings: TrainingSettings, total_steps: int) -> keras.Model:
+    model = job.build_training_model()
+    if settings.mixed_precision:
+        devices.lower_precision(model)
+    model.compile(
+        components.make_optimizer(settings, total_steps),
+        components.make_loss(settings, job.loss(), lambda: job.loss_shape(model)),
+        weighted_metrics=components.make_metrics(settings, job.loss()) or None,
+        jit_compile=False,
+    )
+    return model
+
+
 def _start_from(model: keras.Model, earlier: Record, fold: int) -> None:
+    """Give the model the weights of the matching fold of an earlier version."""
     folder = earlier.fold_folders[fold % len(earlier.fold_folders)]
     with earlier.training.code.imported():
         weights = load_model(folder / "model.keras", earlier.settings).get_weights()
-    shapes = [array.shape for array in weights], [tuple(w.shape) for w in model.weights]
-    if shapes[0] != shapes[1]:
+    theirs = [array.shape for array in weights]
+    ours = [tuple(weight.shape) for weight in model.weights]
+    if theirs != ours:
         raise ConfigError(
-            f"--from-version: the model of {earlier.name} has weights of the shapes {shapes[0]}, "
-            f"but this one {shapes[1]}. Keep its inputs, classes and layers."
+            f"--from-version: the model of {earlier.name} has weights of the shapes {theirs}, "
+            f"but this one {ours}. Keep its inputs, classes and layers."
         )
     model.set_weights(weights)
 
@@ -112,9 +125,10 @@ def check_saving(job: Job, settings: RunSettings) -> None:
     model = job.final_model(job.build_model())
     with tempfile.TemporaryDirectory() as folder:
         try:
-            model.save(path := Path(folder, "model.keras"))
+            path = Path(folder, "model.keras")
+            model.save(path)
             loaded = load_model(path, settings)
-            rows = [np.ones([size or 2 for size in x.shape], x.dtype) for x in model.inputs]
+            rows = [_ones_like(tensor) for tensor in model.inputs]
             loaded(keras.tree.pack_sequence_as(model.input, rows))
         except Exception as error:  # the user's code may raise anything
             lines = [line for line in str(error).splitlines() if line.strip()]
@@ -125,6 +139,11 @@ def check_saving(job: Job, settings: RunSettings) -> None:
             ) from None
 
 
+def _ones_like(tensor: keras.KerasTensor) -> Array:
+    """An input to try a model on, with 2 for each size that is open."""
+    return np.ones([size or 2 for size in tensor.shape], tensor.dtype)
+
+
 def write_fold(job: Job, trained: Trained, folder: Path) -> None:
     """Write the model, its history and its metrics into a new folder."""
     folder.mkdir()
@@ -132,6 +151,10 @@ def write_fold(job: Job, trained: Trained, folder: Path) -> None:
     model.set_weights(trained.weights)
     job.final_model(model).save(folder / "model.keras")
     write_json(folder / "history.json", trained.history)
-    validated = {k: v[trained.kept] for k, v in trained.history.items() if k.startswith("val_")}
+    validated = {
+        name: values[trained.kept]
+        for name, values in trained.history.items()
+        if name.startswith("val_")
+    }
     write_json(folder / "metrics.json", {"best_epoch": trained.kept + 1, **validated})
     job.write_beside_model(model, folder)

@@ -32,7 +32,8 @@ def installed_gpus() -> list[str]:
 
 
 def visible_gpus() -> list[str]:
-    if (chosen := os.environ.get(_VISIBLE)) is not None:
+    chosen = os.environ.get(_VISIBLE)
+    if chosen is not None:
         return [gpu for gpu in map(str.strip, chosen.split(",")) if gpu not in ("", "-1")]
     return installed_gpus()
 
@@ -43,14 +44,17 @@ def claim_gpu(fold: int) -> Iterator[None]:
 
     The locks lie on the node's own disk, and go by UUID: an index differs from job to job.
     """
-    if not (gpus := visible_gpus()):
+    gpus = visible_gpus()
+    if not gpus:
         yield
         return
     uuids = {str(index): uuid for index, uuid in enumerate(installed_gpus())}
     folder = Path(tempfile.gettempdir(), f"tfpipe-gpus-{os.getuid()}")
     for attempt, gpu in enumerate(itertools.cycle(gpus)):
-        with locked(folder / re.sub(r"[^\w.-]", "_", uuids.get(gpu, gpu)), wait=False) as obtained:
+        lock = folder / re.sub(r"[^\w.-]", "_", uuids.get(gpu, gpu))
+        with locked(lock, wait=False) as obtained:
             if obtained is not False:
+                # Where there are no locks, the folds take the GPUs in turn.
                 os.environ[_VISIBLE] = gpu if obtained else gpus[fold % len(gpus)]
                 logger.info("Fold %d uses GPU %s", fold, os.environ[_VISIBLE])
                 yield
@@ -64,9 +68,8 @@ def divide_gpus() -> None:
     if os.environ.get("TF_CONFIG"):
         is_divided = _VISIBLE in os.environ
     else:
-        is_divided = any(
-            "gpu" in f"{n}{os.environ[n]}".lower() for n in _SLURM_BINDINGS if n in os.environ
-        )
+        bindings = [name + os.environ[name] for name in _SLURM_BINDINGS if name in os.environ]
+        is_divided = any("gpu" in binding.lower() for binding in bindings)
     rank, count = cluster.local_rank()
     gpus = visible_gpus()
     if is_divided or count == 1 or not gpus:

@@ -35,7 +35,10 @@ def keeping_keras_seed() -> Iterator[None]:
 
 
 class FusedAdam(keras.optimizers.Adam):
-    """One operation for each variable in place of twenty, which a small network's step feels."""
+    """Adam with one operation for each variable in place of twenty.
+
+    The step of a small network feels the difference.
+    """
 
     def update_step(
         self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: tf.Tensor
@@ -105,7 +108,7 @@ def _is_hidden_matrix(variable: keras.Variable) -> bool:
 
 
 def _orthogonalised(matrix: tf.Tensor) -> tf.Tensor:
-    """With all singular values near 1, by Newton-Schulz iterations."""
+    """Bring all singular values of a matrix near 1, by Newton-Schulz iterations."""
     if matrix.shape[0] > matrix.shape[1]:
         return tf.transpose(_orthogonalised(tf.transpose(matrix)))
     linear, cubic, quintic = _NEWTON_SCHULZ
@@ -123,7 +126,7 @@ class LazyAdam(keras.optimizers.Adam):
 
 @contextmanager
 def updating_used_rows(optimizer: keras.Optimizer) -> Iterator[None]:
-    """Meanwhile, Adam moves only the rows of a large table that a batch has used.
+    """Within this context, let Adam move only the rows of a large table that a batch has used.
 
     The optimizer may be the user's, who holds it to set its rate or to use it for another model.
     """
@@ -143,6 +146,7 @@ def _update_used_rows(
     variable: tf.Variable,
     learning_rate: tf.Tensor,
 ) -> None:
+    """Take Adam's step for the rows that have a gradient; for a small or dense one, for all."""
     if not isinstance(gradient, tf.IndexedSlices) or variable.shape[0] <= _MOST_DENSE_ROWS:
         type(adam).update_step(adam, gradient, variable, learning_rate)
         return

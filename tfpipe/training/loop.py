@@ -44,12 +44,12 @@ class Plan(NamedTuple):
 
 def watches_batches(callbacks: Sequence[keras.callbacks.Callback]) -> bool:
     """Whether any has a hook for batches, which must then be called for each of them."""
-    return any(
-        getattr(getattr(callback, name), "__func__", None)
-        is not getattr(keras.callbacks.Callback, name)
-        for callback in callbacks
-        for name in _BATCH_HOOKS
-    )
+    return any(_overrides(callback, name) for callback in callbacks for name in _BATCH_HOOKS)
+
+
+def _overrides(callback: keras.callbacks.Callback, name: str) -> bool:
+    function = getattr(getattr(callback, name), "__func__", None)
+    return function is not getattr(keras.callbacks.Callback, name)
 
 
 def fit(
@@ -64,8 +64,6 @@ def fit(
     """Train a compiled model from where `checkpointer` and `train` stand."""
     strategy = model.distribute_strategy
     valid = job.validation_data()
-    epochs, steps, compiles_step, runs_single_steps = plan
-    steps_per_call = 1 if runs_single_steps else _STEPS_PER_CALL
     with strategy.scope():
         model.optimizer.build(model.trainable_variables)
     training = Stepper(
@@ -73,16 +71,16 @@ def fit(
         train,
         lambda batch: model.train_step(job.keras_batch(batch)),
         average.update,
-        compiles_step,
+        plan.compiles_step,
     )
     validation = Stepper(strategy, valid, lambda batch: model.test_step(job.keras_batch(batch)))
     hooks = keras.callbacks.CallbackList(
-        list(callbacks), add_history=True, model=model, epochs=epochs, steps=steps
+        list(callbacks), add_history=True, model=model, epochs=plan.epochs, steps=plan.steps
     )
     model.stop_training = False
     hooks.on_train_begin()
     with TerminationTrap() as trap, closing(training):
-        for epoch in range(checkpointer.epoch, epochs):
+        for epoch in range(checkpointer.epoch, plan.epochs):
             model.reset_metrics()
             hooks.on_epoch_begin(epoch)
             if checkpointer.must_restore:
@@ -90,31 +88,51 @@ def fit(
                 checkpointer.restore(model)
             else:
                 checkpointer.begin_epoch(epoch)
-            while (left := steps - checkpointer.done_in_epoch) and not model.stop_training:
-                until_saving = checkpointer.every - checkpointer.step % checkpointer.every
-                count = min(steps_per_call, left, until_saving)
-                hooks.on_train_batch_begin(checkpointer.done_in_epoch)
-                training.run(count)
-                logs = _finite_logs(model, checkpointer.step + count)
-                hooks.on_train_batch_end(checkpointer.done_in_epoch + count - 1, logs)
-                checkpointer.advance(model, count, trap)
+            _finish_epoch(model, training, checkpointer, plan, hooks, trap)
             logs = _finite_logs(model, checkpointer.step)
             logs["learning_rate"] = float(keras.ops.convert_to_numpy(model.optimizer.learning_rate))
             with average.applied():
                 with closing(validation):
                     batches = valid.steps_per_epoch
-                    calls = [1] * batches if runs_single_steps else [batches]
+                    calls = [1] * batches if plan.runs_single_steps else [batches]
                     logs |= _validate(model, job, validation, calls, hooks, checkpointer.step)
                 hooks.on_epoch_end(epoch, logs)
             if model.stop_training:
                 break
         average.apply()
         hooks.on_train_end()
-    history = model.history.history
-    done = len(model.history.epoch)
-    # A checkpoint of an earlier release lacks the figures that have been added since.
-    padded = {name: [math.nan] * (done - len(values)) + values for name, values in history.items()}
-    return {k: [float(v) if math.isfinite(v) else None for v in padded[k]] for k in padded}
+    return _history_of(model)
+
+
+def _finish_epoch(
+    model: keras.Model,
+    training: "Stepper",
+    checkpointer: Checkpointer,
+    plan: Plan,
+    hooks: keras.callbacks.CallbackList,
+    trap: TerminationTrap,
+) -> None:
+    """Run the training steps that an epoch still lacks, in calls that end at each checkpoint."""
+    steps_per_call = 1 if plan.runs_single_steps else _STEPS_PER_CALL
+    while checkpointer.done_in_epoch != plan.steps and not model.stop_training:
+        left = plan.steps - checkpointer.done_in_epoch
+        until_saving = checkpointer.every - checkpointer.step % checkpointer.every
+        count = min(steps_per_call, left, until_saving)
+        hooks.on_train_batch_begin(checkpointer.done_in_epoch)
+        training.run(count)
+        logs = _finite_logs(model, checkpointer.step + count)
+        hooks.on_train_batch_end(checkpointer.done_in_epoch + count - 1, logs)
+        checkpointer.advance(model, count, trap)
+
+
+def _history_of(model: keras.Model) -> History:
+    epochs = len(model.history.epoch)
+    history: History = {}
+    for name, values in model.history.history.items():
+        # A checkpoint of an earlier release lacks the figures that have been added since.
+        padded = [math.nan] * (epochs - len(values)) + values
+        history[name] = [float(value) if math.isfinite(value) else None for value in padded]
+    return history
 
 
 def _validate(
@@ -141,7 +159,15 @@ def _validate(
 
 
 class Stepper:
-    """Runs a step on the next batches of a dataset, which starts over after `close`."""
+    """Runs a step on the next batches of a dataset, which starts over after `close`.
+
+    Args:
+        strategy: runs the step on each of its replicas.
+        dataset: gives the batches.
+        step: what each replica does with its part of a batch.
+        after_step: called once after all replicas have done a step.
+        compiles_step: whether XLA compiles those two.
+    """
 
     def __init__(
         self,
@@ -158,6 +184,7 @@ class Stepper:
             dataset if self._is_local else distribute(dataset, strategy)
         )
         self._strategy = strategy
+        # At most one, in a list so that another thread can drop the last reference to it.
         self._iterator: list[tf.data.Iterator] = []
 
         @tf.function(autograph=False, reduce_retracing=True, jit_compile=compiles_step or None)
@@ -193,6 +220,7 @@ class Stepper:
 
 
 def _finite_logs(model: keras.Model, step: int) -> dict[str, float]:
+    """Read the model's metrics, and raise if the loss is no longer finite."""
     logs = {name: float(value) for name, value in model.get_metrics_result().items()}
     if not math.isfinite(logs["loss"]):
         raise ConfigError(

@@ -12,7 +12,10 @@ logger = logging.getLogger(__name__)
 
 
 class Progress(keras.callbacks.Callback):
-    """With `draws`, no other process draws the board."""
+    """Reports a fold's progress to the board, and logs its epochs where the board wants that.
+
+    With `draws` it also draws the board, because no other process does.
+    """
 
     def __init__(self, board: Board, fold: int, draws: bool) -> None:
         super().__init__()

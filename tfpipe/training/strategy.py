@@ -31,7 +31,7 @@ def make_strategy(replicas: int) -> tf.distribute.Strategy:
 
 
 def require_gpus(count: int) -> None:
-    """Or the job would hold its GPU and train on the CPU."""
+    """Raise if GPUs were asked for and none is found: the job would hold one and use the CPU."""
     with muted_stderr():
         found = len(tf.config.list_physical_devices("GPU"))
     if count and not found:

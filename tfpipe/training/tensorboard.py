@@ -7,7 +7,10 @@ import tensorflow as tf
 
 
 class ScalarLog(keras.callbacks.Callback):
-    """Keras's own callback needs `fit`. Writing these needs no TensorBoard, only viewing them."""
+    """Writes the figures of each epoch for TensorBoard.
+
+    Keras's own callback needs `fit`. Writing these needs no TensorBoard, only viewing them.
+    """
 
     def __init__(self, folder: Path) -> None:
         super().__init__()

@@ -7,7 +7,10 @@ from types import FrameType
 
 
 class TerminationTrap:
-    """Set from its creation until `release`. `is_attended` says whether anyone will still look."""
+    """Catches SIGTERM from its creation until `release`, and notes that in `caught`.
+
+    `is_attended` says whether anyone will still look. If not, the signal takes its course at once.
+    """
 
     def __init__(self, is_attended: Callable[[FrameType | None], bool] = lambda _: True) -> None:
         self.caught = False
