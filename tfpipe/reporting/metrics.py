@@ -15,13 +15,17 @@ def roc_curve(positive: Array, scores: Array, weights: Array) -> tuple[Array, Ar
     if not len(scores):
         return None
     order = np.argsort(-scores, kind="stable")
-    ends = np.append(np.flatnonzero(np.diff(scores[order])), len(order) - 1)
-    sums = [
-        np.append(0, np.cumsum((weights * side)[order])[ends]) for side in (~positive, positive)
-    ]
-    if min(sums[0][-1], sums[1][-1]) <= 0:
+    last_of_each_score = np.append(np.flatnonzero(np.diff(scores[order])), len(order) - 1)
+
+    def passing(side: Array) -> Array:
+        """The weight of one side above each threshold, starting from 0."""
+        return np.append(0, np.cumsum((weights * side)[order])[last_of_each_score])
+
+    false_positives = passing(~positive)
+    true_positives = passing(positive)
+    if min(false_positives[-1], true_positives[-1]) <= 0:
         return None
-    return sums[0] / sums[0][-1], sums[1] / sums[1][-1]
+    return false_positives / false_positives[-1], true_positives / true_positives[-1]
 
 
 def auc(positive: Array, scores: Array, weights: Array) -> float | None:
@@ -32,11 +36,13 @@ def auc(positive: Array, scores: Array, weights: Array) -> float | None:
 def auc_with_error(
     positive: Array, scores: Array, weights: Array
 ) -> tuple[float, float] | tuple[None, None]:
-    """The standard error is that of DeLong et al. (1988), with each event's term weighted."""
+    """Return the AUC and its standard error, or `None` twice if a side has no weight.
+
+    The standard error is that of DeLong et al. (1988), with each event's term weighted.
+    """
     distinct, places = np.unique(scores, return_inverse=True)
-    others, members = (
-        np.bincount(places, weights * s, len(distinct)) for s in (~positive, positive)
-    )
+    others = np.bincount(places, weights * ~positive, len(distinct))
+    members = np.bincount(places, weights * positive, len(distinct))
     if min(others.sum(), members.sum()) <= 0:
         return None, None
     # For each score, the part of the other side that an event with it is ranked rightly against.
@@ -50,7 +56,7 @@ def auc_with_error(
 
 
 def class_aucs(truth: Array, scores: Array, weights: Array) -> list[float | None]:
-    """Each class against the rest."""
+    """The AUC of each class against the rest."""
     return [auc(truth == index, scores[:, index], weights) for index in range(scores.shape[1])]
 
 
@@ -66,7 +72,8 @@ def mix_weights(weights: Array, process: Array, shares: Sequence[float]) -> Arra
     totals = np.bincount(process, weights, len(shares))
     # A sum that is not positive cannot be scaled to a share; the magnitudes stand in for it.
     totals = np.where(totals > 0, totals, np.bincount(process, np.abs(weights), len(shares)))
-    return weights * np.divide(shares, totals, out=np.zeros(len(shares)), where=totals > 0)[process]
+    factors = np.divide(shares, totals, out=np.zeros(len(shares)), where=totals > 0)
+    return weights * factors[process]
 
 
 def weighted_quantile(values: Array, weights: Array, level: float) -> float:
@@ -79,9 +86,10 @@ def weighted_quantile(values: Array, weights: Array, level: float) -> float:
 
 
 def weighted_mean(values: Array, weights: Array) -> tuple[float, float]:
-    """With its standard error."""
+    """Return the weighted mean and its standard error."""
     mean = float(weights @ values / weights.sum())
-    return mean, float(np.linalg.norm(weights * (values - mean)) / abs(weights.sum()))
+    error = float(np.linalg.norm(weights * (values - mean)) / abs(weights.sum()))
+    return mean, error
 
 
 def effective_events(weights: Array) -> float:

@@ -35,6 +35,8 @@ class _Plots(NamedTuple):
 
 @dataclass
 class _Section:
+    """A heading with its text, its lines for the summary, and its tables and plots."""
+
     heading: str
     text: str
     findings: list[str] = field(default_factory=list)
@@ -43,7 +45,9 @@ class _Section:
 
 
 class Page:
-    """Each plot is saved as PNG and PDF in `plots/` beside the page.
+    """An HTML page that is filled section by section, and then written.
+
+    Each plot is saved as PNG and PDF in `plots/` beside the page.
 
     Args:
         title: that of the page.
@@ -77,7 +81,10 @@ class Page:
         """Say how the model stands to the best baseline, in a measure where more is better."""
         best = max(baselines, key=baselines.__getitem__)
         line = f"{measure}: {model:.3f}, against {baselines[best]:.3f} for {best}."
-        (self.finding if model >= baselines[best] else self.warning)(line)
+        if model >= baselines[best]:
+            self.finding(line)
+        else:
+            self.warning(line)
 
     def _add(self, html: str, *values: object) -> None:
         self._sections[-1].blocks.append(Markup(html).format(*values))
@@ -111,7 +118,10 @@ class Page:
     def _add_row(self, drawers: Sequence[tuple[str, Drawer]], is_large: bool) -> None:
         numbers = range(len(self._plots), len(self._plots) + len(drawers))
         self._plots += [name for name, _ in drawers]
-        by_stem = {self._draft_stem(n): d for n, (_, d) in zip(numbers, drawers, strict=True)}
+        by_stem = {
+            self._draft_stem(number): drawer
+            for number, (_, drawer) in zip(numbers, drawers, strict=True)
+        }
         save_plots(by_stem, self._run)
         self._sections[-1].blocks.append(_Plots(numbers, is_large))
 
@@ -132,7 +142,10 @@ class Page:
         return self._folder / "plots" / str(number)
 
     def _name_plots(self) -> dict[str, str]:
-        """Only now is it known which names would clash."""
+        """Rename the numbered plots, and return the stem of each name.
+
+        Only now is it known which names would clash.
+        """
         stems = plain_names(self._plots)
         for number, name in enumerate(self._plots):
             for suffix in _SUFFIXES:
@@ -144,7 +157,8 @@ class Page:
 
     def _plots_html(self, block: _Plots, stems: Mapping[str, str]) -> Markup:
         images = []
-        for name in (self._plots[number] for number in block.numbers):
+        for number in block.numbers:
+            name = self._plots[number]
             stem = f"plots/{stems[name]}"
             if self._embeds:
                 images.append(_image((self._folder / f"{stem}.png").read_bytes(), "png", name))
@@ -178,6 +192,7 @@ def _image(content: bytes, type_: str, text: str) -> Markup:
 
 
 def _label_html(label: str) -> str:
+    """A label as it is, or as an image if it holds mathematics that Matplotlib can draw."""
     if "$" not in label or drawable(label) != label:
         return label
     figure = Figure()

@@ -18,8 +18,16 @@ from tfpipe.base.resources import usable_cores
 
 # M. Petroff (2021), "Accessible Color Sequences for Data Visualization", with its greys moved last.
 PALETTE = (
-    *("#3f90da", "#ffa90e", "#bd1f01", "#832db6", "#92dadd"),
-    *("#a96b59", "#e76300", "#b9ac70", "#94a4a2", "#717581"),
+    "#3f90da",
+    "#ffa90e",
+    "#bd1f01",
+    "#832db6",
+    "#92dadd",
+    "#a96b59",
+    "#e76300",
+    "#b9ac70",
+    "#94a4a2",
+    "#717581",
 )
 
 _MOST_LANES = 8
@@ -46,7 +54,7 @@ def plot_style() -> Iterator[None]:
 
 
 def save_plot(figure: Figure, stem: Path) -> None:
-    """As PNG and PDF. The same figure gives the same bytes."""
+    """Save a figure as PNG and PDF. The same figure gives the same bytes."""
     figure.savefig(f"{stem}.png")
     figure.set_layout_engine("none")  # the layout is found, and finding it is the slow part
     figure.savefig(f"{stem}.pdf", metadata={"CreationDate": None})
@@ -87,12 +95,12 @@ def learning_curves(histories: Mapping[str, tuple[Mapping[str, Sequence[Any]], i
         axes.plot([], [], style, color=ink, label=meaning)
     axes.set(xlabel="Epoch", ylabel="Loss")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    axes.legend(ncols=1 + (len(histories) > 2))
+    axes.legend(ncols=2 if len(histories) > 2 else 1)
     return figure
 
 
 def log_x_axis(axes: Axes) -> None:
-    """With labels that stay apart, also where it spans less than two decades."""
+    """Make the x axis logarithmic, with labels that stay apart even within two decades."""
     axes.set_xscale("log")
     axes.xaxis.set_major_locator(_RoundLogLocator())
     axes.xaxis.set_major_formatter("{x:g}")
@@ -100,12 +108,15 @@ def log_x_axis(axes: Axes) -> None:
 
 
 class _RoundLogLocator(Locator):
+    """Puts ticks at round numbers, more of them in each decade the fewer decades there are."""
+
     def __call__(self) -> Sequence[float]:
         assert self.axis is not None
         low, high = self.axis.get_view_interval()
         if high < 4 * low:
             return MaxNLocator(5).tick_values(low, high)
-        return LogLocator(subs=(1, 2, 5) if high < 200 * low else (1,)).tick_values(low, high)
+        multiples = (1, 2, 5) if high < 200 * low else (1,)
+        return LogLocator(subs=multiples).tick_values(low, high)
 
 
 def literal(text: str) -> str:
@@ -123,12 +134,11 @@ def drawable(label: str) -> str:
 
 
 def fold_curves(folders: Sequence[Path]) -> Figure:
-    """`learning_curves` of finished folds."""
+    """Plot the learning curves of finished folds, from the files in their folders."""
     histories = {}
     for index, folder in enumerate(folders):
-        history, metrics = (
-            json.loads((folder / f"{name}.json").read_text()) for name in ("history", "metrics")
-        )
+        history = json.loads((folder / "history.json").read_text())
+        metrics = json.loads((folder / "metrics.json").read_text())
         histories[f"fold {index}"] = (history, metrics["best_epoch"] - 1)
     return learning_curves(histories)
 

@@ -27,10 +27,14 @@ def scored_results(
     further_parts: Callable[[], list[Part]] | None = None,
     further_inputs: Callable[[], list[Location]] | None = None,
 ) -> dict[str, Result]:
-    """`evaluate` returns the figures, with a `headline` of a few, and may write further files.
+    """Return the results `EvaluateModel` and `Report` of a kind.
 
-    `describe(page, figures, folder)` of the `report_module` writes them up. It is imported late,
-    because Matplotlib is slow to load.
+    Args:
+        recipe: that of the kind.
+        evaluate: returns the figures, with a `headline` of a few, and may write further files.
+        report_module: has `describe(page, figures, folder)`, which writes them up. It is imported
+            late, because Matplotlib is slow to load.
+        further_parts, further_inputs: as for `Result`.
     """
     settings = recipe.settings
     remedy = recipe.validates_on_held_out()
@@ -45,12 +49,14 @@ def scored_results(
         from tfpipe.reporting.plots import fold_curves, plot_style
 
         scores = record.folder / "EvaluateModel"
-        title = f"{record.name}: {settings.kind}" + ", on synthetic data" * settings.synthetic
+        title = f"{record.name}: {settings.kind}"
+        if settings.synthetic:
+            title += ", on synthetic data"
         with plot_style():
             page = Page(title, folder)
-            import_module(report_module).describe(
-                page, json.loads((scores / "metrics.json").read_text()), scores
-            )
+            describe = import_module(report_module).describe
+            figures = json.loads((scores / "metrics.json").read_text())
+            describe(page, figures, scores)
             page.section("Training", "The loss by epoch, and the settings with their defaults.")
             if remedy:
                 page.warning(f"{_CHOSE_THE_EPOCH} {remedy}")
