@@ -27,6 +27,7 @@ _LAW_TEMPLATES = Path(__file__).parent / "workflow" / "templates"
 
 
 def make_parser() -> argparse.ArgumentParser:
+    """Describe the commands. Each sets `run`, which takes the options and returns the status."""
     parser = argparse.ArgumentParser(prog="tfpipe", description="Training runs through `law run`.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -98,35 +99,39 @@ def _init(kind: str) -> int:
 
 
 def _inspect(patterns: Sequence[str]) -> int:
+    """Print the columns of each file. One that cannot be read is reported, and the rest go on."""
     configure_tensorflow(1, several_workers=False)
     status = 0
     for path in (file.path for pattern in patterns for file in find_files(pattern)):
         try:
-            found, entries = describe(path)
+            format_, entries = describe(path)
         except DataError as error:
             print(f"error: {error}", file=sys.stderr)
             status = 1
             continue
-        print(f"{path}: {found}, {file_state(path).size:,} bytes")
+        print(f"{path}: {format_}, {file_state(path).size:,} bytes")
         for group in dict.fromkeys(entry.group for entry in entries):
             members = [entry for entry in entries if entry.group == group]
             rows = [
-                {"column": e.name, "type": e.type, "rows": e.rows, "compression": e.compression}
-                for e in members
+                {
+                    "column": entry.name,
+                    "type": entry.type,
+                    "rows": entry.rows,
+                    "compression": entry.compression,
+                }
+                for entry in members
             ]
-            engine = _engine(
-                path,
-                group,
-                next((e for e in members if e.type != "unsupported"), members[0]).name,
-                found,
-            )
+            supported = [entry for entry in members if entry.type != "unsupported"]
+            tried = supported[0] if supported else members[0]
+            engine = _engine(path, group, tried.name, format_)
             title = f"group {group}, {engine}" if group else engine
             print(Summary(title, rows), end="\n\n")
     return status
 
 
-def _engine(path: Location, group: str, column: str, found: str) -> str:
-    if found == "CSV":  # spares parsing it again
+def _engine(path: Location, group: str, column: str, format_: str) -> str:
+    """Say which engine would read a column, or why none can."""
+    if format_ == "CSV":  # spares parsing it again
         return "engine pyarrow"
     try:
         return f"engine {open_source(path, [column], group=group or None).engine}"
@@ -134,17 +139,20 @@ def _engine(path: Location, group: str, column: str, found: str) -> str:
         return f"no engine: {error}"
 
 
-def _check(config: str | None, data_dir: Path | None, overrides: str) -> int:
-    settings = Config(find_config(config), parse_overrides(overrides))
-    recipe = settings.recipe(data_dir and data_dir.expanduser().absolute())
-    if settings.settings.tune:
+def _check(path: str | None, data_dir: Path | None, overrides: str) -> int:
+    config = Config(find_config(path), parse_overrides(overrides))
+    recipe = config.recipe(data_dir.expanduser().absolute() if data_dir else None)
+    if config.settings.tune:
         from tfpipe.workflow.tuning.space import Space
 
-        Space(settings)  # which finds a wrong key or value
+        Space(config)  # which finds a wrong key or value
     write_synthetic(recipe)
     tables, findings = recipe.check(SharedFiles(recipe, store_path()).relatives)
     print(*tables, sep="\n\n", end="\n\n")
-    print(*(f"warning: {line}" for line in findings) if findings else ["No warnings."], sep="\n")
+    for line in findings:
+        print(f"warning: {line}")
+    if not findings:
+        print("No warnings.")
     return 0
 
 
@@ -156,6 +164,9 @@ def _compare(versions: Sequence[str]) -> int:
 
 def _doctor(train: bool) -> int:
     configure_tensorflow(1, several_workers=False)
-    for subject, finding in chain(doctor.findings(), doctor.trial() if train else ()):
+    findings = doctor.findings()
+    if train:
+        findings = chain(findings, doctor.trial())
+    for subject, finding in findings:
         print(f"{subject:<13}{finding}", flush=True)
     return 0
