@@ -53,18 +53,24 @@ def cumulated_crossentropy(
     y_true = ops.cast(ops.convert_to_tensor(y_true), dtype)
     _check_shapes(tuple(y_true.shape), tuple(y_pred.shape))
 
-    if from_logits:
-        log_p = ops.log_softmax(y_pred, axis=axis)
-    else:
-        total = ops.sum(y_pred, axis=axis, keepdims=True)
-        p = y_pred / ops.where(total > 0, total, ops.ones_like(total))
-        log_p = ops.log(ops.clip(p, _EPSILON, 1 - _EPSILON))
-
+    log_p = _log_probabilities(y_pred, from_logits, axis)
     # A class that is ruled out with a logit of -inf must not turn 0 * -inf into NaN.
     true_log_p = ops.where(y_true != 0, log_p, ops.zeros_like(log_p))
     if form == "per_class":
         return ops.sum(y_true * -true_log_p, axis=axis)
+    return _cumulated(y_true, log_p, true_log_p, axis)
 
+
+def _log_probabilities(y_pred: Tensor, from_logits: bool, axis: int) -> Tensor:
+    if from_logits:
+        return ops.log_softmax(y_pred, axis=axis)
+    total = ops.sum(y_pred, axis=axis, keepdims=True)
+    probabilities = y_pred / ops.where(total > 0, total, ops.ones_like(total))
+    return ops.log(ops.clip(probabilities, _EPSILON, 1 - _EPSILON))
+
+
+def _cumulated(y_true: Tensor, log_p: Tensor, true_log_p: Tensor, axis: int) -> Tensor:
+    """Compute `-log(sum(y * p)) / sum(y)`. `true_log_p` is `log_p` with 0 for the false classes."""
     count = ops.sum(y_true, axis=axis)
     any_true = count > 0
     one = ops.ones_like(count)
@@ -80,9 +86,8 @@ def cumulated_crossentropy(
 
 def _check_shapes(true: tuple[int | None, ...], predicted: tuple[int | None, ...]) -> None:
     sizes = zip(true, predicted, strict=False)
-    if len(true) != len(predicted) or any(
-        None not in pair and pair[0] != pair[1] for pair in sizes
-    ):
+    known_sizes_differ = any(None not in pair and pair[0] != pair[1] for pair in sizes)
+    if len(true) != len(predicted) or known_sizes_differ:
         raise DataError(
             f"y_true has shape {true} but y_pred has {predicted}. The target needs one entry per "
             "class; one-hot encode class numbers first."
@@ -91,7 +96,7 @@ def _check_shapes(true: tuple[int | None, ...], predicted: tuple[int | None, ...
 
 @keras.saving.register_keras_serializable(package="tfpipe")
 class CumulatedCrossentropy(keras.losses.Loss):
-    """`cumulated_crossentropy` as a Keras loss.
+    """The cumulated cross-entropy as a Keras loss; see `cumulated_crossentropy`.
 
     Args:
         from_logits: whether the predictions are logits.
