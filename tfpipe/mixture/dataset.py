@@ -13,7 +13,10 @@ from tfpipe.sources.schema import ColumnType
 
 
 class MixtureDataset(StreamDataset):
-    """In training `mixer` deals the rows out. Validation is one pass over each member in turn."""
+    """The base of the datasets that mix several members.
+
+    In training `mixer` deals the rows out. Validation is one pass over each member in turn.
+    """
 
     # What a member is called. It also salts each member's order, so it can never change.
     _noun: ClassVar[str]

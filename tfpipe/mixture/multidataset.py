@@ -108,8 +108,10 @@ class MultiDataset(MixtureDataset):
         plan = _plan(names, self.weights, batch_size, correct_batch_size, exact_shares)
         self.batch_sizes = list(plan.sizes)
 
-        pairs = zip(names, data.values(), strict=True)
-        processes = [read_process(*pair, validating=not options.training) for pair in pairs]
+        processes = [
+            read_process(name, arrays, validating=not options.training)
+            for name, arrays in zip(names, data.values(), strict=True)
+        ]
         self._schema = _shared_schema(names, processes)
         self._members = [
             Member(name, process.source, process.with_weights)
@@ -118,12 +120,8 @@ class MultiDataset(MixtureDataset):
         self.counts = [len(process.source) for process in processes]
         passes = plan.steps_per_pass(self.counts)
 
-        check_choice("shuffle", shuffle, (None, True, False))
-        if check_number("buffersize", buffersize, zero=True) and shuffle is None:
-            shuffle = True
-        check_choice("interleave", interleave, (None, True, False))
-        if interleave is None and (options.shard[1] > 1 or several_replicas_possible()):
-            interleave = True
+        shuffle = _shuffles(shuffle, buffersize)
+        interleave = _interleaves(interleave, options)
 
         members = self._members
         if not options.training:
@@ -134,7 +132,7 @@ class MultiDataset(MixtureDataset):
             plan,
             plan.mixer(),
             replace(options, interleave=interleave),
-            shuffle=bool(shuffle),
+            shuffle=shuffle,
             structure=partial(_arrange, processes[0].layout),
         )
         self.max_iter_valid = max(passes) if options.training else self.steps_per_epoch
@@ -164,9 +162,25 @@ class MultiDataset(MixtureDataset):
         return batches.unbatch().apply(tf.data.experimental.assert_cardinality(count))
 
 
+def _shuffles(shuffle: bool | None, buffersize: int) -> bool:
+    """Whether to shuffle: as `shuffle` says, or else for any `buffersize` above 0."""
+    check_choice("shuffle", shuffle, (None, True, False))
+    has_buffer = check_number("buffersize", buffersize, zero=True) > 0
+    return has_buffer if shuffle is None else bool(shuffle)
+
+
+def _interleaves(interleave: bool | None, options: StreamOptions) -> bool | None:
+    """The user's choice, or else `True` if shards or replicas may split a batch."""
+    check_choice("interleave", interleave, (None, True, False))
+    if interleave is None and (options.shard[1] > 1 or several_replicas_possible()):
+        return True
+    return interleave
+
+
 def _for_validation(
     members: list[Member], processes: list[ProcessData], plan: BatchPlan, dtype: DType
 ) -> list[Member]:
+    """Scale the weights of each member without validation weights to its share of a batch."""
     rows = sum(len(member.source) for member in members)
     scaled = [process.weights == "train_weights" for process in processes]
     if any(scaled) and not all(scaled):
@@ -175,12 +189,13 @@ def _for_validation(
             "others. Its train_weights are scaled to its share instead.",
             stacklevel=3,
         )
-    return [
-        member._replace(view=partial(_scale_weights, share * rows / len(member.source), dtype))
-        if is_scaled
-        else member
-        for member, share, is_scaled in zip(members, plan.shares, scaled, strict=True)
-    ]
+    validating = []
+    for member, share, is_scaled in zip(members, plan.shares, scaled, strict=True):
+        if is_scaled:
+            factor = share * rows / len(member.source)
+            member = member._replace(view=partial(_scale_weights, factor, dtype))
+        validating.append(member)
+    return validating
 
 
 def _scale_weights(factor: float, dtype: DType, columns: LazyColumns) -> LazyColumns:
@@ -236,7 +251,9 @@ def _plan(
     parse_correction(correct)
     if isinstance(batch_size, Mapping):
         given = _by_name("batch_size", batch_size, names)
-        sizes = [check_integer(f"batch_size of process {n!r}", given.get(n), 1) for n in names]
+        sizes = [
+            check_integer(f"batch_size of process {name!r}", given.get(name), 1) for name in names
+        ]
         return BatchPlan(sum(sizes), sizes)
     exact_weights = [float(weight) for weight in weights]
     if check_choice("exact_shares", exact, (True, False)):
@@ -245,6 +262,7 @@ def _plan(
 
 
 def _shared_schema(names: list[str], data: list[ProcessData]) -> dict[str, ColumnType]:
+    """The column types that hold the rows of all processes, which must have one layout."""
     for name, process in zip(names, data, strict=True):
         if process.layout != data[0].layout:
             raise DataError(

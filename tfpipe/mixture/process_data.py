@@ -19,9 +19,12 @@ FIELDS = ("features", "target", "train_weights")
 
 
 class ProcessData(NamedTuple):
-    """`layout` is `(features, target, weights)` with a column name in place of each array.
+    """The arrays of one process, as one flat source.
 
-    `weights` is the column of the source that the layout's "train_weights" stands for.
+    Attributes:
+        source: has a column for each array.
+        layout: `(features, target, weights)`, with a column name in place of each array.
+        weights: the column of the source that the layout's "train_weights" stands for.
     """
 
     source: Source
@@ -35,8 +38,10 @@ class ProcessData(NamedTuple):
 def read_process(name: str, data: object, validating: bool) -> ProcessData:
     """View a source, a mapping or an object with the three fields as one flat source."""
     what = f"Process {name!r}"
-    weights = "validation_weights" if validating and _has_validation_weights(data) else FIELDS[2]
-    fields = (*FIELDS[:2], weights)
+    weights = "train_weights"
+    if validating and _has_validation_weights(data):
+        weights = "validation_weights"
+    fields = ("features", "target", weights)
     if isinstance(data, Source):
         source = data
         layout = tuple(_source_layout(what, data, field) for field in fields)
@@ -46,9 +51,10 @@ def read_process(name: str, data: object, validating: bool) -> ProcessData:
         source = ArraySource(columns, what)
     if not len(source):
         raise DataError(f"{what} has no rows. Leave it out, or loosen its selection.")
-    if not isinstance(layout[2], str):
+    of_features, of_target, of_weights = layout
+    if not isinstance(of_weights, str):
         raise DataError(f"{what}: {weights} must be one array.")
-    return ProcessData(source, (*layout[:2], FIELDS[2]), weights)
+    return ProcessData(source, (of_features, of_target, "train_weights"), weights)
 
 
 def _has_validation_weights(data: Any) -> bool:
@@ -72,9 +78,10 @@ def layout_columns(layout: Layout) -> Iterator[str]:
     """Yield the column names in a layout."""
     if isinstance(layout, str):
         yield layout
-    else:
-        for inner in layout.values() if isinstance(layout, dict) else layout:
-            yield from layout_columns(inner)
+        return
+    inner_layouts = layout.values() if isinstance(layout, dict) else layout
+    for inner in inner_layouts:
+        yield from layout_columns(inner)
 
 
 def _field(what: str, data: Any, field: str) -> Any:
@@ -88,18 +95,25 @@ def _field(what: str, data: Any, field: str) -> Any:
 
 
 def _collect(name: str, value: Any, columns: dict[str, Any], depth: int = 0) -> Layout:
+    """Add each array within a value to `columns` under its path, and return the value's layout."""
     if depth > MAX_NESTING:
         raise DataError(f"{name} is nested deeper than the limit of {MAX_NESTING}.")
     if isinstance(value, Mapping):
-        return {k: _collect(f"{name}/{k}", inner, columns, depth + 1) for k, inner in value.items()}
+        return {
+            key: _collect(f"{name}/{key}", inner, columns, depth + 1)
+            for key, inner in value.items()
+        }
     if isinstance(value, tuple):
-        return tuple(_collect(f"{name}/{i}", v, columns, depth + 1) for i, v in enumerate(value))
+        return tuple(
+            _collect(f"{name}/{index}", inner, columns, depth + 1)
+            for index, inner in enumerate(value)
+        )
     columns[name] = value
     return name
 
 
 def _source_layout(what: str, source: Source, field: str) -> Layout:
-    """A group or struct named like the field becomes a dict."""
+    """The layout of a field within a source. A group or struct of that name becomes a dict."""
     if field in source.schema:
         return field
     inner = [name for name in source.schema if name.startswith((f"{field}/", f"{field}."))]

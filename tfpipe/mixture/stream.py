@@ -48,9 +48,8 @@ class Mixture:
         self._mixer = mixer
         self._schema = schema
         sources = [member.source for member in members]
-        self._readers = list(
-            map(choose_reader, sources, keys, split_budget(sources, memory_budget))
-        )
+        budgets = split_budget(sources, memory_budget)
+        self._readers = list(map(choose_reader, sources, keys, budgets))
         self.row_bytes = max(source.row_bytes for source in sources)
         self.sequential = any(reader.sequential for reader in self._readers)
         # Python works once per member and span. But whoever reads in windows is short of memory.
@@ -75,6 +74,7 @@ class Mixture:
         return computes(reader, positions) if computes else reader.pieces(positions)
 
     def _conformed(self, member: Member, places: Array, piece: Piece) -> Piece:
+        """A member's piece with the mixture's columns and types, and its places in the span."""
         columns = member.view(piece.columns)
         for name, type_ in self._schema.items():
             column = columns[name]
@@ -92,6 +92,7 @@ def split_budget(sources: Sequence[Source], memory_budget: int) -> list[int]:
     budgets = [left] * len(sources)
     waiting = sorted((index for index, need in enumerate(needs) if need), key=needs.__getitem__)
     for done, index in enumerate(waiting):
-        budgets[index] = max(1, min(needs[index], left // (len(waiting) - done)))
+        equal_part = left // (len(waiting) - done)
+        budgets[index] = max(1, min(needs[index], equal_part))
         left -= budgets[index]
     return budgets
