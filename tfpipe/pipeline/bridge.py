@@ -27,10 +27,13 @@ _last_call = 0.0
 
 
 class _Owner(bytearray):
+    """The buffer of a token, which keeps its loader alive."""
+
     loader: SpanLoader
 
 
 def _owning_array(number: Array) -> Array:
+    """Make the token of a loader: an aligned array that is filled with its number, and owns it."""
     owner = _Owner(8 * _TOKEN_SIZE + ALIGNMENT)
     owner.loader = _loaders[int(number)]
     offset = -np.frombuffer(owner, np.uint8).ctypes.data % ALIGNMENT
@@ -46,7 +49,8 @@ def _token(number: tf.Tensor) -> tf.Tensor:
 
 def _load(token: Array, first_step: Array) -> list[Array]:
     global _last_call
-    _running.add(call := object())
+    call = object()
+    _running.add(call)
     try:
         return _loaders[int(token[0])].load(int(first_step))
     finally:
@@ -56,7 +60,10 @@ def _load(token: Array, first_step: Array) -> list[Array]:
 
 @atexit.register
 def _let_prefetching_settle() -> None:
-    """A TensorFlow thread that enters Python while it shuts down aborts the process."""
+    """Wait at exit until no loader is being called.
+
+    A TensorFlow thread that enters Python while it shuts down aborts the process.
+    """
     deadline = time.monotonic() + 30
     while (_running or time.monotonic() - _last_call < 0.1) and time.monotonic() < deadline:
         time.sleep(0.01)

@@ -56,20 +56,28 @@ class DecodedBlocks:
             return plain[name] if is_plain else arrays.concatenate(pieces)
 
         self._columns = {name: joined(name) for name in source.schema}
+        self._shuffled = self._shuffle_narrow_columns(plain, window)
+
+    def _shuffle_narrow_columns(self, plain: dict[str, Array], window: Window) -> dict[str, Array]:
+        """Put the narrow columns in the window's order, in place, if there are many of them.
+
+        Picking single numbers misses the processor's cache every time. Shuffling one whole column
+        after another stays within it, and is four times faster.
+        """
         narrow = {
             name: column
             for name, column in plain.items()
             if self._columns[name] is column and column[:1].nbytes <= _NARROW_BYTES
         }
-        self._shuffled: dict[str, Array] = {}
-        if window.key is not None and len(narrow) >= _MANY_COLUMNS:
-            # Picking single numbers misses the processor's cache every time. Shuffling one whole
-            # column after another stays within it, and is four times faster.
-            order = window.rows(np.arange(window.size))
-            parallel_map(
-                lambda column: column.copy().take(order, 0, column, "wrap"), list(narrow.values())
-            )
-            self._shuffled.update(narrow)
+        if window.key is None or len(narrow) < _MANY_COLUMNS:
+            return {}
+        order = window.rows(np.arange(window.size))
+
+        def shuffle(column: Array) -> Array:
+            return column.copy().take(order, axis=0, out=column, mode="wrap")
+
+        parallel_map(shuffle, list(narrow.values()))
+        return narrow
 
     def locate(self, offsets: Array, rows: Array) -> LazyColumns:
         """The rows at these offsets of the window, which are these rows of the joined blocks."""
@@ -93,11 +101,12 @@ def _firsts_and_edges(source: Source, window: Window) -> tuple[Array, Array]:
     """Where each block starts in the source, and the edges of the blocks in the window."""
     blocks = np.array(window.blocks)
     firsts = source.block_edges[blocks]
-    return firsts, np.append(0, np.cumsum(source.block_edges[blocks + 1] - firsts))
+    sizes = source.block_edges[blocks + 1] - firsts
+    return firsts, np.append(0, np.cumsum(sizes))
 
 
 def source_rows(source: Source, window: Window, rows: Array) -> Array:
-    """From rows of a window's joined blocks to rows of the source."""
+    """Translate rows of a window's joined blocks to rows of the source."""
     firsts, edges = _firsts_and_edges(source, window)
     index = np.searchsorted(edges, rows, "right") - 1
     return rows - edges[index] + firsts[index]
@@ -113,17 +122,20 @@ class BlockCache:
         self._held: dict[Window, Future[DecodedBlocks]] = {}
 
     def get(self, window: Window, upcoming: Window) -> DecodedBlocks:
+        """Return a window decoded, start on the `upcoming` one, and drop all others."""
         with self._lock:
             self._held = {
                 key: future for key, future in self._held.items() if key in (window, upcoming)
             }
             if window not in self._held:
-                self._decode(window, self._held.setdefault(window, Future()))
+                self._held[window] = Future()
+                self._decode(window, self._held[window])
                 if window == upcoming:  # it holds every row, so the files need not stay open
                     self._source.close()
             decoded = self._held[window].result()
             if upcoming not in self._held:
-                arguments = (upcoming, self._held.setdefault(upcoming, Future()))
+                self._held[upcoming] = Future()
+                arguments = (upcoming, self._held[upcoming])
                 try:
                     threading.Thread(target=self._decode, args=arguments).start()
                 except RuntimeError:  # Python is exiting and starts no more threads

@@ -86,27 +86,11 @@ class StreamDataset(DatasetSubclass):
         )
 
     def _build(self) -> tf.data.Dataset:
+        """Chain the steps of `tf.data`: load spans ahead, and split each into its batches."""
         schedule = self._schedule
-        schema = self._loader.schema
-        arrange = self._arrange
         skips = self.stream_options.on_error == "skip"
         rows = len(schedule.slots) if schedule.rows is None else None
-
-        @tf.autograph.experimental.do_not_convert
-        def split_into_steps(sizes: tf.Tensor, *flat: tf.Tensor) -> tf.data.Dataset:
-            remaining = iter(flat)
-            pickers = {name: _StepPicker(remaining, t, rows, sizes) for name, t in schema.items()}
-            if not any(type_.depth for type_ in schema.values()):
-                # Slices of a tensor share its memory, where `unbatch` would copy each.
-                spans = {name: picker.values for name, picker in pickers.items()}
-                return tf.data.Dataset.from_tensor_slices(arrange(spans))
-
-            @tf.autograph.experimental.do_not_convert
-            def pick(step: tf.Tensor) -> Batch:
-                return arrange({name: picker.at(step) for name, picker in pickers.items()})
-
-            return tf.data.Dataset.range(sizes[0]).map(pick)
-
+        split_into_steps = _span_splitter(self._loader.schema, rows, self._arrange)
         full, short = (
             tf.data.Dataset.range(starts.start, starts.stop, starts.step)
             for starts in schedule.span_starts(self._loader.steps_per_span)
@@ -134,6 +118,34 @@ class StreamDataset(DatasetSubclass):
         return batches.with_options(options)
 
 
+def _span_splitter(
+    schema: dict[str, ColumnType], rows: int | None, arrange: Structure
+) -> Callable[..., tf.data.Dataset]:
+    """Return a function from what `SpanLoader.load` gives to a dataset of that span's batches.
+
+    `rows` is the size of every batch, or `None` if the last may be short.
+    """
+
+    @tf.autograph.experimental.do_not_convert
+    def split_into_steps(sizes: tf.Tensor, *flat: tf.Tensor) -> tf.data.Dataset:
+        remaining = iter(flat)
+        pickers = {
+            name: _StepPicker(remaining, type_, rows, sizes) for name, type_ in schema.items()
+        }
+        if not any(type_.depth for type_ in schema.values()):
+            # Slices of a tensor share its memory, where `unbatch` would copy each.
+            spans = {name: picker.values for name, picker in pickers.items()}
+            return tf.data.Dataset.from_tensor_slices(arrange(spans))
+
+        @tf.autograph.experimental.do_not_convert
+        def pick(step: tf.Tensor) -> Batch:
+            return arrange({name: picker.at(step) for name, picker in pickers.items()})
+
+        return tf.data.Dataset.range(sizes[0]).map(pick)
+
+    return split_into_steps
+
+
 class SourceDataset(StreamDataset):
     """Passes over one source, each row of which goes through `transform`."""
 
@@ -152,7 +164,7 @@ class SourceDataset(StreamDataset):
 
 
 def without_tuning(dataset: tf.data.Dataset) -> tf.data.Dataset:
-    """For a pipeline that is ours from end to end, and so has nothing to tune.
+    """Switch off the tuning of a pipeline that is ours from end to end, and so has none to do.
 
     An iterator that ends waits for TensorFlow's tuning thread, which often misses the call and
     sleeps on, for as long as the iterator has lived or a minute.
@@ -173,10 +185,13 @@ class _StepPicker:
         self._sizes = sizes
         self._offsets = [tf.ensure_shape(next(flat), [None]) for _ in range(type_.depth)]
         self.values = next(flat)
+        # Lists have one axis for all their items, and other columns one for steps and one for rows.
+        leading = [None] if type_.depth else [None, rows]
         # Unlike `ensure_shape` this adds nothing to the graph, which counts with many columns.
-        self.values.set_shape([None, *([] if type_.depth else [rows]), *type_.shape])
+        self.values.set_shape([*leading, *type_.shape])
 
     def at(self, step: tf.Tensor) -> tf.Tensor:
+        """The batch of one step of the span. A column of lists gives a ragged tensor."""
         if not self._offsets:
             return self.values[step]
         rows = self._sizes[1] if self._rows is None else self._rows

@@ -78,17 +78,22 @@ def _fill(target: Array, parts: Sequence[LazyColumn], places: Sequence[Array]) -
     kept_alive = []
     for part, slots in zip(parts, places, strict=True):
         if not isinstance(part, Located):
-            if slots[-1] - slots[0] < len(slots):
+            has_no_gaps = slots[-1] - slots[0] < len(slots)
+            if has_no_gaps:
                 target[slots[0] : slots[-1] + 1] = part
                 continue
             part = locate(np.ascontiguousarray(part), np.arange(len(part)))
         # The kernel checks nothing, and would write past the end.
         assert isinstance(part, Located) and (part.type, len(part)) == (type_, len(slots))
-        rows, slots = (np.ascontiguousarray(numbers, np.int64) for numbers in (part.rows, slots))
+        rows = np.ascontiguousarray(part.rows, np.int64)
+        slots = np.ascontiguousarray(slots, np.int64)
         kept_alive.append((part, rows, slots))
-        runs = (1, items * item_bytes) if part.step == item_bytes else (items, item_bytes)
+        is_row_in_one_piece = part.step == item_bytes
+        runs = 1 if is_row_in_one_piece else items
+        run_bytes = items * item_bytes if is_row_in_one_piece else item_bytes
+        # In the order in which `_copy` unpacks them.
         lists = (rows.ctypes.data, slots.ctypes.data, len(rows))
-        descriptions.append((*lists, part.origin, part.stride, part.step, *runs))
+        descriptions.append((*lists, part.origin, part.stride, part.step, runs, run_bytes))
     if descriptions:
         spare = np.empty(CACHE_LINE, np.uint8)
         _copy(np.array(descriptions, np.int64), target.ctypes.data, len(target), spare.ctypes.data)
@@ -128,7 +133,10 @@ def _stream_row(target: int, source: int, runs: int, size: int, spare_line: int)
 
 @kernel(TABLE, NUMBER, NUMBER, NUMBER)
 def _copy(descriptions: Array, target: int, target_rows: int, spare_line: int) -> None:
-    """A row is `runs` runs of `size` bytes, which lie `step` bytes apart in its source."""
+    """Copy the rows of each described part to their slots of the target.
+
+    A row is `runs` runs of `size` bytes, which lie `step` bytes apart in its source.
+    """
     done = np.zeros(len(descriptions), np.int64)
     turn = _ROWS_PER_TURN * len(descriptions) if len(descriptions) > 1 else max(target_rows, 1)
     for stop in range(turn, target_rows + turn, turn):

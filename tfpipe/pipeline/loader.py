@@ -49,6 +49,7 @@ class SpanLoader:
         return self._flatten(join_tables(tables or [self._blank]), len(tables), len(span.slots))
 
     def _read_or_skip(self, step: int) -> Iterator[Columns]:
+        """Yield the batch of one step, or nothing, with a warning, if it cannot be read."""
         try:
             yield self._stream.read(self._schedule.span(step, 1))
         except DataError as error:
@@ -63,7 +64,10 @@ class SpanLoader:
         flat = [np.array([steps, rows])]
         for name, type_ in self.schema.items():
             parts = _plain_arrays(name, table[name])
-            flat += parts if type_.depth else [parts[0].reshape(steps, rows, *type_.shape)]
+            if type_.depth:
+                flat += parts
+            else:
+                flat.append(parts[0].reshape(steps, rows, *type_.shape))
         return flat
 
 
@@ -75,6 +79,7 @@ def null_error(name: str) -> DataError:
 
 
 def _plain_arrays(name: str, column: Column) -> list[Array]:
+    """A column as arrays that TensorFlow can hold: the offsets of each level, then the values."""
     if isinstance(column, Jagged):
         if column.nulls is not None:
             raise null_error(name)

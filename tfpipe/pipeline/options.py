@@ -30,7 +30,10 @@ _MEANINGS = {
 
 @dataclass(frozen=True)
 class StreamOptions:
-    """`interleave=None` leaves the layout of a mixture to whoever distributes the dataset."""
+    """The arguments that every dataset shares.
+
+    `interleave=None` leaves the layout of a mixture to whoever distributes the dataset.
+    """
 
     kind: str
     seed: int
@@ -50,7 +53,7 @@ class StreamOptions:
         memory_budget: int = DEFAULT_MEMORY_BUDGET,
         on_error: str = "raise",
     ) -> StreamOptions:
-        """From a user's arguments."""
+        """Check a user's arguments, and draw a seed if there is none."""
         return cls(
             check_choice("kind", kind, ("train", "valid")),
             resolve_seed(seed),
@@ -78,7 +81,7 @@ class StreamOptions:
 
 
 def describe_shared_words(target: Documented) -> Documented:
-    """Put those that `target` takes and does not describe in place of `{shared words}`."""
+    """Fill `{shared words}` in a docstring with the shared arguments that it still lacks."""
     text = target.__doc__ or ""
     names = [name for name in _MEANINGS if name in inspect.signature(target).parameters]
 

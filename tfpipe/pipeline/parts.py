@@ -2,6 +2,7 @@
 
 import threading
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +16,18 @@ from tfpipe.sources.base import Source
 from tfpipe.sources.located import Piece
 
 
+class _Read(NamedTuple):
+    """One read for a span: it fills these `places` from `positions` of a stream over `rows`."""
+
+    rows: range
+    places: Array
+    positions: Array
+
+
 class PartStream:
-    """Each slot of the batch owns an equal run of rows, and a worker shuffles those of its slots.
+    """A stream in which a worker reads only the rows that its slots of the batch own.
+
+    Each slot owns an equal run of rows, and a worker shuffles those of its slots.
 
     Any `batch_size` consecutive positions hold each slot once. So the owned rows fill a pass but
     for its last few positions, which go to the rows that are left over. Every worker reads those.
@@ -36,45 +47,49 @@ class PartStream:
 
     def read(self, span: Span) -> Columns:
         positions = span.positions()
-        size = span.batch_size
-        slots = span.slots
         if not len(positions):
             return self._transform(Picked(self._source.blank(), positions, lambda: positions))
+        reads = self._reads(span, positions)
+
+        def row_numbers() -> Array:
+            numbers = np.empty(len(positions), np.int64)
+            for read in reads:
+                within_part = self._reader(read.rows).row_numbers(read.positions)
+                numbers[read.places] = read.rows.start + within_part
+            return numbers
+
+        pieces = []
+        for read in reads:
+            for piece in self._reader(read.rows).pieces(read.positions):
+                places = piece.places if len(reads) == 1 else read.places[piece.places]
+                pieces.append(Piece(places, piece.columns))
+        table = assemble(self._source.schema, len(positions), pieces)
+        return self._transform(Picked(table, positions, row_numbers))
+
+    def _reads(self, span: Span, positions: Array) -> list[_Read]:
+        """Divide a span's positions between the rows that this worker owns and those left over."""
+        size = span.batch_size
+        slots = span.slots
         count = len(self._source)
-        each = count // size
+        rows_per_slot = count // size
         passes, offsets = np.divmod(positions, count)
 
         def mine_before(position: Array) -> Array:
             in_batch = np.clip(position % size - slots.start, 0, len(slots))
             return position // size * len(slots) + in_batch
 
-        owned = range(each * slots.start, each * slots.stop)
-        left_over = range(each * size, count)
+        owned = range(rows_per_slot * slots.start, rows_per_slot * slots.stop)
+        left_over = range(rows_per_slot * size, count)
         in_owned = passes * len(owned) + mine_before(positions) - mine_before(passes * count)
         in_left_over = passes * len(left_over) + offsets - left_over.start
         is_owned = offsets < left_over.start
+        owned_places = np.flatnonzero(is_owned)
+        other_places = np.flatnonzero(~is_owned)
         reads = [
-            (rows, places, local[places])
-            for rows, chosen, local in (
-                (owned, is_owned, in_owned),
-                (left_over, ~is_owned, in_left_over),
-            )
-            if len(places := np.flatnonzero(chosen))
+            _Read(owned, owned_places, in_owned[owned_places]),
+            _Read(left_over, other_places, in_left_over[other_places]),
         ]
-
-        def row_numbers() -> Array:
-            numbers = np.empty(len(positions), np.int64)
-            for rows, places, local in reads:
-                numbers[places] = rows.start + self._reader(rows).row_numbers(local)
-            return numbers
-
-        pieces = [
-            piece if len(reads) == 1 else Piece(places[piece.places], piece.columns)
-            for rows, places, local in reads
-            for piece in self._reader(rows).pieces(local)
-        ]
-        table = assemble(self._source.schema, len(positions), pieces)
-        return self._transform(Picked(table, positions, row_numbers))
+        return [read for read in reads if len(read.places)]
 
     def _reader(self, rows: range) -> Reader:
         with self._lock:
@@ -85,6 +100,8 @@ class PartStream:
 
 
 class _Part(Source):
+    """A run of consecutive rows of a source, as a source of its own."""
+
     def __init__(self, source: Source, rows: range) -> None:
         super().__init__(source.name, len(rows), source.schema, source.engine)
         self._source = source

@@ -55,6 +55,8 @@ def choose_reader(source: Source, key: int | None, memory_budget: int) -> Reader
 
 
 class _DirectReader(Reader):
+    """Locates each row where the source has it, in memory or in a mapped file."""
+
     def pieces(self, positions: Array) -> list[Piece]:
         return self._source.locate(self.row_numbers(positions))
 
@@ -73,6 +75,8 @@ class _CachedReader(Reader):
 
 
 class _WindowReader(Reader):
+    """Decodes one window of blocks after another, and shuffles the rows within each."""
+
     sequential = True
 
     def __init__(self, source: Source, key: int | None, window_rows: int) -> None:
@@ -93,10 +97,11 @@ class _WindowReader(Reader):
         return pieces
 
     def row_numbers(self, positions: Array) -> Array:
-        found = self._windows.locate(positions)
-        return np.concatenate(
-            [source_rows(self._source, window, window.rows(at)) for window, at, _ in found]
-        )
+        by_window = [
+            source_rows(self._source, window, window.rows(offsets))
+            for window, offsets, _ in self._windows.locate(positions)
+        ]
+        return np.concatenate(by_window)
 
 
 class _IndirectReader(Reader):

@@ -13,7 +13,7 @@ def several_replicas_possible() -> bool:
     if tf.distribute.has_strategy():
         return True
     types = [device.device_type for device in tf.config.list_logical_devices()]
-    return len(set(types)) < len(types)
+    return len(set(types)) < len(types)  # two devices are of one type
 
 
 def distribute(
@@ -55,7 +55,10 @@ def distribute(
 
 
 def _split_batches(batches: tf.data.Dataset, replicas: int) -> tf.data.Dataset:
-    """One element per replica, even if that leaves some empty, so that none misses a step."""
+    """Split each batch into one element per replica.
+
+    Some may be empty, so that no replica misses a step.
+    """
 
     @tf.autograph.experimental.do_not_convert
     def split(*parts: Batch) -> tf.data.Dataset:
@@ -64,7 +67,9 @@ def _split_batches(batches: tf.data.Dataset, replicas: int) -> tf.data.Dataset:
 
         @tf.autograph.experimental.do_not_convert
         def piece(index: tf.Tensor) -> Batch:
-            start, stop = (-(-rows * edge // replicas) for edge in (index, index + 1))
+            # Both are rounded up.
+            start = -(-rows * index // replicas)
+            stop = -(-rows * (index + 1) // replicas)
             return tf.nest.map_structure(lambda column: column[start:stop], batch)
 
         return tf.data.Dataset.range(replicas).map(piece)

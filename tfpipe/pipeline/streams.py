@@ -27,11 +27,16 @@ Transform: TypeAlias = Callable[[Picked], Columns]
 
 
 class Stream(Protocol):
-    # The memory of a row as read, before any transform.
+    """Gives the rows of any span.
+
+    Attributes:
+        row_bytes: the memory of a row as read, before any transform.
+        sequential: whether reads should come one at a time and in order, to make use of a window.
+        span_bytes: how much to read at a time.
+    """
+
     row_bytes: int
-    # Whether reads should come one at a time and in order, to make use of a window.
     sequential: bool
-    # How much to read at a time.
     span_bytes: int
 
     def read(self, span: Span) -> Columns: ...

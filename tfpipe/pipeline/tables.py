@@ -1,6 +1,7 @@
 """`to_dataset`: any source as a dataset of dicts."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -52,18 +53,7 @@ def to_dataset(
     lengths = dict(pad or {})
     fills = dict(fill or {})
     _check_columns(source, lengths, fills)
-
-    def finish(picked: Picked) -> Columns:
-        table = picked.columns
-        table |= {name: _filled(table[name], value) for name, value in fills.items()}
-        for name, length in lengths.items():
-            lists = table[name]
-            if not isinstance(lists, Jagged) or lists.nulls is not None:
-                raise null_error(name)
-            blank = "" if lists.dtype.hasobject else 0
-            table[name], table[f"{name}_mask"] = lists.pad(length, blank)
-        return table
-
+    finish = partial(_filled_and_padded, fills, lengths)
     if check_choice("sharding", sharding, ("batches", "parts")) == "parts":
         if not len(source):
             raise DataError(f"{source.name} has no rows.")
@@ -72,7 +62,22 @@ def to_dataset(
     return SourceDataset(source, options, batch_size, finish)
 
 
+def _filled_and_padded(
+    fills: dict[str, object], lengths: dict[str, int], picked: Picked
+) -> Columns:
+    table = picked.columns
+    table |= {name: _filled(table[name], value) for name, value in fills.items()}
+    for name, length in lengths.items():
+        lists = table[name]
+        if not isinstance(lists, Jagged) or lists.nulls is not None:
+            raise null_error(name)
+        blank = "" if lists.dtype.hasobject else 0
+        table[name], table[f"{name}_mask"] = lists.pad(length, blank)
+    return table
+
+
 def _check_columns(source: Source, lengths: dict[str, int], fills: dict[str, object]) -> None:
+    """Raise if `pad` or `fill` does not suit the source, or if a column's nulls lack a fill."""
     for name in (*lengths, *fills):
         if name not in source.schema:
             raise DataError(f"{source.name} has no column {name!r}. {suggest(name, source.schema)}")
@@ -93,6 +98,7 @@ def _check_columns(source: Source, lengths: dict[str, int], fills: dict[str, obj
 
 
 def _holds(dtype: DType, value: Any) -> bool:
+    """Whether a column of this type can hold a value: an integer one exactly."""
     if dtype.hasobject:
         return isinstance(value, str | bytes)
     try:
