@@ -23,6 +23,8 @@ class Draw(NamedTuple):
 
 
 class Mixer(Protocol):
+    """Deals the positions of a stream out to the members of a mixture."""
+
     def split(self, span: Span) -> Iterator[Draw]:
         """Assign every row of the span to a member."""
 
@@ -49,8 +51,9 @@ class FixedShares:
 
     @cached_property
     def _interleaved(self) -> list[Array]:
-        """Each slot goes to the member whose next row is due soonest, and never ahead of its share.
+        """The slots of each member, spread evenly over the batch.
 
+        Each slot goes to the member whose next row is due soonest, and never ahead of its share.
         Every prefix is then less than one row from each share, and so any slice less than two.
         """
         total = sum(self._sizes)
@@ -64,7 +67,8 @@ class FixedShares:
                 heapq.heappush(ready, (deadline, member))
             _, member = heapq.heappop(ready)
             slots[member].append(slot)
-            heapq.heappush(waiting, (len(slots[member]) * total // self._sizes[member], member))
+            earliest_next = len(slots[member]) * total // self._sizes[member]
+            heapq.heappush(waiting, (earliest_next, member))
         return [np.array(member_slots) for member_slots in slots]
 
 
@@ -86,16 +90,19 @@ class ExactShares:
     """
 
     def __init__(self, weights: Sequence[float]) -> None:
-        nodes: list[tuple[float, int, _Fork | int]] = [(w, i, i) for i, w in enumerate(weights)]
+        nodes: list[tuple[float, int, _Fork | int]] = [
+            (weight, member, member) for member, weight in enumerate(weights)
+        ]
         heapq.heapify(nodes)
         while len(nodes) > 1:
             light, index, left = heapq.heappop(nodes)
             heavy, _, right = heapq.heappop(nodes)
             total = light + heavy
             period = total if isinstance(total, int) and total < 2**32 else 2**32
-            fork = _Fork(max(1, round(light / total * period)), period, left, right)
+            taken = max(1, round(light / total * period))
+            fork = _Fork(taken, period, left, right)
             heapq.heappush(nodes, (total, index, fork))
-        self._root = nodes[0][2]
+        _, _, self._root = nodes[0]
 
     def split(self, span: Span) -> Iterator[Draw]:
         pending = [(self._root, np.arange(len(span)), span.positions())]
@@ -106,6 +113,7 @@ class ExactShares:
             if not isinstance(node, _Fork):
                 yield Draw(node, places, positions)
                 continue
+            # Each side gets one row for its places and one for its positions.
             left, right = np.empty((2, 2, len(places)), np.int64)
             sent = _divide(places, positions, node.taken, node.period, *left, *right)
             pending.append((node.left, left[0, :sent], left[1, :sent]))

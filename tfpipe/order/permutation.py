@@ -20,7 +20,8 @@ ROUND_SHIFT = 15
 # Each round runs over this many rows at a time, in vector registers and the first cache.
 _TILE = 512
 
-(_FIRST_SHIFT, _FIRST_FACTOR), (_SECOND_SHIFT, _SECOND_FACTOR) = np.array(MIXING_STEPS, np.uint64)
+_FIRST_SHIFT, _FIRST_FACTOR = np.array(MIXING_STEPS[0], np.uint64)
+_SECOND_SHIFT, _SECOND_FACTOR = np.array(MIXING_STEPS[1], np.uint64)
 
 
 class FeistelShape(NamedTuple):
@@ -34,8 +35,10 @@ class FeistelShape(NamedTuple):
     def for_rows(cls, count: int) -> "FeistelShape":
         bits = max(2, (count - 1).bit_length())
         low_bits = bits // 2
+        high_size = -(-count >> low_bits)  # rounded up
         # Narrow halves collide often, so they need more rounds to look uniform.
-        return cls(low_bits, -(-count >> low_bits), 2 * max(2, -(-24 // bits)))
+        pairs_of_rounds = max(2, -(-24 // bits))
+        return cls(low_bits, high_size, 2 * pairs_of_rounds)
 
 
 def shuffled_rows(positions: Array, count: int, key: int) -> Array:
@@ -51,7 +54,7 @@ def shuffled_rows(positions: Array, count: int, key: int) -> Array:
 
 @inlined
 def compiled_random_bits(key: np.uint64, counter: int) -> np.uint64:
-    """`hashing.random_bits` for one counter."""
+    """Return the bits of `hashing.random_bits` for one counter, within a kernel."""
     state = np.uint64(counter + 1) * np.uint64(INCREMENT) + key
     state = (state ^ (state >> _FIRST_SHIFT)) * _FIRST_FACTOR
     state = (state ^ (state >> _SECOND_SHIFT)) * _SECOND_FACTOR
@@ -68,7 +71,10 @@ def _round_hash(half: np.int32, key: np.uint32, bits: int) -> np.int32:
 
 @inlined
 def _add_modulo(high: np.int32, value: np.int32, size: np.int32, inverse: float) -> np.int32:
-    """Division has no vector instruction. A float's quotient is off by one at most."""
+    """Return `(high + value) % size`, given the `inverse` of the size.
+
+    Division has no vector instruction. A float's quotient is off by one at most.
+    """
     total = np.int32(high + value - np.int32(value * inverse) * size)
     total = np.int32(total + size) if total < 0 else total
     total = np.int32(total - size) if total >= size else total
@@ -85,6 +91,7 @@ def _shuffle(
     rounds: int,
     rows: Array,
 ) -> None:
+    """Write the row that stands at each position into `rows`, one tile at a time."""
     high = np.empty(_TILE, np.int32)
     low = np.empty(_TILE, np.int32)
     unfinished = np.empty(_TILE, np.int64)

@@ -21,7 +21,7 @@ _TILE = 256
 
 
 def dropout_factors(key: Array, counter: Array, shape: Array, rate: float) -> Array:
-    """0 where a value is dropped, and `1 / (1 - rate)` elsewhere."""
+    """Return a mask that is 0 where a value is dropped, and `1 / (1 - rate)` elsewhere."""
     sizes = shape.tolist()
     factors = allocate((math.prod(sizes),), np.float32)
     _fill(key[0], counter[0], counter[1], rate, 1 / (1 - rate), factors)
@@ -32,6 +32,10 @@ def dropout_factors(key: Array, counter: Array, shape: Array, rate: float) -> Ar
 def _fill(
     key: np.uint64, low: np.uint64, high: np.uint64, rate: float, kept: float, factors: Array
 ) -> None:
+    """Fill `factors` with `kept` or 0, from the counter whose halves are `low` and `high`.
+
+    `a` to `d` are the four 32-bit words of a block.
+    """
     word = np.uint64(_WORD)
     half = np.uint64(32)
     threshold = np.int32(math.ceil(rate * _MANTISSA))

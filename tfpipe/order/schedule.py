@@ -111,4 +111,5 @@ def even_slice(size: int, index: int, count: int) -> range:
     """Slice `index` of `count` contiguous slices of `range(size)`; the first ones get the rest."""
     each, rest = divmod(size, count)
     start = index * each + min(index, rest)
-    return range(start, start + each + (index < rest))
+    length = each + 1 if index < rest else each
+    return range(start, start + length)

@@ -13,7 +13,10 @@ from tfpipe.order.schedule import MAX_BATCH_SIZE
 
 @dataclass(frozen=True)
 class BatchPlan:
-    """`sizes` are whole numbers, or with exact shares the average rows per batch."""
+    """How many rows of a batch each member gets.
+
+    `sizes` are whole numbers, or with exact shares the average rows per batch.
+    """
 
     batch_size: int
     sizes: Sequence[float]
@@ -105,7 +108,8 @@ def _corrected_size(weights: Sequence[float], batch_size: int, correction: str |
         return batch_size
     if correction == "up":
         return batch_size - rest + int(sum(weights))
-    return batch_size - rest or batch_size
+    rounded_down = batch_size - rest
+    return rounded_down or batch_size
 
 
 def _sub_batch_sizes(weights: Sequence[float], batch_size: int) -> list[int]:
@@ -125,6 +129,7 @@ def _advice(weights: Sequence[float], batch_size: int, correction: str | None) -
     whole_row = math.ceil(round(sum(weights) / min(weights), 6))
     start = max(batch_size + 1, whole_row // 2)
     for size in range(start, min(whole_row, start + 1000)):
-        if min(_sub_batch_sizes(weights, _corrected_size(weights, size, correction))) > 0:
+        corrected = _corrected_size(weights, size, correction)
+        if min(_sub_batch_sizes(weights, corrected)) > 0:
             return f"a batch_size of {size} ({whole_row} for a whole row without rounding)"
     return f"a batch_size of {max(whole_row, batch_size + 1)}"

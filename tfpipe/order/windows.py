@@ -27,6 +27,20 @@ class Window(NamedTuple):
         return offsets if self.key is None else shuffled_rows(offsets, self.size, self.key)
 
 
+class _PassLayout(NamedTuple):
+    """The windows of one pass.
+
+    Attributes:
+        blocks: all blocks, in the order of the pass.
+        firsts: the place in `blocks` at which each window starts, and then their number.
+        starts: the offset in the pass at which each window starts, and then its length.
+    """
+
+    blocks: Array
+    firsts: Array
+    starts: Array
+
+
 class BlockWindows:
     """Windows of at most `window_rows` rows, or two blocks. `key=None` keeps the stored order."""
 
@@ -41,14 +55,16 @@ class BlockWindows:
         self._layout = lru_cache(maxsize=2)(self._lay_out_pass)
 
     def locate(self, positions: Array) -> Iterator[tuple[Window, Array, Window]]:
-        """For rising positions, yield each window, their offsets in it, and the window after it."""
+        """Yield each window of some rising positions, their offsets in it, and the next window."""
         while len(positions):
             window, start = self._window_at(int(positions[0]))
             inside = int(np.searchsorted(positions, start + window.size))
-            yield window, positions[:inside] - start, self._window_at(start + window.size)[0]
+            upcoming, _ = self._window_at(start + window.size)
+            yield window, positions[:inside] - start, upcoming
             positions = positions[inside:]
 
     def _window_at(self, position: int) -> tuple[Window, int]:
+        """The window that holds a position of the stream, and the position at which it starts."""
         number, offset = divmod(position, self._count)
         blocks, firsts, starts = self._layout(number)
         index = int(np.searchsorted(starts, offset, "right")) - 1
@@ -57,10 +73,10 @@ class BlockWindows:
         members = tuple(blocks[firsts[index] : firsts[index + 1]].tolist())
         return Window(members, stop - start, key), start
 
-    def _lay_out_pass(self, number: int) -> tuple[Array, Array, Array]:
+    def _lay_out_pass(self, number: int) -> _PassLayout:
         blocks = np.arange(len(self._sizes))
         if self._key is not None:
             blocks = shuffled_rows(blocks + number * len(blocks), len(blocks), self._key)
         edges = np.concatenate([[0], np.cumsum(self._sizes[blocks])])
         firsts = np.unique(np.searchsorted(edges, self._cuts))
-        return blocks, firsts, edges[firsts]
+        return _PassLayout(blocks, firsts, edges[firsts])
