@@ -51,7 +51,8 @@ class Jagged:
         """Build a column from all values in order and the length of each row."""
         offsets = np.zeros(np.size(lengths) + 1, np.int64)
         np.cumsum(lengths, out=offsets[1:])
-        return cls(values, offsets, nulls if nulls is not None and nulls.any() else None)
+        has_nulls = nulls is not None and nulls.any()
+        return cls(values, offsets, nulls if has_nulls else None)
 
     @property
     def lengths(self) -> Array:
@@ -86,9 +87,8 @@ class Jagged:
             values = _take_bytes(np.asarray(self.values), self.offsets, rows % max(1, len(self)))
         else:
             values = take(self.values, expand_ranges(starts, lengths))
-        return Jagged.from_lengths(
-            values, lengths, None if self.nulls is None else self.nulls[rows]
-        )
+        nulls = None if self.nulls is None else self.nulls[rows]
+        return Jagged.from_lengths(values, lengths, nulls)
 
     def __iter__(self) -> Iterator[Any]:
         return (self[row] for row in range(len(self)))
@@ -132,7 +132,10 @@ def _are_bytes(values: Column) -> bool:
 
 
 def _take_bytes(values: Array, offsets: Array, rows: Array) -> Array:
-    """Arrow copies each list with one `memcpy`, where NumPy needs an index for every byte."""
+    """Join the lists of bytes at these rows.
+
+    Arrow copies each list with one `memcpy`, where NumPy needs an index for every byte.
+    """
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(values)]
     taken = pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers).take(rows)
     size = int((offsets[rows + 1] - offsets[rows]).sum())
@@ -163,14 +166,16 @@ def allocate_table(
     """
     shapes = {name: (rows, *array.shape[1:]) for name, array in like.items()}
     sizes = [math.prod(shapes[name]) * array.itemsize for name, array in like.items()]
-    starts = [0, *accumulate(size + -size % ALIGNMENT for size in sizes)]
+    aligned_sizes = [size + -size % ALIGNMENT for size in sizes]
+    starts = [0, *accumulate(aligned_sizes)]
     buffer = allocator(starts[-1])
-    return {
-        name: np.ndarray(
-            shapes[name], array.dtype, *() if array.dtype.hasobject else (buffer, start)
-        )
-        for (name, array), start in zip(like.items(), starts, strict=False)
-    }
+    table: dict[str, Array] = {}
+    for (name, array), start in zip(like.items(), starts, strict=False):
+        if array.dtype.hasobject:  # Python's objects cannot lie in a buffer of ours
+            table[name] = np.ndarray(shapes[name], array.dtype)
+        else:
+            table[name] = np.ndarray(shapes[name], array.dtype, buffer, start)
+    return table
 
 
 def _is_plain(column: Column) -> TypeGuard[Array]:
@@ -187,7 +192,7 @@ def take(column: Column, rows: Array) -> Column:
 
 
 def take_table(table: Columns, rows: Array) -> Columns:
-    """`take` for every column."""
+    """Copy rows, which must be in range, out of every column of a table."""
     plain = {name: column for name, column in table.items() if _is_plain(column)}
     out = allocate_table(len(rows), plain)
     return {
@@ -200,8 +205,11 @@ def concatenate(pieces: Sequence[Column]) -> Column:
     """Join columns of one type, end to end."""
     if len(pieces) == 1:
         return pieces[0]
-    if lists := [piece for piece in pieces if isinstance(piece, Jagged)]:
-        nulls = [np.zeros(len(p), bool) if p.nulls is None else p.nulls for p in lists]
+    lists = [piece for piece in pieces if isinstance(piece, Jagged)]
+    if lists:
+        nulls = [
+            np.zeros(len(piece), bool) if piece.nulls is None else piece.nulls for piece in lists
+        ]
         return Jagged.from_lengths(
             concatenate([piece.values for piece in lists]),
             np.concatenate([piece.lengths for piece in lists]),

@@ -31,15 +31,11 @@ _open_drafts: set[Path] = set()
 def publishing(target: Path) -> Iterator[Path]:
     """Yield a free name beside `target`; the file or folder made there then replaces `target`."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    _open_drafts.add(draft := _draft_name(target))
+    draft = _draft_name(target)
+    _open_drafts.add(draft)
     try:
         yield draft
-        for path in (draft, *draft.rglob("*")) if draft.is_dir() else (draft,):
-            descriptor = os.open(path, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)  # or a power cut could keep the name and lose the content
-            finally:
-                os.close(descriptor)
+        _flush_to_disk(draft)
         _replace(target, draft)
     except Exception as error:
         code = system_error(error)
@@ -52,6 +48,19 @@ def publishing(target: Path) -> Iterator[Path]:
     finally:
         _delete(draft)
         _open_drafts.discard(draft)
+
+
+def _flush_to_disk(draft: Path) -> None:
+    """Sync a file or a whole folder, or a power cut could keep the name and lose the content."""
+    paths = [draft]
+    if draft.is_dir():
+        paths += draft.rglob("*")
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def _replace(target: Path, draft: Path) -> None:
@@ -79,7 +88,8 @@ def _draft_name(target: Path) -> Path:
 def _machine() -> str:
     """Names the place where our process ids hold: a node, and a container on it."""
     namespace = Path("/proc/self/ns/pid")
-    place = f"{socket.gethostname()} {namespace.stat().st_ino if namespace.exists() else ''}"
+    container = namespace.stat().st_ino if namespace.exists() else ""
+    place = f"{socket.gethostname()} {container}"
     return hashlib.sha256(place.encode()).hexdigest()[:8]
 
 
@@ -96,6 +106,7 @@ def clear_drafts(folder: Path, pattern: str) -> bool:
 
 
 def _is_abandoned(draft: Path) -> bool:
+    """Whether a draft's writer is gone. For one from another machine, only its age can tell."""
     machine, *process = draft.name.rpartition(".draft-")[2].split("-")
     try:
         if machine != _machine() or not process:
@@ -131,7 +142,8 @@ def locked(path: Path, wait: bool = True) -> Iterator[bool | None]:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             obtained = True
         except BlockingIOError:
-            if obtained := wait:
+            obtained = wait
+            if wait:
                 logger.info("Waiting for another run that holds %s", path)
                 fcntl.flock(file, fcntl.LOCK_EX)
         except OSError as error:
@@ -147,10 +159,11 @@ def sole_writer(target: Path) -> Iterator[None]:
     lock = target.with_name(f".{target.name}.lock")
     with locked(lock):
         # Listing a folder of 10,000 outputs for each of them is slow, so a writer leaves a mark.
-        is_clean = not lock.stat().st_size or clear_drafts(target.parent, glob.escape(target.name))
+        is_marked = lock.stat().st_size > 0
+        is_clean = not is_marked or clear_drafts(target.parent, glob.escape(target.name))
         os.truncate(lock, 1)
         yield
-        os.truncate(lock, int(not is_clean))
+        os.truncate(lock, 0 if is_clean else 1)
 
 
 def write_json(path: Path, content: object) -> None:

@@ -54,7 +54,7 @@ def _cached_kernel(function: Function, arguments: tuple[types.Type, ...]) -> Fun
 
 @intrinsic
 def move_bytes(_: object, target: types.Type, source: types.Type, size: types.Type) -> _Lowering:
-    """`memcpy` between two addresses. A constant size becomes a single instruction."""
+    """Copy bytes between two addresses by `memcpy`. A constant size becomes one instruction."""
 
     def generate(
         context: object, builder: ir.IRBuilder, signature: object, arguments: _Values

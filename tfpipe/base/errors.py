@@ -57,7 +57,8 @@ def suggest(name: object, known: Iterable[str]) -> str:
     by_folded = {candidate.casefold(): candidate for candidate in names}
     folded = str(name).casefold()
     near = [by_folded[match] for match in difflib.get_close_matches(folded, by_folded, 3)]
-    near += [found for found in names if found.endswith((f"/{name}", f".{name}"))][:3]
+    within_groups = [found for found in names if found.endswith((f"/{name}", f".{name}"))]
+    near += within_groups[:3]
     if near:
         return f"Did you mean {' or '.join(map(repr, dict.fromkeys(near)))}?"
     return f"Known: {listing(names)}."

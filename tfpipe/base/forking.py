@@ -30,7 +30,10 @@ Runner: TypeAlias = Callable[[Work, Sequence[Sequence[int]]], None]
 
 
 def may_fork() -> bool:
-    """Only the main thread can pass signals on, and Python lets no daemon have children."""
+    """Whether this thread may start processes.
+
+    Only the main thread can pass signals on, and Python lets no daemon have children.
+    """
     is_main = threading.current_thread() is threading.main_thread()
     return is_main and not multiprocessing.current_process().daemon
 
@@ -51,7 +54,9 @@ def run_forked(
     meanwhile: Callable[[], object] | None = None,
     tick: Callable[[], object] | None = None,
 ) -> None:
-    """`run_here` with a process for each group of branches, `lanes` of them at a time.
+    """Do each group of branches in a process of its own, `lanes` of them at a time.
+
+    Errors are treated as by `run_here`.
 
     With `overlap`, the last few start early, where the system then shares out the cores: three
     equal folds take one and a half rounds on two cores, not two. This process calls `meanwhile`
@@ -83,7 +88,7 @@ def run_forked(
 
 
 def run_now(work: Work, groups: Sequence[Sequence[int]]) -> None:
-    """With a process for each group, if there are several and that is possible."""
+    """Do the work, in a process for each group if there are several and forking is possible."""
     if len(groups) > 1 and may_fork():
         run_forked(work, groups, len(groups))
     else:
@@ -119,6 +124,7 @@ def in_background(lanes: int) -> Iterator[Runner]:
 
 
 def _attempts(work: Work, branches: Sequence[int]) -> Iterator[Exception]:
+    """Do each branch and yield its error, if any. Give up after `MAX_FAILURES` of them."""
     failures = 0
     for branch in branches:
         try:
@@ -147,8 +153,10 @@ def _start(work: Work, branches: Sequence[int], running: dict[Connection, BasePr
 
 @contextmanager
 def _without_collecting() -> Iterator[None]:
-    """A child must never free its parent's garbage: an iterator of TensorFlow's, for one, would
-    wait for threads that the child lacks.
+    """Pause the garbage collector around a fork.
+
+    A child must never free its parent's garbage: an iterator of TensorFlow's, for one, would wait
+    for threads that the child lacks.
     """
     was_enabled = gc.isenabled()
     gc.disable()
@@ -167,7 +175,8 @@ def _receive(receiver: Connection, running: dict[Connection, BaseProcess]) -> li
         process = running.pop(receiver)
     receiver.close()
     process.join()
-    if not (code := process.exitcode):
+    code = process.exitcode
+    if not code:
         return []
     cause = f"was ended by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
     remedy = " If memory ran out, pass --workers 1." if code == -signal.SIGKILL else ""
@@ -176,6 +185,7 @@ def _receive(receiver: Connection, running: dict[Connection, BaseProcess]) -> li
 
 
 def _serve(work: Work, branches: Sequence[int], errors: Connection) -> None:
+    """Do some branches in a forked process, and send their errors to the parent."""
     gc.freeze()  # see `_without_collecting`
     gc.enable()
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -195,7 +205,7 @@ def _die_with_parent() -> None:
 
 
 class _Terminated(BaseException):
-    pass
+    """Raised on SIGTERM, to unwind to where the children are ended."""
 
 
 @contextmanager

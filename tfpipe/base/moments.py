@@ -20,12 +20,14 @@ class Moments:
         wide = values.astype(np.float64)
         count = np.full(len(self.count), values.size // max(1, len(self.count)))
         if absent is not None:
-            wide[absent], count = 0, present.sum(axes)
+            wide[absent] = 0
+            count = present.sum(axes)
         mean = wide.sum(axes) / np.maximum(count, 1)
         wide -= np.expand_dims(mean, axes)
         if absent is not None:
             wide[absent] = 0
-        self.merge(count, mean, np.square(wide, out=wide).sum(axes))
+        squares = np.square(wide, out=wide).sum(axes)
+        self.merge(count, mean, squares)
 
     def merge(self, count: Array, mean: Array, squares: Array) -> None:
         """Add the statistics of other rows."""

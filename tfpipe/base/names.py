@@ -32,18 +32,23 @@ def plain_names(names: Iterable[str], reserved: Collection[str] = ()) -> dict[st
 
 
 def name_key(plain: dict[str, str]) -> dict[str, str]:
-    """From each plain name that differs back to the user's."""
+    """Map each plain name that differs back to the user's."""
     return {short: name for name, short in plain.items() if short != name}
 
 
 def _simplified(name: str) -> str:
     letters = "".join(map(_in_ascii, unicodedata.normalize("NFKD", name)))
     words = re.sub(r"\W+", "_", letters)[:MAX_LENGTH]
-    return f"p{words}" if words[:1].isdigit() else words or "_"
+    if words[:1].isdigit():
+        return f"p{words}"
+    return words or "_"
 
 
 def _in_ascii(character: str) -> str:
-    """A Greek letter by its name, any other by its code point, and an accent not at all."""
+    """Spell a character in ASCII.
+
+    A Greek letter goes by its name and any other by its code point. An accent is dropped.
+    """
     if character.isascii():
         return character
     if unicodedata.combining(character):

@@ -17,7 +17,8 @@ def refuse_packages_that_need_numpy_2() -> None:
     too_new = {name: first for name, first in _FIRST_TO_NEED_2.items() if _release(name) >= first}
     if too_new:
         found = ", ".join(f"{name} {version(name)}" for name in too_new)
-        older = " ".join(f'"{name}<{".".join(map(str, first))}"' for name, first in too_new.items())
+        bounds = {name: ".".join(map(str, first)) for name, first in too_new.items()}
+        older = " ".join(f'"{name}<{bound}"' for name, bound in bounds.items())
         raise ImportError(
             f'NumPy {version("numpy")} is too old for {found}. Run pip install "numpy>=2", or to '
             f"keep it, pip install {older}"
@@ -25,7 +26,7 @@ def refuse_packages_that_need_numpy_2() -> None:
 
 
 def _release(package: str) -> tuple[int, ...]:
-    """Its first two numbers, or none if it is not installed."""
+    """The first two numbers of a package's version, or none if it is not installed."""
     try:
         return tuple(int(part) for part in version(package).split(".")[:2] if part.isdecimal())
     except PackageNotFoundError:

@@ -12,13 +12,15 @@ from tfpipe.base.arrays import Array, allocate_bytes
 
 
 class _Lease:
-    """Every array and tensor that is made from this keeps it alive."""
+    """The loan of a buffer. Every array and tensor that is made from this keeps it alive."""
 
     def __init__(self, buffer: Array) -> None:
         self.__array_interface__ = buffer.__array_interface__
 
 
 class Recycler:
+    """Hands out buffers, and keeps up to `spare` of those that come back for later calls."""
+
     def __init__(self, spare: int = 2) -> None:
         self._spare: deque[Array] = deque(maxlen=spare)
 

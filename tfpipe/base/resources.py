@@ -53,7 +53,7 @@ def virtual_memory_advice() -> str:
 
 
 def _numbers_in(variable: str) -> list[int]:
-    """Its value, unless it is unset or 0, which means no limit."""
+    """A variable's number as a list, which is empty if it is unset or 0, meaning no limit."""
     text = os.environ.get(variable, "")
     return [int(text)] if text.isdecimal() and int(text) else []
 
@@ -69,9 +69,11 @@ def _cpu_quotas() -> list[int]:
 def _cgroup_settings(*names: str) -> Iterator[list[str]]:
     """The words in these files, for this process's groups and all above them that set a limit."""
     memberships = _MEMBERSHIPS.read_text().splitlines() if _MEMBERSHIPS.exists() else []
-    for _, controllers, group in (line.split(":", 2) for line in memberships):
+    for line in memberships:
+        _, controllers, group = line.split(":", 2)
         inner = Path(group.lstrip("/"))
-        for folder in (_CGROUPS / controllers / level for level in (inner, *inner.parents)):
+        for level in (inner, *inner.parents):
+            folder = _CGROUPS / controllers / level
             with suppress(OSError):
                 words = " ".join((folder / name).read_text() for name in names).split()
                 if words[0].isdecimal():  # "max" and -1 mean no limit

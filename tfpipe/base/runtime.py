@@ -30,7 +30,7 @@ def is_command() -> bool:
 
 
 def quieten_tensorflow() -> None:
-    """Hold back its start-up messages, unless the user has asked for them."""
+    """Hold back TensorFlow's start-up messages, unless the user has asked for them."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 
@@ -50,8 +50,12 @@ def reading_may_start_tensorflow() -> bool:
 
 
 def import_tensorflow(*modules: str) -> ModuleType:
-    """Import it, Keras and these modules. No thread or device starts, so forks can share it."""
-    if missing := [name for name in ("tensorflow", "keras", *modules) if name not in sys.modules]:
+    """Import TensorFlow, Keras and these modules.
+
+    No thread or device starts, so forks can share the import.
+    """
+    missing = [name for name in ("tensorflow", "keras", *modules) if name not in sys.modules]
+    if missing:
         with muted_stderr(), _importing_quickly():
             for name in missing:
                 import_module(name)
@@ -59,12 +63,12 @@ def import_tensorflow(*modules: str) -> ModuleType:
 
 
 def tensorflow_has_started() -> bool:
-    """Whether its threads are running, which a forked process would wait for in vain."""
+    """Whether TensorFlow's threads are running, which a forked process would wait for in vain."""
     if "tensorflow" not in sys.modules:
         return False
     threading = sys.modules["tensorflow"].config.threading
     chosen = threading.get_inter_op_parallelism_threads()
-    try:
+    try:  # it refuses another number of threads once they have started
         threading.set_inter_op_parallelism_threads(chosen + 1)
     except RuntimeError:
         return True
@@ -109,7 +113,10 @@ def start_tensorflow() -> ModuleType:
 
 @contextmanager
 def full_precision() -> Iterator[None]:
-    """From Ampere on, a GPU would multiply in TF32, whose scores differ by about 1e-3."""
+    """Multiply in full float32 within this context.
+
+    From Ampere on, a GPU would multiply in TF32, whose scores differ by about 1e-3.
+    """
     settings = import_tensorflow().config.experimental
     was_enabled = settings.tensor_float_32_execution_enabled()
     settings.enable_tensor_float_32_execution(False)

@@ -53,7 +53,7 @@ def restoring_logger(name: str) -> Iterator[logging.Logger]:
 
 @contextmanager
 def printing_log() -> Iterator[logging.Logger]:
-    """Meanwhile, print our log, unless the user has set up its handlers."""
+    """Print our log within this context, unless the user has set up its handlers."""
     with restoring_logger("tfpipe") as logger, restoring_logger("tfpipe.multidataset") as loader:
         if not logger.hasHandlers():
             logger.addHandler(logging.StreamHandler(sys.stdout))

@@ -20,7 +20,7 @@ _HTML = """<table><caption>{{ title }}</caption>
 
 @dataclass(frozen=True, repr=False)
 class Summary:
-    """`rows` holds one dict per row, from heading to value."""
+    """A table with a title. `rows` holds one dict per row, from heading to value."""
 
     title: str
     rows: Sequence[Mapping[str, object]]
@@ -50,12 +50,13 @@ class Summary:
         return template.render(title=self.title, sides=self._sides(), rows=rows)
 
     def _sides(self) -> dict[str, str]:
+        """The alignment of each column: to the right if it holds any number."""
         numeric = {key for row in self.rows for key in row if isinstance(row[key], Real)}
         return {heading: "right" if heading in numeric else "left" for heading in self.rows[0]}
 
 
 def with_error(value: float | None, error: float | None) -> str:
-    """To the second digit of the error."""
+    """Format a value with its error, both to the second digit of the error."""
     if value is None or not error:
         return _text(value)
     digits = min(8, max(0, 1 - math.floor(math.log10(error))))
@@ -66,5 +67,6 @@ def _text(value: object) -> str:
     if isinstance(value, Integral):
         return f"{int(value):,}"
     if isinstance(value, Real):
-        return f"{float(value):,.0f}" if 1e3 <= abs(float(value)) < 1e12 else f"{float(value):.4g}"
+        number = float(value)
+        return f"{number:,.0f}" if 1e3 <= abs(number) < 1e12 else f"{number:.4g}"
     return "-" if value is None else str(value)
