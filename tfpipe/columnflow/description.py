@@ -17,14 +17,25 @@ EMPTY = -99999.0
 NOTE = "columnflow.json"
 # The outputs of a fold, in the order in which they are written.
 FILES = (
-    *("model.keras", "inputs.json", "run.json", "config.yaml"),
-    *("history.json", "metrics.json", "loss.png", NOTE),
+    "model.keras",
+    "inputs.json",
+    "run.json",
+    "config.yaml",
+    "history.json",
+    "metrics.json",
+    "loss.png",
+    NOTE,
 )
 
 _SECTIONS = ("data", "model", "training")
 _SET_BY_US = (
-    *("data.processes", "data.event_id", "data.weight"),
-    *("training.folds", "training.fold_rule", "training.test_fraction", "training.from_version"),
+    "data.processes",
+    "data.event_id",
+    "data.weight",
+    "training.folds",
+    "training.fold_rule",
+    "training.test_fraction",
+    "training.from_version",
 )
 # columnflow has held a fold out already. No hash of an event is below this fraction.
 _NOTHING_HELD_OUT = {"folds": 1, "test_fraction": 1e-12}
@@ -46,7 +57,10 @@ class Description:
         return list(dict.fromkeys([*self.inputs, *self.columns, *self.weights]))
 
     def check(self, model: str) -> None:
-        """Only as far as that needs no other library. The training checks the settings."""
+        """Raise for a mistake that shows without any other library.
+
+        The training checks the settings.
+        """
         if not self.processes:
             raise ConfigError(f"{model}.processes: name the processes to train on.")
         if self.folds < 2:
@@ -67,17 +81,18 @@ class Description:
             )
 
     def as_json(self) -> Json:
-        """As it is stored, with the order of the processes, which is that of the classes."""
+        """Return the stored form. It keeps the order of the processes, which is that of classes."""
         stored = asdict(self) | {"processes": list(self.processes.items())}
         return json.loads(json.dumps(stored, default=str))
 
     def config(self, files: Mapping[str, Sequence[str]]) -> Json:
-        """Given the files of each process."""
+        """Return the config of tfpipe that this means, given the files of each process."""
         settings = self.as_json()["settings"]
         data = settings.get("data") or {}
         numbers = [name for name in self.inputs if name not in _listed(data.get("categorical"))]
         missing = data.get("missing")
-        missing = missing if isinstance(missing, dict) else {"*": missing}
+        if not isinstance(missing, dict):
+            missing = {"*": missing}
         ours = {
             "processes": [
                 own | {"name": name, "files": files[name]} for name, own in self.processes.items()
@@ -92,7 +107,7 @@ class Description:
 
 
 def _listed(setting: object) -> list[object]:
-    """A config may give one value in place of a list."""
+    """A setting as a list, since a config may give a single value instead."""
     if setting is None:
         return []
     return setting if isinstance(setting, list) else [setting]

@@ -79,12 +79,13 @@ class MLModel(columnflow.ml.MLModel):
         return description
 
     def _process_ids(self, config: order.Config) -> dict[str, set[int]]:
-        """For each of the processes that a config has, its id and those of all below it."""
+        """Map each of our processes that a config has to its id and those of all below it."""
         found: dict[str, set[int]] = {}
         for name in filter(config.has_process, _as_list(self.processes)):
             tree = config.get_process(name).walk_processes(include_self=True)
             ids = {process.id for process, *_ in tree}
-            if shared := [other for other in found if found[other] & ids]:
+            shared = [other for other in found if found[other] & ids]
+            if shared:
                 raise ConfigError(
                     f"{self.cls_name}.processes: {shared[0]!r} and {name!r} share a process, whose "
                     "events would be trained on twice."
@@ -96,7 +97,10 @@ class MLModel(columnflow.ml.MLModel):
         return self.sandbox_name
 
     def datasets(self, config_inst: order.Config) -> set[order.Dataset]:
-        """Those with one of the processes. One of a process above may hold its events too."""
+        """Return the datasets with one of the processes.
+
+        The dataset of a process above it may hold its events too.
+        """
         wanted = set[int]().union(*self._process_ids(config_inst).values())
         return {
             dataset
@@ -105,28 +109,34 @@ class MLModel(columnflow.ml.MLModel):
         }
 
     def uses(self, config_inst: order.Config) -> set[Route]:
-        routes = map(Route, [*self._description().routes, PROCESS_ID, SEED])
-        return {Route([part for part in each.fields if isinstance(part, str)]) for each in routes}
+        columns = set()
+        for route in [*self._description().routes, PROCESS_ID, SEED]:
+            without_indices = [field for field in Route(route).fields if isinstance(field, str)]
+            columns.add(Route(without_indices))
+        return columns
 
     def produces(self, config_inst: order.Config) -> set[Route]:
         return {Route(f"{self.cls_name}.*")}
 
     def output(self, task: law.Task) -> dict[str, law.FileSystemFileTarget]:
-        """Files, since a folder would count as finished as soon as it exists."""
+        """Return a target for each file, since a folder would count as finished once it exists."""
         return {name: task.target(f"fold_{task.branch}_of_{self.folds}.{name}") for name in FILES}
 
     def train(self, task: law.Task, input: Any, output: Mapping[str, Any]) -> None:
         from tfpipe.columnflow.training import FoldFile, train_fold
 
         others = [fold for fold in range(self.folds) if fold != task.branch]
-        files = [
-            FoldFile(f"{config.name}.{dataset}", fold, each["mlevents"], self._process_ids(config))
-            for config in self.config_insts
-            for dataset, by_fold in sorted(input["events"][config.name].items())
-            for fold, each in zip(others, by_fold, strict=True)
-        ]
+        files = []
+        for config in self.config_insts:
+            for dataset, by_fold in sorted(input["events"][config.name].items()):
+                name = f"{config.name}.{dataset}"
+                for fold, targets in zip(others, by_fold, strict=True):
+                    process_ids = self._process_ids(config)
+                    files.append(FoldFile(name, fold, targets["mlevents"], process_ids))
         is_prepared_alike = self.preparation_producer_in_ml_evaluation
-        train_fold(self._description(), task.branch, files, output, not is_prepared_alike)
+        train_fold(
+            self._description(), task.branch, files, output, checks_seeds=not is_prepared_alike
+        )
 
     def open_model(self, target: Mapping[str, Any]) -> "TrainedFold":
         from tfpipe.columnflow.scoring import TrainedFold
@@ -141,14 +151,20 @@ class MLModel(columnflow.ml.MLModel):
         fold_indices: "awkward.Array",
         events_used_in_training: bool = False,
     ) -> "awkward.Array":
-        """Always by the folds: the events of a shifted dataset may be those of the training."""
+        """Add the scores to the events, each from the model of its fold.
+
+        It always goes by the folds: the events of a shifted dataset may be those of the training.
+        """
         from tfpipe.columnflow.scoring import with_scores
 
         return with_scores(self._description(), self.cls_name, events, models, fold_indices)
 
 
 def _as_list(names: str | Sequence[str] | Mapping[str, Json]) -> list[str]:
-    """A set has no order, and that of the inputs and classes must be the same in every job."""
+    """Return names as a list.
+
+    A set is sorted, since the order of the inputs and classes must be the same in every job.
+    """
     if isinstance(names, str):
         return [names]
     return sorted(names) if isinstance(names, set | frozenset) else list(names)

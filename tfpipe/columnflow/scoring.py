@@ -48,7 +48,7 @@ class TrainedFold:
                 )
 
     def outputs(self, table: pa.Table) -> dict[str, Array]:
-        """Those of an event that the selection removes are `EMPTY`."""
+        """Score a table. The outputs of an event that the selection removes are `EMPTY`."""
         with as_guest(), full_precision():
             found = pa.concat_tables(self._predictor.predict_arrays(table, Choices()))
         is_selected = found["selected"].to_numpy()
@@ -60,7 +60,10 @@ class TrainedFold:
 
 
 def _checked_fold(description: Description, path: Path, place: str) -> int:
-    """columnflow does not notice that the attributes of a model have changed."""
+    """Return the fold that a note names, if its model was trained with this description.
+
+    columnflow does not notice that the attributes of a model have changed.
+    """
     note = json.loads(path.read_bytes())
     check_version(path, note["format_version"], FORMAT_VERSION)
     if changed := changed_places(note["model"], description.as_json()):
@@ -89,7 +92,9 @@ def with_scores(
     for model in models:
         is_held_out = folds == model.fold
         for name, values in model.outputs(table.filter(is_held_out)).items():
-            columns.setdefault(name, np.empty(len(folds), np.float32))[is_held_out] = values
+            if name not in columns:
+                columns[name] = np.empty(len(folds), np.float32)
+            columns[name][is_held_out] = values
     for name, values in columns.items():
         events = set_ak_column(events, (prefix, name), values)
     return events

@@ -19,7 +19,7 @@ def as_table(events: ak.Array, routes: Iterable[str]) -> pa.Table:
 
 
 def column(events: ak.Array, route: str) -> ak.Array:
-    """An event that lacks the item that a route asks for has `EMPTY`."""
+    """Return the values of a route. An event that lacks the item that it asks for has `EMPTY`."""
     try:
         values = Route(route).apply(events, int(EMPTY))
     except (ak.errors.FieldNotFoundError, ValueError, IndexError) as error:

@@ -60,12 +60,21 @@ def train_fold(
         preprocess_parts(version, version.parts, None, training_follows=True)
         train_folds(version, [0], replicas=0, workers=None, asked_gpus=0)
 
-        trained = version.folder.fold(0)
-        note = {"format_version": FORMAT_VERSION, "fold": fold, "model": description.as_json()}
-        write_json(trained / NOTE, note)
-        outputs[NOTE].remove()  # without which a fold that is half replaced counts as missing
-        for name in FILES:
-            outputs[name].copy_from_local(str(trained / name))
+        _hand_over(description, fold, version.folder.fold(0), outputs)
+
+
+def _hand_over(
+    description: Description,
+    fold: int,
+    trained: Path,
+    outputs: Mapping[str, law.FileSystemFileTarget],
+) -> None:
+    """Copy the files of a `trained` folder to columnflow's targets, with a note of the model."""
+    note = {"format_version": FORMAT_VERSION, "fold": fold, "model": description.as_json()}
+    write_json(trained / NOTE, note)
+    outputs[NOTE].remove()  # without which a fold that is half replaced counts as missing
+    for name in FILES:
+        outputs[name].copy_from_local(str(trained / name))
 
 
 def _split_by_process(
