@@ -49,7 +49,8 @@ class Counted(Protocol):
     settings: ProcessSettings
 
     @property
-    def trainable(self) -> tuple[int, float]: ...
+    def trainable(self) -> tuple[int, float]:
+        """The number and summed weight of its events in the training selection."""
 
     @property
     def cross_section_scale(self) -> float: ...
@@ -82,7 +83,7 @@ class Objective(ABC):
 
     @property
     def name(self) -> str:
-        """That of its folder."""
+        """The name of the objective's folder."""
         return type(self).__module__.split(".")[-2]
 
     def module(self, name: str) -> ModuleType:
@@ -92,7 +93,7 @@ class Objective(ABC):
     @property
     @abstractmethod
     def outputs(self) -> list[Output]:
-        """In the order of the saved model's."""
+        """The columns that the model gives, in the order of the saved model's outputs."""
 
     @property
     def width(self) -> int:
@@ -101,12 +102,15 @@ class Objective(ABC):
 
     @property
     def least_batch_size(self) -> int:
-        """Unless the config sets one. A training is as many steps as it would be without."""
+        """The smallest batch size, unless the config sets one.
+
+        A training has as many steps as it would have without this limit.
+        """
         return 1
 
     @abstractmethod
     def check(self) -> None:
-        """Raise for settings that make no sense for it."""
+        """Raise for settings that make no sense for this objective."""
 
     def lack(self) -> str | None:
         """Why there is nothing to train, if so. Such a config may still make plots."""
@@ -124,16 +128,17 @@ class Objective(ABC):
         return event_classes(self.data)
 
     def class_of(self, process: ProcessSettings) -> str | None:
-        """The name that it has among the `classes`, if it is one of theirs."""
+        """The name of a process's class among the `classes`, if it belongs to one."""
         return None if process.role == "data" else process.class_name
 
     def shares(self, processes: Sequence[Counted]) -> dict[str, float]:
-        """The share of a batch for each of these."""
+        """The share of a batch for each process, by its name."""
         yields = {process.name: 1.0 for process in processes}
         for process in processes:
             if self.data.mix_of(process.settings.class_name) == "xsec":
                 lumi = self.data.relative_lumi(process.settings)
-                yields[process.name] = process.cross_section_scale * process.trainable[1] * lumi
+                _, weight_sum = process.trainable
+                yields[process.name] = process.cross_section_scale * weight_sum * lumi
         return training_shares(self.data, yields)
 
     def weighed_by_yield(self) -> set[str]:
@@ -146,7 +151,10 @@ class Objective(ABC):
 
     @property
     def significant_lumi(self) -> float:
-        """`data.lumi`, or 1 if it scales all weights alike and so leaves the model as it is."""
+        """The luminosity, as far as it shapes the model.
+
+        That is `data.lumi`, or 1 if it scales all weights alike and so leaves the model as it is.
+        """
         return 1.0
 
     @property

@@ -12,7 +12,7 @@ _OTHERS: dict[str, type[Objective]] = {"target": Regression, "reweight": Reweigh
 
 
 def objective_type(data: Json) -> type[Objective]:
-    """`data` is that section, as it is written or with its values checked."""
+    """The objective that the section `data` asks for, as it is written or once it is checked."""
     asked = [key for key in _OTHERS if data.get(key) is not None]
     if len(asked) > 1:
         raise ConfigError(f"data: {' and '.join(asked)} are two jobs. Give each its own version.")
@@ -20,7 +20,7 @@ def objective_type(data: Json) -> type[Objective]:
 
 
 def check_objective(objective: Objective) -> None:
-    """Raise for what makes no sense for it, and for the settings that classes alone can have."""
+    """Raise for settings that make no sense for an objective, such as a classifier's alone."""
     objective.check()
     if isinstance(objective, Classification):
         return

@@ -16,18 +16,23 @@ from tfpipe.events.report.trees import tree_inputs, tree_weights
 from tfpipe.events.results.scoring import FoldModels
 from tfpipe.reporting import metrics
 
+# An AUC and its error, if they are defined.
 Auc = tuple[float, float] | tuple[None, None]
 
 
 def class_aucs(events: Scored) -> list[Auc]:
-    scores = events.scores.T
+    """The AUC of each class against the rest."""
     return [
-        metrics.auc_with_error(events.truth == i, s, events.weights) for i, s in enumerate(scores)
+        metrics.auc_with_error(events.truth == index, scores, events.weights)
+        for index, scores in enumerate(events.scores.T)
     ]
 
 
 class Overtraining(NamedTuple):
-    """`p_value` is the chance of such a lead of the training events, were there none."""
+    """The test for overtraining in one class.
+
+    `p_value` is the chance of such a lead of the training events, if there were no overtraining.
+    """
 
     training: Auc
     held_out: Auc
@@ -35,16 +40,19 @@ class Overtraining(NamedTuple):
 
 
 def training_scores(analysis: Analysis, sample: Sample, models: FoldModels) -> tuple[Scored, Array]:
-    """Score events with the model of the next fold, if it trained on them; and say on which."""
+    """Score events with the model of the next fold, if it trained on them.
+
+    Returns those events, and a mask of them in the sample.
+    """
     rule = analysis.fold_rule
     trainer = (sample.fold + 1) % rule.folds
     trained = np.zeros(len(sample.fold), bool)
     for fold in range(rule.folds):
         trained |= (trainer == fold) & rule.members(sample.event_id, fold, "train")
     seen = sample.where(trained)
-    return Scored(
-        seen.truth, seen.mix(analysis), models.scores(seen.features, trainer[trained])
-    ), trained
+    weights = seen.mix(analysis)
+    scores = models.scores(seen.features, trainer[trained])
+    return Scored(seen.truth, weights, scores), trained
 
 
 def overtraining(
@@ -52,10 +60,11 @@ def overtraining(
 ) -> list[Overtraining]:
     """Compare the AUCs of two sets without a common event. The errors hold for signed weights."""
     first_half = (sample.chance < 0.5) | (sample.fold < 0)
-    one = training.where(first_half[trained])
-    other = held_out.where((~first_half | ~trained)[sample.fold >= 0])
+    training_half = training.where(first_half[trained])
+    is_left_over = ~first_half | ~trained
+    held_out_half = held_out.where(is_left_over[sample.fold >= 0])
     tests = []
-    for seen, unseen in zip(class_aucs(one), class_aucs(other), strict=True):
+    for seen, unseen in zip(class_aucs(training_half), class_aucs(held_out_half), strict=True):
         p_value = None
         if seen[0] is not None and unseen[0] is not None:
             error = math.hypot(seen[1], unseen[1])

@@ -22,12 +22,18 @@ Class = TypeVar("Class")
 
 
 def distinct_classes(classes: Sequence[Class]) -> Sequence[Class]:
-    """Those whose AUC is worth showing. Two classes have the same, but for a saturated score."""
+    """The classes whose AUC is worth showing.
+
+    Two classes have the same AUC, but for a saturated score.
+    """
     return classes[:1] if len(classes) == 2 else classes
 
 
 def measure(analysis: Analysis, events: HeldOut) -> Json:
-    """All but `by_process` count only the processes and the selection that were trained on."""
+    """The content of `metrics.json`.
+
+    All but `by_process` count only the processes and the selection that were trained on.
+    """
     names = [class_.name for class_ in analysis.classes]
     rows = events.trained
     truth = events.truth[rows]
@@ -64,17 +70,21 @@ def measure(analysis: Analysis, events: HeldOut) -> Json:
 
 
 def _of_process(analysis: Analysis, events: HeldOut, process: PreparedProcess) -> Json:
-    """Against the other classes in the training mix, all at the process's parameters."""
+    """The yield of a process, and its AUC against the other classes.
+
+    Those count as in the training mix, and all are scored at the process's parameters.
+    """
     members = events.of(process.name)
     index = analysis.class_index(process)
-    auc = error = None
+    auc = None
+    error = None
     if index >= 0:
-        rows = (members & events.trainable) | (events.trained & (events.truth != index))
+        of_other_classes = events.trained & (events.truth != index)
+        rows = (members & events.trainable) | of_other_classes
         scores = events.scores[:, index]
         if process.point:
-            scores = events.column(
-                at_point(score_column(process.settings.class_name), process.point)
-            )
+            column = score_column(process.settings.class_name)
+            scores = events.column(at_point(column, process.point))
         weights = np.where(members, events.physics, events.mix)
         auc, error = metrics.auc_with_error(members[rows], scores[rows], weights[rows])
     return process_yield(events, process) | {"auc": auc, "auc_error": error}
@@ -102,10 +112,8 @@ def _headline(results: Json) -> Headline:
         # Where no error is stored, the spread of the folds gives one.
         folds = [fold[name] for fold in results["auc_by_fold"] if fold[name] is not None]
         spread = statistics.stdev(folds) / len(folds) ** 0.5 if len(folds) > 1 else None
-        figures[f"AUC {name}"] = (
-            results["auc"][name],
-            results.get("auc_error", {}).get(name, spread),
-        )
+        error = results.get("auc_error", {}).get(name, spread)
+        figures[f"AUC {name}"] = results["auc"][name], error
     for name, error in results["physics"].get("auc_error", {}).items():
         figures[f"AUC {name}, physics weights"] = results["physics"]["auc"][name], error
     if results.get("sculpting"):

@@ -34,6 +34,7 @@ _NOTABLE_PEAK = 0.3
 
 
 def add_decorrelation(page: Page, subject: Subject) -> None:
+    """Add the section on how flat the scores are, with its tables and plots."""
     page.section(
         "Decorrelation",
         "The held-out events of the flat class, in physics weights, are divided into 16 cells with "
@@ -47,6 +48,19 @@ def add_decorrelation(page: Page, subject: Subject) -> None:
     if not entries:
         page.warning("The held-out weights of the flat class do not sum to a positive number.")
         return
+    _state_sculpting(page, entries)
+    page.table(sculpting.table(entries), folded=len(entries) > 12)
+    _add_cost(page, subject)
+    for score, values in list(flat.scores.items())[:_MOST_PLOTTED_SCORES]:
+        cuts = {f"best {kept:.0%}": passed for kept, passed in sculpting.cuts(values, flat.weights)}
+        page.plots(
+            (f"flatness_{score}_{name}", plots.efficiency(name, column, flat.weights, cuts))
+            for name, column in flat.variables.items()
+        )
+
+
+def _state_sculpting(page: Page, entries: list[Json]) -> None:
+    """State the largest sculpting, and warn of it and of the highest peak if they are notable."""
     worst = sculpting.largest(entries)
     text = (
         f"The largest sculpting is in {worst['variable']}: the efficiency of a cut that keeps "
@@ -58,29 +72,24 @@ def add_decorrelation(page: Page, subject: Subject) -> None:
     else:
         page.finding(text)
     peaked = [each for each in entries if _is_peaked(each)]
-    for each in sorted(peaked, key=lambda each: -each["under_peak"])[:1]:
+    if peaked:
+        highest = max(peaked, key=lambda each: each["under_peak"])
         page.warning(
-            f"Where {each['score']} peaks in {each['variable']}, a cut that keeps "
-            f"{each['kept']:.0%} keeps {each['under_peak']:.2f} times as much. Raise "
+            f"Where {highest['score']} peaks in {highest['variable']}, a cut that keeps "
+            f"{highest['kept']:.0%} keeps {highest['under_peak']:.2f} times as much. Raise "
             "training.decorrelate.strength."
-        )
-    page.table(sculpting.table(entries), folded=len(entries) > 12)
-    _add_cost(page, subject)
-    for score, values in list(flat.scores.items())[:_MOST_PLOTTED_SCORES]:
-        cuts = {f"best {kept:.0%}": passed for kept, passed in sculpting.cuts(values, flat.weights)}
-        page.plots(
-            (f"flatness_{score}_{name}", plots.efficiency(name, column, flat.weights, cuts))
-            for name, column in flat.variables.items()
         )
 
 
 def _is_peaked(entry: Json) -> bool:
+    """Whether a cut keeps notably more under the peak of the score's class than elsewhere."""
     if entry["under_peak"] is None:
         return False
     return bool(entry["under_peak"] - 1 > max(_NOTABLE_PEAK, 3 * entry["under_peak_error"]))
 
 
 def _add_cost(page: Page, subject: Subject) -> None:
+    """Compare the model of fold 0 with one that is trained without decorrelation."""
     analysis = subject.analysis
     sample = subject.sample.where(subject.sample.fold == 0)
     if len(np.unique(sample.truth)) < len(analysis.classes):
@@ -96,7 +105,11 @@ def _add_cost(page: Page, subject: Subject) -> None:
     ours, theirs = (
         metrics.class_aucs(sample.truth, each, sample.mix(analysis)) for each in scores.values()
     )
-    costs = [b - a for a, b in zip(ours, theirs, strict=True) if a is not None and b is not None]
+    costs = [
+        free - flat
+        for flat, free in zip(ours, theirs, strict=True)
+        if flat is not None and free is not None
+    ]
     if costs:
         page.finding(
             f"Decorrelation costs {np.mean(costs):.4f} of mean AUC, against the same network "
@@ -105,13 +118,12 @@ def _add_cost(page: Page, subject: Subject) -> None:
 
 
 def _row(analysis: Analysis, sample: Sample, scores: Array) -> Json:
+    """The AUCs and the largest sculpting of one model's scores, as a row of a table."""
     weights = sample.mix(analysis)
-    row: Json = {
-        f"AUC {each.name}": with_error(
-            *metrics.auc_with_error(sample.truth == index, scores[:, index], weights)
-        )
-        for index, each in enumerate(distinct_classes(analysis.classes))
-    }
+    row: Json = {}
+    for index, class_ in enumerate(distinct_classes(analysis.classes)):
+        auc, error = metrics.auc_with_error(sample.truth == index, scores[:, index], weights)
+        row[f"AUC {class_.name}"] = with_error(auc, error)
     flat = sculpting.flat_events(analysis, sample.truth, sample.truths, scores, sample.physics)
     if entries := sculpting.measure(flat):
         worst = sculpting.largest(entries)
@@ -121,7 +133,7 @@ def _row(analysis: Analysis, sample: Sample, scores: Array) -> Json:
 
 
 def _unconstrained_twin(analysis: Analysis) -> keras.Model:
-    """Fold 0, trained from the start with all settings but the penalty and the user's callbacks."""
+    """Train fold 0 from the start, with all settings but the penalty and the user's callbacks."""
     training = resolved_training(analysis.settings, analysis.training_events)
     training = training.model_copy(update={"callbacks": [], "tensorboard": False})
     survey = Survey(analysis)

@@ -9,6 +9,7 @@ A narrow peak weighs little in that integral, and yet it is what a network gains
 windows in which another process peaks count once more by themselves.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import keras
@@ -50,7 +51,7 @@ _WIDEST_LOG_ODDS = 16.0
 
 
 class _Window(NamedTuple):
-    """The lowest and the highest rank of a variable. Windows sort by their width."""
+    """A range of one variable's ranks. Windows sort by their width."""
 
     width: int
     variable: int
@@ -59,7 +60,7 @@ class _Window(NamedTuple):
 
 
 def _log_odds(logits: tf.Tensor) -> tf.Tensor:
-    """Of each class against the rest."""
+    """The log-odds of each class against the rest."""
     classes = logits.shape[1]
     others = logits[:, None, :] - 1e30 * tf.eye(classes)
     return logits - tf.reduce_logsumexp(others, 2)
@@ -79,41 +80,45 @@ class Flatness:
         groups = survey.analysis.fold_rule.split(fold, "train")
         flat = [p for p in survey.processes if objective.is_flat(p.prepared.settings)]
         values, weights, self._factors = _sample(flat, groups, survey.analysis.shares)
-        for name, column in zip(settings.variables, values.T, strict=True):
-            if column.min() == column.max():
-                raise DataError(
-                    f"training.decorrelate: {name!r} is {column[0]:g} for all training events of "
-                    "that class, so no score can depend on it."
-                )
+        _check_variables_vary(settings.variables, values)
         self._edges = np.quantile(values, _RANK_LEVELS, axis=0, method="lower").T
         ranks = self._ranks(values)
         directions, thresholds = _cuts(ranks)
+
         windows = self._windows([p for p in survey.processes if p not in flat], groups)
         # A window is the difference of two further cuts.
-        on_one = np.eye(len(self._edges), dtype=np.float32)[:, [w.variable for w in windows]]
+        unit_vectors = np.eye(len(self._edges), dtype=np.float32)
+        window_directions = unit_vectors[:, [each.variable for each in windows]]
         ends = [end for each in windows for end in (each.low - 0.5, each.high + 0.5)]
-        self._directions = np.hstack([directions, np.repeat(on_one, 2, axis=1)])
+        self._directions = np.hstack([directions, np.repeat(window_directions, 2, axis=1)])
         self._thresholds = np.append(thresholds, ends).astype(np.float32)
+
         passed = ranks @ self._directions > self._thresholds
         self._means = (weights @ passed / weights.sum()).astype(np.float32)
         of_cuts, of_ends = np.hsplit(passed - self._means, [len(thresholds)])
-        mixings = _whitening(of_cuts, np.abs(weights)), _differences(of_ends, np.abs(weights))
-        self._mixing = block_diag(*mixings).astype(np.float32)
+        cut_mixing = _whitening(of_cuts, np.abs(weights))
+        window_mixing = _differences(of_ends, np.abs(weights))
+        self._mixing = block_diag(cut_mixing, window_mixing).astype(np.float32)
 
     def _windows(self, others: list[ProcessSurvey], groups: Array) -> list[_Window]:
-        """The narrowest of those in which the other processes peak."""
+        """The narrowest of the windows in which the other processes peak."""
         found = set()
-        for process in (each for each in others if each.count(groups)):
+        for process in others:
+            if not process.count(groups):
+                continue
             rows = process.spaced_rows(groups, _SAMPLED_EVENTS // len(others))
             for variable, values in enumerate(process.events.take("truths", rows).T):
-                if (known := values[~np.isnan(values)]).size:
+                known = values[~np.isnan(values)]
+                if known.size:
                     ends = np.searchsorted(self._edges[variable], np.quantile(known, _WINDOWS))
-                    found |= {_Window(b - a, variable, a, b) for a, b in ends.tolist()}
+                    for low, high in ends.tolist():
+                        found.add(_Window(high - low, variable, low, high))
         narrow = [each for each in sorted(found) if each.width < _WIDEST_WINDOW * len(_RANK_LEVELS)]
         return narrow[:_MOST_WINDOWS]
 
     @property
     def width(self) -> int:
+        """The number of `features`."""
         return self._mixing.shape[1]
 
     def _ranks(self, values: Array) -> Array:
@@ -128,9 +133,8 @@ class Flatness:
         if process.name not in self._factors:
             return np.zeros((len(rows), 2 + len(self._edges)), np.float32)
         ranks = self._ranks(process.events.take("truths", rows))
-        return np.column_stack([np.outer(weights, self._factors[process.name]), ranks]).astype(
-            np.float32
-        )
+        both_weights = np.outer(weights, self._factors[process.name])
+        return np.column_stack([both_weights, ranks]).astype(np.float32)
 
     def features(self, ranks: tf.Tensor) -> tf.Tensor:
         """Mixtures of the cuts on the variables. Each has mean 0."""
@@ -138,7 +142,7 @@ class Flatness:
         return tf.matmul(passed - self._means, self._mixing)
 
     def penalty(self, columns: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-        """For one batch. It is 0 on average if the scores are flat, however few the rows."""
+        """The penalty of one batch. Flat scores give 0 on average, however few the rows."""
         weights = columns[:, :1]
         features = weights * self.features(columns[:, 2:])
         cuts = _soft_cuts(_log_odds(logits), tf.abs(weights))
@@ -148,6 +152,15 @@ class Flatness:
         rows = tf.cast(tf.shape(columns)[0], tf.float32)
         pairs = tf.maximum(rows * (rows - 1), 1.0)
         return self.strength * (all_pairs - tf.reduce_sum(with_itself)) / pairs / cuts.shape[1]
+
+
+def _check_variables_vary(names: Sequence[str], values: Array) -> None:
+    for name, column in zip(names, values.T, strict=True):
+        if column.min() == column.max():
+            raise DataError(
+                f"training.decorrelate: {name!r} is {column[0]:g} for all training events of "
+                "that class, so no score can depend on it."
+            )
 
 
 def _sample(
@@ -161,10 +174,12 @@ def _sample(
     values = []
     weights = []
     factors = {}
-    for process in (each for each in processes if each.count(groups)):
+    for process in processes:
+        count = process.count(groups)
+        if not count:
+            continue
         rows = process.spaced_rows(groups, _SAMPLED_EVENTS // len(processes))
         scale = process.prepared.scale
-        count = process.count(groups)
         values.append(process.events.take("truths", rows))
         weights.append(process.events.take("weight", rows) * scale * count / len(rows))
         factors[process.name] = scale * np.array([count / shares[process.name], 1])

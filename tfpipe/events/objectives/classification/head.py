@@ -49,7 +49,9 @@ class WeightedAuc(keras.Metric):
 
     def result(self) -> float:
         others, members = self._sums.numpy().swapaxes(0, 1)
-        wins = (members * (others.cumsum(1) - others / 2)).sum(1)
+        # The others in the same bin are ties, and count half.
+        others_below = others.cumsum(1) - others / 2
+        wins = (members * others_below).sum(1)
         defined = (others.sum(1) > 0) & (members.sum(1) > 0)
         aucs = wins[defined] / (others.sum(1) * members.sum(1))[defined]
         return float(aucs.mean()) if len(aucs) else math.nan
@@ -77,14 +79,15 @@ class ClassHead(Head):
     def targets(self, process: ProcessSurvey, rows: Array, weights: Array) -> Array:
         one_hot = np.eye(self.analysis.objective.width, dtype=np.float32)[process.class_index]
         flips = self.analysis.settings.data.negative_weights == "handle"
-        by_sign = np.stack([one_hot, 1 - one_hot if flips else one_hot])
+        for_negative_weights = 1 - one_hot if flips else one_hot
+        by_sign = np.stack([one_hot, for_negative_weights])
         return by_sign.take((weights < 0).astype(np.intp), axis=0)
 
     def loss(self) -> keras.Loss:
         return MemberCrossentropy()
 
     def bounded(self, truth: tf.Tensor, values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
-        """An event of negative weight has at least a `_LEAST_SCORE` for its own class."""
+        """Give an event of negative weight at least `_LEAST_SCORE` for its own class."""
         is_limited = (weights[:, None] < 0) & (truth > 0)
         least = tf.where(is_limited, math.log(_LEAST_SCORE), -math.inf)
         if values.shape.rank == 3:
@@ -94,7 +97,7 @@ class ClassHead(Head):
     def constant_loss(self, shares: Mapping[str, float]) -> float:
         """The entropy of the classes."""
         classes = {process.name: process.class_index for process in self.survey.processes}
-        sums = np.bincount([classes[name] for name in shares], list(shares.values()))
+        sums = np.bincount([classes[name] for name in shares], weights=list(shares.values()))
         fractions = sums[sums > 0] / sums.sum()
         return float(-fractions @ np.log(fractions))
 
@@ -117,7 +120,10 @@ class ClassHead(Head):
 
 
 class FlatHead(ClassHead):
-    """With `training.decorrelate`. After the classes, its targets hold what `Flatness` needs."""
+    """The head of a classifier with `training.decorrelate`.
+
+    After the classes, its targets hold what `Flatness` needs.
+    """
 
     def __init__(self, survey: Survey, fold: int) -> None:
         super().__init__(survey, fold)
@@ -132,7 +138,7 @@ class FlatHead(ClassHead):
         return np.hstack([super().targets(process, rows, weights), further])
 
     def initialised(self, network: keras.Model) -> keras.Model:
-        """With nearly constant scores, so that the steps before the penalty decide their sign."""
+        """Make the scores nearly constant, so that the steps before the penalty set their sign."""
         last = network
         while isinstance(last, keras.Model):
             last = last.layers[-1]

@@ -10,7 +10,7 @@ from tfpipe.events.reading.request import Truth
 from tfpipe.events.settings.data import ProcessSettings
 
 # In fewer rows, the noise of the penalty costs more AUC than the flatness does.
-_FOR_A_PENALTY = 1024
+_LEAST_BATCH_WITH_PENALTY = 1024
 
 
 def score_column(class_name: str) -> str:
@@ -18,6 +18,8 @@ def score_column(class_name: str) -> str:
 
 
 class Classification(Objective):
+    """The objective of telling classes apart, with a score for each."""
+
     title = "Classifier"
     suits_muon = True
     stops_when_flat = True
@@ -35,20 +37,21 @@ class Classification(Objective):
         return self.training.decorrelate.class_ if self.training.decorrelate else []
 
     def is_flat(self, process: ProcessSettings) -> bool:
-        """Whether its scores must not depend on the variables of `training.decorrelate`."""
+        """Whether a process's scores must not depend on the variables of `training.decorrelate`."""
         return self.data.is_trained(process) and process.class_name in self._flat_classes
 
     @property
     def least_batch_size(self) -> int:
-        return _FOR_A_PENALTY if self.training.decorrelate else 1
+        return _LEAST_BATCH_WITH_PENALTY if self.training.decorrelate else 1
 
     def check(self) -> None:
         names = [each.name for each in self.classes]
-        if unknown := [name for name in self._flat_classes if name not in names]:
-            raise ConfigError(
-                f"training.decorrelate.class: no class to train on is named {unknown[0]!r}. "
-                f"{suggest(unknown[0], names)}"
-            )
+        for name in self._flat_classes:
+            if name not in names:
+                raise ConfigError(
+                    f"training.decorrelate.class: no class to train on is named {name!r}. "
+                    f"{suggest(name, names)}"
+                )
 
     def lack(self) -> str | None:
         if self.data.has_inputs and len(self.classes) < 2:
@@ -74,7 +77,7 @@ class Classification(Objective):
         ]
 
     def weighed_by_yield(self) -> set[str]:
-        """The flat classes are one sample, in physics weights."""
+        # The flat classes are one sample, in physics weights.
         flat = {process.name for process in self.data.every_process() if self.is_flat(process)}
         return super().weighed_by_yield() | (flat if len(flat) > 1 else set())
 

@@ -21,6 +21,7 @@ _OVERTRAINED_BELOW = 0.01
 def add_performance(
     page: Page, analysis: Analysis, events: HeldOut, sample: Sample, models: FoldModels
 ) -> None:
+    """Add the section with the held-out AUCs, the baseline and the curves."""
     page.section(
         "Performance",
         "Every event is scored by the model that never saw it. Weights are signed, and each "
@@ -34,11 +35,13 @@ def add_performance(
     table = _auc_table(analysis, results)
     aucs = ", ".join(f"{row['class']} {row['AUC']}" for row in table.rows[:8])
     page.finding(f"Held-out AUC on {results['events']:,} events: {aucs}.")
-    for line in inverted_folds(results)[:1]:
-        page.warning(line)
+    failures = inverted_folds(results)
+    if failures:
+        page.warning(failures[0])
     page.table(table)
     if len(results["by_process"]) > len(classes):
-        page.table(_process_table(page, results["by_process"]))
+        _state_ranges(page, results["by_process"])
+        page.table(_process_table(results["by_process"]))
     _add_baseline(page, analysis, sample, models)
     held_out = plots.Scored(events.truth, events.mix, events.scores).where(events.trained)
     figures = {"roc": plots.roc_curves, "rejection": plots.rejection, "confusion": plots.confusion}
@@ -48,16 +51,22 @@ def add_performance(
 def inverted_folds(results: Json) -> list[str]:
     """A line for each AUC that lies three of its fold's errors below chance."""
     by_fold = results["auc_by_fold"]
-    return [
-        f"In fold {fold}, the AUC of {name} is {auc:.3f}, which is worse than chance. Its training "
-        "has failed. Train for longer, or with another training.seed."
-        for fold, aucs in enumerate(by_fold)
-        for name, auc in aucs.items()
-        if auc is not None and 0.5 - auc > 3 * results["auc_error"][name] * len(by_fold) ** 0.5
-    ]
+    lines = []
+    for fold, aucs in enumerate(by_fold):
+        for name, auc in aucs.items():
+            if auc is None:
+                continue
+            margin = 3 * results["auc_error"][name] * len(by_fold) ** 0.5
+            if 0.5 - auc > margin:
+                lines.append(
+                    f"In fold {fold}, the AUC of {name} is {auc:.3f}, which is worse than chance. "
+                    "Its training has failed. Train for longer, or with another training.seed."
+                )
+    return lines
 
 
 def _auc_table(analysis: Analysis, results: Json) -> Summary:
+    """The AUC of each class: in the training mix, by fold, and in physics weights."""
     rows = []
     for name, label, *_ in distinct_classes(analysis.classes):
         by_fold = [fold[name] for fold in results["auc_by_fold"] if fold[name] is not None]
@@ -78,7 +87,8 @@ def _auc_table(analysis: Analysis, results: Json) -> Summary:
     return Summary("Each class against the rest", rows)
 
 
-def _process_table(page: Page, by_process: Json) -> Summary:
+def _state_ranges(page: Page, by_process: Json) -> None:
+    """Point out each class whose processes differ much in their AUC."""
     ranges: dict[str, list[float]] = {}
     for figures in by_process.values():
         if figures["auc"] is not None:
@@ -88,6 +98,9 @@ def _process_table(page: Page, by_process: Json) -> Summary:
             page.finding(
                 f"Within {name}, the AUC runs from {min(aucs):.2f} to {max(aucs):.2f} by process."
             )
+
+
+def _process_table(by_process: Json) -> Summary:
     rows = [
         {
             "process": name,
@@ -100,12 +113,14 @@ def _process_table(page: Page, by_process: Json) -> Summary:
 
 
 def _add_baseline(page: Page, analysis: Analysis, sample: Sample, models: FoldModels) -> None:
+    """Compare the model's AUCs with those of boosted trees, on the same events."""
     classes = len(analysis.classes)
     trees_per_fold = classes if classes > 2 else 1
     folds = compared_folds(analysis, sample, trees_per_fold)
     sample = tree_sample(analysis, sample, trees_per_fold * folds)
     compared = (sample.fold >= 0) & (sample.fold < folds)
-    if (scores := checks.boosted_trees(analysis, sample, compared)) is None:
+    scores = checks.boosted_trees(analysis, sample, compared)
+    if scores is None:
         page.warning("There are too few events of a class for a baseline of boosted trees.")
         return
     held_out = sample.where(compared)
@@ -135,13 +150,16 @@ def _add_baseline(page: Page, analysis: Analysis, sample: Sample, models: FoldMo
     text = f"The mean AUC is {abs(lead):.4f} {side} that of boosted trees on {used} events."
     if analysis.settings.training.decorrelate:
         page.finding(f"{text} The trees are not kept flat.")
+    elif lead >= -0.001:
+        page.finding(text)
     else:
-        (page.finding if lead >= -0.001 else page.warning)(text)
+        page.warning(text)
 
 
 def add_overtraining(
     page: Page, analysis: Analysis, events: HeldOut, sample: Sample, models: FoldModels
 ) -> None:
+    """Add the section that compares the scores of training events with held-out ones."""
     page.section(
         "Overtraining",
         f"On a sample of {len(sample.fold):,} events, the test compares the AUC of events that a "
@@ -154,38 +172,7 @@ def add_overtraining(
     held_out = plots.Scored(
         unseen.truth, unseen.mix(analysis), models.scores(unseen.features, unseen.fold)
     )
-    tests = distinct_classes(checks.overtraining(training, trained, held_out, sample))
-    # Any of several classes may fluctuate.
-    threshold = _OVERTRAINED_BELOW / (len(analysis.classes) - 1)
-    verdicts = [
-        "too few events"
-        if test.p_value is None
-        else "overtrained"
-        if test.p_value < threshold
-        else "none seen"
-        for test in tests
-    ]
-    rows = [
-        {
-            "class": class_.name,
-            "AUC in training": with_error(*test.training),
-            "AUC held out": with_error(*test.held_out),
-            "p-value": test.p_value,
-            "verdict": verdict,
-        }
-        for class_, test, verdict in zip(
-            distinct_classes(analysis.classes), tests, verdicts, strict=True
-        )
-    ]
-    page.table(Summary("Training against held-out events", rows))
-    if failed := [row for row in rows if row["verdict"] == "overtrained"]:
-        page.warning(
-            f"Overtrained: {failed[0]['class']} has the AUC {failed[0]['AUC in training']} on "
-            f"training events, and {failed[0]['AUC held out']} on others. "
-            "The held-out figures stay valid."
-        )
-    else:
-        page.finding("No significant overtraining is seen.")
+    _add_verdicts(page, analysis, checks.overtraining(training, trained, held_out, sample))
     everything = plots.Scored(events.truth, events.mix, events.scores).where(events.trained)
     classes = looks(analysis.classes)
     draw = plots.score_distribution
@@ -195,3 +182,37 @@ def add_overtraining(
             for index, class_ in enumerate(analysis.classes)
         }
     )
+
+
+def _verdict(test: checks.Overtraining, threshold: float) -> str:
+    if test.p_value is None:
+        return "too few events"
+    return "overtrained" if test.p_value < threshold else "none seen"
+
+
+def _add_verdicts(page: Page, analysis: Analysis, tests: list[checks.Overtraining]) -> None:
+    """Add the table of the tests, one for each class, and say whether any has failed."""
+    # Any of several classes may fluctuate.
+    threshold = _OVERTRAINED_BELOW / (len(analysis.classes) - 1)
+    rows = [
+        {
+            "class": class_.name,
+            "AUC in training": with_error(*test.training),
+            "AUC held out": with_error(*test.held_out),
+            "p-value": test.p_value,
+            "verdict": _verdict(test, threshold),
+        }
+        for class_, test in zip(
+            distinct_classes(analysis.classes), distinct_classes(tests), strict=True
+        )
+    ]
+    page.table(Summary("Training against held-out events", rows))
+    failed = [row for row in rows if row["verdict"] == "overtrained"]
+    if failed:
+        page.warning(
+            f"Overtrained: {failed[0]['class']} has the AUC {failed[0]['AUC in training']} on "
+            f"training events, and {failed[0]['AUC held out']} on others. "
+            "The held-out figures stay valid."
+        )
+    else:
+        page.finding("No significant overtraining is seen.")

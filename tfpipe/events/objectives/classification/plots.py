@@ -17,6 +17,8 @@ _MOST_CURVE_POINTS = 2000
 
 
 class Scored(NamedTuple):
+    """Events with the index of their true class, their weight, and a score for each class."""
+
     truth: Array
     weights: Array
     scores: Array
@@ -26,14 +28,19 @@ class Scored(NamedTuple):
 
 
 def sculpting(name: str, values: Array, scores: Array, weights: Array) -> Figure:
+    """Draw the shape of a variable for all events, and for those with the best scores."""
     figure, axes = small_figure()
     order = np.argsort(-scores, kind="stable")
     kept = np.maximum.accumulate(np.cumsum(weights[order])) / (weights.sum() or 1.0)
     edges = plot_edges([Weighted(values, weights)], are_equal=True)
     for fraction, color in zip((1, 0.5, 0.1), ("0.35", PALETTE[0], PALETTE[2]), strict=True):
-        rows = order if fraction == 1 else order[: np.searchsorted(kept, fraction) + 1]
+        if fraction == 1:
+            rows = order
+            label = "all"
+        else:
+            rows = order[: np.searchsorted(kept, fraction) + 1]
+            label = f"best {fraction:.0%}"
         content, error = shape(values[rows], weights[rows], edges)
-        label = "all" if fraction == 1 else f"best {fraction:.0%}"
         axes.stairs(content, edges, color=color, linewidth=2, label=label)
         axes.stairs(
             content + error, edges, baseline=content - error, fill=True, color=color, alpha=0.2
@@ -49,13 +56,15 @@ def _curves(events: Scored, classes: Sequence[Look]) -> Iterator[tuple[Look, Arr
     for index, look in enumerate(classes):
         curve = metrics.roc_curve(events.truth == index, events.scores[:, index], events.weights)
         if curve is not None:
-            points = np.unique(
-                np.linspace(0, 1, _MOST_CURVE_POINTS) ** 2 * (len(curve[0]) - 1) // 1
-            )
-            yield look, curve[0][points.astype(int)], curve[1][points.astype(int)]
+            false_rates = curve[0]
+            true_rates = curve[1]
+            fractions = np.linspace(0, 1, _MOST_CURVE_POINTS) ** 2
+            points = np.unique(fractions * (len(false_rates) - 1) // 1).astype(int)
+            yield look, false_rates[points], true_rates[points]
 
 
 def rejection(events: Scored, classes: Sequence[Look]) -> Figure:
+    """Draw each class's rejection of the others against its own efficiency."""
     figure = Figure(figsize=(6.4, 5.4))
     axes = figure.subplots()
     handles = []
@@ -92,17 +101,15 @@ def roc_curves(events: Scored, classes: Sequence[Look]) -> Figure:
 
 
 def confusion(events: Scored, classes: Sequence[Look]) -> Figure:
+    """Draw the confusion matrix, in fractions of each true class."""
     matrix = metrics.confusion_matrix(events.truth, events.scores, events.weights)
     totals = matrix.sum(axis=1, keepdims=True)
     matrix = np.divide(matrix, totals, out=np.full_like(matrix, np.nan), where=totals > 0)
     side = max(5.4, 0.75 * len(classes))
     figure = Figure(figsize=(side + 1.2, side))
     axes = figure.subplots()
-    figure.colorbar(
-        axes.imshow(matrix, cmap="Blues", vmin=0, vmax=1),
-        label="Fraction of true class",
-        shrink=0.85,
-    )
+    image = axes.imshow(matrix, cmap="Blues", vmin=0, vmax=1)
+    figure.colorbar(image, label="Fraction of true class", shrink=0.85)
     for (row, column), value in np.ndenumerate(matrix):
         text = "-" if np.isnan(value) else f"{value:.2f}"
         color = "white" if value > 0.6 else "black"
@@ -118,19 +125,23 @@ def confusion(events: Scored, classes: Sequence[Look]) -> Figure:
 def score_distribution(
     index: int, held_out: Scored, training: Scored, classes: Sequence[Look]
 ) -> Figure:
+    """Draw one class's score, for it and for the others, on held-out and on training events."""
     figure, axes = small_figure()
     edges = np.linspace(0, 1, 21)
     look = classes[index]
     handles: list[Any] = []
+    centres = (edges[1:] + edges[:-1]) / 2
+
+    def shape_of(events: Scored, is_class: bool) -> tuple[Array, Array]:
+        rows = (events.truth == index) == is_class
+        return shape(events.scores[rows, index], events.weights[rows], edges)
+
     for is_class, color in ((True, look.color), (False, "0.35")):
-        shapes = []
-        for events in (held_out, training):
-            rows = (events.truth == index) == is_class
-            shapes.append(shape(events.scores[rows, index], events.weights[rows], edges))
-        handles.append(axes.stairs(shapes[0][0], edges, color=color, fill=True, alpha=0.35))
-        centres = (edges[1:] + edges[:-1]) / 2
+        unseen, _ = shape_of(held_out, is_class)
+        seen, error = shape_of(training, is_class)
+        handles.append(axes.stairs(unseen, edges, color=color, fill=True, alpha=0.35))
         handles.append(
-            axes.errorbar(centres, *shapes[1], fmt="o", color=color, markersize=4, linewidth=1)
+            axes.errorbar(centres, seen, error, fmt="o", color=color, markersize=4, linewidth=1)
         )
     axes.set(xlabel=f"Score for {look.label}", ylabel="Fraction of events", xlim=(0, 1))
     axes.set(yscale="log", ylim=(3e-4, 30), yticks=[1e-3, 1e-2, 0.1, 1])

@@ -11,6 +11,8 @@ from tfpipe.reporting import metrics
 
 
 class ClassSections(Sections):
+    """The sections on a classifier's performance, overtraining and sculpting."""
+
     importance = "Loss of mean AUC when shuffled"
 
     def add_performance(self) -> None:
@@ -26,10 +28,13 @@ class ClassSections(Sections):
         performance.add_overtraining(self.page, analysis, events, sample, models)
 
     def quality(self, sample: Sample, outputs: Array) -> float:
+        """The mean AUC over the classes that have one."""
         aucs = metrics.class_aucs(sample.truth, outputs, self.weights(sample))
-        return float(np.mean([auc for auc in aucs if auc is not None] or [0]))
+        defined = [auc for auc in aucs if auc is not None]
+        return float(np.mean(defined)) if defined else 0.0
 
     def add_dependences(self) -> None:
+        """Show how cuts on the signal's score change the shape of each spectator."""
         events = self.subject.events
         classes = [each.name for each in self.subject.analysis.classes]
         signals = [each.class_name for each in self.subject.plan.hypotheses]
@@ -38,8 +43,9 @@ class ClassSections(Sections):
         for name, values in self.subject.spectators().items():
             rows = events.trained & (events.truth != signal) & np.isfinite(values)
             if rows.any():
-                cut = values[rows], events.scores[rows, signal], events.physics[rows]
-                figures.append((f"sculpting_{name}", plots.sculpting(name, *cut)))
+                scores = events.scores[rows, signal]
+                figure = plots.sculpting(name, values[rows], scores, events.physics[rows])
+                figures.append((f"sculpting_{name}", figure))
         if figures:
             self.page.section(
                 "Sculpting",

@@ -36,7 +36,10 @@ class Flat(NamedTuple):
 def flat_events(
     analysis: Analysis, truth: Array, variables: Array, scores: Array, weights: Array
 ) -> Flat:
-    """From events of any class. The cuts are on the scores of the others, if there are any."""
+    """Pick the events of the flat classes from events of any class.
+
+    The cuts are on the scores of the other classes, if there are any.
+    """
     objective = analysis.objective
     assert isinstance(objective, Classification) and objective.training.decorrelate
     settings = objective.training.decorrelate
@@ -44,24 +47,25 @@ def flat_events(
     is_flat = np.isin(names, settings.class_)
     rows = is_flat[truth]
     cut_on = np.flatnonzero(is_flat if is_flat.all() else ~is_flat)
-    peaks = {
-        (names[index], variable): np.quantile(known, [0.16, 0.84])
-        for index in np.flatnonzero(~is_flat)
-        for variable, values in zip(settings.variables, variables[truth == index].T, strict=True)
-        if (known := values[~np.isnan(values)]).size
-    }
+    peaks = {}
+    for index in np.flatnonzero(~is_flat):
+        for variable, values in zip(settings.variables, variables[truth == index].T, strict=True):
+            known = values[~np.isnan(values)]
+            if known.size:
+                peaks[names[index], variable] = np.quantile(known, [0.16, 0.84])
     return Flat(
-        dict(zip(settings.variables, variables[rows].T, strict=True)),
-        {names[index]: scores[rows, index] for index in cut_on},
-        weights[rows],
-        peaks,
+        variables=dict(zip(settings.variables, variables[rows].T, strict=True)),
+        scores={names[index]: scores[rows, index] for index in cut_on},
+        weights=weights[rows],
+        peaks=peaks,
     )
 
 
 def held_out_flat_events(analysis: Analysis, events: HeldOut) -> Flat:
     rows = events.trained
-    columns = events.truth, events.truths, events.scores, events.physics
-    return flat_events(analysis, *(column[rows] for column in columns))
+    return flat_events(
+        analysis, events.truth[rows], events.truths[rows], events.scores[rows], events.physics[rows]
+    )
 
 
 def of_held_out(analysis: Analysis, events: HeldOut) -> list[Json]:
@@ -76,18 +80,15 @@ def measure(events: Flat) -> list[Json]:
     if len(groups) > 1:
         groups[_TOGETHER] = list(events.variables.values())
     cells = {name: equal_cells(columns) for name, columns in groups.items()}
-    return [
-        {
-            "score": score,
-            "kept": kept,
-            "variable": name,
-            **_unevenness(places, passed, events.weights),
-            **_under_the_peak(events, score, name, passed),
-        }
-        for score, values in events.scores.items()
-        for kept, passed in cuts(values, events.weights)
-        for name, places in cells.items()
-    ]
+    entries: list[Json] = []
+    for score, values in events.scores.items():
+        for kept, passed in cuts(values, events.weights):
+            for name, places in cells.items():
+                entry: Json = {"score": score, "kept": kept, "variable": name}
+                entry |= _unevenness(places, passed, events.weights)
+                entry |= _under_the_peak(events, score, name, passed)
+                entries.append(entry)
+    return entries
 
 
 def cuts(scores: Array, weights: Array) -> Iterator[tuple[float, Array]]:
@@ -112,7 +113,9 @@ def equal_cells(columns: Sequence[Array]) -> Array:
 
 
 def _unevenness(cells: Array, passed: Array, weights: Array) -> Json:
-    totals, passing = (np.bincount(cells, weights * side) for side in (1, passed))
+    """How much the efficiency of a cut varies over the cells, and how much it would by chance."""
+    totals = np.bincount(cells, weights)
+    passing = np.bincount(cells, weights * passed)
     efficiency = passing.sum() / totals.sum()
     squares = np.bincount(cells, np.square(weights * (passed - efficiency)))
     filled = totals > 0
@@ -120,23 +123,31 @@ def _unevenness(cells: Array, passed: Array, weights: Array) -> Json:
     deviations = passing[filled] / totals[filled] - efficiency
     by_chance = (1 - shares) * squares[filled] / np.square(totals[filled])
     shapes = [np.maximum(each, 0) for each in (passing, totals - passing)]
-    has_shapes = all(shape.any() for shape in shapes)
+    divergence = None
+    if all(shape.any() for shape in shapes):
+        divergence = float(np.nan_to_num(jensenshannon(*shapes, base=2)) ** 2)
     return {
         "spread": float(np.sqrt(shares @ np.square(deviations)) / efficiency),
         "spread_by_chance": float(np.sqrt(shares @ np.abs(by_chance)) / efficiency),
-        "jsd": float(np.nan_to_num(jensenshannon(*shapes, base=2)) ** 2) if has_shapes else None,
+        "jsd": divergence,
     }
 
 
 def _under_the_peak(events: Flat, score: str, variable: str, passed: Array) -> Json:
-    """The efficiency there, over that of all events. A narrow peak hardly moves a whole cell."""
-    ratio = error = None
+    """The efficiency under the peak of the score's class, over that of all events.
+
+    It is measured by itself since a narrow peak hardly moves a whole cell.
+    """
+    ratio = None
+    error = None
     if (score, variable) in events.peaks:
         low, high = events.peaks[score, variable]
         rows = (low <= events.variables[variable]) & (events.variables[variable] <= high)
         if events.weights[rows].sum() > 0:
             overall = weighted_mean(passed, events.weights)[0]
-            ratio, error = (x / overall for x in weighted_mean(passed[rows], events.weights[rows]))
+            inside, inside_error = weighted_mean(passed[rows], events.weights[rows])
+            ratio = inside / overall
+            error = inside_error / overall
     return {"under_peak": ratio, "under_peak_error": error}
 
 

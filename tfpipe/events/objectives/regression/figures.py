@@ -9,6 +9,7 @@ from tfpipe.base.json_types import Json
 from tfpipe.base.summary import Summary, with_error
 from tfpipe.events.objectives.regression.objective import QUANTILES
 from tfpipe.events.reading.overview import Analysis
+from tfpipe.events.reading.samples import PreparedProcess
 from tfpipe.events.results.figures import Figures, Headline, process_yield
 from tfpipe.events.results.held_out import HeldOut
 from tfpipe.reporting.metrics import weighted_mean, weighted_quantile
@@ -42,33 +43,46 @@ class Predicted(NamedTuple):
 
 
 def bias_and_resolution(residuals: Array, weights: Array) -> tuple[float, float]:
-    """Their median, and half the width of their central 68%."""
+    """The median of the residuals, and half the width of their central 68%."""
     median, low, high = (weighted_quantile(residuals, weights, q) for q in QUANTILES.values())
     return median, (high - low) / 2
 
 
 def figures(events: Predicted) -> Json:
-    """Of the events that have a truth. They are `None` unless those have a positive weight."""
+    """The figures of the events that have a truth; all `None` unless their weight is positive."""
     events = events.where(~np.isnan(events.truth))
     if events.weights.sum() <= 0:
         return dict.fromkeys(_NAMES)
     residuals = events.median - events.truth
-    values = (
-        *weighted_mean(np.abs(residuals), events.weights),
-        max(0.0, weighted_mean(np.square(residuals), events.weights)[0]) ** 0.5,
-        *bias_and_resolution(residuals, events.weights),
-        *weighted_mean(events.is_covered, events.weights),
-    )
-    return dict(zip(_NAMES, values, strict=True))
+    mae, mae_error = weighted_mean(np.abs(residuals), events.weights)
+    mean_square, _ = weighted_mean(np.square(residuals), events.weights)
+    bias, resolution = bias_and_resolution(residuals, events.weights)
+    coverage, coverage_error = weighted_mean(events.is_covered, events.weights)
+    return {
+        "mae": mae,
+        "mae_error": mae_error,
+        "rmse": max(0.0, mean_square) ** 0.5,
+        "bias": bias,
+        "resolution": resolution,
+        "coverage": coverage,
+        "coverage_error": coverage_error,
+    }
 
 
 def measure(analysis: Analysis, events: HeldOut) -> Json:
-    """All but `by_process` count only the processes and the selection that were trained on."""
+    """The content of `metrics.json`.
+
+    All but `by_process` count only the processes and the selection that were trained on.
+    """
     names = list(analysis.settings.data.target or {})
 
     def by_target(rows: Array, weights: Array) -> Json:
         columns = events.truths[rows], events.scores[rows], weights[rows]
         return {name: figures(Predicted.of_target(i, *columns)) for i, name in enumerate(names)}
+
+    def of_process(process: PreparedProcess) -> Json:
+        rows = events.of(process.name) & events.trainable
+        return process_yield(events, process) | {"targets": by_target(rows, events.physics)}
 
     folds = (events.trained & (events.fold == k) for k in range(analysis.fold_rule.folds))
     simulated = [process for process in analysis.processes if process.settings.role != "data"]
@@ -77,11 +91,7 @@ def measure(analysis: Analysis, events: HeldOut) -> Json:
         "targets": by_target(events.trained, events.mix),
         "by_fold": [by_target(rows, events.mix) for rows in folds],
         "physics": by_target(events.trained, events.physics),
-        "by_process": {
-            process.name: process_yield(events, process)
-            | {"targets": by_target(events.of(process.name) & events.trainable, events.physics)}
-            for process in simulated
-        },
+        "by_process": {process.name: of_process(process) for process in simulated},
     }
 
 

@@ -30,7 +30,10 @@ _SIDES = np.array([-1, 1], np.float32)[:, None, None]
 
 
 class Pinball(keras.Loss):
-    """For each target, the network gives the median and, before a softplus, the two half-widths."""
+    """The pinball losses of the three quantiles, averaged over the targets and the members.
+
+    For each target, the network gives the median and, before a softplus, the two half-widths.
+    """
 
     def call(self, y_true: tf.Tensor, y_pred: tf.Tensor) -> tf.Tensor:
         targets = y_true.shape[1]
@@ -47,11 +50,12 @@ class Pinball(keras.Loss):
 
 
 class QuantileHead(Head):
-    """It learns each target stretched, and scaled to a standard deviation of 1."""
+    """The head of a regression. It learns each target stretched, at a standard deviation of 1."""
 
     encoding_type = StretchedEncoding
 
     def __init__(self, survey: Survey, fold: int) -> None:
+        """Fit the stretch and the scale of each target to the fold's training events."""
         super().__init__(survey, fold)
         self._names = list(self.analysis.settings.data.target or {})
         groups = self.analysis.fold_rule.split(fold, "train")
@@ -59,7 +63,7 @@ class QuantileHead(Head):
         if not filled:
             raise DataError(f"Fold {fold} has no training events.")
         self._lowest, self._highest = _extremes(filled, groups)
-        quota = -(-_SAMPLED_EVENTS // len(filled))
+        quota = math.ceil(_SAMPLED_EVENTS / len(filled))
         pieces = [each.events.take("truths", each.spaced_rows(groups, quota)) for each in filled]
         sample = np.concatenate(pieces)
         self._check(sample)
@@ -70,6 +74,7 @@ class QuantileHead(Head):
         self._spread = np.where(spread > 0, spread, 1.0)
 
     def _check(self, sample: Array) -> None:
+        """Raise for a constant target, and warn of one that float32 cannot resolve."""
         for name, lowest, highest, values in zip(
             self._names, self._lowest, self._highest, sample.T, strict=True
         ):
@@ -80,7 +85,9 @@ class QuantileHead(Head):
                 logger.warning(
                     "warning: predictions are float32, and so those of %s come in steps of %g. "
                     "Subtract %g in its expression.",
-                    *(name, step, np.median(values)),
+                    name,
+                    step,
+                    np.median(values),
                 )
 
     def _stretched(self, truths: Array) -> Array:
@@ -90,18 +97,17 @@ class QuantileHead(Head):
         return (self._stretched(truths) - self._mean) / self._spread
 
     def _restored(self, standard: tf.Tensor) -> tf.Tensor:
-        """The inverse, for one or several adjacent columns of each target."""
+        """Undo `_standardised`, for one or several adjacent columns of each target."""
         repeats = standard.shape[1] // len(self._names)
         origins, units = np.array(self._stretches).T
 
-        def each(values: Array) -> list[float]:
+        def by_column(values: Array) -> list[float]:
             return np.repeat(values, repeats).tolist()
 
-        stretched = layers.Rescaling(each(self._spread), each(self._mean))(standard)
-        restored = layers.Rescaling(each(units), each(origins))(ops.sinh(stretched))
-        lowest, highest = (
-            np.array(each(ends), np.float32) for ends in (self._lowest, self._highest)
-        )
+        stretched = layers.Rescaling(by_column(self._spread), by_column(self._mean))(standard)
+        restored = layers.Rescaling(by_column(units), by_column(origins))(ops.sinh(stretched))
+        lowest = np.array(by_column(self._lowest), np.float32)
+        highest = np.array(by_column(self._highest), np.float32)
         return ops.minimum(ops.maximum(restored, lowest), highest)
 
     def targets(self, process: ProcessSurvey, rows: Array, weights: Array) -> Array:
@@ -111,7 +117,7 @@ class QuantileHead(Head):
         return Pinball()
 
     def bounded(self, truth: tf.Tensor, values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
-        """For an event of negative weight, the miss and the half-widths end at `_FARTHEST_MISS`."""
+        """Limit the miss and the half-widths to `_FARTHEST_MISS` for events of negative weight."""
         is_median = np.tile(np.array([1, 0, 0], np.float32), truth.shape[1])
         centres = tf.repeat(truth, len(QUANTILES), axis=1) * is_median
         reach = tf.where(weights[:, None] < 0, _FARTHEST_MISS, math.inf)
@@ -129,13 +135,15 @@ class QuantileHead(Head):
     def final_model(self, network: keras.Model) -> keras.Model:
         pooled = self.pooled(network.output)
         widening = self._widening(keras.Model(network.input, pooled))
-        medians = ops.take(pooled, np.arange(pooled.shape[1], dtype=np.int32) // 3 * 3, axis=1)
+        # Each of a target's three outputs starts from its median, which is the first of them.
+        median_columns = np.arange(pooled.shape[1], dtype=np.int32) // 3 * 3
+        medians = ops.take(pooled, median_columns, axis=1)
         steps = layers.Rescaling(np.outer(widening, [0, -1, 1]).ravel().tolist())
         quantiles = self._restored(medians + steps(ops.softplus(pooled)))
         return keras.Model(network.input, layers.Identity(name="scores")(quantiles))
 
     def _widening(self, network: keras.Model) -> Array:
-        """For each target, the factor with which its intervals hold 68% of the validation events.
+        """The factor with which each target's intervals hold 68% of the validation events.
 
         A network knows its training events better than others, and so makes them too narrow.
         """
@@ -144,9 +152,10 @@ class QuantileHead(Head):
         needed = []
         weights = []
         for process in processes:
-            rows = process.spaced_rows(groups, -(-_SAMPLED_EVENTS // len(processes)))
+            rows = process.spaced_rows(groups, math.ceil(_SAMPLED_EVENTS / len(processes)))
             values = run_network(network, self.survey.inputs(process, rows))
-            median, below, above = np.moveaxis(values.reshape(len(rows), -1, len(QUANTILES)), 2, 0)
+            by_target = values.reshape(len(rows), -1, len(QUANTILES))
+            median, below, above = np.moveaxis(by_target, 2, 0)
             residual = self._standardised(process.events.take("truths", rows)) - median
             half_width = np.logaddexp(0, np.where(residual < 0, below, above))
             needed.append(np.abs(residual) / np.maximum(half_width, 1e-30))

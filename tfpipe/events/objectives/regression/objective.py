@@ -26,6 +26,8 @@ def target_column(target: str) -> str:
 
 
 class Regression(Objective):
+    """The objective of predicting numbers, with three quantiles for each."""
+
     title = "Regression"
     # For a precise target, dropout's noise would be larger than the resolution. So would the pull
     # to the mean that weight decay has in a long training.
@@ -37,7 +39,7 @@ class Regression(Objective):
 
     @property
     def targets(self) -> dict[str, str]:
-        """The expression of each, by its name."""
+        """The expression of each target, by its name."""
         return self.data.target or {}
 
     @cached_property
@@ -51,7 +53,8 @@ class Regression(Objective):
 
     def check(self) -> None:
         counts = Counter(output.name for output in self.outputs)
-        if twice := [name for name, count in counts.items() if count > 1]:
+        twice = [name for name, count in counts.items() if count > 1]
+        if twice:
             raise ConfigError(f"data.target: two targets would write {twice[0]}. Rename one.")
         if not self.classes:
             raise ConfigError("data.target needs a process to train on, with role: train.")
@@ -70,9 +73,13 @@ class Regression(Objective):
         ]
 
     def _missing(self, name: str, text: str, process: ProcessSettings) -> dict[str, list[float]]:
-        """A target's own may be declared under its name, too."""
+        """The values that stand for a missing one, by expression.
+
+        Those of the target itself may be declared under its name, too.
+        """
         missing = self.data.missing_behind(text, process)
-        return missing | {text: [*missing.get(text, ()), *self.data.missing.get(name, ())]}
+        of_target = [*missing.get(text, ()), *self.data.missing.get(name, ())]
+        return missing | {text: of_target}
 
     def plotted(self, signal_classes: Collection[str]) -> list[Output]:
         return self.outputs[:: len(QUANTILES)]

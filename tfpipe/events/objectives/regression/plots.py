@@ -21,12 +21,13 @@ _OF_A_MEDIAN = 1.25
 
 
 def spans_decades(values: Array) -> bool:
-    """Whether they are positive, and better shown by their logarithms."""
+    """Whether the values are positive, and better shown by their logarithms."""
     low, high = np.quantile(values, [0.01, 0.99])
     return bool(values.min() > 0 and high > 20 * low)
 
 
 def against_truth(name: str, events: Predicted) -> Figure:
+    """Draw the predicted against the true values, as a histogram in two dimensions."""
     figure = Figure(figsize=(6.4, 5.4))
     axes = figure.subplots()
     is_log = spans_decades(events.truth)
@@ -35,7 +36,8 @@ def against_truth(name: str, events: Predicted) -> Figure:
         low = events.truth.min()
         high = events.truth.max() + 1
     count = int(np.clip(len(events.truth) ** 0.5, 15, 80))
-    edges = (np.geomspace if is_log else np.linspace)(low, high, count + 1)
+    spaced = np.geomspace if is_log else np.linspace
+    edges = spaced(low, high, count + 1)
     truth, median = np.clip([events.truth, events.median], low, high)
     shares = events.weights / events.weights.sum()
     content = np.histogram2d(truth, median, edges, weights=shares)[0]
@@ -53,15 +55,18 @@ def against_truth(name: str, events: Predicted) -> Figure:
 def profiles(target: str, label: str, models: Mapping[str, tuple[Array, Predicted]]) -> Figure:
     """Bias, resolution and coverage against a variable, of which each model has its own values."""
     figure = fixed_figure(6.6, bottom=0.09)
-    bias, resolution, coverage = panels = figure.subplots(3, sharex=True)
+    panels = figure.subplots(3, sharex=True)
+    bias, resolution, coverage = panels
     values, events = next(iter(models.values()))
     is_relative = spans_decades(events.truth)
     is_log = spans_decades(values)
     for (name, (values, events)), color, marker in zip(models.items(), PALETTE, "os", strict=False):
         points = _points(values, events, is_relative)
-        for panel, (value, error) in zip(panels, points[1:].reshape(3, 2, -1), strict=True):
+        centres = points[0]
+        by_panel = points[1:].reshape(3, 2, -1)
+        for panel, (value, error) in zip(panels, by_panel, strict=True):
             panel.errorbar(
-                points[0],
+                centres,
                 value,
                 error,
                 fmt=f"{marker}-",
@@ -87,9 +92,11 @@ def profiles(target: str, label: str, models: Mapping[str, tuple[Array, Predicte
 def _points(values: Array, events: Predicted, is_relative: bool) -> Array:
     """A column for each bin: its centre, then bias, resolution and coverage with their errors."""
     count = int(np.clip(len(values) // _LEAST_PER_BIN, 1, _MOST_BINS))
-    bins = np.searchsorted(np.quantile(values, np.arange(1, count) / count), values)
+    inner_edges = np.quantile(values, np.arange(1, count) / count)
+    bins = np.searchsorted(inner_edges, values)
     points = []
-    for rows in (bins == each for each in np.unique(bins)):
+    for index in np.unique(bins):
+        rows = bins == index
         inside = events.where(rows)
         if inside.weights.sum() <= 0:
             continue

@@ -26,6 +26,8 @@ _LEAST_FOR_TREES = 10
 
 
 class RegressionSections(Sections):
+    """The sections on a regression's errors and intervals, beside those of boosted trees."""
+
     importance = "Relative growth of the error when shuffled"
 
     @cached_property
@@ -41,7 +43,7 @@ class RegressionSections(Sections):
 
     @cached_property
     def _trees(self) -> tuple[Sample, dict[str, Predicted]]:
-        """The sample that they were trained on, and their predictions for its held-out events."""
+        """The sample of the boosted trees, and their predictions for its held-out events."""
         analysis = self.subject.analysis
         trees = len(QUANTILES) * max(1, len(self._shown)) * analysis.fold_rule.folds
         sample = tree_sample(analysis, self.subject.sample, trees)
@@ -49,11 +51,12 @@ class RegressionSections(Sections):
         return sample, {name: each for name, each in found.items() if each is not None}
 
     def _predicted(self, index: int) -> Predicted:
-        """Of all held-out events, also those that were not `trained` and have a weight of 0."""
+        """One target of all held-out events. Those that were not `trained` have a weight of 0."""
         events = self.subject.events
         return Predicted.of_target(index, events.truths, events.scores, events.mix)
 
     def add_performance(self) -> None:
+        """Add the section with each target's figures, baseline and plots."""
         page = self.page
         results = self._results
         page.section(
@@ -80,20 +83,21 @@ class RegressionSections(Sections):
             self._add_plots(name, self._predicted(index).where(self.subject.events.trained))
 
     def _state(self, name: str, found: Json) -> None:
+        """State a target's error and coverage, and warn if the coverage is off."""
         self.page.finding(
             f"On {self._results['events']:,} held-out events, {name} has a mean absolute error of "
             f"{with_error(found['mae'], found['mae_error'])}, and its intervals hold "
             f"{found['coverage']:.1%} of the truths."
         )
-        if abs(found["coverage"] - COVERAGE) > max(
-            _NOTABLE_MISCOVERAGE, 3 * found["coverage_error"]
-        ):
+        tolerance = max(_NOTABLE_MISCOVERAGE, 3 * found["coverage_error"])
+        if abs(found["coverage"] - COVERAGE) > tolerance:
             self.page.warning(
                 f"The intervals of {name} do not hold {COVERAGE:.0%}. Their width is set on the "
                 "validation events, which may be too few, or many events have the very same truth."
             )
 
     def _add_baseline(self) -> None:
+        """Compare the model's figures with those of boosted trees, on the same events."""
         sample, trees = self._trees
         if not trees:
             self.page.warning("There are too few events for a baseline of boosted trees.")
@@ -104,7 +108,8 @@ class RegressionSections(Sections):
         for name, theirs in trees.items():
             ours = self._predicted(self._shown[name]).where(places)._replace(weights=theirs.weights)
             found = {"this model": figures.figures(ours), "boosted trees": figures.figures(theirs)}
-            rows += [{"target": name, "model": k, **figures.table_row(v)} for k, v in found.items()]
+            for model, of_model in found.items():
+                rows.append({"target": name, "model": model, **figures.table_row(of_model)})
             if found["boosted trees"]["mae"]:
                 ratio = found["this model"]["mae"] / found["boosted trees"]["mae"]
                 say = self.page.finding if ratio <= 1.01 else self.page.warning
@@ -116,8 +121,9 @@ class RegressionSections(Sections):
 
     def _add_plots(self, name: str, ours: Predicted) -> None:
         models = {"this model": ours}
-        if name in self._trees[1]:
-            models["boosted trees"] = self._trees[1][name]
+        _, trees = self._trees
+        if name in trees:
+            models["boosted trees"] = trees[name]
         by_truth = {model: (each.truth, each) for model, each in models.items()}
         by_prediction = {model: (each.median, each) for model, each in models.items()}
         self.page.plots(
@@ -135,9 +141,14 @@ class RegressionSections(Sections):
         return -float(np.mean(errors / usual))
 
     def add_dependences(self) -> None:
+        """Show the bias, resolution and coverage of each target against each spectator."""
         trained = self.subject.events.trained
         spectators = self.subject.spectators()
-        usable = {k: v for k, v in spectators.items() if np.isfinite(v[trained]).any()}
+        usable = {
+            name: values
+            for name, values in spectators.items()
+            if np.isfinite(values[trained]).any()
+        }
         if not usable:
             return
         self.page.section(
@@ -152,11 +163,11 @@ class RegressionSections(Sections):
                 rows = trained & np.isfinite(values)
                 models = {"this model": (values[rows], self._predicted(index).where(rows))}
                 sampled = values[sample.place[sample.fold >= 0]]
-                if name in trees and (known := np.isfinite(sampled)).any():
+                known = np.isfinite(sampled)
+                if name in trees and known.any():
                     models["boosted trees"] = sampled[known], trees[name].where(known)
-                drawn.append(
-                    (f"by_spectator_{name}_{spectator}", plots.profiles(name, spectator, models))
-                )
+                figure = plots.profiles(name, spectator, models)
+                drawn.append((f"by_spectator_{name}_{spectator}", figure))
             self.page.plots(drawn)
 
 

@@ -42,19 +42,19 @@ class Compared(NamedTuple):
         return float(np.abs(np.cumsum(np.bincount(places, signed))).max())
 
     def distance_by_chance(self) -> float:
-        """About that of two such samples from one distribution, after reweighting."""
+        """The typical `distance` after reweighting, if both samples had one distribution."""
         return _TYPICAL_DISTANCE * float(np.linalg.norm(balanced(self.is_to, self.after)))
 
 
 def balanced(is_to: Array, weights: Array) -> Array:
-    """Scaled so that each side sums to 1."""
+    """The weights, scaled so that each side sums to 1."""
     return metrics.mix_weights(weights, is_to.astype(np.int64), [1.0, 1.0])
 
 
 def fresh_auc(
     analysis: Analysis, sample: Sample, weights: Array
 ) -> tuple[float, float] | tuple[None, None]:
-    """That of boosted trees which learn on one half of the events and are judged on the other.
+    """The AUC and its error for trees that learn on one half of the events and judge the other.
 
     The halves go by id, so that an event which is on both sides stays in one of them.
     """
@@ -78,4 +78,6 @@ def fresh_auc(
         if auc[0] is None:
             return None, None
         aucs.append(auc)
-    return (aucs[0][0] + aucs[1][0]) / 2, math.hypot(aucs[0][1], aucs[1][1]) / 2
+    first_auc, first_error = aucs[0]
+    second_auc, second_error = aucs[1]
+    return (first_auc + second_auc) / 2, math.hypot(first_error, second_error) / 2

@@ -7,6 +7,7 @@ from tfpipe.base.json_types import Json
 from tfpipe.base.summary import Summary, with_error
 from tfpipe.events.objectives.reweighting.objective import Reweighting
 from tfpipe.events.reading.overview import Analysis
+from tfpipe.events.reading.samples import PreparedProcess
 from tfpipe.events.results.figures import Figures, Headline, process_yield
 from tfpipe.events.results.held_out import HeldOut
 from tfpipe.reporting import metrics
@@ -22,7 +23,10 @@ def objective_of(analysis: Analysis) -> Reweighting:
 
 
 def measure(analysis: Analysis, events: HeldOut) -> Json:
-    """All but `by_process` count only the processes and the selection that were trained on."""
+    """The content of `metrics.json`.
+
+    All but `by_process` count only the processes and the selection that were trained on.
+    """
     objective = objective_of(analysis)
     signs = np.array([objective.sign_of(process.settings) for process in analysis.processes])
     rows = events.trained
@@ -35,23 +39,25 @@ def measure(analysis: Analysis, events: HeldOut) -> Json:
     if objective.settings.normalise == "to" and sides["from"].sum():
         growth = sides["to"].sum() / sides["from"].sum()
     is_bounded = learnt >= _NEAR_THE_BOUND * growth * objective.settings.max_weight
-    aucs = [metrics.auc_with_error(is_to, learnt, weights) for weights in (before, after)]
+    auc_before, error_before = metrics.auc_with_error(is_to, learnt, before)
+    auc_after, error_after = metrics.auc_with_error(is_to, learnt, after)
+    simulated = [process for process in analysis.processes if process.settings.role != "data"]
     return {
         "events": len(before),
         **{name: _of_sample(weights) for name, weights in sides.items()},
         "lowest_weight": float(learnt.min()),
         "highest_weight": float(learnt.max()),
         "bounded_share_of_to": float(before[is_to & is_bounded].sum() / (sides["to"].sum() or 1)),
-        "auc": {"before": aucs[0][0], "after": aucs[1][0]},
-        "auc_error": {"before": aucs[0][1], "after": aucs[1][1]},
-        "by_process": {
-            process.name: process_yield(events, process)
-            | {"reweighted_yield": float(events.physics[members] @ events.scores[members, 0])}
-            for process in analysis.processes
-            if process.settings.role != "data"
-            for members in [events.of(process.name)]
-        },
+        "auc": {"before": auc_before, "after": auc_after},
+        "auc_error": {"before": error_before, "after": error_after},
+        "by_process": {process.name: _of_process(events, process) for process in simulated},
     }
+
+
+def _of_process(events: HeldOut, process: PreparedProcess) -> Json:
+    members = events.of(process.name)
+    reweighted = float(events.physics[members] @ events.scores[members, 0])
+    return process_yield(events, process) | {"reweighted_yield": reweighted}
 
 
 def _of_sample(weights: Array) -> Json:

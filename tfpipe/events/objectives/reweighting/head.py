@@ -30,7 +30,7 @@ def _log_ratio(values: tf.Tensor, largest: float) -> tf.Tensor:
 
 
 class SideCrossentropy(keras.Loss):
-    """The target is 0 for `from` and 1 for `to`."""
+    """The binary cross-entropy of the sides, whose target is 0 for `from` and 1 for `to`."""
 
     def __init__(self, largest: float) -> None:
         super().__init__()
@@ -43,7 +43,10 @@ class SideCrossentropy(keras.Loss):
 
 
 class RatioHead(Head):
-    """Each side has a total weight of one half, so the odds are the ratio of their shapes."""
+    """The head of a reweighting.
+
+    Each side has a total weight of one half, so the odds are the ratio of their shapes.
+    """
 
     encoding_type = StretchedEncoding
 
@@ -57,6 +60,7 @@ class RatioHead(Head):
         return process.count(groups) > 0
 
     def _totals(self, processes: Sequence[ProcessSurvey], groups: Array) -> dict[str, float]:
+        """The yield of each side in these groups of events. Raises unless both are positive."""
         sums = {each.name: each.prepared.scale * each.weight_sum(groups) for each in processes}
         totals = self._objective.side_totals(sums)
         for side, total in totals.items():
@@ -71,16 +75,15 @@ class RatioHead(Head):
     def weight_factors(
         self, processes: Sequence[ProcessSurvey], groups: Array, shares: Mapping[str, float]
     ) -> dict[str, float]:
-        """They undo the shares, so that each process counts with its physics weights."""
+        """Factors that undo the shares, so that each process counts with its physics weights."""
         totals = self._totals(processes, groups)
         all_shares = sum(shares[process.name] for process in processes)
         factors = {}
         for process in processes:
-            signed_scale = (
-                self._objective.sign_of(process.prepared.settings) * process.prepared.scale
-            )
+            sign = self._objective.sign_of(process.prepared.settings)
+            side_total = totals[SIDES[process.class_index]]
             chance = shares[process.name] / all_shares / process.count(groups)
-            factors[process.name] = signed_scale / (2 * totals[SIDES[process.class_index]] * chance)
+            factors[process.name] = sign * process.prepared.scale / (2 * side_total * chance)
         return factors
 
     def targets(self, process: ProcessSurvey, rows: Array, weights: Array) -> Array:
@@ -116,18 +119,19 @@ class RatioHead(Head):
             ratios, weights = self._ratios_of_from(ratio, "train")
 
         def excess(log_factor: float) -> float:
-            return (
-                weights @ np.minimum(math.exp(log_factor) * ratios, self._largest) - weights.sum()
-            )
+            bounded = np.minimum(math.exp(log_factor) * ratios, self._largest)
+            return weights @ bounded - weights.sum()
 
         return math.exp(brentq(excess, -_WIDEST_LOG_FACTOR, _WIDEST_LOG_FACTOR))
 
     def _ratios_of_from(self, ratio: keras.Model, split: str) -> tuple[Array, Array]:
-        """Those of its events in a split, and their signed physics weights."""
+        """The ratios of the events of `from` in a split, and their signed physics weights."""
         groups = self.analysis.fold_rule.split(self.fold, split)
         ratios = [np.zeros(0)]
         weights = [np.zeros(0)]
-        for process in (each for each in self.survey.processes if each.class_index == 0):
+        for process in self.survey.processes:
+            if process.class_index != SIDES.index("from"):
+                continue
             factor = self._objective.sign_of(process.prepared.settings) * process.prepared.scale
             if split == "test" and self.analysis.fold_rule.folds == 1:
                 factor *= self._scaling_up(process)
@@ -137,11 +141,12 @@ class RatioHead(Head):
         return np.concatenate(ratios), np.concatenate(weights)
 
     def _scaling_up(self, process: ProcessSurvey) -> float:
-        """The test events of a single model stand in for all of their process."""
+        """The factor with which the test events of a single model stand in for their process."""
         rule = self.analysis.fold_rule
         is_test = rule.split(0, "test")
         sums = np.zeros((2, 2))
-        for rows in process.in_pieces(is_test | rule.split(0, "train") | rule.split(0, "valid")):
+        in_any_split = is_test | rule.split(0, "train") | rule.split(0, "valid")
+        for rows in process.in_pieces(in_any_split):
             sums += yield_sums(process.events.take("weight", rows), is_test[process.groups[rows]])
         return float(yield_factor(sums))
 

@@ -19,7 +19,10 @@ _EQUAL_PART = 0.1
 
 
 class Reweighting(Objective):
-    """Its two classes are the sides. Each is the sum of its processes, in physics weights."""
+    """The objective of learning a weight that turns one sample into another.
+
+    Its two classes are the sides. Each is the sum of its processes, in physics weights.
+    """
 
     title = "Reweighting"
     defaults: ClassVar[Json] = {"data": {"negative_weights": "keep"}}
@@ -31,6 +34,7 @@ class Reweighting(Objective):
 
     @property
     def _terms(self) -> dict[str, list[str]]:
+        """The names that each side lists; a leading minus subtracts one."""
         return dict(zip(SIDES, (self.settings.from_, self.settings.to), strict=True))
 
     @property
@@ -58,10 +62,11 @@ class Reweighting(Objective):
         return next((side for side, _ in self._places(process)), None)
 
     def sign_of(self, process: ProcessSettings) -> int:
-        """-1 if it is subtracted, and 0 if it is on neither side."""
+        """The sign of a process on its side: -1 if it is subtracted, and 0 if it is on neither."""
         return next((sign for _, sign in self._places(process)), 0)
 
     def check(self) -> None:
+        """Raise for sides that are unclear, and for settings that a reweighting cannot take."""
         self._check_names()
         for process in self.data.trained_processes():
             if len(self._places(process)) > 1:
@@ -89,6 +94,7 @@ class Reweighting(Objective):
             raise ConfigError("data.reweight takes no data.parameters. Train one version for each.")
 
     def _check_names(self) -> None:
+        """Raise unless each term of the sides names a process or class that is trained on."""
         known = [name for p in self.data.every_process() for name in (p.class_name, p.name)]
         for side, terms in self._terms.items():
             for term in terms:
@@ -115,7 +121,10 @@ class Reweighting(Objective):
         return totals
 
     def shares(self, processes: Sequence[Counted]) -> dict[str, float]:
-        """They decide only how often an event is drawn. Its weight makes up for that."""
+        """The share of a batch for each process, with one half for each side.
+
+        The shares decide only how often an event is drawn. Its weight makes up for that.
+        """
         sums = {process.name: process.scale * process.trainable[1] for process in processes}
         shares = {}
         for side, total in self.side_totals(sums).items():

@@ -43,10 +43,11 @@ def before_and_after(name: str, compared: Compared) -> Figure:
 
 def learnt_weights(learnt: Array, weights: Array) -> Figure:
     figure, axes = small_figure()
-    scale = "log" if learnt.max() > 20 * learnt.min() else "linear"
-    edges = (np.geomspace if scale == "log" else np.linspace)(
-        learnt.min() / 1.05, learnt.max() * 1.05, 41
-    )
-    axes.stairs(shape(learnt, weights, edges)[0], edges, color=PALETTE[0], linewidth=2)
+    is_log = learnt.max() > 20 * learnt.min()
+    spaced = np.geomspace if is_log else np.linspace
+    edges = spaced(learnt.min() / 1.05, learnt.max() * 1.05, 41)
+    content, _ = shape(learnt, weights, edges)
+    axes.stairs(content, edges, color=PALETTE[0], linewidth=2)
+    scale = "log" if is_log else "linear"
     axes.set(xlabel="Learnt weight", ylabel="Fraction of from, before", xscale=scale, yscale="log")
     return figure

@@ -24,6 +24,8 @@ _NOTABLE_BOUNDED_SHARE = 0.01
 
 
 class ReweightingSections(Sections):
+    """The sections on how well the learnt weight turns one side into the other."""
+
     importance = "Loss of the weight's AUC between the sides when shuffled"
 
     def weights(self, sample: Sample) -> Array:
@@ -43,6 +45,7 @@ class ReweightingSections(Sections):
         return self.subject.sample.where(self.subject.sample.fold >= 0)
 
     def add_performance(self) -> None:
+        """Add the sections on the yields, on a fresh classifier, and on the inputs."""
         analysis = self.subject.analysis
         events = self.subject.events
         source, goal = (side.label for side in analysis.classes)
@@ -61,19 +64,20 @@ class ReweightingSections(Sections):
         if rows.any():
             drawn = plots.learnt_weights(events.scores[rows, 0], np.abs(events.physics[rows]))
             self.page.plots([("learnt_weights", drawn)])
+        self._add_input_shapes()
+
+    def _add_input_shapes(self) -> None:
+        layout = self.subject.analysis.layout
         sample = self._held_out
-        present = analysis.layout.present(sample.features)
-        inputs = list(enumerate(analysis.layout.inputs))[:_MOST_COMPARED]
-        self._add_shapes(
-            "Inputs before and after",
-            "input",
-            {
-                each.name: np.where(present[:, column], sample.features[:, column], np.nan)
-                for column, each in inputs
-            },
-        )
+        present = layout.present(sample.features)
+        inputs = {
+            each.name: np.where(present[:, column], sample.features[:, column], np.nan)
+            for column, each in enumerate(layout.inputs[:_MOST_COMPARED])
+        }
+        self._add_shapes("Inputs before and after", "input", inputs)
 
     def _state(self, results: Json) -> None:
+        """State what the weights do to the yield, and warn if many are near their bound."""
         before = results["from"]
         after = results["reweighted"]
         self.page.finding(
@@ -90,10 +94,12 @@ class ReweightingSections(Sections):
             )
 
     def _add_fresh_classifier(self) -> None:
+        """Say how well boosted trees tell the sides apart, before and after reweighting."""
         analysis = self.subject.analysis
         sample = tree_sample(analysis, self._held_out, _FRESH_CLASSIFIERS)
         compared = self._compared(sample, sample.chance)
-        before, after = (fresh_auc(analysis, sample, w) for w in (compared.before, compared.after))
+        before = fresh_auc(analysis, sample, compared.before)
+        after = fresh_auc(analysis, sample, compared.after)
         if before[0] is None or after[0] is None:
             self.page.warning("There are too few events for a fresh classifier.")
             return
@@ -102,7 +108,8 @@ class ReweightingSections(Sections):
         row = {"AUC before": with_error(*before), "AUC after": with_error(*after)}
         self.page.table(Summary(title, [row]))
         aucs = f"its AUC goes from {row['AUC before']} to {row['AUC after']}."
-        if after[0] - 0.5 > max(_NOTABLE_AUC, 3 * after[1]):
+        auc, error = after
+        if auc - 0.5 > max(_NOTABLE_AUC, 3 * error):
             self.page.warning(f"A fresh classifier can still tell the two apart: {aucs}")
         else:
             self.page.finding(
@@ -110,7 +117,10 @@ class ReweightingSections(Sections):
             )
 
     def _add_shapes(self, heading: str, noun: str, variables: Mapping[str, Array]) -> None:
-        """`variables` have a value or NaN for each held-out event of the sample."""
+        """Add a section that compares the sides in each variable, before and after reweighting.
+
+        `variables` have a value or NaN for each held-out event of the sample.
+        """
         sample = self._held_out
         everything = self._compared(sample, sample.chance)
         compared = {
