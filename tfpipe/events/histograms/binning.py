@@ -23,6 +23,8 @@ _FEW_WHOLE_NUMBERS = 60
 
 
 class Weighted(NamedTuple):
+    """The values of one variable for some events, and their signed weights."""
+
     values: Array
     weights: Array
 
@@ -36,17 +38,20 @@ class Weighted(NamedTuple):
 
 
 def joined(samples: Sequence[Weighted]) -> Weighted:
-    nothing = Weighted(np.empty(0), np.empty(0))
-    return Weighted(*map(np.concatenate, zip(nothing, *samples, strict=True)))
+    nothing = np.empty(0)
+    values = np.concatenate([nothing, *(sample.values for sample in samples)])
+    weights = np.concatenate([nothing, *(sample.weights for sample in samples)])
+    return Weighted(values, weights)
 
 
 def quantile_edges(sample: Weighted, bins: int, low: float, high: float) -> Array:
-    """Those of bins with equal yields of a sample, from `low` to `high`."""
+    """The edges of bins with equal yields of a sample, from `low` to `high`."""
     if sample.weights.sum() <= 0:
         return np.array([low, high])
     order = np.argsort(sample.values, kind="stable")
     cumulated = np.maximum.accumulate(np.cumsum(sample.weights[order]))
-    places = np.searchsorted(cumulated, np.arange(1, bins) / bins * cumulated[-1], "right")
+    yields_below_edges = np.arange(1, bins) / bins * cumulated[-1]
+    places = np.searchsorted(cumulated, yields_below_edges, "right")
     inner = sample.values[order][np.minimum(places, len(order) - 1)]
     return np.unique([low, *np.clip(inner, low, high), high])
 
@@ -56,19 +61,20 @@ def merged_edges(edges: Array, samples: Sequence[Array], least_events: float) ->
 
     Each of the `samples` must have those. It holds the sums of weights and of their squares.
     """
-    kept = [len(edges) - 1]
-    for start in reversed(range(len(edges) - 1)):
+    last = len(edges) - 1
+    needed = least_events * (1 - 1e-9)
+    kept = [last]
+    for start in reversed(range(last)):
         sums = [sample[:, start : kept[-1]].sum(axis=1) for sample in samples]
-        needed = least_events * (1 - 1e-9)
         if all(total > 0 and total**2 >= needed * squares for total, squares in sums):
             kept.append(start)
     # The lowest bin reaches down to the first edge, and so takes what is left there.
     inner = sorted(kept[1:-1])
-    return edges[[0, *inner, kept[0]]]
+    return edges[[0, *inner, last]]
 
 
 def full_range(values: Array) -> tuple[float, float]:
-    """One that holds all finite values below its upper end."""
+    """A range that holds all finite values, and has none at its upper end."""
     values = values[np.isfinite(values)]
     if not len(values):
         return 0.0, 1.0
@@ -98,39 +104,56 @@ def plot_edges(
             bins.
     """
     samples = [each.where(np.isfinite(each.values)) for each in samples]
-    events = samples[-1].effective_events
-    if has_data:
-        events = min(events, 8 * max(0.0, samples[-1].weights.sum()))
-    count = min(max(math.isqrt(int(events)), _LEAST_PLOT_BINS), _MOST_PLOT_BINS)
+    count = _plot_bin_count(samples[-1], has_data)
     samples = [each for each in samples if len(each.values)]
     if span:
         count = 10 * round(count / 10)
         return _refined(np.linspace(span[0], span[1], count + 1), samples, are_equal)
     distinct = np.unique(joined(samples).values)
     if len(distinct) < 2:
-        half = max(0.5, 1e-3 * np.abs(distinct).sum())
-        return distinct.sum() + np.array([-half, half])
-    bulks = np.array(
-        [_quantiles(samples[-1], 0.005, 0.99)] + [_quantiles(each, 0.05, 0.95) for each in samples]
-    )
-    low = bulks[:, 0].min()
-    high = bulks[:, 1].max()
+        only_value = distinct.sum()  # 0 if there is none
+        half_width = max(0.5, 1e-3 * abs(only_value))
+        return only_value + np.array([-half_width, half_width])
+    low, high = _bulk_range(samples)
     if low == high or len(distinct) <= _FEW_VALUES:
-        low, high = distinct[[0, -1]]
+        low = distinct[0]
+        high = distinct[-1]
     if bins:
         rounded = _round_edges(low, high, _MOST_PLOT_BINS)
         return np.linspace(rounded[0], rounded[-1], bins + 1)
     if (distinct == np.round(distinct)).all() and high - low <= _FEW_WHOLE_NUMBERS:
         return np.arange(low, high + 2) - 0.5
     if len(distinct) <= _FEW_VALUES:
-        mirrored = np.pad(distinct, 1, "reflect", reflect_type="odd")
-        return (mirrored[1:] + mirrored[:-1]) / 2
+        return _edges_between(distinct)
     edges = _round_edges(low, high, count)
     # Where the values end at a cut or at pi, so do the bins, or the outer ones would be half empty.
     near = 0.02 * (high - low)
     if low - distinct[0] < near:
-        edges = _between_limits(edges, distinct[0], distinct[-1], distinct[-1] - high < near)
+        is_closed = distinct[-1] - high < near
+        edges = _between_limits(edges, distinct[0], distinct[-1], is_closed)
     return _refined(edges, samples, are_equal)
+
+
+def _plot_bin_count(background: Weighted, has_data: bool) -> int:
+    """About the root of the number of events, which expected data may limit further."""
+    events = background.effective_events
+    if has_data:
+        events = min(events, 8 * max(0.0, background.weights.sum()))
+    return min(max(math.isqrt(int(events)), _LEAST_PLOT_BINS), _MOST_PLOT_BINS)
+
+
+def _bulk_range(samples: Sequence[Weighted]) -> tuple[float, float]:
+    """The range that holds nearly all of the last sample, and most of each other one."""
+    of_last = _quantiles(samples[-1], 0.005, 0.99)
+    of_each = [_quantiles(each, 0.05, 0.95) for each in samples]
+    lows, highs = np.array([of_last, *of_each]).T
+    return lows.min(), highs.max()
+
+
+def _edges_between(distinct: Array) -> Array:
+    """A bin for each of these sorted values, with edges halfway between them."""
+    mirrored = np.pad(distinct, 1, "reflect", reflect_type="odd")
+    return (mirrored[1:] + mirrored[:-1]) / 2
 
 
 def _between_limits(edges: Array, least: float, most: float, is_closed: bool) -> Array:
@@ -143,33 +166,42 @@ def _between_limits(edges: Array, least: float, most: float, is_closed: bool) ->
 
 
 def _quantiles(sample: Weighted, *levels: float) -> Array:
+    """The quantiles of a sample, in which each event counts by the magnitude of its weight."""
     order = np.argsort(sample.values)
     cumulated = np.cumsum(np.abs(sample.weights[order]))
     return sample.values[order][np.searchsorted(cumulated, np.array(levels) * cumulated[-1])]
 
 
 def _round_edges(low: float, high: float, most_bins: int) -> Array:
+    """Edges that cover a range in steps of 1, 2, 2.5 or 5 times a power of ten."""
     least_width = max((high - low) / most_bins, 1e-9 * max(abs(low), abs(high)))
     exponent = math.floor(math.log10(least_width))
-    width = next(w for step in (1, 2, 2.5, 5, 10) if (w := step * 10.0**exponent) >= least_width)
-    steps = np.arange(math.floor(low / width), max(math.ceil(high / width), low // width + 1) + 1)
+    round_widths = (step * 10.0**exponent for step in (1, 2, 2.5, 5, 10))
+    width = next(each for each in round_widths if each >= least_width)
+    first_step = math.floor(low / width)
+    last_step = max(math.ceil(high / width), low // width + 1)
+    steps = np.arange(first_step, last_step + 1)
     return np.round(steps * width, 2 - exponent)
 
 
 def _refined(edges: Array, samples: Sequence[Weighted], are_equal: bool) -> Array:
     """Halve the crowded bins. If that takes few halvings, all bins are halved alike."""
     finest = edges
-    halvings = 0
-    while halvings < _MOST_HALVINGS and (crowded := _crowded(finest, samples)).any():
+    for _ in range(_MOST_HALVINGS):
+        crowded = _crowded(finest, samples)
+        if not crowded.any():
+            break
         finest = _halved(finest, crowded)
-        halvings += 1
-    halvings = round(math.log2((edges[1] - edges[0]) / np.diff(finest).min()))
+    first_width = edges[1] - edges[0]
+    halvings = round(math.log2(first_width / np.diff(finest).min()))
     count = (len(edges) - 1) * 2**halvings
     if count <= _MOST_EQUAL_BINS or are_equal:
         return np.linspace(edges[0], edges[-1], min(count, 8 * (len(edges) - 1)) + 1)
     # Widths that change gradually keep the flanks of a peak.
-    while (is_abrupt := _is_abrupt(np.diff(finest))).any():
+    is_abrupt = _is_abrupt(np.diff(finest))
+    while is_abrupt.any():
         finest = _halved(finest, is_abrupt)
+        is_abrupt = _is_abrupt(np.diff(finest))
     return finest
 
 
@@ -185,7 +217,8 @@ def _crowded(edges: Array, samples: Sequence[Weighted]) -> Array:
             if inside.effective_events < _LEAST_EVENTS_TO_HALVE:
                 continue
             # No width resolves a spike at one value, such as a default.
-            if np.unique(inside.values, return_counts=True)[1].max() > len(inside.values) / 4:
+            _, repetitions = np.unique(inside.values, return_counts=True)
+            if repetitions.max() > len(inside.values) / 4:
                 continue
             is_narrow = np.ptp(_quantiles(inside, 0.25, 0.75)) < _PEAK_WIDTH * (high - low)
             crowded[index] |= is_narrow or sums[index] > _CROWDED_SHARE * sizes.weights.sum()
@@ -193,9 +226,11 @@ def _crowded(edges: Array, samples: Sequence[Weighted]) -> Array:
 
 
 def _halved(edges: Array, chosen: Array) -> Array:
-    return np.union1d(edges, ((edges[1:] + edges[:-1]) / 2)[chosen])
+    centres = (edges[1:] + edges[:-1]) / 2
+    return np.union1d(edges, centres[chosen])
 
 
 def _is_abrupt(widths: Array) -> Array:
+    """Mark the bins that are more than twice as wide as a neighbour."""
     padded = np.pad(widths, 1, "edge")
     return widths > 2.1 * np.minimum(padded[:-2], padded[2:])

@@ -29,7 +29,7 @@ def write_binning(
     warnings: Sequence[str],
     repeats: Mapping[str, Mapping[tuple[str, str], Array]],
 ) -> None:
-    """`repeats` has, for each piece and each of its views, the rows to drop."""
+    """Write the folder. `repeats` has the rows to drop, for each piece and each of its views."""
     content = {"format_version": FORMAT_VERSION, **layout.as_json()}
     write_json(folder / FILE, content | {"inputs": inputs, "warnings": warnings})
     for piece, by_view in repeats.items():
@@ -39,6 +39,8 @@ def write_binning(
 
 
 class BinningFile:
+    """Reads what `write_binning` has written to a folder."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
@@ -61,11 +63,12 @@ class BinningFile:
         return self._content["warnings"]
 
     def repeats(self, piece: str) -> dict[tuple[str, str], Array]:
+        """The rows of a piece to drop, by the owner and name of each view."""
         rows = json.loads(_content_of(self._folder / _REPEATS / f"{piece}.json") or "[]")
         return {(owner, name): np.array(dropped, np.int64) for owner, name, dropped in rows}
 
     def digest(self, piece: str) -> list[str]:
-        """Of all that it says about a piece. The folder need not exist."""
+        """The digests of all that the folder says about a piece. The folder need not exist."""
         return [self._layout_digest, _digest(self._folder / _REPEATS / f"{piece}.json")]
 
     @cached_property

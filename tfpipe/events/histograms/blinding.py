@@ -51,7 +51,7 @@ def with_hidden_fit_bins(
 def sensitive_bins(
     signals: Sequence[Array], backgrounds: Sequence[Array], are_scores: Sequence[bool]
 ) -> list[Array]:
-    """For each region of a fit, its bins that are not among the least sensitive of all."""
+    """Mark the bins that are not among the least sensitive of a fit, in a mask for each region."""
     if not signals:
         return []
     purities = []
@@ -60,12 +60,15 @@ def sensitive_bins(
         purity = np.divide(signal, background, out=unbounded, where=background > 0)
         # A higher score is never taken for safer than a lower one.
         purities.append(np.maximum.accumulate(purity) if is_score else purity)
-    signal, background, purity = map(np.concatenate, (signals, backgrounds, purities))
+    signal = np.concatenate(signals)
+    background = np.concatenate(backgrounds)
+    purity = np.concatenate(purities)
     power = np.divide(signal**2, background, out=np.zeros(len(signal)), where=background > 0)
     order = np.argsort(purity, kind="stable")
     hidden = purity > _VISIBLE_PURITY
     hidden[order] |= np.cumsum(power[order]) > _VISIBLE_SENSITIVITY * power.sum()
-    return np.split(hidden, np.cumsum(list(map(len, signals)))[:-1])
+    region_ends = np.cumsum([len(each) for each in signals])
+    return np.split(hidden, region_ends[:-1])
 
 
 def with_hidden_plot_bins(
@@ -77,7 +80,8 @@ def with_hidden_plot_bins(
     the other variables to hide, and so most events stay visible.
     """
     rounds = 0
-    while (clarity := _clarity(hypotheses, sums_of(layout))).any():
+    clarity = _clarity(hypotheses, sums_of(layout))
+    while clarity.any():
         by_axis = np.add.reduceat(clarity, layout.starts[:-1])
         is_careful = rounds < _CAREFUL_ROUNDS
         chosen = [int(by_axis.argmax())] if is_careful else np.flatnonzero(by_axis).tolist()
@@ -87,11 +91,12 @@ def with_hidden_plot_bins(
         ]
         layout = replace(layout, hidden_bins=layout.hidden_bins + further)
         rounds += 1
+        clarity = _clarity(hypotheses, sums_of(layout))
     return layout
 
 
 def _clarity(hypotheses: Sequence[Hypothesis], sums: Mapping[str, Array]) -> Array:
-    """For each cell, the largest s^2 / (s + b) of a signal that shows in it, or 0."""
+    """The largest s^2 / (s + b) of a signal that shows in each cell, or 0 where none does."""
     found = []
     for hypothesis in hypotheses:
         signal, background = _yields(hypothesis, sums)

@@ -1,6 +1,7 @@
 """One view of one file, with its names resolved: its events, weights and quantities."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from tfpipe.events.expressions.missing import blanked, declared_for
 from tfpipe.events.expressions.names import Names
 from tfpipe.events.expressions.shifts import binder_for
 from tfpipe.events.expressions.terms import Scope, Term
-from tfpipe.events.histograms.plan import Plan
+from tfpipe.events.histograms.plan import Plan, Quantity
 from tfpipe.events.histograms.views import View
 from tfpipe.events.reading.inputs import per_event, spectator
 from tfpipe.events.reading.parameters import Point
@@ -23,8 +24,18 @@ from tfpipe.events.settings.systematics import MAX_MEMBERS
 from tfpipe.sources.listing import Listing
 
 
+class _BoundWeight(NamedTuple):
+    """A `Weight` with its expressions resolved. Without a `term`, that of the process is taken."""
+
+    term: Term | None
+    factor: Term | None
+
+
 class BoundView:
-    """`selector` gives the events, and the methods the rest for those."""
+    """A view whose expressions are resolved against the columns of one file.
+
+    Its `selector` gives the events, and its methods give their weights and quantities.
+    """
 
     def __init__(
         self,
@@ -47,13 +58,20 @@ class BoundView:
             with_weights = names._replace(outputs=plan.outputs.weight_columns)
             self._weight_binder = binder_for(with_weights, view.shifts, missing)
         self._weights = {
-            name: [(self._term(each.text), self._term(each.factor)) for each in weights]
+            name: [_BoundWeight(self._term(each.text), self._term(each.factor)) for each in weights]
             for name, weights in view.weights.items()
         }
+        # How many weights a list has had so far, by its variation and term.
         self._members: dict[tuple[str, Term], int] = {}
         # Only these know the outputs of the model, which its own inputs must not read.
         self._by_point: dict[Point | None, Binder] = {}
-        self._quantities = {}
+        self._quantities: dict[Quantity, Term] = {}
+        self._bind_quantities(names)
+
+    def _bind_quantities(self, names: Names) -> None:
+        plan = self._plan
+        view = self.view
+        missing = plan.settings.data.missing
         for quantity, setting in plan.quantities.items():
             if quantity.point not in self._by_point:
                 with_outputs = names._replace(outputs=plan.outputs.columns(quantity.point))
@@ -68,9 +86,12 @@ class BoundView:
 
     @property
     def terms(self) -> list[Term]:
-        pairs = (pair for weights in self._weights.values() for pair in weights)
-        weights = (term for pair in pairs for term in pair if term)
-        return [*self.selector.terms, *weights, *self._quantities.values()]
+        """All that is computed: for the selector, the weights and the quantities."""
+        of_weights: list[Term] = []
+        for weights in self._weights.values():
+            for weight in weights:
+                of_weights += (term for term in (weight.term, weight.factor) if term)
+        return [*self.selector.terms, *of_weights, *self._quantities.values()]
 
     @property
     def _binders(self) -> list[Binder]:
@@ -110,19 +131,20 @@ class BoundView:
     def weights(
         self, scope: Scope, events: Events, outputs: Mapping[str, Array]
     ) -> dict[str, Array]:
-        """Those of each variation, of shape (events, members)."""
+        """The weights of each variation, of shape (events, members)."""
         if self._weight_binder is not self._binder:
             scope = scope.with_columns(outputs)
         found = {}
-        for name, pairs in self._weights.items():
+        for name, weights in self._weights.items():
             members = []
-            for term, factor in pairs:
+            for term, factor in weights:
                 weight = self._matrix(name, term, scope) if term else events.weight[:, None]
                 members.append(weight * self._matrix(name, factor, scope) if factor else weight)
             found[name] = _checked(name, members, events.rows)
         return found
 
     def _matrix(self, name: str, term: Term, scope: Scope) -> Array:
+        """The values of one term of the variation `name`, of shape (events, members)."""
         column = values.as_lists(scope.value(term))
         if not isinstance(column, Jagged):
             return per_event(f"the weight of {name}", column)[:, None].astype(np.float64)
@@ -137,15 +159,18 @@ class BoundView:
         if not len(lengths):
             return np.empty((0, 1))
         count = self._members.setdefault((name, term), int(lengths[0]))
-        if (odd := np.flatnonzero((lengths != count) | (lengths == 0))).size:
+        odd = np.flatnonzero((lengths != count) | (lengths == 0))
+        if odd.size:
+            which = f"which is {count} before" if count else "and at least one"
             raise DataError(
                 f"{name} are {lengths[odd[0]]} in row {scope.rows[odd[0]]}, but every event needs "
-                f"the same number{f', which is {count} before' if count else ', and at least one'}."
+                f"the same number, {which}."
             )
         return values.nan_if_absent(values.items(lists)).reshape(-1, count).astype(np.float64)
 
 
 def _checked(name: str, members: Sequence[Array], rows: Array) -> Array:
+    """Put the members of a variation side by side. Raises if too many, or not finite."""
     weights = np.hstack(members)
     if weights.shape[1] > MAX_MEMBERS:
         raise DataError(f"{name} are {weights.shape[1]}, above the limit of {MAX_MEMBERS}.")

@@ -38,7 +38,7 @@ logger = logging.getLogger(__name__)
 
 
 class _FilePieces(Pieces):
-    """One piece for each file."""
+    """What the two tasks share: one piece for each file, and reading and scoring that file."""
 
     def __init__(
         self,
@@ -75,7 +75,7 @@ class _FilePieces(Pieces):
         return self.plan.has_scores and (len(source.views) > 1 or not _is_evaluated(source))
 
     def _read(self, index: int) -> tuple[Tally, Iterator[Viewed]]:
-        """The tally is complete only after the blocks."""
+        """The tally and the blocks of a file. The tally is complete only after the blocks."""
         plan = self.plan
         source = self.sources[index]
         scorer = None
@@ -91,7 +91,7 @@ class _FilePieces(Pieces):
 
     @cached_property
     def _prepared_paths(self) -> list[Path]:
-        """They are in the order of the nominal files."""
+        """The preprocessed files, in the order of the nominal ones."""
         return self.prepared().paths
 
     @cached_property
@@ -112,7 +112,7 @@ class _FilePieces(Pieces):
 
 
 class BinningPieces(_FilePieces):
-    """Each holds the nominal events of a file, with their scores, regions and variables."""
+    """The pieces of `Binning`: a file's nominal events, with scores, regions and variables."""
 
     def __init__(
         self,
@@ -134,7 +134,10 @@ class BinningPieces(_FilePieces):
 
 
 class HistogramPieces(_FilePieces):
-    """Each holds the sums of a file under all its variations. Those of `binned` come first."""
+    """The pieces of `Histograms`: the sums of a file under all its variations.
+
+    The files of `binned` come first among the sources.
+    """
 
     def __init__(self, binned: BinningPieces, sources: Sequence[SourceFile]) -> None:
         super().__init__(binned.record, "Histograms", binned.plan, sources, binned.prepared)
@@ -154,6 +157,7 @@ class HistogramPieces(_FilePieces):
         return is_same and binned.is_done(index)
 
     def fill(self, index: int, file: h5py.File) -> Json:
+        """Sum up a file, from the events that `Binning` has stored if those suffice."""
         from tfpipe.events.histograms.filling import counted
         from tfpipe.events.histograms.sums import FileSums
 
@@ -177,7 +181,7 @@ class HistogramPieces(_FilePieces):
 
 
 def _is_evaluated(source: SourceFile) -> bool:
-    """Whether `scores.parquet` has all events of its base view."""
+    """Whether `scores.parquet` has all events of a file's base view."""
     return source.variation == NOMINAL and not source.file.process.drop_repeats
 
 

@@ -13,7 +13,7 @@ from tfpipe.events.histograms.nominal import NominalEvents
 from tfpipe.events.histograms.overlaps import Overlaps
 from tfpipe.events.histograms.plan import Plan, Variable
 from tfpipe.events.histograms.regions import find_regions, refuse_other_values
-from tfpipe.events.histograms.sampling import Samples
+from tfpipe.events.histograms.sampling import Samples, Wanted
 from tfpipe.events.histograms.viewed import input_column
 from tfpipe.events.settings.hypotheses import Hypothesis, backgrounds_of
 from tfpipe.events.settings.plots import MAX_VARIABLES, Binned, VariableSettings
@@ -38,8 +38,20 @@ class _Own(NamedTuple):
         return self.hypothesis.signals if self.hypothesis else []
 
 
+class _Candidate(NamedTuple):
+    """The bins of an own variable before merging, and who must have enough events in each."""
+
+    axis: Axis
+    process_groups: list[list[str]]
+
+
 class Chooser:
-    """`layout` is the result, and `warnings` are what there is to say of it."""
+    """Chooses the layout when it is made.
+
+    Attributes:
+        layout: the result.
+        warnings: what there is to say of it.
+    """
 
     def __init__(self, plan: Plan, events: NominalEvents) -> None:
         self._plan = plan
@@ -64,7 +76,10 @@ class Chooser:
         self.warnings = self._check_events()
 
     def _cautious_layout(self) -> Layout:
-        """It hides every event that may turn out to be hidden. Those must decide nothing."""
+        """A layout that hides every event that may turn out to be hidden.
+
+        Those events must decide nothing.
+        """
         plan = self._plan
         regions = [
             Region(str(index), "", "", False, None, region.selection.column)
@@ -73,13 +88,14 @@ class Chooser:
         whole = [HiddenBins(_yield_axis(region), [0]) for region in regions]
         return Layout(
             regions,
-            [],
-            [quantity.column for quantity in plan.blind],
-            whole if self._is_automatic else [],
+            axes=[],
+            blind_columns=[quantity.column for quantity in plan.blind],
+            hidden_bins=whole if self._is_automatic else [],
             hides_all=plan.analysis.blind is True and not plan.hypotheses,
         )
 
     def _hide_bins(self, cautious: Layout) -> None:
+        """Add the bins that `blind: true` hides to the layout."""
         plan = self._plan
         sums_of = partial(self._events.sums, counting=cautious)
         # Before a training, the rest of a fit says nothing of where its sensitivity lies.
@@ -90,6 +106,7 @@ class Chooser:
             self.layout = blinding.with_hidden_plot_bins(self.layout, plan.hypotheses, sums_of)
 
     def _check_events(self) -> list[str]:
+        """Raise if regions overlap or lose events to a split. Returns warnings."""
         overlaps = Overlaps(self._plan)
         if self._plan.analysis.regions:
             for predicted in self._events.blocks(self.layout, with_data=True):
@@ -107,21 +124,31 @@ class Chooser:
             for each in self._events.inputs.inputs
             if each.role != "mask" and each.name not in (*parameters, *listed)
         ]
-        return [*plan.variables, *(inputs[:MAX_VARIABLES] if plan.plots.inputs else [])]
+        variables = list(plan.variables)
+        if plan.plots.inputs:
+            variables += inputs[:MAX_VARIABLES]
+        return variables
 
     def _most_events(self, columns: int) -> int:
+        """How many events to sample of each process in each region, with so many columns."""
         samples = len(self._regions) * len(self._plan.settings.data.every_process())
-        return min(max(_SAMPLED_VALUES // (samples * max(1, columns)), _LEAST_EVENTS), _MOST_EVENTS)
+        affordable = _SAMPLED_VALUES // (samples * max(1, columns))
+        return min(max(affordable, _LEAST_EVENTS), _MOST_EVENTS)
 
     def _plot_axes(self, counting: Layout) -> list[Axis]:
+        """The axes of each region's yield and of its plotted variables."""
         variables = self._plotted_variables()
         columns = [each.column for each in variables if _stated_edges(each.binned) is None]
-        signals = list(dict.fromkeys(name for h in self._plan.hypotheses for name in h.signals))
+        hypotheses = self._plan.hypotheses
+        signals = list(dict.fromkeys(name for each in hypotheses for name in each.signals))
         # A difference of data and simulation has the range of neither.
         simulated = [each.name for each in self._backgrounds if each.role != "data_driven"]
         backgrounds = simulated or [each.name for each in self._backgrounds]
-        wanted = dict.fromkeys([*signals, *backgrounds], (columns, self._most_events(len(columns))))
-        samples = Samples(self._events.blocks(counting), dict.fromkeys(self._regions, wanted))
+        wanted = Wanted(columns, self._most_events(len(columns)))
+        by_process = dict.fromkeys([*signals, *backgrounds], wanted)
+        samples = Samples(self._events.blocks(counting), dict.fromkeys(self._regions, by_process))
+        # Each signal is a sample by itself, and the backgrounds are one together.
+        groups = [[name] for name in signals] + [backgrounds]
         has_data = bool(self._plan.settings.data.with_role("data"))
         axes = []
         for region in self._regions:
@@ -129,8 +156,8 @@ class Chooser:
             for variable in variables:
                 binned = variable.binned
                 assert isinstance(binned, VariableSettings)
-                if (edges := _stated_edges(binned)) is None:
-                    groups = [*([name] for name in signals), backgrounds]
+                edges = _stated_edges(binned)
+                if edges is None:
                     found = [samples.of(region, group, variable.column) for group in groups]
                     count = binned.bins if isinstance(binned.bins, int) else None
                     chosen = binning.plot_edges(found, count, binned.range, has_data=has_data)
@@ -140,21 +167,22 @@ class Chooser:
         return axes
 
     def _fit_axes(self, counting: Layout) -> list[Axis]:
-        """Bins of equal signal yield are merged until each has enough effective events.
+        """The axes of the regions' own variables.
 
-        The signal must have those too: edges that follow a few of its events would gain from
-        chance. A named region with too little signal goes by its background alone.
+        Unless the config states them, bins of equal signal yield are merged until each has enough
+        effective events. The signal must have those too: edges that follow a few of its events
+        would gain from chance. A named region with too little signal goes by its background alone.
         """
         adaptive = [own for own in self._own if self._fit_edges(own.variable) is None]
         candidates = list(self._candidates(adaptive, counting))
-        layout = Layout(self._regions, [axis for axis, _ in candidates], [], [])
+        unmerged = [candidate.axis for candidate in candidates]
+        layout = Layout(self._regions, unmerged, blind_columns=[], hidden_bins=[])
         sums = self._events.sums(layout, counting) if candidates else {}
         chosen = {}
         for index, (axis, groups) in enumerate(candidates):
-            totals = [
-                sum((sums[name][:, layout.cells(index)] for name in names), np.zeros((2, 1)))
-                for names in groups
-            ]
+            cells = layout.cells(index)
+            nothing = np.zeros((2, 1))
+            totals = [sum((sums[name][:, cells] for name in names), nothing) for names in groups]
             least = self._plan.analysis.min_effective_events
             chosen[axis.key] = binning.merged_edges(np.array(axis.edges), totals, least).tolist()
         axes = [_fit_axis(own, self._fit_edges(own.variable) or []) for own in self._own]
@@ -168,23 +196,29 @@ class Chooser:
         return next(count for count in counts if isinstance(count, int))
 
     def _fit_edges(self, variable: Variable) -> list[float] | None:
+        """The edges of an own variable, if the config states them or their range."""
         binned = variable.binned
         if binned.range:
             binned = Binned(bins=self._bin_count(binned), range=binned.range)
         return _stated_edges(binned)
 
-    def _candidates(
-        self, adaptive: Sequence[_Own], counting: Layout
-    ) -> Iterator[tuple[Axis, list[list[str]]]]:
-        """The bins before merging, and the groups of processes that each must have enough of."""
+    def _own_samples(self, adaptive: Sequence[_Own], counting: Layout) -> Samples:
+        """Sample these variables in their regions, for their signals and the backgrounds."""
         backgrounds = [process.name for process in self._backgrounds]
-        wanted: dict[Region, dict[str, tuple[set[str], int]]] = {}
+        wanted: dict[Region, dict[str, Wanted]] = {}
         for own in adaptive:
             for name in (*own.signals, *backgrounds):
                 most = _MOST_SIGNAL_EVENTS if name in own.signals else _MOST_EVENTS
-                columns, _ = wanted.setdefault(own.region, {}).setdefault(name, (set(), most))
-                columns.add(own.variable.column)
-        samples = Samples(self._events.blocks(counting), wanted)
+                by_process = wanted.setdefault(own.region, {})
+                columns = by_process.setdefault(name, Wanted([], most)).columns
+                if own.variable.column not in columns:
+                    columns.append(own.variable.column)
+        return Samples(self._events.blocks(counting), wanted)
+
+    def _candidates(self, adaptive: Sequence[_Own], counting: Layout) -> Iterator[_Candidate]:
+        """Bins of equal yield for each variable: of its signal, or else of the background."""
+        backgrounds = [process.name for process in self._backgrounds]
+        samples = self._own_samples(adaptive, counting)
         for own in adaptive:
             signal = samples.of(own.region, own.signals, own.variable.column)
             background = samples.of(own.region, backgrounds, own.variable.column)
@@ -193,13 +227,11 @@ class Chooser:
             if self._plan.analysis.regions:
                 has_signal &= signal.effective_events >= self._plan.analysis.min_effective_events
             leading = signal if has_signal else background
-            edges = binning.quantile_edges(
-                leading.where(~np.isnan(leading.values)),
-                self._bin_count(own.variable.binned),
-                *((0.0, 1.0) if own.variable.is_score else span),
-            )
+            known = leading.where(~np.isnan(leading.values))
+            low, high = (0.0, 1.0) if own.variable.is_score else span
+            edges = binning.quantile_edges(known, self._bin_count(own.variable.binned), low, high)
             groups = [own.signals, backgrounds] if has_signal else [backgrounds]
-            yield _fit_axis(own, edges.tolist()), groups
+            yield _Candidate(_fit_axis(own, edges.tolist()), groups)
 
 
 def _stated_edges(binned: Binned) -> list[float] | None:

@@ -11,6 +11,7 @@ from tfpipe.events.histograms.viewed import Counted, Viewed
 
 
 def hidden_events(layout: Layout, block: Viewed) -> Array:
+    """Mark the events of a block that the layout hides."""
     hidden = np.full(len(block), layout.hides_all)
     for column in layout.blind_columns:
         hidden |= block.holds(column)
@@ -61,7 +62,9 @@ def fill(
     values: dict[str, Array] = {}
     for region in layout.regions:
         events = np.flatnonzero(region.holds(block) & counts)
-        for index in layout.axes_by_region[region.name] if len(events) else ():
+        if not len(events):
+            continue
+        for index in layout.axes_by_region[region.name]:
             axis = layout.axes[index]
             if axis.column is None:
                 bins = np.zeros(len(events), np.int64)

@@ -20,6 +20,7 @@ def find_bins(values: Array, events: Array, edges: list[float], overflow: bool) 
 
 @kernel(_VALUES, NUMBERS, _VALUES, types.boolean, RESULTS)
 def _find_bins(values: Array, events: Array, edges: Array, overflow: bool, bins: Array) -> None:
+    """Write the bin of each event to `bins`. NaN is in none."""
     last = len(edges) - 2
     per_unit = (last + 1) / (edges[-1] - edges[0])
     for place, event in enumerate(events):
@@ -28,7 +29,7 @@ def _find_bins(values: Array, events: Array, edges: Array, overflow: bool, bins:
             found = 0 if overflow else -1
         elif value >= edges[-1]:
             found = last if overflow else -1
-        elif value == value:
+        elif value == value:  # not NaN
             # The guess is right for equal widths, and the steps make it so for any others.
             found = min(int((value - edges[0]) * per_unit), last)
             while value < edges[found]:

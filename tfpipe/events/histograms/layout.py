@@ -35,8 +35,11 @@ class Region(NamedTuple):
     value: float | str | None = None
 
     def holds(self, block: Viewed) -> Array:
+        """Mark the events of a block that are in this region."""
         inside = block.holds(self.selection)
-        return inside & (block.columns[self.split] == self.value) if self.split else inside
+        if self.split:
+            return inside & (block.columns[self.split] == self.value)
+        return inside
 
 
 def value_text(value: float | str) -> str:
@@ -72,17 +75,21 @@ class Axis(NamedTuple):
 
 
 class HiddenBins(NamedTuple):
+    """The bins of an axis that hide the events which fall into them."""
+
     axis: Axis
     bins: list[int]
 
 
 @dataclass(frozen=True)
 class Layout:
-    """All histograms of a process lie end to end in one array of *cells*.
+    """The regions, the axes, and what hides an event.
+
+    All histograms of a process lie end to end in one array of *cells*.
 
     Attributes:
-        blind_columns, hidden_bins: an event is hidden if one of those holds, or if it falls into
-            one of these.
+        blind_columns: an event is hidden if one of these holds.
+        hidden_bins: it is also hidden if it falls into one of these.
         hides_all: whether every event is, since no signal says which are safe.
     """
 
@@ -94,14 +101,16 @@ class Layout:
 
     @cached_property
     def starts(self) -> Array:
-        """The first cell of each axis, and then their number."""
+        """The first cell of each axis, and then the number of all cells."""
         return np.cumsum([0, *(len(axis.edges) - 1 for axis in self.axes)])
 
     def cells(self, index: int) -> slice:
-        return slice(*self.starts[index : index + 2].tolist())
+        """The cells of the axis with this index."""
+        return slice(int(self.starts[index]), int(self.starts[index + 1]))
 
     @cached_property
     def axes_by_region(self) -> dict[str, list[int]]:
+        """The indices of each region's axes, by its name."""
         found: dict[str, list[int]] = {region.name: [] for region in self.regions}
         for index, axis in enumerate(self.axes):
             found[axis.region].append(index)

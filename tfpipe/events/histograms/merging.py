@@ -33,6 +33,7 @@ class _Estimate:
         self.lacks_data = np.zeros(layout.starts[-1], bool)
 
     def add(self, part: ProcessSums, sign: int, has_free_factor: bool) -> None:
+        """Add the collisions with a `sign` of 1, or subtract a simulated process with -1."""
         signs = np.array([[sign], [1]])  # the squares always add up
         self.nominal += signs * part.nominal
         if has_free_factor:
@@ -48,7 +49,10 @@ class _Estimate:
 
 
 class Merger:
-    """`processes` yields one at a time, and has completed the `warnings` at its end."""
+    """Adds up the files of each process, and makes the data-driven processes from those.
+
+    `processes` yields one process at a time, and has completed the `warnings` at its end.
+    """
 
     def __init__(self, plan: Plan, layout: Layout, files: Sequence[DoneFile]) -> None:
         self._settings = plan.settings
@@ -74,7 +78,10 @@ class Merger:
             yield self._finished_estimate(process)
 
     def _sums_of(self, process: ProcessSettings) -> dict[str, dict[str, Array]]:
-        """By owner and variation, from its own files and those that stand in for them."""
+        """The sums of a process by owner and variation, from its files and their stand-ins.
+
+        It also notes in each data-driven process what the blinding withholds from it.
+        """
         by_owner: dict[str, dict[str, Array]] = {}
         for (name, variation), files in self._samples.items():
             if name != process.name:
@@ -99,6 +106,7 @@ class Merger:
         systematics: Mapping[str, Systematic],
         sums: Mapping[str, Array],
     ) -> ProcessSums:
+        """Make the two sides of each systematic from the sums by variation."""
         layout = self._layout
         nominal = sums[NOMINAL][0] if NOMINAL in sums else np.zeros((2, 2, layout.starts[-1]))
         shapes = {
@@ -114,7 +122,8 @@ class Merger:
         shapes = {}
         for name, change in estimate.changes.items():
             up, down = estimate.nominal + change
-            if factors := norms.pop(name, None):  # it scales what is subtracted, and the result
+            factors = norms.pop(name, None)
+            if factors:  # it scales what is subtracted, and the result
                 up = scaled(up, factors.up)
                 down = scaled(down, factors.down)
             shapes[name] = up, down
@@ -122,7 +131,10 @@ class Merger:
         return ProcessSums(process, estimate.nominal, norms, shapes, estimate.with_free_factor)
 
     def _warn_of_blinded_events(self, process: ProcessSettings, estimate: _Estimate) -> None:
-        """The simulation says how many they are, since the data must not."""
+        """Warn of each region in which blinding takes events from a data-driven process.
+
+        The simulation says how many they are, since the data must not.
+        """
         layout = self._layout
         everything = estimate.sizes.sum(axis=0)
         shares = np.divide(estimate.sizes[1], everything, out=0 * everything, where=everything > 0)
@@ -140,9 +152,10 @@ class Merger:
             line = (
                 f"{process.name} is too small in {region.name}: {which} are blinded, and left out."
             )
-            if region.is_fitted and (worst := shares[cells["own"]].max(initial=0)):
-                line += f" In one bin of the fit, {100 * worst:.3g}% are."
             if region.is_fitted:
+                worst = shares[cells["own"]].max(initial=0)
+                if worst:
+                    line += f" In one bin of the fit, {100 * worst:.3g}% are."
                 line += (
                     " The expected significance and limit are therefore too good. Set "
                     "analysis.blind to an expression that spares those events."
@@ -150,14 +163,17 @@ class Merger:
             self.warnings.append(line)
 
     def _warn_of_unpaired_rows(self, process: ProcessSettings, others: Sequence[DoneFile]) -> None:
-        """Without ids, only its row says which nominal event one of other files is."""
+        """Warn if a file that stands in for a process matches none of its own row for row.
+
+        Without ids, only its row says which nominal event an event of such a file is.
+        """
         if self._settings.data.event_id or not self._settings.data.is_trained(process):
             return
         nominal = self._samples[process.name, NOMINAL]
-        rows = {done.source.file.first_id: done.tally.cut_flow[0][1] for done in nominal}
+        rows = {done.source.file.first_id: _row_count(done) for done in nominal}
         for other in others:
             file = other.source.file
-            if other.header["has_scores"] and rows.get(file.first_id) != other.tally.cut_flow[0][1]:
+            if other.header["has_scores"] and rows.get(file.first_id) != _row_count(other):
                 self.warnings.append(
                     f"{file.label} of {other.source.variation} matches no file of "
                     f"{process.name!r} row for row, so it counts as other events. If it holds the "
@@ -165,3 +181,8 @@ class Merger:
                     "trained on."
                 )
                 return
+
+
+def _row_count(done: DoneFile) -> int:
+    """The rows of a file before any cut."""
+    return done.tally.cut_flow[0][1]

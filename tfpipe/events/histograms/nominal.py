@@ -44,14 +44,21 @@ class Predicted(NamedTuple):
     weights: Array
 
 
+class _CommonView(NamedTuple):
+    """A view that all collision processes share. `estimate` is "" if each is its own owner."""
+
+    estimate: str
+    name: str
+
+
 def totals_of(data: DataSettings, files: Sequence[DoneFile]) -> Totals:
-    """`files` are those of one process, or those that stand in for them."""
+    """The totals of the files of one process, or of those that stand in for them."""
     tallies = {done.source.file.label: done.tally for done in files}
     return Totals(data, files[0].source.file.process, tallies)
 
 
 def by_sample(files: Sequence[DoneFile]) -> dict[tuple[str, str], list[DoneFile]]:
-    """By their process, and the variation that they stand in for it under."""
+    """Group files by their process, and by the variation under which they stand in for it."""
     found = defaultdict[tuple[str, str], list[DoneFile]](list)
     for done in files:
         found[done.source.file.process.name, done.source.variation].append(done)
@@ -59,7 +66,10 @@ def by_sample(files: Sequence[DoneFile]) -> dict[tuple[str, str], list[DoneFile]
 
 
 class NominalEvents:
-    """Every pass reads the pieces again, so that memory does not grow with them."""
+    """The stored events of all files.
+
+    Every pass reads the pieces again, so that memory does not grow with them.
+    """
 
     def __init__(self, plan: Plan, files: Sequence[DoneFile]) -> None:
         self._data = plan.settings.data
@@ -75,17 +85,20 @@ class NominalEvents:
 
     @cached_property
     def repeats(self) -> dict[Path, dict[tuple[str, str], Array]]:
-        """For each piece of the collision data, the rows that each of its views must drop."""
+        """The rows that each view must drop, for each piece of the collision data."""
         collisions = self._data.with_role("data")
         if not any(process.drop_repeats for process in collisions):
             return {}
-        keys: dict[tuple[str, str], dict[str, EventKeys]] = {}
+        keys: dict[_CommonView, dict[str, EventKeys]] = {}
         # By view and process, the piece and rows of each block.
-        places = defaultdict[tuple[tuple[str, str], str], list[tuple[Path, Array]]](list)
+        places = defaultdict[tuple[_CommonView, str], list[tuple[Path, Array]]](list)
         for done in self._files:
             process = done.source.file.process
-            for block in self._stored(done) if process.role == "data" else ():
-                view = (block.view.owner if block.view.is_estimate else "", block.view.name)
+            if process.role != "data":
+                continue
+            for block in self._stored(done):
+                estimate = block.view.owner if block.view.is_estimate else ""
+                view = _CommonView(estimate, block.view.name)
                 if view not in keys:
                     keys[view] = {each.name: EventKeys(self._data, each) for each in collisions}
                 keys[view][process.name].add(block.events)
@@ -93,43 +106,49 @@ class NominalEvents:
         found = defaultdict[Path, dict[tuple[str, str], Array]](dict)
         for view, by_process in keys.items():
             for name, dropped in repeats_to_drop(self._data, list(by_process.values())).items():
-                key = (view[0] or name, view[1])
+                key = (view.estimate or name, view.name)
                 for path, rows in places[view, name]:
                     known = found[path].get(key, rows[:0])
-                    found[path][key] = np.concatenate([known, rows[dropped[: len(rows)]]])
+                    repeated = rows[dropped[: len(rows)]]
+                    found[path][key] = np.concatenate([known, repeated])
                     dropped = dropped[len(rows) :]
         return found
 
     @cached_property
     def _yield_factors(self) -> dict[tuple[str, str], float]:
-        """By process and owner."""
+        """What scales up the test events of a single model, by process and owner."""
+        if not self._has_one_model:
+            return {}
         sums = defaultdict[tuple[str, str], Array](lambda: np.zeros((2, 2)))
-        for done in self._files if self._has_one_model else ():
+        for done in self._files:
             for block in self._stored(done):
-                if (trainable := block.events.trainable) is not None:
+                trainable = block.events.trainable
+                if trainable is not None:
                     weights = block.weights[NOMINAL][trainable, 0]
                     key = block.view.process.name, block.view.owner
                     sums[key] += yield_sums(weights, block.events.fold[trainable] >= 0)
         return {key: float(yield_factor(each)) for key, each in sums.items()}
 
     def blocks(self, layout: Layout, with_data: bool = False) -> Iterator[Predicted]:
-        """Those of the prediction, and if asked those of the collision data themselves."""
+        """The blocks of the prediction, and if asked those of the collision data themselves."""
         factors = self._yield_factors
         for done in self._files:
             repeats = self.repeats.get(done.path, {})
             for block, counts, *_ in counted(layout, self._stored(done), repeats):
                 view = block.view
                 is_data = view.process.role == "data"
-                if view.name != NOMINAL or (is_data and not view.is_estimate and not with_data):
+                is_predicted = view.is_estimate or not is_data
+                if view.name != NOMINAL or not (is_predicted or with_data):
                     continue
                 sign = -1 if view.is_estimate and not is_data else 1
                 weights = block.weights[NOMINAL][:, 0] * (sign * self._scales[view.process.name])
-                if (trainable := block.events.trainable) is not None:
+                trainable = block.events.trainable
+                if trainable is not None:
                     weights[trainable] *= factors[view.process.name, view.owner]
                 yield Predicted(block, counts, weights)
 
     def sums(self, layout: Layout, counting: Layout) -> Mapping[str, Array]:
-        """For each process, the sums of weights and of squares in the visible cells of a layout.
+        """Each process's sums of weights and of squares in the visible cells of a layout.
 
         `counting` decides which events a data-driven process may use.
         """
@@ -137,4 +156,5 @@ class NominalEvents:
         for block, counts, weights in self.blocks(counting):
             planes = hidden_events(layout, block).astype(np.int64)
             fill(layout, block, counts, planes, weights[:, None], found[block.view.owner])
-        return {p.name: found[p.name][0, :, :, 0].T for p in self._data.every_process()}
+        # Plane 0 has the visible events, and there is one weight.
+        return {each.name: found[each.name][0, :, :, 0].T for each in self._data.every_process()}

@@ -31,7 +31,8 @@ class Outputs:
     """
 
     def __init__(self, settings: EventSettings) -> None:
-        self._data = data = settings.data
+        data = settings.data
+        self._data = data
         objective = settings.objective()
         self.of_model = [] if objective.lack() else objective.outputs
         self.scores = {each.class_name: each for each in self.of_model if each.class_name}
@@ -52,7 +53,7 @@ class Outputs:
         return {each.name: output_column(each.name) for each in self.of_model if each.is_weight}
 
     def is_score(self, name: str) -> bool:
-        """Whether it names the probability of a class, as it is or at a point."""
+        """Whether a name is that of a class's probability, as it is or at a point."""
         point = self._points.get(name)
         return any(name == at_point(score.name, point) for score in self.scores.values())
 
@@ -66,7 +67,8 @@ class Outputs:
         """The outputs at a point, by their columns, given those of the model."""
         values = list(scores.T)
         if self.scores:
-            values.append(np.array(list(self.scores), object)[scores.argmax(axis=1)])
+            class_names = np.array(list(self.scores), object)
+            values.append(class_names[scores.argmax(axis=1)])
         return dict(zip(map(output_column, self._names_at(point)), values, strict=True))
 
     def read_by(self, texts: Sequence[str]) -> set[str]:
@@ -81,8 +83,13 @@ class Outputs:
         return {self._points[name] for name in self.read_by(texts) if name in self._points}
 
     def check_nodes(self, texts: Sequence[str]) -> None:
-        """A misspelt class would only leave a region empty, or too full."""
-        for define in self._definitions() if NODE in self.read_by(texts) else ():
+        """Raise if `node` is compared with a name that no class has.
+
+        A misspelt class would only leave a region empty, or too full.
+        """
+        if NODE not in self.read_by(texts):
+            return
+        for define in self._definitions():
             for text in (*texts, *used_definitions(texts, define).values()):
                 for name in _compared_with_node(parse(text).tree):
                     if name not in self.scores:
@@ -92,11 +99,13 @@ class Outputs:
                         )
 
     def _definitions(self) -> list[Mapping[str, str]]:
+        """Each distinct set of definitions that some process has."""
         own = {tuple(process.define.items()) for process in self._data.every_process()}
         return [self._data.define | dict(items) for items in own]
 
 
 def _compared_with_node(tree: ast.expr) -> Iterable[object]:
+    """The constants that an expression compares `node` with, also those in a list."""
     for comparison in ast.walk(tree):
         if not isinstance(comparison, ast.Compare):
             continue

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,15 @@ from tfpipe.base.errors import ConfigError
 from tfpipe.events.histograms.plan import Plan, PlannedRegion
 from tfpipe.events.histograms.viewed import Viewed
 from tfpipe.events.histograms.views import NOMINAL
+
+
+class _Sharing(NamedTuple):
+    """Two regions by name, the words for their common point, and the kind of shared events."""
+
+    one: str
+    other: str
+    point: str
+    are_collisions: bool
 
 
 class Overlaps:
@@ -26,12 +36,14 @@ class Overlaps:
             if plan.is_fitted(region)
             and (with_scores or not plan.outputs.read_by([region.selection.text]))
         ]
-        # By the names of two regions, their point, and whether the events are collisions.
-        self._shared = Counter[tuple[str, str, str, bool]]()
+        self._shared = Counter[_Sharing]()
+        # The rows of the latest base view in each region.
         self._fitted_rows: dict[str, Array] = {}
+        # An ordered set of each estimate and a region whose events it uses.
         self._reused: dict[tuple[str, str], None] = {}
 
     def add(self, block: Viewed, counts: Array) -> None:
+        """Note which of the events that count are in two fitted regions, or also in an estimate."""
         view = block.view
         if view.name != NOMINAL:
             return
@@ -47,13 +59,18 @@ class Overlaps:
         if self._settings.hides(view.process) or not (regions_of_event > 1).any():
             return
         for (one, first), (other, second) in combinations(inside, 2):
-            if one.name != other.name and (point := _common_point(one, other)) is not None:
-                key = one.name, other.name, point, view.process.role == "data"
+            point = _common_point(one, other)
+            if one.name != other.name and point is not None:
+                key = _Sharing(one.name, other.name, point, view.process.role == "data")
                 self._shared[key] += int((first & second).sum())
 
     def refuse(self) -> None:
-        for one, other, point, _ in +self._shared:
-            simulated, collisions = (self._shared[one, other, point, k] for k in (False, True))
+        """Raise if two regions share any event."""
+        for (one, other, point, _), events in self._shared.items():
+            if not events:
+                continue
+            simulated = self._shared[_Sharing(one, other, point, are_collisions=False)]
+            collisions = self._shared[_Sharing(one, other, point, are_collisions=True)]
             count = f"{simulated} simulated events"
             if collisions:
                 count = (

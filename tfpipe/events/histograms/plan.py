@@ -41,7 +41,10 @@ class Quantity(NamedTuple):
 
 
 class Variable(NamedTuple):
-    """`quantity` is `None` for an input, and for a score that no expression has asked for."""
+    """What one histogram bins: a `column` of the events, and the settings of its bins.
+
+    `quantity` is `None` for an input, and for a score that no expression has asked for.
+    """
 
     name: str
     column: str
@@ -87,9 +90,10 @@ class Plan:
         """Every expression of the regions, the plots and the blinding."""
         texts = [*self.plots.variables]
         for region in self.region_settings.values():
-            texts += filter(None, [*region.selection, region.variable, region.split])
-        blind = self.analysis.blind
-        return [*texts, blind] if isinstance(blind, str) else texts
+            texts += (text for text in (*region.selection, region.variable, region.split) if text)
+        if isinstance(self.analysis.blind, str):
+            texts.append(self.analysis.blind)
+        return texts
 
     @cached_property
     def names_a_score(self) -> bool:
@@ -98,12 +102,16 @@ class Plan:
     @cached_property
     def _outputs_in_weights(self) -> set[str]:
         usable = self.outputs.weight_columns.keys()
-        return self.outputs.read_by(weight_texts(self.settings)) & usable if usable else set()
+        if not usable:
+            return set()
+        return self.outputs.read_by(weight_texts(self.settings)) & usable
 
     @property
     def regions_fitting_the_score(self) -> list[str]:
-        """Those that name no variable, and so take the score of the signal."""
-        regions = self.region_settings.items() if self.hypotheses else ()
+        """The fitted regions that name no variable, and so take the score of the signal."""
+        if not self.hypotheses:
+            return []
+        regions = self.region_settings.items()
         return [name for name, region in regions if region.fit and not region.variable]
 
     def check(self) -> None:
@@ -116,7 +124,8 @@ class Plan:
             )
         for estimate in self.settings.data.with_role("data_driven"):
             subtracted_for(self.settings, estimate)
-            if unknown := sorted(set(estimate.regions or ()) - self.region_settings.keys()):
+            unknown = sorted(set(estimate.regions or ()) - self.region_settings.keys())
+            if unknown:
                 raise ConfigError(
                     f"regions of {estimate.name!r}: analysis.regions has no {unknown[0]!r}. "
                     f"{suggest(unknown[0], self.region_settings)}"
@@ -134,7 +143,7 @@ class Plan:
             )
 
     def _check_region(self, setting: str, name: str) -> None:
-        """The parts of a split are known only later."""
+        """Raise for an unknown region. The parts of a split are known only later, and so pass."""
         regions = self.region_settings
         starts = tuple(f"{each}_" for each in regions if regions[each].split)
         if name not in regions and not name.startswith(starts):
@@ -148,12 +157,13 @@ class Plan:
         return list(dict.fromkeys(points or scored_points(self.settings.data)))
 
     def _points_for(self, texts: Sequence[str]) -> list[Point | None]:
+        """The tested points if these expressions read a bare output, and else only `None`."""
         is_bare = self.outputs.read_by(texts) & set(self.outputs.bare)
         return self._tested_points if is_bare else [None]
 
     @cached_property
     def points(self) -> list[Point | None]:
-        """Where the model is run."""
+        """The points at which the model is run."""
         if not self.has_scores:
             return []
         named = sorted(self.outputs.points_read_by(self._written))
@@ -174,6 +184,7 @@ class Plan:
     def _own_variables(
         self, region: RegionSettings, point: Point | None
     ) -> Iterator[tuple[str, Variable]]:
+        """A region's own variable for each signal, with the name of that signal."""
         common = self.analysis.bins
         if region.variable and not self.hypotheses:
             yield "", self._variable(region.variable, point or self._tested_points[0], region)
@@ -191,7 +202,8 @@ class Plan:
     def _variable(self, text: str, point: Point | None, binned: Binned) -> Variable:
         if isinstance(binned, VariableSettings) and text in self._slots:
             return Variable(text, input_column(text), binned)
-        quantity = Quantity(text, point if self._points_for([text]) != [None] else None)
+        depends_on_point = self._points_for([text]) != [None]
+        quantity = Quantity(text, point if depends_on_point else None)
         is_score = text in self.outputs.read_by([text]) and self.outputs.is_score(text)
         if is_score and isinstance(binned, VariableSettings) and not (binned.bins or binned.range):
             binned = binned.model_copy(update={"bins": 20, "range": [0, 1]})
@@ -228,7 +240,7 @@ class Plan:
 
     @cached_property
     def blind(self) -> list[Quantity]:
-        """An event is hidden if any of these holds."""
+        """The quantities that hide an event if any of them holds."""
         text = self.analysis.blind
         if not isinstance(text, str):
             return []
@@ -237,7 +249,7 @@ class Plan:
     @cached_property
     def quantities(self) -> dict[Quantity, str]:
         """All that is computed for each event, with the setting that asks for it."""
-        found = {v.quantity: "plots.variables" for v in self.variables if v.quantity}
+        found = {each.quantity: "plots.variables" for each in self.variables if each.quantity}
         for region in self.regions:
             own = (variable.quantity for variable in region.own.values())
             asked = filter(None, [region.selection, region.split, *own])

@@ -15,7 +15,7 @@ from tfpipe.events.reading.reader import read_preprocessed
 
 
 class PreparedSweep:
-    """It stands in for a `Sweep`, which would read the far larger input file again."""
+    """Stands in for a `Sweep`, which would read the far larger input file again."""
 
     def __init__(self, plan: Plan, source: SourceFile, path: Path) -> None:
         self._plan = plan
@@ -24,7 +24,10 @@ class PreparedSweep:
         self.tally = self._reading.tally
 
     def blocks(self, scorer: Scorer | None) -> Iterator[Viewed]:
-        """Their `rows` count the selected events, since those of the input are not kept."""
+        """The blocks of the only view.
+
+        Their `rows` count the selected events, since the rows of the input are not kept.
+        """
         assert scorer is not None, "only a trained version is sure to have preprocessed files"
         (view,) = self._source.views
         (region,) = self._plan.regions

@@ -13,11 +13,28 @@ from tfpipe.events.settings.analysis import MAX_REGIONS
 
 
 def find_regions(plan: Plan, blocks: Iterable[Predicted]) -> list[tuple[PlannedRegion, Region]]:
-    """A split has a part for each value that the prediction takes."""
+    """Each region, with the planned one that it comes from.
+
+    A split has a part for each value that the prediction takes.
+    """
+    values = _split_values(plan, blocks)
+    regions = [
+        (planned, region)
+        for index, planned in enumerate(plan.regions)
+        for region in _parts(plan, planned, values.get(index, set()))
+    ]
+    _check_names(plan, [region for _, region in regions])
+    return regions
+
+
+def _split_values(plan: Plan, blocks: Iterable[Predicted]) -> dict[int, set[float | str]]:
+    """The values that each split takes, by the index of its planned region."""
     values: dict[int, set[float | str]] = {
         index: set() for index, region in enumerate(plan.regions) if region.split
     }
-    for block, counts, _ in blocks if values else ():
+    if not values:
+        return values
+    for block, counts, _ in blocks:
         for index, found in values.items():
             region = plan.regions[index]
             assert region.split is not None
@@ -28,16 +45,11 @@ def find_regions(plan: Plan, blocks: Iterable[Predicted]) -> list[tuple[PlannedR
                     f"analysis.regions.{region.name}.split: {region.split.text!r} takes more "
                     f"values than the limit of {MAX_REGIONS}. Round it, or use min(...)."
                 )
-    regions = [
-        (planned, region)
-        for index, planned in enumerate(plan.regions)
-        for region in _parts(plan, planned, values.get(index, set()))
-    ]
-    _check_names(plan, [region for _, region in regions])
-    return regions
+    return values
 
 
 def _parts(plan: Plan, planned: PlannedRegion, values: set[float | str]) -> list[Region]:
+    """A region for each value of the split, or just one if there is none."""
     point = planned.point.name if planned.point else None
 
     def region(channel: str) -> Region:
@@ -66,6 +78,7 @@ def _in_name(value: float | str) -> str:
 
 
 def _check_names(plan: Plan, regions: list[Region]) -> None:
+    """Raise for too many regions, for two of one name, and for an unknown one in a systematic."""
     channels = dict.fromkeys(region.channel for region in regions)
     if len(channels) > MAX_REGIONS:
         raise ConfigError(f"analysis.regions: {len(channels)} exceed the limit of {MAX_REGIONS}.")
@@ -78,26 +91,28 @@ def _check_names(plan: Plan, regions: list[Region]) -> None:
         seen.add(region.name)
     known = [*plan.region_settings, *channels]
     for name, systematic in plan.analysis.systematics.items():
-        if unknown := [each for each in systematic.regions or () if each not in known]:
+        unknown = [each for each in systematic.regions or () if each not in known]
+        if unknown:
             raise ConfigError(
                 f"analysis.systematics.{name}.regions: no region is named {unknown[0]!r}. "
                 f"{suggest(unknown[0], dict.fromkeys(known))}"
             )
 
 
-def refuse_other_values(plan: Plan, regions: list[Region], block: Predicted) -> None:
-    """Visible collisions must not get lost in a part that the prediction lacks."""
+def refuse_other_values(plan: Plan, regions: list[Region], predicted: Predicted) -> None:
+    """Raise if visible collisions would get lost in a part that the prediction lacks."""
+    block = predicted.block
     for planned in plan.regions:
         if planned.split is None:
             continue
-        lost = block.block.holds(planned.selection.column) & block.counts
+        lost = block.holds(planned.selection.column) & predicted.counts
         for region in regions:
             if region.origin == planned.name and region.selection == planned.selection.column:
-                lost &= ~region.holds(block.block)
+                lost &= ~region.holds(block)
         if lost.any():
-            value = block.block.columns[planned.split.column][lost].tolist()[0]
+            value = block.columns[planned.split.column][lost].tolist()[0]
             raise DataError(
                 f"analysis.regions.{planned.name}.split: {planned.split.text!r} is "
-                f"{value_text(value)} for events of {block.block.view.process.name!r}, but for no "
+                f"{value_text(value)} for events of {block.view.process.name!r}, but for no "
                 "simulated one. Merge that value with another, or cut it in the selection."
             )

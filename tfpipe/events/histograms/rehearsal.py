@@ -18,6 +18,7 @@ from tfpipe.events.settings.effects import down_name, up_name
 def check_names(plan: Plan, sources: Sequence[SourceFile]) -> list[str]:
     """Resolve every name in one file of each process, which reads no event. Returns warnings."""
     further = _with_further_work(plan, sources)
+    # Going backwards leaves the first file of each sample.
     firsts = {each.sample: each for each in reversed(further)}
     shifts_read = defaultdict[str, set[str]](set)
     definitions_read = defaultdict[str, set[str]](set)
@@ -39,7 +40,8 @@ def check_names(plan: Plan, sources: Sequence[SourceFile]) -> list[str]:
 
 def _of_unread(place: str, what: str, names: Collection[str], read: set[str]) -> list[str]:
     """Raise if none of these names is read, and warn if only some are."""
-    if not (unread := [name for name in names if name not in read]):
+    unread = [name for name in names if name not in read]
+    if not unread:
         return []
     line = (
         f"{place}: no selection, input, weight or variable reads the {what} "
@@ -51,7 +53,7 @@ def _of_unread(place: str, what: str, names: Collection[str], read: set[str]) ->
 
 
 def check_events(plan: Plan, sources: Sequence[SourceFile]) -> list[str]:
-    """Also compute all that needs no score, for every event. Returns warnings."""
+    """Check the names, and compute all that needs no score for every event. Returns warnings."""
     warnings = check_names(plan, sources)
     width = len(plan.outputs.of_model)
 
@@ -69,5 +71,5 @@ def check_events(plan: Plan, sources: Sequence[SourceFile]) -> list[str]:
 
 
 def _with_further_work(plan: Plan, sources: Sequence[SourceFile]) -> Sequence[SourceFile]:
-    """Those of which more is computed than the inputs and weight, which a training checks too."""
+    """The files of which more is computed than the inputs and weight, which a training checks."""
     return [source for source in sources if not plan.is_plain or not source.is_plain]

@@ -1,6 +1,7 @@
 """Samples of the nominal events of each region, of a size that does not grow with the files."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,8 +12,15 @@ from tfpipe.events.histograms.nominal import Predicted
 from tfpipe.events.histograms.viewed import Viewed
 
 
+class Wanted(NamedTuple):
+    """What to sample of one process in one region."""
+
+    columns: list[str]
+    most_events: int
+
+
 class Thinned:
-    """All events up to `most` of them, and beyond that every second, fourth and so on."""
+    """A sample that keeps all events up to `most`, and then every second, fourth and so on."""
 
     def __init__(self, columns: Sequence[str], most: int) -> None:
         self._columns = list(columns)
@@ -23,7 +31,9 @@ class Thinned:
         self._pieces = [np.empty((len(columns) + 1, 0))]
 
     def add(self, block: Viewed, events: Array, weights: Array) -> None:
-        kept = events[-self._seen % self._step :: self._step]
+        # The steps go on from where those of the last block have ended.
+        first = -self._seen % self._step
+        kept = events[first :: self._step]
         self._seen += len(events)
         values = [block.numbers(column, kept) for column in self._columns]
         self._pieces.append(np.array([*values, weights[kept]]))
@@ -32,6 +42,7 @@ class Thinned:
             self._step *= 2
 
     def of(self, column: str) -> Weighted:
+        """The kept values of a column, with weights that make up for the thinning."""
         row = self._columns.index(column)
         pieces = [Weighted(piece[row], piece[-1] * self._step) for piece in self._pieces]
         return joined(pieces)
@@ -42,21 +53,23 @@ class Samples:
 
     Args:
         blocks: the nominal events.
-        wanted: for each region and process, the columns, and the most events to keep.
+        wanted: what to keep, for each region and process.
     """
 
     def __init__(
         self,
         blocks: Iterable[Predicted],
-        wanted: Mapping[Region, Mapping[str, tuple[Collection[str], int]]],
+        wanted: Mapping[Region, Mapping[str, Wanted]],
     ) -> None:
         self._samples = {
-            (region, process): Thinned(list(columns), most)
+            (region, process): Thinned(columns, most)
             for region, by_process in wanted.items()
             for process, (columns, most) in by_process.items()
             if columns
         }
-        for block, counts, weights in blocks if self._samples else ():
+        if not self._samples:
+            return
+        for block, counts, weights in blocks:
             for region in wanted:
                 if sample := self._samples.get((region, block.view.owner)):
                     sample.add(block, np.flatnonzero(region.holds(block) & counts), weights)

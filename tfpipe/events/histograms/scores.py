@@ -21,14 +21,14 @@ Model: TypeAlias = Callable[[Array, Array, Point | None], Array]
 
 
 class _Scored(NamedTuple):
-    """`scores` has the shape (events, points, outputs)."""
+    """The events of one view, with scores of shape (events, points, outputs)."""
 
     events: Events
     scores: Array
 
 
 class Evaluation:
-    """`scores.parquet`, in which no row group has the events of two files."""
+    """Reads `scores.parquet`, in which no row group has the events of two files."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -49,7 +49,7 @@ class Evaluation:
 
 
 class EvaluatedScores:
-    """Those of one file in the evaluation, handed out in order.
+    """The scores of one file in the evaluation, handed out in order.
 
     Scoring again could change their last bit, and so move the event that lies on an edge.
     """
@@ -66,9 +66,13 @@ class EvaluatedScores:
     def take(self, ids: Array) -> Array:
         """The scores of the next events, which must have these ids."""
         count = len(ids)
-        while len(self._ids) < count and (batch := next(self._batches, None)):
-            self._ids = np.concatenate([self._ids, batch[0]])
-            self._scores = np.concatenate([self._scores, batch[1]])
+        while len(self._ids) < count:
+            batch = next(self._batches, None)
+            if batch is None:
+                break
+            further_ids, further_scores = batch
+            self._ids = np.concatenate([self._ids, further_ids])
+            self._scores = np.concatenate([self._scores, further_scores])
         if not np.array_equal(self._ids[:count], ids.astype(np.int64)):
             raise DataError(f"{self._path} holds other events. Delete its folder, and run again.")
         scores = self._scores[:count]
@@ -84,10 +88,11 @@ class Scorer:
         self._plan = plan
         self._model = model
         self._evaluated = evaluated
+        # The base view of the current block, and the latest other one.
         self._known: Sequence[_Scored] = []
 
     def outputs(self, events: Events, is_base: bool) -> dict[str, Array]:
-        """Those of the model by their columns. They are NaN for events that it has trained on."""
+        """The model's outputs by their columns. They are NaN for events that it has trained on."""
         plan = self._plan
         shape = len(events.rows), len(plan.points), len(plan.outputs.of_model)
         scores = np.full(shape, np.nan, np.float32)
@@ -95,10 +100,11 @@ class Scorer:
         if is_base and self._evaluated:
             scores[pending] = self._evaluated.take(events.event_id[pending])
             pending = pending[:0]
-        for known in () if is_base else self._known:
-            places, is_same = _matches(known.events, events, pending)
-            scores[pending[is_same]] = known.scores[places[is_same]]
-            pending = pending[~is_same]
+        if not is_base:
+            for known in self._known:
+                places, is_same = _matches(known.events, events, pending)
+                scores[pending[is_same]] = known.scores[places[is_same]]
+                pending = pending[~is_same]
         found: dict[str, Array] = {}
         for index, point in enumerate(plan.points):
             if len(pending):
@@ -111,17 +117,21 @@ class Scorer:
 
 
 def only_scores(outputs: Mapping[str, Array]) -> dict[str, Array]:
-    """Without the node, which is text and no variable."""
+    """The outputs without the node, which is text and no variable."""
     return {name: values for name, values in outputs.items() if not values.dtype.hasobject}
 
 
 def _matches(known: Events, events: Events, pending: Array) -> tuple[Array, Array]:
-    """For some events, the place of their row among the known, and whether nothing differs."""
+    """Look up the `pending` events among the `known` ones.
+
+    Returns the place of each one's row there, and whether its fold and inputs are the same.
+    """
     if not len(known.rows):
         return pending, np.zeros(len(pending), bool)
     rows = events.rows[pending]
     places = np.minimum(np.searchsorted(known.rows, rows), len(known.rows) - 1)
     is_same = (known.rows[places] == rows) & (known.fold[places] == events.fold[pending])
     # By their bits, since the parameters of a background are NaN.
-    bits = known.features.view(np.uint32)[places], events.features.view(np.uint32)[pending]
-    return places, is_same & (bits[0] == bits[1]).all(axis=1)
+    known_bits = known.features.view(np.uint32)[places]
+    bits = events.features.view(np.uint32)[pending]
+    return places, is_same & (known_bits == bits).all(axis=1)

@@ -13,7 +13,7 @@ from tfpipe.base.arrays import Array
 from tfpipe.base.errors import DataError
 from tfpipe.events.histograms.filling import fill
 from tfpipe.events.histograms.layout import Layout
-from tfpipe.events.histograms.viewed import Counted
+from tfpipe.events.histograms.viewed import Counted, Viewed
 from tfpipe.events.histograms.views import NOMINAL
 from tfpipe.events.results.yield_factor import yield_factor, yield_sums
 from tfpipe.sources.hdf5.source import open_hdf5
@@ -23,7 +23,9 @@ Key: TypeAlias = tuple[str, str]
 
 
 class FileSums:
-    """Each event goes to one *plane*, by whether it is hidden and whether it stands in for others.
+    """The sums of weights in all cells, by owner and variation.
+
+    Each event goes to one *plane*, by whether it is hidden and whether it stands in for others.
 
     Attributes:
         cells: of shape (planes, cells, 2, members). The weights are unscaled.
@@ -47,6 +49,7 @@ class FileSums:
         return sums
 
     def _add_block(self, layout: Layout, counted: Counted, by_view: dict[Key, Array]) -> None:
+        """Add a block. `by_view` has one array for all variations of a view, so one fill serves."""
         block = counted.block
         view = block.view
         trainable = block.events.trainable
@@ -54,13 +57,10 @@ class FileSums:
         planes = counted.hidden.astype(np.int64)
         if trainable is not None:
             planes += 2 * trainable
-        if (view.owner, view.name) not in by_view:
-            shape = 2 if trainable is None else 4, layout.starts[-1], 2, weights.shape[1]
-            by_view[view.owner, view.name] = np.zeros(shape)
-            stops = np.cumsum([each.shape[1] for each in block.weights.values()])
-            parts = np.split(by_view[view.owner, view.name], stops[:-1], axis=-1)
-            self.cells |= {(view.owner, n): p for n, p in zip(block.weights, parts, strict=True)}
-        fill(layout, block, counted.counts, planes, weights, by_view[view.owner, view.name])
+        key = (view.owner, view.name)
+        if key not in by_view:
+            by_view[key] = self._new_cells(layout, block)
+        fill(layout, block, counted.counts, planes, weights, by_view[key])
         if trainable is not None:
             held_out = block.events.fold[trainable] >= 0
             for name, each in block.weights.items():
@@ -71,6 +71,16 @@ class FileSums:
             planes = counted.withheld.astype(np.int64)
             fill(layout, block, usable, planes, np.abs(weights[:, :1]), sizes)
             _add_to(self.withheld, (view.owner, NOMINAL), sizes[:, :, 0, 0])
+
+    def _new_cells(self, layout: Layout, block: Viewed) -> Array:
+        """Make the empty sums of a block's view. `cells` gets a slice for each variation."""
+        planes = 2 if block.events.trainable is None else 4
+        stops = np.cumsum([each.shape[1] for each in block.weights.values()])
+        sums = np.zeros((planes, layout.starts[-1], 2, stops[-1]))
+        parts = np.split(sums, stops[:-1], axis=-1)
+        for variation, part in zip(block.weights, parts, strict=True):
+            self.cells[block.view.owner, variation] = part
+        return sums
 
     def write(self, file: h5py.File) -> None:
         for name, arrays in vars(self).items():
@@ -87,9 +97,8 @@ class FileSums:
         for path, label in zip(paths, labels, strict=True):
             with open_hdf5(path) as file:
                 for name, arrays in vars(total).items():
-                    for place, (owner, variation) in enumerate(
-                        json.loads(file[name].attrs["keys"])
-                    ):
+                    keys = json.loads(file[name].attrs["keys"])
+                    for place, (owner, variation) in enumerate(keys):
                         values = file[name][str(place)][()]
                         known = arrays.get((owner, variation), values)
                         if known.shape != values.shape:
@@ -101,7 +110,7 @@ class FileSums:
         return total
 
     def scaled(self, scale: float) -> dict[str, dict[str, Array]]:
-        """In physics weights, by owner and variation.
+        """The sums in physics weights, by owner and variation.
 
         Each has the shape (members, 2, 2, cells): for all events and for the visible ones, the
         sums of weights and of their squares.

@@ -25,6 +25,7 @@ from tfpipe.events.reading.selector import Events
 from tfpipe.events.reading.stored_sums import read_stored_sum
 from tfpipe.events.settings.corrections import CorrectionSettings
 from tfpipe.sources.friends import with_friends
+from tfpipe.sources.listing import Listing
 from tfpipe.sources.locations import Location
 
 # A block counts as at least this wide, which bounds its rows where a model has few inputs.
@@ -32,16 +33,18 @@ _LEAST_WIDTH = 32
 
 
 def request_of_view(plan: Plan, source: SourceFile, view: View) -> Request:
-    """That of the view's process, without what histograms have no use for."""
+    """The request of the view's process, without what histograms have no use for."""
     settings = plan.settings
     request = request_of(settings, source.file._replace(process=view.process))
     changes: dict[str, object] = {}
-    if view.process.role != "data" or not any(p.drop_repeats for p in settings.data.process_list()):
+    drops_repeats = any(process.drop_repeats for process in settings.data.process_list())
+    if view.process.role != "data" or not drops_repeats:
         changes["spectators"] = []
     if view != source.views[0]:
         changes |= {"generator_weight": None, "stored_sum": None}
     # A truth matters only in that an event is dropped for the lack of it.
-    drops_for_truths = request.nonfinite == "drop" and any(t.is_needed for t in request.truths)
+    needs_truths = any(truth.is_needed for truth in request.truths)
+    drops_for_truths = request.nonfinite == "drop" and needs_truths
     if not drops_for_truths:
         changes["truths"] = []
     # It says which events a single model has never seen.
@@ -59,13 +62,17 @@ def has_unscored_events(plan: Plan, source: SourceFile) -> bool:
 
 def _texts(plan: Plan, view: View) -> list[str]:
     """The expressions that a view computes beyond its request."""
-    weights = (text for weights in view.weights.values() for each in weights for text in each)
-    quantities = (quantity.text for quantity in plan.quantities)
-    return [*filter(None, weights), *view.shifts.values(), *quantities]
+    texts: list[str] = []
+    for weights in view.weights.values():
+        for weight in weights:
+            texts += (text for text in (weight.text, weight.factor) if text)
+    texts += view.shifts.values()
+    texts += (quantity.text for quantity in plan.quantities)
+    return texts
 
 
 def _corrections(plan: Plan, view: View, request: Request) -> dict[str, CorrectionSettings]:
-    """Those that a view may call, in its request or beyond."""
+    """The corrections that a view may call, in its request or beyond."""
     data = plan.settings.data
     define = data.define | view.process.define
     known = data.corrections_of(view.process)
@@ -79,12 +86,11 @@ def _lookups(plan: Plan, source: SourceFile, view: View, request: Request) -> Lo
 def lookup_files(plan: Plan, source: SourceFile) -> list[Location]:
     """The files of the corrections and the lumi mask that a sweep reads."""
     data = plan.settings.data
-    paths = [
-        file.path
-        for view in source.views
-        if data.corrections_of(view.process) or data.lumi_mask_of(view.process)
-        for file in _lookups(plan, source, view, request_of_view(plan, source, view)).files
-    ]
+    paths: list[Location] = []
+    for view in source.views:
+        if data.corrections_of(view.process) or data.lumi_mask_of(view.process):
+            lookups = _lookups(plan, source, view, request_of_view(plan, source, view))
+            paths += (file.path for file in lookups.files)
     return list(dict.fromkeys(paths))
 
 
@@ -135,15 +141,28 @@ class Sweep:
         self._file = source
         self._rule = fold_rule(plan.settings)
         self._request = request_of_view(plan, source, source.views[0])
-        data = plan.settings.data
-        texts = [text for view in source.views for text in _texts(plan, view)]
-        texts += (text for view in source.views for text in view.process.define.values())
-        with self._blaming(source.views[0], with_file=False):
-            main, friends = list_with_friends(
-                self._request, source.file.files, "h5py", [*texts, *data.define.values()]
-            )
-        table = with_friends(main, friends, data.defaults)
         self.views: list[BoundView] = []
+        main, table = self._list_columns()
+        self._bind_views(table)
+        columns = self._columns_to_read(table)
+        with self._blaming(source.views[0], with_file=False):
+            self._source = table.open(columns or list(main.columns)[:1])
+        self._begin()
+
+    def _list_columns(self) -> tuple[Listing, Listing]:
+        """The columns of the file itself, and those with its friends and the defaults."""
+        source = self._file
+        data = self._plan.settings.data
+        texts = [text for view in source.views for text in _texts(self._plan, view)]
+        texts += (text for view in source.views for text in view.process.define.values())
+        texts += data.define.values()
+        with self._blaming(source.views[0], with_file=False):
+            main, friends = list_with_friends(self._request, source.file.files, "h5py", texts)
+        return main, with_friends(main, friends, data.defaults)
+
+    def _bind_views(self, table: Listing) -> None:
+        plan = self._plan
+        source = self._file
         for view in source.views:
             request = request_of_view(plan, source, view)
             if self.views:  # or a pattern could match the definitions of a data-driven process
@@ -151,18 +170,23 @@ class Sweep:
             with self._blaming(view):
                 functions = _lookups(plan, source, view, request).functions()
                 self.views.append(BoundView(plan, view, request, functions, table))
+
+    def _columns_to_read(self, table: Listing) -> list[str]:
+        """The columns behind any view. Raises if the file lacks one."""
+        output_prefix = output_column("")
         columns: list[str] = []
         for bound in self.views:
-            read = [c for c in columns_behind(bound.terms) if not c.startswith(output_column(""))]
-            if lacking := [column for column in read if not table.holds(column)]:
+            behind = columns_behind(bound.terms)
+            read = [column for column in behind if not column.startswith(output_prefix)]
+            lacking = [column for column in read if not table.holds(column)]
+            if lacking:
                 with self._blaming(bound.view, with_file=False):
                     table.open(lacking)  # which says what is wrong with them
             columns += read
-        with self._blaming(source.views[0], with_file=False):
-            self._source = table.open(list(dict.fromkeys(columns)) or list(main.columns)[:1])
-        self._begin()
+        return list(dict.fromkeys(columns))
 
     def _begin(self) -> None:
+        """Let each view find its inputs, which must be those of the base view."""
         blank = self._source.blank()
         for bound in self.views:
             with self._blaming(bound.view):
@@ -172,9 +196,18 @@ class Sweep:
         self.inputs = InputLayout(self.tally.inputs, self._plan.settings.data)
 
     def _blaming(self, view: View, with_file: bool = True) -> AbstractContextManager[None]:
-        uses = [view.owner] * view.is_estimate + [view.name] * (view.name != NOMINAL)
-        place = f"Process {view.process.name!r}" + (f" for {', '.join(uses)}" if uses else "")
-        return blaming(f"{place}: {self._file.file.path}" if with_file else place)
+        """A context whose errors name the process, what it is read for, and the file."""
+        uses = []
+        if view.is_estimate:
+            uses.append(view.owner)
+        if view.name != NOMINAL:
+            uses.append(view.name)
+        place = f"Process {view.process.name!r}"
+        if uses:
+            place += f" for {', '.join(uses)}"
+        if with_file:
+            place += f": {self._file.file.path}"
+        return blaming(place)
 
     def blocks(self, scorer: Scorer | None, has_true_scores: bool = True) -> Iterator[Viewed]:
         """Each block of rows under each view, of which the base comes first."""
@@ -191,14 +224,14 @@ class Sweep:
                     yield block
 
     def _viewed(self, bound: BoundView, rows: Scope, scorer: Scorer | None) -> Viewed:
+        """Select the events of one view among some rows, and compute all that it asks for."""
         events, scope = bound.selector.extract(*bound.selector.select(rows.afresh()))
         events = self._with_folds(events._replace(trainable=None), scope)
         is_base = bound is self.views[0]
         outputs = scorer.outputs(events, is_base) if scorer else {}
         columns = only_scores(outputs) | bound.columns(scope, outputs)
-        return Viewed(
-            bound.view, events, bound.weights(scope, events, outputs), columns, self.inputs
-        )
+        weights = bound.weights(scope, events, outputs)
+        return Viewed(bound.view, events, weights, columns, self.inputs)
 
     def _with_folds(self, events: Events, scope: Scope) -> Events:
         if not self._plan.has_scores:

@@ -16,20 +16,22 @@ _LEAST_HIDDEN_EVENTS = 20
 
 
 class Sums(NamedTuple):
-    """Of the weights in each bin, and of their squares."""
+    """The sums of the weights in each bin, and of their squares."""
 
     values: Array
     variances: Array
 
 
 class Shape(NamedTuple):
+    """The sums of a process with a systematic one sigma up, and one down."""
+
     up: Sums
     down: Sums
 
 
 @dataclass
 class Template:
-    """One process. Each systematic is a factor on its yield, or a pair of shapes.
+    """The histogram of one process. Each systematic is a factor on its yield, or two shapes.
 
     Attributes:
         free: the names of its free factors.
@@ -43,9 +45,11 @@ class Template:
     subtracted: dict[str, Array] = field(default_factory=dict)
 
     def changes(self) -> dict[str, Array]:
-        """For each systematic, how far each bin moves at one sigma up and down."""
+        """How far each bin moves at one sigma up and down, by systematic."""
         values = self.nominal.values
-        found = {name: np.outer([k.up - 1, k.down - 1], values) for name, k in self.norms.items()}
+        found = {}
+        for name, factors in self.norms.items():
+            found[name] = np.outer([factors.up - 1, factors.down - 1], values)
         for name, shape in self.shapes.items():
             found[name] = np.array([shape.up.values, shape.down.values]) - values
         return found
@@ -55,24 +59,32 @@ class Prediction(dict[str, Template]):
     """The templates of the simulated and data-driven processes."""
 
     def total(self, names: Sequence[str]) -> Sums:
-        nothing = np.zeros_like(next(iter(self.values())).nominal)
-        return Sums(*sum((np.array(self[name].nominal) for name in names), nothing))
+        """The nominal sums of these processes together."""
+        any_template = next(iter(self.values()))
+        sums = np.zeros_like(any_template.nominal)
+        for name in names:
+            sums = sums + np.array(self[name].nominal)
+        return Sums(*sums)
 
     def error(self, names: Sequence[str]) -> Array:
-        """Before any fit: the statistics, and half the spread of each systematic, in quadrature."""
+        """The error of the sum of these processes, before any fit.
+
+        It has the statistics, and half the spread of each systematic, in quadrature.
+        """
         spreads = [(up - down) / 2 for up, down in self.changes(names).values()]
         return np.sqrt(self.total(names).variances + sum(spread**2 for spread in spreads))
 
     def band(self, names: Sequence[str]) -> tuple[Array, Array]:
         """The errors below and above. A systematic counts in the direction in which it moves."""
-        below = above = self.total(names).variances
+        below = self.total(names).variances
+        above = below
         for change in self.changes(names).values():
             below = below + np.minimum(change.min(axis=0), 0) ** 2
             above = above + np.maximum(change.max(axis=0), 0) ** 2
         return np.sqrt(below), np.sqrt(above)
 
     def changes(self, names: Sequence[str]) -> dict[str, Array]:
-        """A systematic moves all processes together."""
+        """How far each systematic moves the sum of these processes, which it moves together."""
         found: dict[str, Array] = {}
         for name in names:
             for systematic, change in self[name].changes().items():
@@ -100,7 +112,7 @@ class Histogram:
 
     @property
     def is_partly_hidden(self) -> Array:
-        """For each bin, whether any of its events is."""
+        """Whether any event of a bin is hidden, for each bin."""
         names = list(self.prediction)
         everything = self.prediction.total(names).variances
         return self.is_hidden | (self.visible.total(names).variances != everything)
@@ -123,7 +135,8 @@ def mostly_hidden_bins(prediction: Prediction, visible: Prediction) -> Array:
     everything = prediction.total(names).variances
     seen = visible.total(names).variances
     is_gone = seen <= _HARDLY_VISIBLE * everything
-    is_scattered = (~is_gone & (seen != everything)).sum() > _ENDS_OF_A_WINDOW
+    is_partly_gone = ~is_gone & (seen != everything)
+    is_scattered = is_partly_gone.sum() > _ENDS_OF_A_WINDOW
     hidden = np.zeros(len(seen), bool)
     for start, stop in runs(is_gone):
         filled = start + np.flatnonzero(everything[start:stop])
@@ -136,4 +149,5 @@ def mostly_hidden_bins(prediction: Prediction, visible: Prediction) -> Array:
 
 def runs(mask: Array) -> Array:
     """The start and stop of each run of true values."""
-    return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
+    changes = np.diff(mask, prepend=False, append=False)
+    return np.flatnonzero(changes).reshape(-1, 2)

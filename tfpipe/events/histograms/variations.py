@@ -20,7 +20,10 @@ _SMOOTHING_WIDTH = 1 / 6
 def sides_of(
     layout: Layout, name: str, systematic: Systematic, nominal: Array, sums: Mapping[str, Array]
 ) -> tuple[Array, Array]:
-    """`sums` are by variation, with a first axis for the members. One without events is absent."""
+    """The sums of a process with a systematic up, and with it down.
+
+    `sums` are by variation, with a first axis for the members. One without events is absent.
+    """
 
     def members(variation: str) -> Array:
         found = sums.get(variation, np.zeros((1, *nominal.shape)))
@@ -46,25 +49,26 @@ def sides_of(
 
 
 def scaled(sums: Array, factor: Array | float) -> Array:
-    """`factor` may differ by cell."""
+    """The sums with each weight multiplied by `factor`, which may differ by cell."""
     return np.stack([sums[..., 0, :] * factor, sums[..., 1, :] * np.square(factor)], axis=-2)
 
 
 def _with_values(nominal: Array, values: Array) -> Array:
-    """A side that is computed has the statistics of the nominal histogram."""
+    """A side with computed values. It has the statistics of the nominal histogram."""
     return np.stack([values, nominal[:, 1]], axis=1)
 
 
 def _mirrored(nominal: Array, up: Array) -> Array:
-    """As far below the nominal histogram as `up` is above it, but not below nothing."""
+    """The side as far below the nominal histogram as `up` is above it, but not below nothing."""
     floor = np.minimum(nominal[:, 0], 0)
     return _with_values(nominal, np.maximum(2 * nominal[:, 0] - up[:, 0], floor))
 
 
 def _mirrored_separately(layout: Layout, nominal: Array, up: Array) -> Array:
-    """The mirror of the shape, times that of the yield. Without a yield, that of the bins."""
+    """Mirror the shape and the yield each by itself. Without a yield, mirror the bins."""
     starts = layout.starts[:-1]
-    wanted, found = (np.add.reduceat(each[0, 0], starts) for each in (nominal, up))
+    wanted = np.add.reduceat(nominal[0, 0], starts)
+    found = np.add.reduceat(up[0, 0], starts)
     ratios = np.divide(found, wanted, out=np.ones_like(found), where=wanted * found > 0)
     by_cell = np.repeat(ratios, np.diff(layout.starts))
     shape = _mirrored(nominal, scaled(up, 1 / by_cell))
@@ -93,6 +97,7 @@ def with_nominal_yield(layout: Layout, nominal: Array, members: Array) -> Array:
 
 
 def smoothed(layout: Layout, nominal: Array, side: Array) -> Array:
+    """Smooth each histogram of a side, for all events and for the visible ones."""
     result = side.copy()
     for index in range(len(layout.axes)):
         cells = layout.cells(index)

@@ -43,6 +43,7 @@ class Viewed:
         return len(self.events.rows)
 
     def holds(self, column: str) -> Array:
+        """Mark the events for which a column is true."""
         return truth(self.columns[column])
 
     def numbers(self, column: str, events: Array | slice = slice(None)) -> Array:
@@ -95,7 +96,7 @@ def store(file: h5py.File, number: int, views: Sequence[View], block: Viewed) ->
 
 
 def stored_blocks(file: h5py.File, views: Sequence[View], inputs: InputLayout) -> Iterator[Viewed]:
-    """What `store` has added, in the same order."""
+    """Read the blocks that `store` has added, in the same order."""
     for number in range(len(file)):
         group = file[str(number)]
         sections: dict[str, dict[str, Array]] = {"spectators": {}, "columns": {}}

@@ -15,9 +15,10 @@ NOMINAL = "nominal"
 
 
 class Weight(NamedTuple):
-    """`text` times `factor`. Without a `text`, the weight of the process is taken.
+    """An event's weight, as the expression `text` times the expression `factor`.
 
-    A `text` that gives a list for each event stands for as many weights.
+    Without a `text`, the weight of the process is taken. A `text` that gives a list for each event
+    stands for as many weights.
     """
 
     text: str | None = None
@@ -56,12 +57,12 @@ class SourceFile(NamedTuple):
 
     @property
     def variation(self) -> str:
-        """`nominal`, or the systematic's side for which it stands in for the process's files."""
+        """The side of a systematic for which the file stands in, or `nominal`."""
         return self.views[0].name
 
     @property
     def sample(self) -> tuple[str, str]:
-        """Equal for the files that differ in their first id alone."""
+        """A key that is equal for the files that differ in their first id alone."""
         return self.file.process.name, self.variation
 
     @property
@@ -70,7 +71,7 @@ class SourceFile(NamedTuple):
         return [view.weights for view in self.views] == [{NOMINAL: [Weight()]}]
 
     def for_binning(self) -> "SourceFile":
-        """With the views that the bins are chosen by.
+        """This file with only the views that the bins are chosen by.
 
         Collision data keep all of theirs, since the repeats in each are found across files.
         """
@@ -85,7 +86,7 @@ class SourceFile(NamedTuple):
 
 
 def source_files(settings: EventSettings, catalogue: Catalogue) -> list[SourceFile]:
-    """Those of all processes, and then those that stand in for them."""
+    """The files of all processes, and then the files that stand in for them."""
     nominal: list[SourceFile] = []
     others: list[SourceFile] = []
     objective = settings.objective()
@@ -102,7 +103,7 @@ def source_files(settings: EventSettings, catalogue: Catalogue) -> list[SourceFi
 
 
 def _scaled(view: View, factor: str | None) -> View:
-    """With a further factor on each of its weights."""
+    """The view with a further factor on each of its weights."""
     if factor is None:
         return view
 
@@ -125,12 +126,14 @@ def estimates_from(settings: EventSettings, process: ProcessSettings) -> list[Pr
 def _views(
     settings: EventSettings, process: ProcessSettings, estimates: Sequence[ProcessSettings]
 ) -> list[View]:
+    """All views of a process's files: its own, and those for each data-driven process."""
     changes = variations_of(settings, process)
     views = _views_for(process, None, changes, {})
     for estimate in estimates:
         views += _views_for(process, estimate, changes, variations_of(settings, estimate))
     # The views of one shift follow each other, so that they can share their scores.
-    order = {name: place for place, name in enumerate(dict.fromkeys(v.name for v in views))}
+    names = dict.fromkeys(view.name for view in views)
+    order = {name: place for place, name in enumerate(names)}
     return sorted(views, key=lambda view: order[view.name])
 
 
@@ -160,13 +163,14 @@ def _views_for(
 
 
 def _in_place_of(factor: str | None, text: str) -> str:
-    """For a data-driven process, `nominal_weight` is its own `weight`."""
+    """Put a data-driven process's own weight, `factor`, in place of `nominal_weight`."""
     return re.sub(r"\bnominal_weight\b", lambda _: f"({factor or 1})", text)
 
 
 def _view(
     process: ProcessSettings, estimate: ProcessSettings | None, name: str, shifts: Mapping[str, str]
 ) -> View:
+    """The view of a process's files for itself, or for a data-driven `estimate`."""
     if estimate is None:
         return View(process.name, name, process, shifts, {name: [Weight()]})
     changes = {

@@ -17,10 +17,13 @@ def yield_table(plan: Plan, table: Table) -> Summary:
         (total,) = table.histograms(region, "yield")
         row = {"region": region.name, "background": _yield(total, backgrounds)}
         for hypothesis in plan.hypotheses:
-            if region.point in (None, hypothesis.point and hypothesis.point.name):
+            point = hypothesis.point.name if hypothesis.point else None
+            if region.point in (None, point):
                 row["signal"] = f"{_yield(total, hypothesis.signals)} ({hypothesis.name})"
                 break
-        rows.append(row | ({} if total.data is None else {"data": _data(total, backgrounds)}))
+        if total.data is not None:
+            row["data"] = _data(total, backgrounds)
+        rows.append(row)
     return Summary("Yields, with their statistical errors", rows)
 
 
@@ -56,6 +59,7 @@ def _yield(total: Histogram, names: list[str]) -> str:
 
 
 def _data(total: Histogram, backgrounds: list[str]) -> str:
+    """The number of collisions as text, as far as they are visible."""
     assert total.data is not None
     if total.is_hidden[0]:
         return "hidden"
