@@ -40,7 +40,7 @@ class Channel:
 
     @property
     def processes(self) -> dict[str, Template]:
-        """The signals, and then the backgrounds."""
+        """The templates of the signals, and then of the backgrounds."""
         names = [*self.hypothesis.signals, *self.hypothesis.backgrounds]
         return {name: self.prediction[name] for name in names}
 
@@ -62,15 +62,16 @@ class Channel:
         return common_model(self.samples, self.name)
 
     def observed(self, is_blind: bool) -> Array:
-        """While the analysis is blind, the expected background stands in for all data."""
+        """The counts to fit. While the analysis is blind, the expected background stands in."""
         if not is_blind and self.histogram.data is not None:
             return self.histogram.data
         backgrounds = (each.template for each in self.model.samples if not each.is_signal)
         return np.sum([template.nominal.values for template in backgrounds], axis=0)
 
     def check(self, has_regions: bool) -> None:
-        """A likelihood needs a positive background in every bin."""
-        if not (empty := np.flatnonzero(self.background.values <= 0)).size:
+        """Raise unless every bin has a positive background, which a likelihood needs."""
+        empty = np.flatnonzero(self.background.values <= 0)
+        if not empty.size:
             return
         low, high = self.histogram.edges[empty[0] : empty[0] + 2]
         region = self.histogram.region
@@ -80,16 +81,20 @@ class Channel:
                 f"{setting}: the background in {self.name} is {self.background.values.sum():g}, "
                 "but must be positive. Loosen its selection, or leave it out of the fit."
             )
+        place = f" in {self.name}" if has_regions else ""
         raise DataError(
-            f"{setting}: the background{f' in {self.name}' if has_regions else ''} from {low:g} to "
-            f"{high:g} is not positive. Widen that bin, or give the number of bins."
+            f"{setting}: the background{place} from {low:g} to {high:g} is not positive. Widen "
+            "that bin, or give the number of bins."
         )
 
 
 def channels_by_signal(plan: Plan, table: Table) -> dict[str, list[Channel]]:
+    """The channels of each signal: its own histogram in each fitted region."""
     found: dict[str, list[Channel]] = {hypothesis.name: [] for hypothesis in plan.hypotheses}
     for region in table.layout.regions:
-        for histogram in table.histograms(region, "own") if region.is_fitted else ():
+        if not region.is_fitted:
+            continue
+        for histogram in table.histograms(region, "own"):
             hypothesis = plan.hypothesis(histogram.axis.signal)
             assert hypothesis is not None
             found[hypothesis.name].append(Channel(hypothesis, histogram))
@@ -99,7 +104,7 @@ def channels_by_signal(plan: Plan, table: Table) -> dict[str, list[Channel]]:
 def signals_to_fit(plan: Plan, table: Table) -> dict[str, list[Channel]]:
     """The channels of each signal that has a positive yield in them."""
     wanted = channels_by_signal(plan, table)
-    yields = {name: sum(c.signal.values.sum() for c in wanted[name]) for name in wanted}
+    yields = {name: sum(each.signal.values.sum() for each in wanted[name]) for name in wanted}
     tests = {name: channels for name, channels in wanted.items() if yields[name] > 0}
     if not tests:
         name = next(iter(wanted))
@@ -113,39 +118,49 @@ def signals_to_fit(plan: Plan, table: Table) -> dict[str, list[Channel]]:
 
 
 def shown_channels(plan: Plan, table: Table, signals: Iterable[str]) -> dict[str, list[Channel]]:
-    """For each signal, every region. One without a variable of its own shows a plotted one."""
+    """A channel in every region for each signal, whether it is fitted or not.
+
+    A region without a variable of its own shows a plotted one.
+    """
     listed = [variable.name for variable in plan.variables]
     found: dict[str, list[Channel]] = {name: [] for name in signals}
     for region in table.layout.regions:
         own = {each.axis.signal: each for each in table.histograms(region, "own")}
-        others = (
-            [] if own else table.histograms(region, "plot") or table.histograms(region, "yield")
-        )
-        others.sort(key=lambda each: each.axis.variable not in listed)
-        for hypothesis in (each for each in plan.hypotheses if each.name in found):
+        others: list[Histogram] = []
+        if not own:
+            others = table.histograms(region, "plot") or table.histograms(region, "yield")
+            others.sort(key=lambda each: each.axis.variable not in listed)
+        for hypothesis in plan.hypotheses:
+            if hypothesis.name not in found:
+                continue
+            point = hypothesis.point.name if hypothesis.point else None
             if hypothesis.name in own:
                 found[hypothesis.name].append(Channel(hypothesis, own[hypothesis.name]))
-            elif others and region.point in (None, hypothesis.point and hypothesis.point.name):
+            elif others and region.point in (None, point):
                 found[hypothesis.name].append(Channel(hypothesis, others[0]))
     return found
 
 
 def warn_of_untested(plan: Plan, tests: Mapping[str, Sequence[Channel]]) -> None:
-    if left_out := [each.name for each in plan.hypotheses if each.name not in tests]:
+    left_out = [each.name for each in plan.hypotheses if each.name not in tests]
+    if left_out:
         logger.warning("warning: no result for %s, without a positive yield.", listing(left_out))
 
 
 def main_signal(tests: Mapping[str, Sequence[Channel]]) -> str | None:
-    """The one that covers all signal processes, if there is one."""
+    """The name of the signal that covers all signal processes, if there is one."""
     hypotheses = [channels[0].hypothesis for channels in tests.values()]
     signals = {name for hypothesis in hypotheses for name in hypothesis.signals}
     return hypotheses[0].name if signals == set(hypotheses[0].signals) else None
 
 
 def parameter_names(channels: Sequence[Channel]) -> list[str]:
-    """Those of the systematics and free factors in the model."""
+    """The names of the systematics and free factors in the model."""
     names: list[str] = []
-    for template in (sample.template for each in channels for sample in each.model.samples):
-        names += [*template.norms, *template.shapes]
-        names += template.free if template.nominal.values.any() else ()
+    for channel in channels:
+        for sample in channel.model.samples:
+            template = sample.template
+            names += [*template.norms, *template.shapes]
+            if template.nominal.values.any():
+                names += template.free
     return list(dict.fromkeys(names))

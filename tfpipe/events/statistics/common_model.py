@@ -22,7 +22,7 @@ _NEGLIGIBLE = 1e-9
 
 
 class CommonModel(NamedTuple):
-    """That of one region.
+    """The samples of one region, as every program takes them.
 
     Attributes:
         samples: one for each process, without a negative bin.
@@ -36,6 +36,7 @@ class CommonModel(NamedTuple):
 
 
 def common_model(samples: Sequence[Sample], region: str) -> CommonModel:
+    """Move or clear the negative bins of a region's samples, and choose their interpolation."""
     cells = _Cells(samples)
     cells.join_parts()
     for bin_ in np.flatnonzero((cells.values < 0).any(axis=(0, 1))).tolist():
@@ -52,7 +53,12 @@ def common_model(samples: Sequence[Sample], region: str) -> CommonModel:
 
 
 class _Cells:
-    """`values` has the shape (samples, variations, bins): nominal, then each up and down."""
+    """The bins of all samples under all variations, while negative ones are moved.
+
+    Attributes:
+        values: of shape (samples, variations, bins). The nominal variation comes first, and then
+            each systematic up and down.
+    """
 
     def __init__(self, samples: Sequence[Sample]) -> None:
         self._samples = samples
@@ -66,7 +72,9 @@ class _Cells:
         self._before = self.values.copy()
         self._variances = np.array([sample.template.nominal.variances for sample in samples])
         self._is_signal = np.array([sample.is_signal for sample in samples])
+        # The nominal yield of each moved bin, by the names of its source and its target.
         self._moved = defaultdict[tuple[str, str], list[float]](list)
+        # What setting bins to zero has added.
         self._added = np.zeros_like(self.values)
 
     def _move(self, source: int, target: int, bins: int | slice) -> None:
@@ -75,20 +83,25 @@ class _Cells:
             array[source, ..., bins] = 0
 
     def join_parts(self) -> None:
+        """Move each floating part of a data-driven process into the process that it joins."""
         places = {each.process: place for place, each in enumerate(self._samples) if not each.joins}
         for place, sample in enumerate(self._samples):
             if sample.joins:
                 self._move(place, places[sample.joins], slice(None))
 
     def clear_negatives(self, bin_: int) -> None:
-        """A process that turns negative by taking another's bin passes both on."""
+        """Move each negative entry of a bin into another sample, or else set it to zero.
+
+        A process that turns negative by taking another's bin passes both on.
+        """
         values = self.values[:, :, bin_]
         while values.min() < 0:
             source = int(values.min(axis=1).argmin())
             is_rounding = values.min() > -_NEGLIGIBLE * np.abs(values[source]).max()
             target = None if is_rounding else self._target(source, values[:, 0])
             if target is None:
-                self._added[source, :, bin_] -= np.minimum(values[source], 0) * (not is_rounding)
+                if not is_rounding:
+                    self._added[source, :, bin_] -= np.minimum(values[source], 0)
                 values[source] = np.maximum(values[source], 0)
             else:
                 names = self._samples[source].process, self._samples[target].process
@@ -96,7 +109,11 @@ class _Cells:
                 self._move(source, target, bin_)
 
     def _target(self, source: int, nominal: Array) -> int | None:
-        """The largest of its kind, and with the same free factors if there is one."""
+        """The sample that takes a negative bin of `source`, if any can.
+
+        It is the largest of the same kind, signal or background, and has the same free factors if
+        one such is there.
+        """
         is_possible = (nominal > 0) & (self._is_signal == self._is_signal[source])
         is_possible[source] = False
         free = set(self._samples[source].template.free)
@@ -119,6 +136,7 @@ class _Cells:
         ]
 
     def _template(self, place: int) -> Template:
+        """A sample's template after the moves. A norm that is no longer one becomes a shape."""
         old = self._samples[place].template
         values = self.values[place]
         variances = self._variances[place]
@@ -132,12 +150,16 @@ class _Cells:
             sides = values[_sides(number)]
             down, up = old.norms.get(name, (1, 1))
             if not np.allclose(sides, np.outer([up, down], values[0]), rtol=1e-12, atol=0):
-                new.shapes[name] = Shape(*(Sums(side, variances) for side in sides))
+                new.shapes[name] = Shape(Sums(sides[0], variances), Sums(sides[1], variances))
             elif name in old.norms:
                 new.norms[name] = old.norms[name]
         return new
 
     def warnings(self, region: str) -> list[str]:
+        return [*self._warnings_of_moves(region), *self._warnings_of_zeros(region)]
+
+    def _warnings_of_moves(self, region: str) -> list[str]:
+        """Say which bins were merged, and which of those now have other free factors."""
         lines = []
         if self._moved:
             moves = (
@@ -150,24 +172,33 @@ class _Cells:
             )
         factors = {each.process: set(each.template.free) for each in self._samples}
         for (source, target), amounts in self._moved.items():
-            if differing := sorted(factors[source] ^ factors[target]):
+            differing = sorted(factors[source] ^ factors[target])
+            if differing:
                 lines.append(
                     f"In {region}, the {sum(amounts):.3g} events of {source} now float as {target} "
                     f"does, which is right only where {listing(differing)} is 1. Widen those bins."
                 )
+        return lines
+
+    def _warnings_of_zeros(self, region: str) -> list[str]:
+        """Say how much each sample has gained by being set to zero."""
+        lines = []
         for place in np.flatnonzero(self._added.any(axis=(1, 2))).tolist():
             nominal, *varied = self._added[place].sum(axis=1)
-            total = self.values[self._is_signal == self._is_signal[place], 0].sum()
+            is_signal = self._is_signal[place]
+            kind = "signal" if is_signal else "background"
+            total = self.values[self._is_signal == is_signal, 0].sum()
             size = f"{nominal:.3g} events" if nominal else f"up to {max(varied):.3g} to a variation"
             lines.append(
                 f"In {region}, {self._samples[place].process} is set to zero where it is negative, "
-                f"since Combine takes no such bin. That adds {size}, in a "
-                f"{'signal' if self._is_signal[place] else 'background'} of {total:.3g} events."
+                f"since Combine takes no such bin. That adds {size}, in a {kind} of "
+                f"{total:.3g} events."
             )
         return lines
 
 
 def _sides(systematic: int) -> slice:
+    """The places of a systematic's up and down among the variations."""
     return slice(1 + 2 * systematic, 3 + 2 * systematic)
 
 

@@ -28,7 +28,14 @@ class _Column(NamedTuple):
 
 
 class Datacard:
-    """`processes` has the name of each in the files."""
+    """The model of one signal in Combine's terms.
+
+    Args:
+        channels: the fitted regions.
+        is_blind: whether the expected background stands in for the data.
+        processes: the name that each process has in the files.
+        ranges: how far Combine may search.
+    """
 
     def __init__(
         self,
@@ -58,6 +65,7 @@ class Datacard:
         (folder / "datacard.txt").write_text("\n".join(self._lines()) + "\n")
 
     def _histograms(self) -> dict[str, tuple[Sequence[float], Sums]]:
+        """The edges and sums of each histogram, by its path in `shapes.root`."""
         found: dict[str, tuple[Sequence[float], Sums]] = {}
         for channel, observed in zip(self._channels, self._observed, strict=True):
             found[f"{channel.name}/data_obs"] = channel.edges, Sums(observed, observed)
@@ -70,20 +78,20 @@ class Datacard:
         return found
 
     def _lines(self) -> list[str]:
+        """The lines of `datacard.txt`."""
         channels = self._channels
         columns = self._columns
         # Signals count up to 0, and backgrounds from 1.
         numbers = {name: place + 1 - len(self._signals) for place, name in enumerate(self._present)}
         systematics = self._systematic_rows()
-        table = [
+        head = [
             ["bin", *(column.channel.name for column in columns)],
             ["process", *(self._processes[column.process] for column in columns)],
             ["process", *(str(numbers[column.process]) for column in columns)],
             ["rate", *(f"{column.template.nominal.values.sum():.10g}" for column in columns)],
-            *systematics,
         ]
-        widths = [max(map(len, cells)) for cells in zip(*table, strict=True)]
-        rows = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+        rows = _aligned(head + systematics)
+        observations = " ".join(f"{counts.sum():.10g}" for counts in self._observed)
         return [
             *self._comments(),
             f"imax {len(channels)}",
@@ -93,11 +101,11 @@ class Datacard:
             "shapes * * shapes.root $CHANNEL/$PROCESS $CHANNEL/$PROCESS__$SYSTEMATIC",
             _RULE,
             f"bin {' '.join(channel.name for channel in channels)}",
-            f"observation {' '.join(f'{counts.sum():.10g}' for counts in self._observed)}",
+            f"observation {observations}",
             _RULE,
-            *rows[:4],
+            *rows[: len(head)],
             _RULE,
-            *rows[4:],
+            *rows[len(head) :],
             *self._free_factor_rows(),
             *(f"{channel.name} {_STATISTICS[channel.model.is_linear]}" for channel in channels),
         ]
@@ -123,18 +131,22 @@ class Datacard:
             lines += channel.model.warnings
         if self._ranges.largest_strength != Ranges().largest_strength:
             lines.append(f"For a limit, run it with --rMax {self._ranges.largest_strength:.3g}")
-        # A name may hold a line break, or letters that Combine cannot read.
-        return [f"# {ascii(line)[1:-1]}" if not _is_plain(line) else f"# {line}" for line in lines]
+        return [f"# {_printable(line)}" for line in lines]
 
     def _systematic_rows(self) -> list[list[str]]:
-        """`shape?` is for one that is a norm for some processes, and a shape for others."""
+        """A row for each systematic: its name and type, and then a cell for each column.
+
+        The type `shape?` is for one that is a norm for some processes, and a shape for others.
+        """
         cells: dict[str, list[str]] = {}
         types: dict[str, set[str]] = {}
         for place, column in enumerate(self._columns):
-            entries = {name: ("lnN", _norm_text(k)) for name, k in column.template.norms.items()}
+            norms = column.template.norms
+            entries = {name: ("lnN", _norm_text(factors)) for name, factors in norms.items()}
             entries |= dict.fromkeys(column.template.shapes, ("shape", "1"))
             for name, (type_, text) in entries.items():
-                cells.setdefault(name, ["-"] * len(self._columns))[place] = text
+                row = cells.setdefault(name, ["-"] * len(self._columns))
+                row[place] = text
                 types.setdefault(name, set()).add(type_)
         kinds = {name: "shape?" if len(found) > 1 else min(found) for name, found in types.items()}
         return [[f"{self._parameters[name]} {kinds[name]}", *row] for name, row in cells.items()]
@@ -148,8 +160,18 @@ class Datacard:
         ]
 
 
-def _is_plain(line: str) -> bool:
-    return line.isascii() and line.isprintable()
+def _aligned(table: list[list[str]]) -> list[str]:
+    """Each row as a line, with its cells padded to the width of their column."""
+    widths = [max(map(len, cells)) for cells in zip(*table, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+
+
+def _printable(line: str) -> str:
+    """Escape a line in which a name holds a line break, or letters that Combine cannot read."""
+    if line.isascii() and line.isprintable():
+        return line
+    quoted = ascii(line)
+    return quoted[1:-1]
 
 
 def _norm_text(factors: Factors) -> str:

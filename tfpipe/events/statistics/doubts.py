@@ -49,6 +49,7 @@ def _few_simulated_events(analysis: AnalysisSettings, channels: Sequence[Channel
 
 
 def _one_sided_variations(channels: Sequence[Channel], has_regions: bool) -> Iterator[str]:
+    """Warn of the systematics whose up and down do not oppose each other."""
     found = defaultdict[str, dict[str, None]](dict)
     for channel in channels:
         hypothesis = channel.hypothesis
@@ -67,16 +68,19 @@ def _one_sided_variations(channels: Sequence[Channel], has_regions: bool) -> Ite
 
 
 def _one_sided(prediction: Prediction, names: Sequence[str]) -> Iterator[str]:
+    """The systematics whose sides, for these processes, have more in common than they differ."""
     nominal = prediction.total(names).values
     weights = np.divide(1, nominal, out=np.zeros_like(nominal), where=nominal > 0)
     notable = min(_NOTABLE_SHARE**2 * nominal.clip(0).sum(), _NOTABLE_SIGMAS**2)
     for name, (up, down) in prediction.changes(names).items():
-        common, opposed = (((up + sign * down) / 2) ** 2 @ weights for sign in (1, -1))
+        common = ((up + down) / 2) ** 2 @ weights
+        opposed = ((up - down) / 2) ** 2 @ weights
         if common > max(0.9 * opposed, notable):
             yield name
 
 
 def _idle_factors(analysis: AnalysisSettings, channels: Sequence[Channel]) -> Iterator[str]:
+    """Warn of free factors that scale nothing, or less than they seem to."""
     fitted = parameter_names(channels)
     for name, systematic in analysis.systematics.items():
         is_fitted = name in fitted or any(each.startswith(f"{name}__") for each in fitted)
@@ -94,13 +98,12 @@ def _idle_factors(analysis: AnalysisSettings, channels: Sequence[Channel]) -> It
 
 
 def _large_norms(channels: Sequence[Channel]) -> Iterator[str]:
-    large = {
-        name: None
-        for channel in channels
-        for template in channel.processes.values()
-        for name, factors in template.norms.items()
-        if np.abs(np.log(factors)).max() > np.log(_LARGEST_NORM) + 1e-9
-    }
+    large: dict[str, None] = {}
+    for channel in channels:
+        for template in channel.processes.values():
+            for name, factors in template.norms.items():
+                if np.abs(np.log(factors)).max() > np.log(_LARGEST_NORM) + 1e-9:
+                    large[name] = None
     if large:
         yield (
             f"pyhf and Combine interpolate a norm beyond a factor of {_LARGEST_NORM:g} "

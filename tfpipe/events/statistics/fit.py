@@ -8,7 +8,6 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from tfpipe.base.arrays import Array
 from tfpipe.base.errors import listing
 from tfpipe.base.json_types import Json
 from tfpipe.base.progress import with_progress
@@ -40,7 +39,10 @@ _FAR_PULL = 3.0
 
 
 def write_fit(plan: Plan, record: Record, folder: Path) -> None:
-    """The result for all signals together, if there is one, is also at the top of the file."""
+    """Fit each signal, and write `fit.json` and its page.
+
+    The result for all signals together, if there is one, is also at the top of the file.
+    """
     table = Table(record.folder / "Histograms")
     tests = signals_to_fit(plan, table)
     warn_of_untested(plan, tests)
@@ -53,7 +55,8 @@ def write_fit(plan: Plan, record: Record, folder: Path) -> None:
     top = {"blind": bool(plan.analysis.blind), **results.get(main_signal(tests) or "", {})}
     stored.write_results(folder / stored.FIT, results, top)
     logger.info("%s", summaries.strength_table(results))
-    if alone := summaries.background_only_table(results):
+    alone = summaries.background_only_table(results)
+    if alone:
         logger.info("%s", alone)
     for line in summaries.all_warnings(results):
         logger.warning("warning: %s", line)
@@ -66,14 +69,18 @@ def _result(plan: Plan, channels: Sequence[Channel], shown: Sequence[Channel]) -
     found = result | _with_signal(plan, channels, shown)
     warnings = model_warnings(plan.analysis, channels) + found["warnings"]
     if plan.analysis.blind:
-        found["background_only"] = alone = _background_only(plan, channels, shown)
+        alone = _background_only(plan, channels, shown)
+        found["background_only"] = alone
         if alone:
             warnings += [f"With the background alone: {line}" for line in alone.pop("warnings")]
     return found | {"warnings": warnings}
 
 
 def _with_signal(plan: Plan, channels: Sequence[Channel], shown: Sequence[Channel]) -> Json:
-    """The strength may be negative. While the analysis is blind, no data are read here."""
+    """Fit signal and background, with a strength that may be negative.
+
+    While the analysis is blind, no data are read here.
+    """
     is_blind = bool(plan.analysis.blind)
     workspace = pyhf_workspace(channels, is_blind)
     likelihood = Likelihood.of_workspace(workspace).with_signed_strength()
@@ -86,16 +93,15 @@ def _with_signal(plan: Plan, channels: Sequence[Channel], shown: Sequence[Channe
     result = _described(plan, best, uncertainty, is_asimov=is_blind)
     result |= diagnostics.strength_interval(observation, strengths)
     result["ranking"] = diagnostics.ranking(best, uncertainty)
-    result["yields"] = {
-        each.name: _region(
-            each, best, uncertainty, _asimov(each, best) if is_blind else _data(each)
-        )
-        for each in shown
-    }
+    result["yields"] = {}
+    for channel in shown:
+        data = _asimov(channel, best) if is_blind else _data(channel)
+        result["yields"][channel.name] = _region(channel, best, uncertainty, data)
     result["warnings"] += _unfitted_factors(shown, best, has_signal=True)
     signal, background = likelihood.signal_and_background
     expected = background + max(0, best.strength) * signal
-    if reason := few_events(observation.unit * signal, expected):
+    reason = few_events(observation.unit * signal, expected)
+    if reason:
         result["warnings"].append(f"{reason}, so the interval may not cover 68%.")
     if None in result["interval"]:
         result["parameters"][STRENGTH]["error"] = None
@@ -109,7 +115,7 @@ def _with_signal(plan: Plan, channels: Sequence[Channel], shown: Sequence[Channe
 def _background_only(
     plan: Plan, channels: Sequence[Channel], shown: Sequence[Channel]
 ) -> Json | None:
-    """Of the visible data, in the fitted regions that have no hidden event, if there are any."""
+    """Fit the background to the data of the fitted regions that have no hidden event, if any."""
     open_channels = [
         _visible(each)
         for each in channels
@@ -124,18 +130,22 @@ def _background_only(
     result = _described(plan, best, uncertainty, is_asimov=False)
     result["warnings"] += _unfitted_factors(shown, best, has_signal=False)
     result["yields"] = {each.name: _region(each, best, uncertainty, _data(each)) for each in shown}
-    for each in (each for each in shown if each.histogram.is_partly_hidden.any()):
-        visible = AfterFit(_visible(each), best, uncertainty)
-        result["yields"][each.name]["visible_after"] = yields_after(visible, each.hypothesis)
+    for channel in shown:
+        if channel.histogram.is_partly_hidden.any():
+            visible = AfterFit(_visible(channel), best, uncertainty)
+            region = result["yields"][channel.name]
+            region["visible_after"] = yields_after(visible, channel.hypothesis)
     return result
 
 
 def _visible(channel: Channel) -> Channel:
+    """The channel with the prediction for its visible events alone."""
     histogram = channel.histogram
     return Channel(channel.hypothesis, replace(histogram, prediction=histogram.visible))
 
 
 def _described(plan: Plan, best: Point, uncertainty: Uncertainty, is_asimov: bool) -> Json:
+    """What every fit reports: its parameters, pulls, correlations, goodness and warnings."""
     parameters = diagnostics.parameters(best, uncertainty)
     seed = [plan.settings.training.seed]
     result = {
@@ -150,20 +160,24 @@ def _described(plan: Plan, best: Point, uncertainty: Uncertainty, is_asimov: boo
 
 
 def _warnings(result: Json) -> Iterator[str]:
+    """Warn of parameters without an error, of far pulls, and of a poor goodness of fit."""
     without_error = {
         name: each["value"]
         for name, each in result["parameters"].items()
         if each["error"] is None and not name.startswith(MC_STAT)
     }
-    if at_zero := [name for name, value in without_error.items() if value == 0]:
+    at_zero = [name for name, value in without_error.items() if value == 0]
+    if at_zero:
         yield f"{listing(at_zero)} stopped at zero, and so got no error."
-    if loose := [name for name, value in without_error.items() if value != 0]:
+    loose = [name for name, value in without_error.items() if value != 0]
+    if loose:
         yield (
             f"The data do not determine {listing(loose)}, so no error is given. A free factor "
             "needs a region or bins of its own."
         )
     pulls = {name: each["pull"] for name, each in result["pulls"].items()}
-    if far := [f"{name} by {pull:.1f}" for name, pull in pulls.items() if abs(pull) > _FAR_PULL]:
+    far = [f"{name} by {pull:.1f}" for name, pull in pulls.items() if abs(pull) > _FAR_PULL]
+    if far:
         yield f"The fit pulls {listing(far, 5)} sigma."
     p_value = (result["goodness_of_fit"] or {}).get("p_value")
     if p_value is not None and p_value < _POOR_FIT:
@@ -171,17 +185,19 @@ def _warnings(result: Json) -> Iterator[str]:
 
 
 def _unfitted_factors(shown: Sequence[Channel], best: Point, has_signal: bool) -> Iterator[str]:
+    """Warn of each free factor that a shown region has and the fit lacks."""
     regions = defaultdict[str, dict[str, None]](dict)
     for channel in shown:
         for sample in channel.samples:
             if sample.template.nominal.values.any() and (has_signal or not sample.is_signal):
                 for name in sample.template.free:
                     regions[name][channel.name] = None
-    for name in (name for name in regions if name not in best.likelihood.model.places):
-        yield (
-            f"{name} is not in this fit, so the yields of {listing(regions[name], 5)} take it as "
-            "1, and their errors leave it out."
-        )
+    for name, channel_names in regions.items():
+        if name not in best.likelihood.model.places:
+            yield (
+                f"{name} is not in this fit, so the yields of {listing(channel_names, 5)} take it "
+                "as 1, and their errors leave it out."
+            )
 
 
 def _region(
@@ -202,6 +218,8 @@ def _data(channel: Channel) -> list[float | None] | None:
 
 
 def _asimov(channel: Channel, best: Point) -> list[float | None]:
+    """The Asimov data of a region: those that were fitted, or else its whole prediction."""
     span = best.likelihood.model.spans.get(channel.name)
-    unfitted: Array = channel.signal.values + channel.background.values
-    return (best.likelihood.counts[span.bins] if span else unfitted).tolist()
+    if span:
+        return best.likelihood.counts[span.bins].tolist()
+    return (channel.signal.values + channel.background.values).tolist()

@@ -33,12 +33,16 @@ class _FitSection:
         self._signal = signal
         self.result = results[signal]
         self.fit = self.result["background_only"] if is_background_only else self.result
-        self._prefix = f"{signal}__" * (len(results) > 1) + "background_only__" * is_background_only
+        self.is_background_only = is_background_only
+        self._prefix = f"{signal}__" if len(results) > 1 else ""
+        if is_background_only:
+            self._prefix += "background_only__"
 
     def open(self, page: Page) -> None:
+        """Start the section, and say what was fitted."""
         fit = self.fit
         regions = listing(fit["regions"])
-        if fit is not self.result:
+        if self.is_background_only:
             page.section(
                 f"Background-only fit, binned for {self._signal}",
                 f"Of the data in the fitted regions that have nothing hidden: {regions}. The other "
@@ -48,8 +52,10 @@ class _FitSection:
         value, errors = summaries.strength_texts(fit)
         below, above = errors["total"]
         is_asimov = fit["data"] == "asimov"
-        data = f"Asimov data with {STRENGTH} = 1, since the analysis is blind" if is_asimov else ""
-        text = f"Of {data or 'the data'}, in {regions}. The interval is that of the profile."
+        data = "the data"
+        if is_asimov:
+            data = f"Asimov data with {STRENGTH} = 1, since the analysis is blind"
+        text = f"Of {data}, in {regions}. The interval is that of the profile."
         if is_asimov and not fit["background_only"]:
             text += " No fitted region has data and nothing hidden, so no data are fitted."
         page.section(f"Fit of {self._signal}", text)
@@ -59,7 +65,7 @@ class _FitSection:
         )
 
     def diagnostics(self) -> dict[str, Callable[[], Figure]]:
-        """Those that this fit has something to show in."""
+        """What draws each plot in which this fit has something to show, by the plot's name."""
         fit = self.fit
         goodness = fit["goodness_of_fit"] or {}
         possible = {
@@ -80,7 +86,7 @@ class _FitSection:
         return f"{self._prefix}post_fit__{region}"
 
     def add_tables(self, page: Page) -> None:
-        signals = self.result["signals"] if self.fit is self.result else []
+        signals = [] if self.is_background_only else self.result["signals"]
         for table in (
             summaries.parameter_table(self.fit),
             summaries.fitted_yield_table(self.fit, [*signals, *self.result["backgrounds"]]),
@@ -91,8 +97,10 @@ class _FitSection:
 
 
 def _sections(results: Json, signal: str) -> list[_FitSection]:
-    kinds = (False, True) if results[signal].get("background_only") else (False,)
-    return [_FitSection(results, signal, is_background_only) for is_background_only in kinds]
+    sections = [_FitSection(results, signal, is_background_only=False)]
+    if results[signal].get("background_only"):
+        sections.append(_FitSection(results, signal, is_background_only=True))
+    return sections
 
 
 def write_fit_page(
@@ -103,6 +111,7 @@ def write_fit_page(
     title: str,
     folder: Path,
 ) -> None:
+    """Write the page with a section for each fit of each signal."""
     page = Page(title, folder, FILE, embeds=False)
     page.section("Overview", "A region in brackets is not fitted. Click a plot for its PDF.")
     for line in summaries.all_warnings(results):
@@ -120,23 +129,22 @@ def write_fit_page(
             section.open(page)
             with plot_style():
                 page.draw(section.diagnostics())
+            drawers = {
+                section.stack_name(channel.name): partial(stack, section.fit, channel)
+                for channel in shown[signal]
+            }
             with experiment_style(plan.plots):
-                page.draw(
-                    {
-                        section.stack_name(c.name): partial(stack, section.fit, c)
-                        for c in shown[signal]
-                    }
-                )
+                page.draw(drawers)
             section.add_tables(page)
     page.write()
 
 
 def add_fit(page: Page, folder: Path, known_warnings: Sequence[str]) -> None:
-    """The fits of the first signal and the strength of each, from the `folder` of `Fit`."""
+    """Add the fits of the first signal and the strength of each, from the `folder` of `Fit`."""
     results = stored.read_results(folder / stored.FIT)
     for section in _sections(results, next(iter(results))):
         section.open(page)
-        if section.fit is section.result:
+        if not section.is_background_only:
             for line in summaries.all_warnings(results):
                 if line not in known_warnings:
                     page.warning(line)

@@ -33,7 +33,7 @@ def pyhf_parameters(names: Collection[str]) -> dict[str, str]:
 
 
 def _avoiding(is_owned: Callable[[str], object], names: Collection[str]) -> dict[str, str]:
-    """A name that the program owns, such as `r`, becomes `my_r_`."""
+    """Map each name to itself, but one that the program owns, such as `r`, to `my_r_`."""
     found = {name: name for name in names}
     for name in filter(is_owned, names):
         while found[name] in names:

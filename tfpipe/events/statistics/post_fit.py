@@ -23,7 +23,7 @@ _DECIMALS = 30
 
 
 class Estimate(NamedTuple):
-    """Of a sum of processes: in each bin, and in all together."""
+    """The yield of a sum of processes, with its errors in each bin and in all together."""
 
     values: Array
     errors: Array
@@ -39,11 +39,10 @@ class Estimate(NamedTuple):
 
 
 def _before_fit(prediction: Prediction, names: Sequence[str]) -> Estimate:
-    """As the plots have it: a free factor is 1, and adds no error."""
+    """The estimate before a fit, as the plots have it: a free factor is 1, and adds no error."""
     in_one_bin = Prediction({name: _in_one_bin(prediction[name]) for name in names})
-    return Estimate(
-        prediction.total(names).values, prediction.error(names), in_one_bin.error(names)[0]
-    )
+    total_error = in_one_bin.error(names)[0]
+    return Estimate(prediction.total(names).values, prediction.error(names), total_error)
 
 
 def _in_one_bin(template: Template) -> Template:
@@ -61,12 +60,16 @@ class AfterFit:
     """
 
     def __init__(self, channel: Channel, best: Point, uncertainty: Uncertainty) -> None:
+        """Build the model of this region alone, and take over what the fit has found."""
         fitted = best.likelihood.model
         span = fitted.spans.get(channel.name)
         samples = channel.samples
-        is_linear = bool(why_not_log_normal(samples)) or bool(span and channel.model.is_linear)
+        is_linear = bool(why_not_log_normal(samples))
+        if span and not is_linear:
+            is_linear = channel.model.is_linear
         entry = channel_entry(channel.name, samples, is_linear, is_alone=True)
-        self._model = model = Model(workspace_of([entry], []))
+        model = Model(workspace_of([entry], []))
+        self._model = model
         self._processes = np.array([sample.process for sample in samples])[model.sample_of_cell]
         # The fit's parameters come first, and then those that only this region has.
         names = list(dict.fromkeys([*fitted.names, *model.names]))
@@ -82,6 +85,7 @@ class AfterFit:
     def _with_priors(
         self, best: Point, uncertainty: Uncertainty, count: int
     ) -> tuple[Array, Array]:
+        """All `count` parameters and their covariance: the fitted ones, and priors for the rest."""
         fitted = len(best.parameters)
         parameters = np.zeros(count)
         parameters[self._places] = self._model.nominal
@@ -93,7 +97,10 @@ class AfterFit:
         return parameters, covariance
 
     def _take_factors(self, factors: StatisticalFactors, fitted_groups: Array) -> None:
-        """Where bins were merged for the fit, the processes are scaled to add up to its sums."""
+        """Take over the statistical factors of a fitted region.
+
+        Where bins were merged for the fit, the processes are scaled to add up to its sums.
+        """
         groups = self._model.by_group(self._yields.cells)
         scales = np.divide(fitted_groups, groups, out=np.ones(groups.shape), where=groups != 0)
         slopes = np.zeros_like(self._factors.slopes)
@@ -102,6 +109,7 @@ class AfterFit:
         self._factors = StatisticalFactors(scales * factors.values, slopes, covariances)
 
     def of(self, names: Sequence[str]) -> Estimate:
+        """The yield of these processes together, with all errors propagated linearly."""
         model = self._model
         factors = self._factors
         is_chosen = np.isin(self._processes, names)

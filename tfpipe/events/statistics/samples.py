@@ -26,8 +26,8 @@ class Sample(NamedTuple):
 
 
 def samples_of(prediction: Prediction, hypothesis: Hypothesis) -> list[Sample]:
-    """The signals, and then the backgrounds."""
-    found = [Sample(name, prediction[name], True) for name in hypothesis.signals]
+    """The samples of the signals, and then those of the backgrounds."""
+    found = [Sample(name, prediction[name], is_signal=True) for name in hypothesis.signals]
     for name in hypothesis.backgrounds:
         template = prediction[name]
         parts = floating_parts(prediction, hypothesis, name)
@@ -35,8 +35,8 @@ def samples_of(prediction: Prediction, hypothesis: Hypothesis) -> list[Sample]:
             template = _without(template, sum(parts.values(), np.zeros(1)))
             for other, values in parts.items():
                 part = Template(Sums(values, 0 * values), free=prediction[other].free)
-                found.append(Sample(name, part, False, joins=other))
-        found.append(Sample(name, template, False))
+                found.append(Sample(name, part, is_signal=False, joins=other))
+        found.append(Sample(name, template, is_signal=False))
     return found
 
 
@@ -50,23 +50,24 @@ def floating_parts(prediction: Prediction, hypothesis: Hypothesis, name: str) ->
 
 
 def _without(template: Template, part: Array) -> Template:
-    """Each systematic still moves the bins as far as it did."""
+    """The template less a part of its yield. Each systematic still moves the bins as far."""
     rest = Sums(template.nominal.values - part, template.nominal.variances)
-    shapes = {
-        name: Shape(*(Sums(side, rest.variances) for side in rest.values + change))
-        for name, change in template.changes().items()
-    }
+    shapes = {}
+    for name, change in template.changes().items():
+        up, down = rest.values + change
+        shapes[name] = Shape(Sums(up, rest.variances), Sums(down, rest.variances))
     return replace(template, nominal=rest, norms={}, shapes=shapes)
 
 
 def yield_ratios(template: Template) -> Mapping[str, Array]:
-    """For each shape, its yields up and down over the nominal one; infinite if that has none."""
+    """The yields of each shape up and down, over the nominal one; infinite if that is zero."""
     total = template.nominal.values.sum()
-    return {
-        name: np.array([side.values.sum() / total if total else np.inf for side in shape])
-        for name, shape in template.shapes.items()
-        if not all(np.array_equal(side.values, template.nominal.values) for side in shape)
-    }
+    ratios = {}
+    for name, shape in template.shapes.items():
+        if all(np.array_equal(side.values, template.nominal.values) for side in shape):
+            continue
+        ratios[name] = np.array([side.values.sum() / total if total else np.inf for side in shape])
+    return ratios
 
 
 def why_not_log_normal(samples: Sequence[Sample]) -> str | None:

@@ -40,7 +40,11 @@ logger = logging.getLogger(__name__)
 
 
 def write_sensitivity(plan: Plan, version: Path, folder: Path) -> None:
-    """The result for all signals together, if there is one, is at the top; others in folders."""
+    """Write the figures, models and plots of each signal.
+
+    The result for all signals together, if there is one, is at the top, and the others are in
+    folders of their own.
+    """
     table = Table(version / "Histograms")
     tests = signals_to_fit(plan, table)
     warn_of_untested(plan, tests)
@@ -68,8 +72,14 @@ def write_sensitivity(plan: Plan, version: Path, folder: Path) -> None:
             save_plot(limit_plot(results), folder / "limits")
     top = {"blind": bool(plan.analysis.blind), **results.get(main or "", {})}
     stored.write_results(folder / stored.SENSITIVITY, results, top | {"names": name_key(names)})
+    _log_results(results)
+
+
+def _log_results(results: Json) -> None:
     logger.info("%s", summaries.sensitivity_table(results))
-    if gains := summaries.region_table(dict([next(iter(results.items()))])):
+    first = next(iter(results))
+    gains = summaries.region_table({first: results[first]})
+    if gains:
         logger.info("%s", gains)
     for line in summaries.all_warnings(results):
         logger.warning("warning: %s", line)
@@ -78,6 +88,7 @@ def write_sensitivity(plan: Plan, version: Path, folder: Path) -> None:
 def _result(
     plan: Plan, channels: Sequence[Channel], names: Mapping[str, str], folder: Path
 ) -> Json:
+    """Compute the figures of one signal, and write its models to `folder`."""
     hypothesis = channels[0].hypothesis
     is_blind = bool(plan.analysis.blind)
     workspace = pyhf_workspace(channels, is_blind)
@@ -86,6 +97,7 @@ def _result(
     regions = {channel.name: _bins(channel) for channel in channels}
     score = plan.outputs.scores.get(hypothesis.class_name)
     parameters = parameter_names(channels)
+    yields = regions[channels[0].name] if len(channels) == 1 else _joined_yields(channels)
     result: Json = {
         "signals": hypothesis.signals,
         "backgrounds": hypothesis.backgrounds,
@@ -96,7 +108,7 @@ def _result(
         "significance_stat_only": asimov_significance(*likelihood.signal_and_background),
         "limit": figures.limit,
         **figures.observed,
-        **(regions[channels[0].name] if len(channels) == 1 else _joined_yields(channels)),
+        **yields,
         "regions": regions,
         "region_gains": figures.regions(),
         "impacts": figures.impacts(),
@@ -118,7 +130,7 @@ def _result(
 
 
 def _with_toys(result: Json, toys: Json) -> Json:
-    """Their limits take the place of the asymptotic ones, which are kept beside them."""
+    """Put the limits from toys in place of the asymptotic ones, which are kept beside them."""
     limits = ("limit", "observed_limit", "limit_after_fit")
     asymptotic = {key: result[key] for key in limits if key in result}
     others = {key: value for key, value in result.items() if key not in limits}
@@ -127,24 +139,27 @@ def _with_toys(result: Json, toys: Json) -> Json:
 
 
 def _bins(channel: Channel) -> Json:
+    """What `sensitivity.json` says of the bins of one region."""
     histogram = channel.histogram
     backgrounds = channel.hypothesis.backgrounds
     nominal = {name: template.nominal for name, template in channel.processes.items()}
     data = histogram.data
+    # The bins before the first hidden one; the appended value serves if none is hidden.
+    visible_bins = int(np.append(histogram.is_hidden, True).argmax())
     return {
         "variable": histogram.axis.variable,
         "bin_edges": histogram.axis.edges,
         "yields": {name: sums.values.tolist() for name, sums in nominal.items()},
         "yield_errors": {name: np.sqrt(sums.variances).tolist() for name, sums in nominal.items()},
         "background_error": channel.prediction.error(backgrounds).tolist(),
-        "visible_bins": int(np.append(histogram.is_hidden, True).argmax()),
+        "visible_bins": visible_bins,
         "data": None if data is None else histogram.unless_hidden(data.astype(int)),
         "visible_background": histogram.unless_hidden(histogram.visible.total(backgrounds).values),
     }
 
 
 def _joined_yields(channels: Sequence[Channel]) -> Json:
-    """Those in the bins of all regions, end to end."""
+    """The yields of each process in the bins of all regions, end to end."""
     yields = {
         name: np.concatenate([each.prediction[name].nominal.values for each in channels]).tolist()
         for name in channels[0].processes

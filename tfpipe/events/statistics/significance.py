@@ -8,7 +8,7 @@ import numpy as np
 
 from tfpipe.base.json_types import Json
 from tfpipe.base.progress import with_progress
-from tfpipe.events.likelihood.asymptotics import Expectation, Observation
+from tfpipe.events.likelihood.asymptotics import Expectation, Observation, Profile
 from tfpipe.events.likelihood.deviance import Likelihood, Point
 from tfpipe.events.statistics.doubts import few_events
 from tfpipe.events.statistics.workspace import MC_STAT, Ranges
@@ -21,7 +21,7 @@ _SMALL_LIMIT = 0.01
 
 
 class Figures:
-    """All are asymptotic. The expected ones are for the model before any fit."""
+    """The asymptotic figures of one signal. The expected ones are for the model before any fit."""
 
     def __init__(self, likelihood: Likelihood, is_blind: bool) -> None:
         self._likelihood = likelihood
@@ -33,6 +33,7 @@ class Figures:
 
     @cached_property
     def observed(self) -> Json:
+        """The figures of the data, or none while the analysis is blind."""
         observation = self._observation
         if observation is None:
             return {}
@@ -57,10 +58,12 @@ class Figures:
         }
 
     def regions(self) -> Json:
-        """What each adds: the figures without it, their change when it is added, and its own."""
+        """What each region adds: the figures without it, their change with it, and its own."""
         names = list(self._likelihood.model.spans)
+        if len(names) <= 1:
+            return {}
         found = {}
-        for name in with_progress(names if len(names) > 1 else [], "regions"):
+        for name in with_progress(names, "regions"):
             others = self._likelihood.in_channels(set(names) - {name})
             alone = self._likelihood.in_channels([name])
             significance, limit = self._expected(alone)
@@ -98,6 +101,7 @@ class Figures:
         return points
 
     def ranges(self) -> Ranges:
+        """Ranges within which another program can reach every fit that the figures come from."""
         model = self._likelihood.model
         reached = np.abs([point.parameters for point in self._points]).max(axis=0)
         reached[model.strength] = 0
@@ -114,7 +118,9 @@ class Figures:
         )
 
     def warnings(self, has_toys: bool) -> Iterator[str]:
-        if missing := [name for name, limit in self.limit.items() if limit is None]:
+        """Warn of missing limits, of too few events for the formulas, and of far pulls."""
+        missing = [name for name, limit in self.limit.items() if limit is None]
+        if missing:
             yield (
                 f"There is no limit for {', '.join(missing)}: the uncertainties, or a free factor, "
                 "can absorb any amount of this signal."
@@ -131,9 +137,13 @@ class Figures:
         yield from self._far_pulls()
 
     def _far_pulls(self) -> Iterator[str]:
+        """Warn once if a fit without the signal pulls a parameter farther than Combine can."""
         model = self._likelihood.model
-        discoveries = [self._discovery, *filter(None, [self._observation])]
-        for point in (profile.point(0) for profile in discoveries):
+        discoveries: list[Profile] = [self._discovery]
+        if self._observation:
+            discoveries.append(self._observation)
+        for profile in discoveries:
+            point = profile.point(0)
             pull = np.abs(point.parameters[~model.is_factor]).max(initial=0)
             shifts = (point.bins.factors - 1) / np.where(model.stat_widths, model.stat_widths, 1)
             of_bins = np.abs(shifts).max()

@@ -25,7 +25,7 @@ def read_results(path: Path) -> Json:
 
 
 def sensitivity_figures(folder: Path) -> dict[str, str]:
-    """What `tfpipe compare` shows of it."""
+    """What `tfpipe compare` shows of the folder of `Sensitivity`."""
     found: dict[str, str] = {}
     for signal, result in read_results(folder / SENSITIVITY).items():
         figures = {
@@ -39,6 +39,7 @@ def sensitivity_figures(folder: Path) -> dict[str, str]:
 
 
 def fit_figures(folder: Path) -> dict[str, str]:
+    """What `tfpipe compare` shows of the folder of `Fit`."""
     found = {}
     for signal, result in read_results(folder / FIT).items():
         data = " in Asimov data" if result["data"] == "asimov" else ""

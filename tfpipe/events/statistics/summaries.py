@@ -11,8 +11,16 @@ from tfpipe.events.statistics.workspace import MC_STAT, STRENGTH
 _WHEN = ("before", "after")
 
 
+def _rounded(value: float, digits: int) -> float:
+    """Round without leaving a negative zero, which would be shown with its sign."""
+    return round(value, digits) + 0.0
+
+
 def all_warnings(results: Json) -> list[str]:
-    """Each once. One that does not hold for every signal names those that it is about."""
+    """The warnings of all signals, each once.
+
+    One that does not hold for every signal names those that it is about.
+    """
     signals = defaultdict[str, list[str]](list)
     for name, result in results.items():
         for line in dict.fromkeys(result["warnings"]):
@@ -32,14 +40,15 @@ def _range(ends: Sequence[float | None]) -> str:
 
 
 def _limit(result: Json, limit: float | None, name: str) -> float | str | None:
-    """One from toys has the error that their number gives it."""
+    """A limit for a table. One from toys has the error that their number gives it."""
     errors = result.get("limit_errors")
     return with_error(limit, errors[name]) if errors else limit
 
 
 def sensitivity_table(results: Json) -> Summary:
+    """A row for each signal, with its expected figures and any observed ones."""
     is_observed = any("observed_limit" in result for result in results.values())
-    prefix = "expected " * is_observed
+    prefix = "expected " if is_observed else ""
     rows = []
     for name, result in results.items():
         limit = result["limit"]
@@ -84,25 +93,29 @@ def region_table(results: Json) -> Summary | None:
 
 
 def cost_table(results: Json) -> Summary:
-    rows = [
-        {
-            "signal": signal,
-            "uncertainty": source,
-            "change of significance, %": _percent(impact, "significance"),
-            "change of limit, %": _percent(impact, "limit"),
-        }
-        for signal, result in results.items()
-        for source, impact in sorted(
-            result["impacts"].items(), key=lambda item: -(item[1]["limit_change"] or 0)
-        )
-    ]
+    rows = []
+    for signal, result in results.items():
+        impacts = result["impacts"].items()
+        costliest_first = sorted(impacts, key=lambda item: -(item[1]["limit_change"] or 0))
+        for source, impact in costliest_first:
+            rows.append(
+                {
+                    "signal": signal,
+                    "uncertainty": source,
+                    "change of significance, %": _percent(impact, "significance"),
+                    "change of limit, %": _percent(impact, "limit"),
+                }
+            )
     return Summary("What each uncertainty costs", rows)
 
 
 def _percent(impact: Json, figure: str) -> float | None:
+    """The change that an uncertainty makes to a figure, in percent."""
     change = impact[f"{figure}_change"]
     without = impact[f"{figure}_without"]
-    return None if change is None or not without else round(100 * change / without, 2) + 0.0
+    if change is None or not without:
+        return None
+    return _rounded(100 * change / without, 2)
 
 
 def strength_texts(result: Json) -> tuple[str, dict[str, list[str]]]:
@@ -110,10 +123,11 @@ def strength_texts(result: Json) -> tuple[str, dict[str, list[str]]]:
     errors = result["interval_errors"]
     value = result["parameters"][STRENGTH]["value"]
     smallest = min(filter(None, errors["total"]), default=abs(value) or 1)
-    digits = max(0, 2 - int(f"{smallest:e}".partition("e")[2]))
+    _, _, exponent = f"{smallest:e}".partition("e")
+    digits = max(0, 2 - int(exponent))
 
     def text(size: float | None) -> str:
-        return "inf" if size is None else f"{round(size, digits) + 0.0:.{digits}f}"
+        return "inf" if size is None else f"{_rounded(size, digits):.{digits}f}"
 
     return text(value), {part: list(map(text, sides)) for part, sides in errors.items()}
 
@@ -125,8 +139,8 @@ def strength_table(results: Json) -> Summary:
         row: Json = {"signal": name, STRENGTH: value}
         row["68% interval"] = _range(result["interval"])
         row |= {part: f"-{below} +{above}" for part, (below, above) in errors.items()}
-        if goodness := result["goodness_of_fit"]:
-            row["goodness of fit"] = goodness["p_value"]
+        if result["goodness_of_fit"]:
+            row["goodness of fit"] = result["goodness_of_fit"]["p_value"]
         rows.append(row)
     is_asimov = any(result["data"] == "asimov" for result in results.values())
     return Summary(f"Signal strength in {'Asimov data' if is_asimov else 'the data'}", rows)
@@ -135,7 +149,8 @@ def strength_table(results: Json) -> Summary:
 def background_only_table(results: Json) -> Summary | None:
     rows = []
     for name, result in results.items():
-        if fit := result.get("background_only"):
+        fit = result.get("background_only")
+        if fit:
             free = {key: each for key, each in fit["parameters"].items() if key not in fit["pulls"]}
             factors = [f"{key} = {with_error(**each)}" for key, each in free.items()]
             row = {"binned for": name, "regions": listing(fit["regions"], 5)}
@@ -145,7 +160,7 @@ def background_only_table(results: Json) -> Summary | None:
 
 
 def parameter_table(fit: Json, of_bins: bool = False) -> Summary | None:
-    """The strength, the free factors and the systematics; or the statistical factors."""
+    """A table of the strength, free factors and systematics, or `of_bins` of their statistics."""
     impacts = {each["name"]: each["after"] for each in fit.get("ranking", ())}
     rows = []
     for name, parameter in fit["parameters"].items():
@@ -153,8 +168,11 @@ def parameter_table(fit: Json, of_bins: bool = False) -> Summary | None:
             row = {"parameter": name, "value": with_error(parameter["value"], parameter["error"])}
             row |= fit["pulls"].get(name, {"pull": None, "constraint": None})
             if impacts:
-                row[f"impact on {STRENGTH}"] = ", ".join(f"{x:+.2g}" for x in impacts.get(name, ()))
-            rows.append(row | {"pull": row["pull"] and round(row["pull"], 3) + 0.0})
+                shifts = (f"{shift:+.2g}" for shift in impacts.get(name, ()))
+                row[f"impact on {STRENGTH}"] = ", ".join(shifts)
+            if row["pull"]:
+                row["pull"] = _rounded(row["pull"], 3)
+            rows.append(row)
     title = "Factors for the statistics of the bins" if of_bins else "Parameters"
     return Summary(title, rows) if rows else None
 

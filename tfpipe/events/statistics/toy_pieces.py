@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import h5py
 import numpy as np
@@ -32,8 +32,16 @@ def table_file(record: Record) -> Path:
     return record.folder / "Histograms" / "histograms.parquet"
 
 
+class _Branch(NamedTuple):
+    """Some consecutive toys of one signal."""
+
+    signal: str
+    first: int
+    toys: int
+
+
 class ToyPieces(Pieces):
-    """A piece has a seed of its own, and so is kept when more toys are asked for."""
+    """The pieces of `Toys`. Each has its own seed, and so is kept when more toys are asked for."""
 
     def __init__(self, record: Record, plan: Plan) -> None:
         self._plan = plan
@@ -41,11 +49,11 @@ class ToyPieces(Pieces):
         plain = card_names(plan.settings.data, signals)
         total = plan.analysis.toys or 0
         self._branches = [
-            (signal, first, min(MIN_TOYS, total - first))
+            _Branch(signal, first, min(MIN_TOYS, total - first))
             for signal in signals
             for first in range(0, total, MIN_TOYS)
         ]
-        names = [f"{plain[signal]}-{first}" for signal, first, _ in self._branches]
+        names = [f"{plain[branch.signal]}-{branch.first}" for branch in self._branches]
         super().__init__(record, "Toys", names)
 
     def inputs(self, index: int) -> Sequence[Location]:
@@ -102,11 +110,16 @@ class ToyPieces(Pieces):
         stored.write_results(folder / stored.TOYS, results, {})
 
     def _result(self, signal: str) -> Json | None:
-        """There is none for a signal without any asymptotic limit to start from."""
+        """The limits of a signal from all its toys.
+
+        There are none for a signal without any asymptotic limit to start from.
+        """
         from tfpipe.events.likelihood.toys import Statistics, toy_errors, toy_limits
 
         pieces = []
-        for index in (i for i, branch in enumerate(self._branches) if branch[0] == signal):
+        for index, branch in enumerate(self._branches):
+            if branch.signal != signal:
+                continue
             with open_hdf5(self.path(index)) as file:
                 pieces.append(Statistics(*(file[name][:] for name in Statistics._fields)))
         if not pieces[0].strengths.size:
@@ -121,7 +134,8 @@ class ToyPieces(Pieces):
             del limits["observed"], errors["observed"]
         count = statistics.signal.shape[1]
         result: Json = {"toys": count, "limit_errors": errors, "warnings": []}
-        if missing := [name for name, limit in limits.items() if limit is None]:
+        missing = [name for name, limit in limits.items() if limit is None]
+        if missing:
             result["warnings"].append(
                 f"{count:,} toys give no limit for {', '.join(missing)}. Raise analysis.toys."
             )

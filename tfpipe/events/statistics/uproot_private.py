@@ -16,7 +16,7 @@ _ROOTS_FIRST_DAY = datetime(1995, 1, 1)
 
 
 def write_histograms(path: Path, histograms: Mapping[str, tuple[Sequence[float], Sums]]) -> None:
-    """A ROOT file whose bytes follow from these edges and sums: it has no date and no random id."""
+    """Write a ROOT file whose bytes follow from these edges and sums, without date or random id."""
     uproot = import_extra("uproot", "root", f"Writing {path.name}")
     encode = uproot._util.datetime_to_code
     uproot._util.datetime_to_code = lambda _: encode(_ROOTS_FIRST_DAY)
@@ -31,7 +31,10 @@ def write_histograms(path: Path, histograms: Mapping[str, tuple[Sequence[float],
 def _as_th1d(
     identify: ModuleType, histograms: Mapping[str, tuple[Sequence[float], Sums]]
 ) -> Iterator[tuple[str, object]]:
-    """Going through `hist` takes twice as long, and there may be thousands."""
+    """Make uproot's own object of each histogram.
+
+    Going through `hist` takes twice as long, and there may be thousands.
+    """
 
     @cache
     def axis(name: str, *edges: float) -> object:

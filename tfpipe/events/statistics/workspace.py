@@ -25,15 +25,17 @@ class Ranges(NamedTuple):
 
 
 def pyhf_workspace(channels: Sequence[Channel], is_blind: bool, is_part: bool = False) -> Json:
-    """The parameters of bins name their region, unless the whole analysis has only one."""
+    """The workspace of these channels. `is_part` says that the analysis has further ones.
+
+    The parameters of bins name their region, unless the whole analysis has only one.
+    """
     is_alone = len(channels) == 1 and not is_part
-    return workspace_of(
-        [
-            channel_entry(each.name, each.model.samples, each.model.is_linear, is_alone)
-            for each in channels
-        ],
-        [{"name": each.name, "data": each.observed(is_blind).tolist()} for each in channels],
-    )
+    entries = [
+        channel_entry(each.name, each.model.samples, each.model.is_linear, is_alone)
+        for each in channels
+    ]
+    observed = [{"name": each.name, "data": each.observed(is_blind).tolist()} for each in channels]
+    return workspace_of(entries, observed)
 
 
 def workspace_of(channels: list[Json], observations: list[Json]) -> Json:
@@ -46,14 +48,17 @@ def workspace_of(channels: list[Json], observations: list[Json]) -> Json:
 
 
 def channel_entry(name: str, samples: Sequence[Sample], is_linear: bool, is_alone: bool) -> Json:
-    """The signal has statistical factors of its own, or its size would dilute the others'."""
+    """One channel of a workspace.
+
+    The signal has statistical factors of its own, or its size would dilute the others'.
+    """
     suffix = "" if is_alone else f"__{name}"
     entries = []
     for sample in samples:
         template = sample.template
         group = f"{MC_STAT}_signal{suffix}" if sample.is_signal else f"{MC_STAT}{suffix}"
         modifiers = [_modifier(group, "staterror", np.sqrt(template.nominal.variances).tolist())]
-        factors = [STRENGTH] * sample.is_signal
+        factors = [STRENGTH] if sample.is_signal else []
         if template.nominal.values.any():  # or nothing would determine them
             factors += template.free
         modifiers += [_modifier(factor, "normfactor", None) for factor in factors]
@@ -68,7 +73,10 @@ def _modifier(name: str, type_: str, data: object) -> Json:
 
 
 def _systematics(template: Template, is_linear: bool) -> list[Json]:
-    """As in Combine, a shape's yield varies log-normally, and the rest of it linearly."""
+    """The modifiers of a template's norms and shapes.
+
+    As in Combine, a shape's yield varies log-normally, and the rest of it linearly.
+    """
     total = template.nominal.values.sum()
     modifiers = [
         _modifier(name, "normsys", {"hi": factors.up, "lo": factors.down})
@@ -88,7 +96,7 @@ def _systematics(template: Template, is_linear: bool) -> list[Json]:
 
 
 def for_other_programs(workspace: Json, ranges: Ranges, names: Mapping[str, str]) -> Json:
-    """With the ranges that their minimisers need, and with `names` in place of ours."""
+    """A copy of a workspace with the ranges that other minimisers need, and `names` for ours."""
     types: dict[str, str] = {}
 
     def renamed(modifier: Json) -> Json:
@@ -112,7 +120,6 @@ def for_other_programs(workspace: Json, ranges: Ranges, names: Mapping[str, str]
         elif type_ == "normfactor":
             parameters.append({"name": name, "bounds": [[0.0, ranges.largest_factor]]})
         elif type_ != "staterror" and ranges.largest_pull > _PYHFS_LARGEST_PULL:
-            parameters.append(
-                {"name": name, "bounds": [[-ranges.largest_pull, ranges.largest_pull]]}
-            )
+            bounds = [[-ranges.largest_pull, ranges.largest_pull]]
+            parameters.append({"name": name, "bounds": bounds})
     return written
