@@ -29,12 +29,14 @@ _ROUNDING = 1e-13
 
 
 class _Fitted(NamedTuple):
+    """What is kept of the best fit at one strength."""
+
     parameters: Array
     deviance: float
 
 
 def asimov_significance(signal: Array, background: Array) -> float:
-    """Without any uncertainty."""
+    """The expected significance of these bins without any uncertainty."""
     return math.sqrt(2 * special.kl_div(np.maximum(signal + background, 0), background).sum())
 
 
@@ -86,11 +88,12 @@ class Profile:
         return self._fitted(strength).deviance
 
     def rise(self, strength: float) -> float:
+        """How far the deviance at a strength lies above the best one."""
         rise = self.deviance(strength) - self.best.deviance
         return rise if rise > _ROUNDING else 0.0
 
     def separation(self, strength: float) -> float:
-        """From the best strength, in sigmas."""
+        """The distance of a strength from the best one, in sigmas."""
         return math.sqrt(self.rise(strength))
 
     def significance(self) -> float:
@@ -98,7 +101,10 @@ class Profile:
         return self.separation(0) if self.best.strength > 0 else 0.0
 
     def search_at(self, strength: float) -> bool:
-        """Return whether there is a lower minimum, which is then tried at all known strengths."""
+        """Search thoroughly for a lower minimum at a strength, and return whether there is one.
+
+        If so, it is tried at all known strengths.
+        """
         start = self._fitted(strength).parameters
         if not (self._is_thorough and self._fit(strength, start, is_thorough=True)):
             return False
@@ -120,6 +126,7 @@ class Profile:
 def _first_crossing(
     rising: Callable[[float], float], level: float, start: float, step: float
 ) -> float | None:
+    """Step on from `start`, twice as far each time, and solve once the level is passed."""
     for _ in range(_MOST_DOUBLINGS):
         end = start + step
         if rising(end) >= level:
@@ -161,24 +168,27 @@ class Observation(Profile):
         return Expectation(self.likelihood.asimov_at(self.point(0)))
 
     def cls(self, strength: float) -> float:
-        """For the test statistic q-tilde. The strength must not be signed."""
+        """CLs at a strength, for the test statistic q-tilde. The strength must not be signed."""
         seen = self.rise(strength) if strength > self.best.strength else 0.0
         root = self.background.separation(strength)
         if root <= 1e-6:
             return 1.0
-        shift = math.sqrt(seen) - root if seen <= root**2 else (seen - root**2) / (2 * root)
+        is_gaussian = seen <= root**2
+        shift = math.sqrt(seen) - root if is_gaussian else (seen - root**2) / (2 * root)
         return math.exp(special.log_ndtr(-shift - root) - special.log_ndtr(-shift))
 
     def limit(self) -> float | None:
         return self.crossing(lambda strength: -self.cls(strength), -ALPHA, self.best.strength)
 
     def interval(self) -> tuple[float | None, float | None]:
-        """At 68%, where the deviance has risen by one. It spans every minimum that was met."""
+        """The 68% interval, where the deviance rises by one. It spans each minimum met."""
         inside = [self.best.strength, *(each for each in self._known if self.rise(each) < 1)]
         upper = self.crossing(self.separation, 1, max(inside))
-        if self.likelihood.lowest[self.likelihood.model.strength] < 0:
+        is_signed = self.likelihood.lowest[self.likelihood.model.strength] < 0
+        if is_signed:
             return self.crossing(self.separation, 1, min(inside), direction=-1), upper
         if self.separation(0) <= 1:
             return 0.0, upper
         low = min(inside)
-        return optimize.brentq(lambda each: self.rise(each) - 1, 0, low, xtol=1e-7 * low), upper
+        lower = optimize.brentq(lambda each: self.rise(each) - 1, 0, low, xtol=1e-7 * low)
+        return lower, upper

@@ -16,7 +16,9 @@ _LEAST_VARIANCE = 1e-10
 
 
 class FittedBins(NamedTuple):
-    """The first two have the shape (groups, bins).
+    """The bins with their best statistical factors.
+
+    `factors` and `variances` have the shape (groups, bins), and the others one value for each bin.
 
     Attributes:
         factors: the statistical ones.
@@ -38,10 +40,17 @@ class FittedBins(NamedTuple):
 
 
 def fit_bins(groups: Array, counts: Array, centres: Array, widths: Array) -> FittedBins:
-    """`groups` are the yields that the factors multiply, whose constraints have the other two."""
+    """Find the best statistical factors of each bin. None of them turns negative.
+
+    Args:
+        groups: the yields that the factors multiply.
+        counts: the data.
+        centres, widths: those of the factors' constraints.
+    """
     counts = np.maximum(counts, _LEAST_COUNT)
     squares = widths**2
     is_stopped = np.zeros(groups.shape, bool)
+    # A factor that would be negative is stopped at zero, and the others are solved for again.
     for _ in range(2 * len(groups) + 1):
         variances = np.where(is_stopped, 0, squares)
         start = np.where(is_stopped, 0, centres)

@@ -8,7 +8,10 @@ from tfpipe.events.likelihood.deviance import Point
 
 
 def confirm_with_pyhf(workspace: Json, point: Point) -> None:
-    """pyhf defines the model. Should a release of it mean another one, no result may pass."""
+    """Raise unless pyhf expects the same yields at a point as the fit does.
+
+    pyhf defines the model. Should a release of it mean another one, no result may pass.
+    """
     ours = point.likelihood.model
     theirs = pyhf.Workspace(workspace, validate=False).model(validate=False)
     values = dict(zip(ours.names, point.parameters, strict=True))

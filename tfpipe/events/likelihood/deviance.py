@@ -34,7 +34,10 @@ class Likelihood:
 
     @classmethod
     def of_workspace(cls, workspace: Json) -> "Likelihood":
-        """With its observations. No factor may be negative, and the strength is one of them."""
+        """The likelihood of a workspace's observations.
+
+        No factor may be negative, and the strength is one of the factors.
+        """
         model = Model(workspace)
         observed = {each["name"]: each["data"] for each in workspace["observations"]}
         counts = np.concatenate([observed[name] for name in model.spans]).astype(float)
@@ -50,33 +53,35 @@ class Likelihood:
         )
 
     def nominal(self, strength: float) -> Array:
+        """The parameters before any fit, with this strength."""
         return self.with_strength(self.model.nominal, strength)
 
     def with_strength(self, parameters: Array, strength: float) -> Array:
         return _with_value(parameters, self.model.strength, strength)
 
     def asimov(self, strength: float) -> "Likelihood":
-        """With the data that the model expects before any fit."""
+        """A copy with the data that the model expects at a strength, before any fit."""
         parameters = self.nominal(strength)
         counts = self.model.into_bins @ Yields(self.model, parameters).cells
         ones = np.ones(self.model.shape)
         return replace(self, counts=counts, centres=parameters, stat_centres=ones)
 
     def asimov_at(self, point: "Point") -> "Likelihood":
-        """With the data that are expected at a fitted point, for the constraints too."""
+        """A copy with the data that are expected at a fitted point, for the constraints too."""
         bins = point.bins
         return replace(self, counts=bins.means, centres=point.parameters, stat_centres=bins.factors)
 
     def fixing(self, places: Iterable[int]) -> "Likelihood":
-        """These parameters stay where a fit starts."""
+        """A copy in which these parameters stay where a fit starts."""
         return replace(self, is_free=_with_value(self.is_free, list(places), False))
 
     def fixing_statistics(self, factors: Array, where: Array | bool = True) -> "Likelihood":
+        """A copy in which the statistical factors are held at these values, `where` it says."""
         centres = np.where(where, factors, self.stat_centres)
         return replace(self, stat_centres=centres, stat_widths=np.where(where, 0, self.stat_widths))
 
     def without_signal(self) -> "Likelihood":
-        """All that acts on the signal alone is fixed, for a fit that starts at a strength of 0."""
+        """A copy that fixes all that acts on the signal alone, for a fit from a strength of 0."""
         model = self.model
         is_background = ~model.has_factor[:, model.strength]
         is_idle = ~model.has_parameter[is_background].any(axis=0)
@@ -95,7 +100,7 @@ class Likelihood:
 
     @cached_property
     def signal_and_background(self) -> tuple[Array, Array]:
-        """In the bins that count, before any fit."""
+        """The signal and the background in the bins that count, before any fit."""
         background = self.asimov(0).counts
         has_strength = self.model.has_factor[self.model.sample_of_cell, self.model.strength]
         signal = self.model.into_bins @ (self.model.cells * has_strength)
@@ -115,8 +120,9 @@ class Point:
         self.parameters = parameters
         self.yields = Yields(model, parameters)
         self.groups = model.by_group(self.yields.cells)
-        constraints = likelihood.stat_centres, likelihood.stat_widths
-        self.bins = fit_bins(self.groups, likelihood.counts, *constraints)
+        self.bins = fit_bins(
+            self.groups, likelihood.counts, likelihood.stat_centres, likelihood.stat_widths
+        )
         self._pulls = (parameters - likelihood.centres) / model.widths
         self.deviance = float(self.bins.deviances @ likelihood.is_used + self._pulls @ self._pulls)
 
@@ -136,29 +142,32 @@ class Point:
 
     @property
     def gradient(self) -> Array:
-        """Of -ln L, like the two matrices below."""
+        """The gradient of -ln L. The two matrices below are of -ln L too."""
         return self.bins.excess @ self.slopes + self._pulls / self.likelihood.model.widths
 
     @cached_property
     def information(self) -> Array:
-        """Fisher's. Unlike the Hessian, it is never negative."""
+        """Fisher's information. Unlike the Hessian, it is never negative."""
         of_bins = self.slopes.T @ (self.bins.information[:, None] * self.slopes)
         return of_bins + np.diag(self.likelihood.model.widths**-2)
 
     @property
     def has_effect(self) -> Array:
-        """For each parameter. A factor has none if another one has made its samples zero."""
+        """Whether each parameter changes anything.
+
+        A factor does not if another one has made its samples zero.
+        """
         return self.information.diagonal() > NEXT_TO_NOTHING
 
     @cached_property
     def profiled_slopes(self) -> Array:
-        """`slopes`, with the change in how far the statistical factors shift each bin."""
+        """The `slopes`, with the change in how far the statistical factors shift each bin."""
         weights = self.bins.variances * self.groups * self.bins.excess * self.likelihood.is_used
         return self.slopes - np.einsum("gb,gbp->bp", weights, self.group_slopes)
 
     @cached_property
     def hessian(self) -> Array:
-        """It is exact, and allows for the statistical factors following the parameters."""
+        """The exact Hessian, which allows for the statistical factors following the parameters."""
         model = self.likelihood.model
         bins = self.bins
         excess = bins.excess * self.likelihood.is_used

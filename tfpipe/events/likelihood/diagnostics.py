@@ -23,12 +23,14 @@ _GOODNESS_TOYS = 500
 
 
 class _StatisticalFactor(NamedTuple):
+    """The factor of one group in one bin. `place` has the indices of both."""
+
     name: str
     place: tuple[int, int]
 
 
 def _statistical_factors(likelihood: Likelihood) -> Iterator[_StatisticalFactor]:
-    """Those that can move, under the names that pyhf gives them."""
+    """The statistical factors that can move, under the names that pyhf gives them."""
     for span in likelihood.model.spans.values():
         for group, name in enumerate(span.groups):
             for index in np.flatnonzero(likelihood.stat_widths[group, span.bins]).tolist():
@@ -36,7 +38,10 @@ def _statistical_factors(likelihood: Likelihood) -> Iterator[_StatisticalFactor]
 
 
 def parameters(best: Point, uncertainty: Uncertainty) -> Json:
-    """The error is `None` for one that is at its bound, or that the data do not determine."""
+    """The value and error of each free parameter and statistical factor.
+
+    The error is `None` for one that is at its bound, or that the data do not determine.
+    """
     likelihood = best.likelihood
     found = {}
     for place in np.flatnonzero(likelihood.is_free):
@@ -53,7 +58,7 @@ def parameters(best: Point, uncertainty: Uncertainty) -> Json:
 
 
 def pulls(likelihood: Likelihood, fitted: Json) -> Json:
-    """For each constrained parameter, its shift and its error in units of its constraint."""
+    """The shift and the error of each constrained parameter, in units of its constraint."""
     model = likelihood.model
     priors = {
         model.names[place]: (likelihood.centres[place], model.widths[place])
@@ -61,13 +66,14 @@ def pulls(likelihood: Likelihood, fitted: Json) -> Json:
     }
     for name, cell in _statistical_factors(likelihood):
         priors[name] = likelihood.stat_centres[cell], likelihood.stat_widths[cell]
-    return {
-        name: {
+    found = {}
+    for name, (centre, width) in priors.items():
+        error = fitted[name]["error"]
+        found[name] = {
             "pull": float((fitted[name]["value"] - centre) / width),
-            "constraint": fitted[name]["error"] and float(fitted[name]["error"] / width),
+            "constraint": float(error / width) if error else error,
         }
-        for name, (centre, width) in priors.items()
-    }
+    return found
 
 
 def correlations(best: Point, uncertainty: Uncertainty) -> Json:
@@ -79,7 +85,10 @@ def correlations(best: Point, uncertainty: Uncertainty) -> Json:
 
 
 def goodness_of_fit(best: Point, seed: Sequence[int]) -> Json:
-    """Against the saturated model. With few events in a bin, toys replace the chi-square."""
+    """Test a fit against the saturated model.
+
+    With few events in a bin, toys replace the chi-square.
+    """
     likelihood = best.likelihood
     is_unconstrained = np.isinf(likelihood.model.widths) & likelihood.is_free
     freedom = len(likelihood.counts) - int((is_unconstrained & best.has_effect).sum())
@@ -123,7 +132,10 @@ def _scan_strengths(observation: Observation) -> list[float]:
 
 
 def strength_interval(observation: Observation, strengths: Sequence[float]) -> Json:
-    """The statistical part has every constrained parameter held at its best value."""
+    """The interval of the strength, its errors by source, and the scan at these strengths.
+
+    The statistical part has every constrained parameter held at its best value.
+    """
     best = observation.best
     likelihood = observation.likelihood
     held = likelihood.fixing(np.flatnonzero(np.isfinite(likelihood.model.widths)))
@@ -155,7 +167,8 @@ def ranking(best: Point, uncertainty: Uncertainty) -> list[Json]:
     model = best.likelihood.model
     if not uncertainty.is_determined[model.strength]:
         return []
-    places = [p for p in np.flatnonzero(uncertainty.is_determined).tolist() if p != model.strength]
+    determined = np.flatnonzero(uncertainty.is_determined).tolist()
+    places = [place for place in determined if place != model.strength]
     found = [_impact(best, uncertainty, place) for place in with_progress(places, "impacts")]
     errors = uncertainty.statistical_errors
     covariances = uncertainty.statistical.slopes @ uncertainty.covariance[model.strength]
@@ -167,6 +180,7 @@ def ranking(best: Point, uncertainty: Uncertainty) -> list[Json]:
 
 
 def _impact(best: Point, uncertainty: Uncertainty, place: int) -> Json:
+    """How the strength moves when one parameter is held an error below and above its best."""
     likelihood = best.likelihood
     held = likelihood.fixing([place])
 
@@ -187,14 +201,18 @@ def _impact(best: Point, uncertainty: Uncertainty, place: int) -> Json:
 
 
 def _statistical_impact(best: Point, factor: _StatisticalFactor, error: float) -> Json:
+    """The same as `_impact`, for a statistical factor whose error after the fit is `error`."""
     likelihood = best.likelihood
     is_held = np.zeros(likelihood.model.shape, bool)
     is_held[factor.place] = True
 
     def shifts(size: float) -> list[float]:
-        sides = (np.maximum(best.bins.factors + step, 0) for step in (-size, size))
-        held = (likelihood.fixing_statistics(side, is_held) for side in sides)
-        return [descend(each, best.parameters).strength - best.strength for each in held]
+        found = []
+        for step in (-size, size):
+            moved = np.maximum(best.bins.factors + step, 0)
+            held = likelihood.fixing_statistics(moved, is_held)
+            found.append(descend(held, best.parameters).strength - best.strength)
+        return found
 
     width = likelihood.stat_widths[factor.place]
     return {"name": factor.name, "before": shifts(width), "after": shifts(error)}

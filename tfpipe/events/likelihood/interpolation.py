@@ -18,7 +18,10 @@ class Smooth(NamedTuple):
 
 
 def smooth_magnitude(pulls: Array) -> Smooth:
-    """`abs(pulls)`, rounded off within one sigma. It scales what up and down have in common."""
+    """The magnitude of each pull, rounded off within one sigma.
+
+    It scales what up and down have in common.
+    """
     inner = np.clip(pulls, -1, 1)
     square = inner**2
     return Smooth(
@@ -36,7 +39,10 @@ def _monomials(pulls: Array) -> Array:
 
 
 class YieldFactors:
-    """Exponential beyond one sigma, and within it the polynomial that joins both sides smoothly.
+    """What each systematic multiplies the yield of each sample by.
+
+    That is exponential beyond one sigma, and within it the polynomial that joins both sides
+    smoothly.
 
     Args:
         down, up: the factors at one sigma, with the shape (samples, parameters).
@@ -45,6 +51,7 @@ class YieldFactors:
     def __init__(self, down: Array, up: Array) -> None:
         self._rate_below = -np.log(down)
         self._rate_above = np.log(up)
+        # The polynomial less 1 must have this value, slope and curvature at each end.
         below = [down - 1, down * self._rate_below, down * self._rate_below**2]
         above = [up - 1, up * self._rate_above, up * self._rate_above**2]
         at_ends = _monomials(np.array([-1.0, 1.0])).transpose(2, 0, 1).reshape(6, 6)

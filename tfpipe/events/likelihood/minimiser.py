@@ -37,22 +37,28 @@ def minimise(likelihood: Likelihood, start: Array, is_thorough: bool = True) -> 
     """
     best = descend(likelihood, start)
     suspects = _suspects(best)
-    for corner in _corners(likelihood, start, suspects) if is_thorough else ():
-        best = _first_lower(best, [corner]) or best
-    while suspects.size and (lower := _first_lower(best, _other_starts(best, suspects))):
+    if not suspects.size:
+        return best
+    if is_thorough:
+        for corner in _corners(likelihood, start, suspects):
+            best = _first_lower(best, [corner]) or best
+    while True:
+        lower = _first_lower(best, _other_starts(best, suspects))
+        if lower is None:
+            return best
         best = lower
-    return best
 
 
 def minimise_at(
     likelihood: Likelihood, strength: float, start: Array, is_thorough: bool = True
 ) -> Point:
-    """With the strength fixed."""
+    """The lowest minimum with the strength fixed."""
     fixed = likelihood.fixing([likelihood.model.strength])
     return minimise(fixed, likelihood.with_strength(start, strength), is_thorough)
 
 
 def _first_lower(best: Point, starts: Iterable[Array]) -> Point | None:
+    """The first minimum from these starts that is lower than the best one, if there is any."""
     for start in starts:
         with suppress(DataError):  # a start that leads nowhere takes nothing from the best one
             point = descend(best.likelihood, start)
@@ -70,6 +76,7 @@ def _suspects(point: Point) -> Array:
     (places,) = (point.likelihood.is_free & point.likelihood.model.is_asymmetric).nonzero()
     if not places.size:
         return places
+    # Each at -1, 0 and 1. What the sides have in common is their mean, less the middle.
     changes = _bin_changes(point, places.repeat(3), np.tile([-1.0, 0.0, 1.0], len(places)))
     common = changes.reshape(-1, len(places), 3) @ [0.5, -1, 0.5]
     bending = np.abs(point.bins.excess @ common) + point.bins.information @ common**2
@@ -77,20 +84,20 @@ def _suspects(point: Point) -> Array:
 
 
 def _bin_changes(point: Point, places: Array, pulls: Array) -> Array:
-    """For each place and pull, how the bins that count change."""
+    """How the bins that count change, in a column for each place and its pull."""
     model = point.likelihood.model
     weights = model.by_cell(point.bins.factors * point.likelihood.is_used)
     return model.into_bins @ (weights[:, None] * point.yields.changes(places, pulls))
 
 
 def _corners(likelihood: Likelihood, start: Array, places: Array) -> Iterator[Array]:
-    """These systematics at one sigma up or down: in all combinations, or in seeded ones."""
+    """Starts with these systematics one sigma up or down: all combinations, or seeded ones."""
     model = likelihood.model
     is_constrained = likelihood.is_free & np.isfinite(model.widths)
     sides: Iterable[object] = itertools.product((-1, 1), repeat=len(places))
     if 2 ** len(places) > _MOST_CORNERS:
         sides = np.random.default_rng(0).choice([-1, 1], (_MOST_CORNERS, len(places)))
-    for each in sides if places.size else ():
+    for each in sides:
         corner = np.where(is_constrained, model.nominal, start)
         corner[places] = each
         yield corner
@@ -116,6 +123,7 @@ def _other_starts(point: Point, tried: Array) -> Iterator[Array]:
 
 
 def _are_valleys(rows: Array) -> Array:
+    """Mark the local minima of each row, which may lie at its ends."""
     is_falling = np.diff(rows, prepend=np.inf, append=np.inf) < 0
     return is_falling[:, :-1] & ~is_falling[:, 1:]
 
@@ -130,7 +138,7 @@ def _linear_covariance(point: Point) -> Array:
 
 
 def _predicted(point: Point, covariance: Array, places: Array, pulls: Array) -> tuple[Array, Array]:
-    """For each place and pull, the rise of the deviance if that systematic is held there.
+    """Predict the rise of the deviance if the systematic at each place is held at its pull.
 
     The other parameters follow in the linear approximation. The second array has where they go.
     """

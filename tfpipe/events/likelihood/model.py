@@ -50,8 +50,10 @@ class Model:
         self._read_systematics(samples)
 
     def _read_parameters(self, samples: list[Json], config: Json) -> None:
+        """Give each parameter its place, its nominal value and its constraint."""
         types = {each["name"]: each["type"] for sample in samples for each in sample["modifiers"]}
-        if unknown := set(types.values()) - {*_FACTORS, *_PULLS, "staterror"}:
+        unknown = set(types.values()) - {*_FACTORS, *_PULLS, "staterror"}
+        if unknown:
             raise NotImplementedError(f"The fit has no {min(unknown)}.")
         types = {name: type_ for name, type_ in types.items() if type_ != "staterror"}
         types.setdefault(config["poi"], "normfactor")
@@ -63,25 +65,34 @@ class Model:
         self.widths = np.where(self.is_factor, np.inf, 1.0)
         self.is_fixed = np.zeros(len(types), bool)
         for given in config["parameters"]:
-            if given["name"] in types:
-                self.is_fixed[self.places[given["name"]]] = given.get("fixed", False)
-            if types.get(given["name"]) == "lumi":
-                self.nominal[self.places[given["name"]]] = given["auxdata"][0]
-                self.widths[self.places[given["name"]]] = given["sigmas"][0]
+            name = given["name"]
+            if name not in types:
+                continue
+            place = self.places[name]
+            self.is_fixed[place] = given.get("fixed", False)
+            if types[name] == "lumi":
+                self.nominal[place] = given["auxdata"][0]
+                self.widths[place] = given["sigmas"][0]
 
     def _read_layout(self, channels: list[Json]) -> None:
+        """Put the bins of all samples end to end, and note where each of those cells belongs."""
         self.spans: dict[str, Span] = {}
+        # For each sample, five rows: its yields and errors, and each cell's sample, group and bin.
         columns: list[Array] = []
-        bins = cells = 0
+        bins = 0
+        cells = 0
         for channel in channels:
             count = len(channel["samples"][0]["data"])
             first_cell = cells
             groups: dict[str | None, int] = {}
             for sample in channel["samples"]:
-                name, own = _statistics_of(sample)
+                name, own_errors = _statistics_of(sample)
                 group = groups.setdefault(name, len(groups))
-                numbers = np.full(count, len(columns)), np.full(count, group)
-                columns.append(np.array([sample["data"], own, *numbers, bins + np.arange(count)]))
+                sample_numbers = np.full(count, len(columns))
+                group_numbers = np.full(count, group)
+                bin_numbers = bins + np.arange(count)
+                rows = [sample["data"], own_errors, sample_numbers, group_numbers, bin_numbers]
+                columns.append(np.array(rows))
                 cells += count
             span = Span(slice(bins, bins + count), slice(first_cell, cells), list(groups))
             self.spans[channel["name"]] = span
@@ -98,9 +109,13 @@ class Model:
         self.stat_widths = np.divide(errors, totals, out=np.zeros(self.shape), where=totals > 0)
 
     def _read_systematics(self, samples: list[Json]) -> None:
-        factors = np.ones((2, len(samples), len(self.names)))
-        self.has_factor, self.has_parameter = np.zeros(factors.shape, bool)
-        self.odd, self.even = np.zeros((2, len(self.cells), len(self.names)))
+        """Note what each parameter does to each sample."""
+        by_sample = (len(samples), len(self.names))
+        by_cell = (len(self.cells), len(self.names))
+        factors = np.ones((2, *by_sample))  # down, and up
+        self.has_factor = np.zeros(by_sample, bool)
+        self.has_parameter = np.zeros(by_sample, bool)
+        self.odd, self.even = np.zeros((2, *by_cell))
         first = 0
         for number, sample in enumerate(samples):
             cells = slice(first, first + len(sample["data"]))
@@ -128,6 +143,7 @@ class Model:
         return (self._into_groups @ cells).reshape(*self.shape, *cells.shape[1:])
 
     def by_cell(self, groups: Array) -> Array:
+        """Give each cell its value in an array of shape (groups, bins)."""
         return groups[self.group_of_cell, self.bin_of_cell]
 
     def factors(self, values: Array, places: Array) -> Smooth:
@@ -176,7 +192,7 @@ class Yields:
         return of_factors + mixed + mixed.T + np.diag(of_shapes)
 
     def changes(self, places: Array, values: Array) -> Array:
-        """A column for each place: how the cells change if that parameter alone takes its value."""
+        """How the cells change if one parameter alone takes its value; a column for each place."""
         model = self._model
         ratios = model.factors(values, places).value / self._factors.value[:, places]
         magnitudes = smooth_magnitude(values).value - self._magnitude.value[places]
@@ -186,6 +202,7 @@ class Yields:
 
 
 def _statistics_of(sample: Json) -> tuple[str | None, list[float]]:
+    """The name and the errors of a sample's `staterror`, or `None` and zeros."""
     for modifier in sample["modifiers"]:
         if modifier["type"] == "staterror":
             return modifier["name"], modifier["data"]

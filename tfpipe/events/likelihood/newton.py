@@ -20,7 +20,7 @@ LEAST_CURVATURE = 1e-11
 
 
 def descend(likelihood: Likelihood, start: Array) -> Point:
-    """The nearest minimum."""
+    """Follow Newton's steps from `start` to the nearest minimum. Raises if they reach none."""
     point = Point(likelihood, start)
     for _ in range(_MOST_STEPS):
         step = _newton_step(point)
@@ -34,15 +34,16 @@ def descend(likelihood: Likelihood, start: Array) -> Point:
         if lower is None:
             break
         point = lower
-    farthest = np.abs(point.parameters - likelihood.model.nominal) * likelihood.is_free
+    distances = np.abs(point.parameters - likelihood.model.nominal) * likelihood.is_free
+    farthest = distances.argmax()
     raise DataError(
-        f"The fit did not converge. It had moved {likelihood.model.names[farthest.argmax()]} the "
-        f"most, to {point.parameters[farthest.argmax()]:.3g}: look at what that does to each bin."
+        f"The fit did not converge. It had moved {likelihood.model.names[farthest]} the most, to "
+        f"{point.parameters[farthest]:.3g}: look at what that does to each bin."
     )
 
 
 def moving_parameters(point: Point) -> Array:
-    """The places of those that are free, have an effect, and do not press against their bound."""
+    """The places of the parameters that are free, have an effect, and press against no bound."""
     likelihood = point.likelihood
     is_held = (point.parameters <= likelihood.lowest) & (point.gradient > 0)
     return np.flatnonzero(likelihood.is_free & ~is_held & point.has_effect)
@@ -55,6 +56,7 @@ def in_own_units(point: Point, matrix: Array, places: Array) -> tuple[Array, Arr
 
 
 def _newton_step(point: Point) -> Array:
+    """The step of the moving parameters, without those that it would take past their bound."""
     places = moving_parameters(point)
     at_bound = point.parameters <= point.likelihood.lowest
     while True:
@@ -68,6 +70,7 @@ def _newton_step(point: Point) -> Array:
 
 
 def _downhill(hessian: Array, gradient: Array) -> Array:
+    """Newton's step. Where the Hessian is not positive, its curvatures count by their size."""
     ridged = hessian + LEAST_CURVATURE * np.eye(len(gradient))
     try:
         np.linalg.cholesky(ridged)
@@ -82,6 +85,7 @@ def _downhill(hessian: Array, gradient: Array) -> Array:
 
 
 def _lower_along(point: Point, step: Array) -> Point | None:
+    """The first lower point that halving a step leads to, if there is any."""
     likelihood = point.likelihood
     # In sigmas, no minimum is much farther than the root of the deviance.
     length = math.sqrt(max(0, step @ point.information @ step))

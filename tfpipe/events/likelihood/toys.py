@@ -32,7 +32,10 @@ class Statistics(NamedTuple):
 
 
 def toys_around(truth: Point, count: int, seed: Sequence[int]) -> Iterator[Likelihood]:
-    """One seed gives the same quantiles around any truth, so that a scan is smooth."""
+    """Draw pseudo-experiments around a point.
+
+    One seed gives the same quantiles around any truth, so that a scan is smooth.
+    """
     likelihood = truth.likelihood
     random = np.random.default_rng(seed)
     widths = np.nan_to_num(likelihood.model.widths, posinf=0)
@@ -44,7 +47,7 @@ def toys_around(truth: Point, count: int, seed: Sequence[int]) -> Iterator[Likel
 
 
 def tested_strengths(observation: Observation) -> Array:
-    """They reach well beyond the asymptotic limits. Without any of those, there are none."""
+    """Strengths that reach well beyond the asymptotic limits, or none without any such limit."""
     asymptotic = [observation.limit(), *observation.background.limits().values()]
     limits = [limit for limit in asymptotic if limit is not None]
     if not limits:
@@ -54,15 +57,17 @@ def tested_strengths(observation: Observation) -> Array:
 
 
 def draw_statistics(observation: Observation, count: int, seed: Sequence[int]) -> Statistics:
+    """Fit `count` toys of the background, and as many with the signal at each strength."""
     strengths = tested_strengths(observation)
     null = observation.point(0)
     background = [_statistics(toy, null, strengths) for toy in toys_around(null, count, [*seed, 0])]
-    signal = [
-        [_statistics(toy, truth, [truth.strength]) for toy in toys_around(truth, count, [*seed, 1])]
-        for truth in map(observation.point, strengths)
-    ]
+    signal = []
+    for strength in strengths:
+        truth = observation.point(strength)
+        toys = toys_around(truth, count, [*seed, 1])
+        signal.append([_statistics(toy, truth, [truth.strength]) for toy in toys])
     best = observation.best.strength
-    observed = [observation.rise(strength) * (strength > best) for strength in strengths]
+    observed = [observation.rise(strength) if strength > best else 0.0 for strength in strengths]
     shape = (len(strengths), count)
     return Statistics(
         strengths, np.array(observed), np.transpose(background), np.reshape(signal, shape)
@@ -70,7 +75,9 @@ def draw_statistics(observation: Observation, count: int, seed: Sequence[int]) -
 
 
 def _statistics(toy: Likelihood, truth: Point, strengths: Sequence[float] | Array) -> list[float]:
-    point = best = minimise(toy, truth.parameters, is_thorough=False)
+    """The test statistic of one toy at each of these rising strengths."""
+    best = minimise(toy, truth.parameters, is_thorough=False)
+    point = best
     found = []
     for strength in strengths:
         if strength > best.strength:
@@ -89,7 +96,8 @@ def toy_limits(statistics: Statistics) -> dict[str, float | None]:
         limit = _limit(statistics, thresholds)
         # A lower band rests on fewer toys, whose noise must not lift it above a higher one.
         if limit is not None:
-            limit = higher = min(limit, higher)
+            limit = min(limit, higher)
+            higher = limit
         limits[name] = limit
     bands = {name: limits[name] for name in BANDS}
     return bands | {"observed": _limit(statistics, statistics.observed)}
@@ -107,22 +115,23 @@ def toy_errors(statistics: Statistics) -> dict[str, float | None]:
         resampled.append(toy_limits(again))
     errors = {}
     for name in resampled[0]:
-        limits = [limit for each in resampled if (limit := each[name]) is not None]
+        found = [each[name] for each in resampled]
+        limits = [limit for limit in found if limit is not None]
         errors[name] = float(np.std(limits)) if len(limits) > _RESAMPLINGS / 2 else None
     return errors
 
 
 def _limit(statistics: Statistics, thresholds: Array) -> float | None:
     """Where CLs first falls below 5%, interpolated in its logarithm from 1 without a signal."""
-    signal, background = (
-        (toys >= thresholds[:, None] - _TIE).sum(axis=1)
-        for toys in (statistics.signal, statistics.background)
-    )
+    least = thresholds[:, None] - _TIE
+    signal = (statistics.signal >= least).sum(axis=1)
+    background = (statistics.background >= least).sum(axis=1)
     # No toy at all says only that fewer than about one are to be expected.
     cls = np.append(1, np.maximum(signal, 0.5) / np.maximum(background, 0.5))
     strengths = np.append(0, statistics.strengths)
     excluded = np.flatnonzero(cls < ALPHA)
     if not excluded.size:
         return None
+    # In this order CLs rises, as the interpolation needs.
     pair = [excluded[0], excluded[0] - 1]
     return float(np.interp(np.log(ALPHA), np.log(cls[pair]), strengths[pair]))

@@ -13,7 +13,7 @@ _FLAT = 1e-10
 
 
 class StatisticalFactors(NamedTuple):
-    """Those of some bins, after a fit.
+    """The statistical factors of some bins, after a fit.
 
     Attributes:
         values: with the shape (groups, bins).
@@ -27,6 +27,7 @@ class StatisticalFactors(NamedTuple):
 
     @classmethod
     def unfitted(cls, widths: Array, parameters: int) -> "StatisticalFactors":
+        """Factors of 1 with their prior widths, which follow none of so many parameters."""
         slopes = np.zeros((*widths.shape, parameters))
         return cls(np.ones(widths.shape), slopes, _diagonal(widths**2))
 
@@ -61,6 +62,7 @@ class Uncertainty:
 
     @property
     def statistical_errors(self) -> Array:
+        """The error of each statistical factor: its own, and that from following the parameters."""
         _, slopes, covariances = self.statistical
         following = (slopes @ self.covariance * slopes).sum(axis=-1)
         return np.sqrt(following + np.einsum("bgg->gb", covariances).clip(0))
@@ -77,4 +79,5 @@ def _statistical_factors(best: Point) -> StatisticalFactors:
 
 
 def _diagonal(variances: Array) -> Array:
+    """A diagonal matrix for each bin, given variances of shape (groups, bins)."""
     return variances.T[:, :, None] * np.eye(len(variances))
