@@ -23,9 +23,12 @@ _POINTS: Json = {"fmt": "o", "color": "black", "markersize": 5, "elinewidth": 1.
 
 
 def _title(axes: Axes, fit: Json, shown: int = 0, of: int = 0) -> None:
+    """Say which fit it is, and how many items are shown if those are not all."""
     data = "Asimov data" if fit["data"] == "asimov" else "data"
     text = f"Fit to {data}" if "interval" in fit else "Background-only fit to data"
-    axes.set_title(text + f": {shown} of {of}" * (shown < of), loc="left", size=12)
+    if shown < of:
+        text += f": {shown} of {of}"
+    axes.set_title(text, loc="left", size=12)
 
 
 def _short(name: str) -> str:
@@ -34,7 +37,7 @@ def _short(name: str) -> str:
 
 
 def _rows(names: Sequence[str], height: float = 0.3) -> tuple[Figure, Axes]:
-    """A line for each name, from the top."""
+    """A figure with a line for each name, from the top."""
     figure = Figure(figsize=(7.5, 2.2 + height * max(len(names), 3)))
     axes = figure.subplots()
     axes.set_yticks(range(len(names)), map(_short, names), size=11)
@@ -43,6 +46,7 @@ def _rows(names: Sequence[str], height: float = 0.3) -> tuple[Figure, Axes]:
 
 
 def scan_plot(fit: Json) -> Figure:
+    """Draw the profile likelihood of the strength, with and without the systematics."""
     figure = Figure(figsize=(7, 5.2))
     axes = figure.subplots()
     scan = fit["scan"]
@@ -50,28 +54,37 @@ def scan_plot(fit: Json) -> Figure:
     axes.plot(scan["strength"], scan["statistical"], "--", color=_BLUE, label="Statistical only")
     for level in (1, 4):
         axes.axhline(level, color="0.7", linewidth=1, zorder=0)
-    for end in (end for end in fit["interval"] if end is not None):
-        axes.plot([end, end], [0, 1], color="0.7", linewidth=1, zorder=0)
+    for end in fit["interval"]:
+        if end is not None:
+            axes.plot([end, end], [0, 1], color="0.7", linewidth=1, zorder=0)
     value, errors = strength_texts(fit)
-    parts = {"statistical": "stat.", "systematic": "syst."}
-    sides = [f"$^{{+{errors[p][1]}}}_{{-{errors[p][0]}}}$ ({name})" for p, name in parts.items()]
+    sides = []
+    for part, name in (("statistical", "stat."), ("systematic", "syst.")):
+        below, above = errors[part]
+        sides.append(f"$^{{+{above}}}_{{-{below}}}$ ({name})")
     axes.legend(title=rf"$\mu$ = {value} {' '.join(sides)}", loc="upper center", ncols=2)
     axes.set(xlabel=r"Signal strength $\mu$", ylabel=r"$-2\,\Delta \ln L$", ylim=(0, 9))
     axes.set_xlim(scan["strength"][0], scan["strength"][-1])
     for line in axes.lines[:2]:  # the legend has the room above
-        line.set_ydata(np.where(np.less(line.get_ydata(), 7), line.get_ydata(), np.nan))
+        heights = line.get_ydata()
+        line.set_ydata(np.where(np.less(heights, 7), heights, np.nan))
     _title(axes, fit)
     return figure
 
 
 def pull_plot(fit: Json) -> Figure:
-    """The systematics, and a statistical factor if it is pulled far. Without any, all of those."""
+    """Draw the pulls of the systematics, and of each statistical factor that is pulled far.
+
+    Without any of those, all statistical factors are drawn.
+    """
     pulls = fit["pulls"]
 
     def change(name: str) -> float:
         return abs(pulls[name]["pull"]) + 1 - (pulls[name]["constraint"] or 0)
 
-    wanted = [n for n in pulls if not n.startswith(MC_STAT) or abs(pulls[n]["pull"]) > 2]
+    wanted = [
+        name for name in pulls if not name.startswith(MC_STAT) or abs(pulls[name]["pull"]) > 2
+    ]
     wanted = wanted or list(pulls)
     leading = set(sorted(wanted, key=change, reverse=True)[:_MOST_PULLS])
     names = [name for name in wanted if name in leading]
@@ -89,6 +102,7 @@ def pull_plot(fit: Json) -> Figure:
 
 
 def ranking_plot(fit: Json) -> Figure:
+    """Draw how far the leading parameters move the strength, before and after the fit."""
     ranked = fit["ranking"][:_MOST_RANKED]
     figure, axes = _rows([each["name"] for each in ranked], height=0.34)
     places = np.arange(len(ranked))
@@ -104,6 +118,7 @@ def ranking_plot(fit: Json) -> Figure:
     axes.set(xlim=(-reach, reach), xlabel=r"Impact on the signal strength, $\Delta\mu$")
     beside = axes.secondary_yaxis("right")
     fitted = [fit["parameters"][each["name"]] for each in ranked]
+    # Adding zero takes the sign off a negative zero.
     texts = [f"{round(each['value'], 2) + 0.0:.2f} ± {each['error']:.2f}" for each in fitted]
     beside.set_yticks(places, texts, size=10)
     beside.tick_params(length=0)
@@ -114,11 +129,12 @@ def ranking_plot(fit: Json) -> Figure:
 
 
 def correlation_plot(fit: Json) -> Figure:
-    """Of the strength, and of the parameters that are the most correlated with any other."""
+    """Draw the correlations of the strength and of the most correlated parameters."""
     every_name = fit["correlations"]["names"]
     matrix = np.array(fit["correlations"]["matrix"])
-    largest = np.abs(matrix - np.eye(len(matrix))).max(axis=1) + np.equal(every_name, STRENGTH)
-    kept = np.sort(np.argsort(-largest, kind="stable")[:_MOST_CORRELATED])
+    largest = np.abs(matrix - np.eye(len(matrix))).max(axis=1)
+    priority = largest + np.equal(every_name, STRENGTH)
+    kept = np.sort(np.argsort(-priority, kind="stable")[:_MOST_CORRELATED])
     names = [_short(every_name[place]) for place in kept]
     matrix = matrix[np.ix_(kept, kept)]
     side = 4 + 0.36 * len(kept)
@@ -140,6 +156,7 @@ def correlation_plot(fit: Json) -> Figure:
 
 
 def goodness_plot(fit: Json) -> Figure:
+    """Draw the deviance of the data against the chi-square distribution, and any toys."""
     found = fit["goodness_of_fit"]
     deviance = found["deviance"]
     expected = stats.chi2(found["degrees_of_freedom"])
@@ -149,7 +166,8 @@ def goodness_plot(fit: Json) -> Figure:
     along = np.linspace(0, expected.isf(1e-5), 400)[4:]
     label = rf"$\chi^2$, {found['degrees_of_freedom']} d.o.f."
     axes.plot(along, expected.pdf(along), color=_BLUE, label=label)
-    if toys := found["toys"]:
+    toys = found["toys"]
+    if toys:
         axes.hist(toys, 25, density=True, color=_ORANGE, alpha=0.6, label=f"{len(toys)} toys")
     label = f"Data: {deviance:.1f}, p = {found['p_value']:.2g}"
     axes.axvline(deviance, ymax=0.72, color=_RED, label=label)
@@ -161,7 +179,7 @@ def goodness_plot(fit: Json) -> Figure:
 
 
 def yield_plot(fit: Json) -> Figure:
-    """Each region's prediction before and after the fit, and its data, over the former."""
+    """Draw each region's data and predictions, relative to its prediction before the fit."""
     part = "total" if "interval" in fit else "background"
     filled = [name for name, each in fit["yields"].items() if each["before"][part]["value"] > 0]
     names = filled[:_MOST_REGIONS]

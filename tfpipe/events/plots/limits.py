@@ -8,20 +8,36 @@ from tfpipe.base.json_types import Json
 from tfpipe.reporting.plots import literal
 
 
+def _scanned_values(results: Json) -> list[float] | None:
+    """The value of each signal, if there is a single parameter and no two have the same."""
+    points = [list(result["parameters"].values()) for result in results.values()]
+    if any(len(point) != 1 for point in points):
+        return None
+    values = [point[0] for point in points]
+    return values if len(set(values)) == len(values) else None
+
+
 def limit_plot(results: Json) -> Figure:
-    """Against the parameter if each signal has another value of a single one; else side by side."""
+    """Draw the limits of all signals.
+
+    They are drawn against the parameter if each signal has another value of a single one, and else
+    side by side.
+    """
     figure = Figure(figsize=(7, 5))
     axes = figure.subplots()
-    values = [list(result["parameters"].values()) for result in results.values()]
-    is_scan = all(len(point) == 1 for point in values) and len({p[0] for p in values}) == len(
-        values
-    )
-    places = np.array([point[0] for point in values] if is_scan else range(len(results)), float)
+    scanned = _scanned_values(results)
+    is_scan = scanned is not None
+    places = np.array(scanned if is_scan else range(len(results)), float)
     order = np.argsort(places)
-    ordered = [list(results.values())[index] for index in order]
-    along, repeats = (
-        (places[order], 1) if is_scan else ((places[:, None] + [-0.4, 0.4, np.nan]).ravel(), 3)
-    )
+    unordered = list(results.values())
+    ordered = [unordered[index] for index in order]
+    if is_scan:
+        along = places[order]
+        repeats = 1
+    else:
+        # Each signal is a bar with two ends, and a NaN parts it from the next.
+        along = (places[:, None] + [-0.4, 0.4, np.nan]).ravel()
+        repeats = 3
 
     def line(name: str) -> Array:
         """An observed limit is compared with what is expected after the fit."""
@@ -37,9 +53,8 @@ def limit_plot(results: Json) -> Figure:
         axes.plot(places[order], observed, "ko-" if is_scan else "ko", label="Observed")
     if is_scan:
         wide = places.min() > 0 and places.max() > 30 * places.min()
-        axes.set(
-            xlabel=literal(next(iter(ordered[0]["parameters"]))), xscale="log" if wide else "linear"
-        )
+        parameter = next(iter(ordered[0]["parameters"]))
+        axes.set(xlabel=literal(parameter), xscale="log" if wide else "linear")
     else:
         axes.set_xticks(
             places, map(literal, results), rotation=40, ha="right", rotation_mode="anchor"

@@ -20,6 +20,7 @@ FILE = "index.html"
 
 
 def write_plots(plan: Plan, record: Record, folder: Path) -> None:
+    """Write the page, with an overview and a section for each region."""
     table = Table(record.folder / "Histograms")
     page = Page(f"Data and prediction of {record.name}", folder, FILE, embeds=False)
     page.section(
@@ -37,21 +38,25 @@ def write_plots(plan: Plan, record: Record, folder: Path) -> None:
     with experiment_style(plan.plots):
         stacks = Stacks(plan, table)
         for region in table.layout.regions:
-            page.section(region.name, _describe(plan, region))
-            histograms = table.histograms(region, "own", "plot", "yield")
-            total = next(each for each in histograms if each.axis.use == "yield")
-            if not total.prediction.total(list(total.prediction)).variances.any():
-                page.warning("No simulated event is in this region.")
-            page.table(process_table(plan, total), folded=True)
-            # A region's variable may be binned alike for several signals, and is then drawn once.
-            drawn = {_name(plan, each): each for each in histograms[::-1] if each is not total}
-            page.draw(
-                {name: partial(stacks.figure, each) for name, each in reversed(drawn.items())}
-            )
+            _add_region(page, plan, table, stacks, region)
         page.write()
 
 
+def _add_region(page: Page, plan: Plan, table: Table, stacks: Stacks, region: Region) -> None:
+    page.section(region.name, _describe(plan, region))
+    histograms = table.histograms(region, "own", "plot", "yield")
+    total = next(each for each in histograms if each.axis.use == "yield")
+    if not total.prediction.total(list(total.prediction)).variances.any():
+        page.warning("No simulated event is in this region.")
+    page.table(process_table(plan, total), folded=True)
+    # A region's variable may be binned alike for several signals, and is then drawn once.
+    # Going backwards leaves the first histogram of each name.
+    backwards = {_name(plan, each): each for each in reversed(histograms) if each is not total}
+    page.draw({name: partial(stacks.figure, each) for name, each in reversed(backwards.items())})
+
+
 def blinding_text(plan: Plan, table: Table) -> str:
+    """Tell the reader which data are hidden, and why."""
     blind = plan.analysis.blind
     if not table.collisions:
         return "No process has role: data."
@@ -63,11 +68,13 @@ def blinding_text(plan: Plan, table: Table) -> str:
             "analysis.signal, or analysis.blind to an expression or to false."
         )
     which = f"with {blind}" if isinstance(blind, str) else "in any bin where a signal would show"
-    return (
+    text = (
         f"The analysis is blind: events {which} are hidden everywhere. Where data are shown, the "
         "stack has lost the same events. An overlaid signal is always whole."
-        + (" An expression in analysis.blind would let you choose them." if blind is True else "")
     )
+    if blind is True:
+        text += " An expression in analysis.blind would let you choose them."
+    return text
 
 
 def _describe(plan: Plan, region: Region) -> str:

@@ -9,11 +9,11 @@ from tfpipe.base.arrays import Array
 from tfpipe.base.json_types import Json
 from tfpipe.events.histograms.templates import Histogram, Prediction, Sums, Template
 from tfpipe.events.plots.content import Stacks
-from tfpipe.events.plots.stack import Stack
+from tfpipe.events.plots.layers import Stack
 
 
 class _FittedPrediction(Prediction):
-    """Some processes have their fitted `values`, and the band is the fit's.
+    """A prediction in which some processes have their fitted `values`, with the fit's band.
 
     The sums of squares stay, since they tell which bins have lost events to the blinding.
     """
@@ -31,7 +31,10 @@ class _FittedPrediction(Prediction):
 def post_fit_stack(
     stacks: Stacks, histogram: Histogram, signals: Sequence[str], fit: Json, region: str
 ) -> Stack:
-    """A fitted signal is stacked. One that the fit has left out is overlaid, as it was before."""
+    """What the figure of a region shows after a fit.
+
+    A fitted signal is stacked. One that the fit has left out is overlaid, as it was before.
+    """
     found = fit["yields"][region]
     has_signal = "interval" in fit
     is_asimov = fit["data"] == "asimov"

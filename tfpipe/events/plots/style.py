@@ -41,7 +41,7 @@ _SIZES: Any = {
 
 @contextmanager
 def experiment_style(settings: PlotSettings) -> Iterator[None]:
-    """A figure must be both made and saved within it."""
+    """A context with the experiment's style. A figure must be both made and saved within it."""
     style = getattr(mplhep.style, _STYLES[settings.experiment or "CMS"])
     with ExitStack() as stack:
         stack.enter_context(matplotlib.style.context([style, _SIZES], after_reset=True))
@@ -55,12 +55,12 @@ def experiment_style(settings: PlotSettings) -> Iterator[None]:
 
 def add_label(axes: Axes, settings: PlotSettings, lumi: float | None, has_data: bool) -> int:
     """Write experiment, luminosity (in 1/fb) and energy. Returns the lines taken in the axes."""
-    status = " ".join(filter(None, [None if has_data else "Simulation", settings.status]))
+    status = _joined(" ", "" if has_data else "Simulation", settings.status)
     is_inside = settings.experiment == "ATLAS"
     amount = _luminosity(lumi) if lumi else ""
     energy = f"{settings.energy:g} TeV" if settings.energy else ""
     if is_inside:
-        conditions = ", ".join(filter(None, [energy and rf"$\sqrt{{s}}$ = {energy}", amount]))
+        conditions = _joined(", ", rf"$\sqrt{{s}}$ = {energy}" if energy else "", amount)
     else:
         conditions = f"{amount} ({energy})" if amount and energy else amount or energy
     if settings.experiment is None:
@@ -68,9 +68,13 @@ def add_label(axes: Axes, settings: PlotSettings, lumi: float | None, has_data: 
         axes.set_title(conditions, loc="right", size=FONT_SIZE / 1.1)
         return 0
     label = getattr(mplhep, settings.experiment.lower()).label
-    place = {"fontstyle": ("italic", *["normal"] * 3)} if is_inside else {"loc": 0}
+    place = {"fontstyle": ("italic", "normal", "normal", "normal")} if is_inside else {"loc": 0}
     label(ax=axes, data=True, llabel=drawable(status), rlabel=conditions, **place)
     return 3 if is_inside else 0
+
+
+def _joined(separator: str, *parts: str | None) -> str:
+    return separator.join(part for part in parts if part)
 
 
 def _luminosity(per_femtobarn: float) -> str:
