@@ -18,6 +18,7 @@ _MOST_SCORED = 1_000_000
 _MOST_PRODUCTS = 10**11
 _LEAST_SHUFFLED = 500
 _MOST_SHUFFLED = 20_000
+_MOST_SHUFFLES = 3
 _MOST_RANKED = 1000
 
 
@@ -38,18 +39,16 @@ def importances(
     models: FoldModels,
     quality: Callable[[Sample, Array], float],
 ) -> Importances:
-    """`quality` judges the outputs for a sample, and is higher for better ones."""
-    # The slots of a collection move together with their masks, or padding would pass for data.
-    groups: dict[str, list[int]] = {}
-    inputs = analysis.layout.inputs
-    for column, mask in enumerate(analysis.layout.mask_of):
-        groups.setdefault(inputs[mask].origin, []).append(column)
-    groups = dict(list(groups.items())[:_MOST_RANKED])
-    products = network_size(analysis.settings, len(inputs), analysis.objective.width)[0]
-    products = max(products, models.models[0].count_params())
-    each = min(_MOST_SCORED, _MOST_PRODUCTS // products) // len(groups)
-    sample = sample.where(sample.fold >= 0).at_most(min(max(each, _LEAST_SHUFFLED), _MOST_SHUFFLED))
+    """Measure how much the quality drops when each input or collection is shuffled.
+
+    `quality` judges the outputs for a sample, and is higher for better ones.
+    """
+    groups = _column_groups(analysis.layout)
+    affordable = _affordable_events(analysis, models) // len(groups)
+    most_events = min(max(affordable, _LEAST_SHUFFLED), _MOST_SHUFFLED)
+    sample = sample.where(sample.fold >= 0).at_most(most_events)
     count = len(sample.fold)
+    shuffles = min(max(affordable // count, 1), _MOST_SHUFFLES)
 
     def quality_with(features: Array) -> float:
         return quality(sample, models.scores(features, sample.fold))
@@ -57,7 +56,7 @@ def importances(
     intact = quality_with(sample.features)
     features = sample.features.copy()
     drops: dict[str, list[float]] = {name: [] for name in groups}
-    for shuffle in range(min(max(each // count, 1), 3)):
+    for shuffle in range(shuffles):
         rows = np.argsort(random_uniform(derive_key("shuffle", shuffle), np.arange(count)))
         for name, columns in groups.items():
             features[:, columns] = sample.features[:, columns][rows]
@@ -66,8 +65,28 @@ def importances(
     return Importances(drops, groups, count)
 
 
+def _column_groups(layout: InputLayout) -> dict[str, list[int]]:
+    """The columns that are shuffled together, by the name of their input or collection."""
+    # The slots of a collection move together with their masks, or padding would pass for data.
+    groups: dict[str, list[int]] = {}
+    for column, mask in enumerate(layout.mask_of):
+        groups.setdefault(layout.inputs[mask].origin, []).append(column)
+    return dict(list(groups.items())[:_MOST_RANKED])
+
+
+def _affordable_events(analysis: Analysis, models: FoldModels) -> int:
+    """How many events all shuffles together may score."""
+    inputs = len(analysis.layout.inputs)
+    products = network_size(analysis.settings, inputs, analysis.objective.width)[0]
+    products = max(products, models.models[0].count_params())
+    return min(_MOST_SCORED, _MOST_PRODUCTS // products)
+
+
 def leading_columns(importances: Importances, layout: InputLayout) -> list[int]:
-    """By importance, without masks. The later slots of a collection wait until after all others."""
+    """The columns by importance, without masks.
+
+    The later slots of a collection wait until after all others.
+    """
     first_slots: list[int] = []
     later_slots: list[int] = []
     for name in importances.ranked():
@@ -81,7 +100,10 @@ def leading_columns(importances: Importances, layout: InputLayout) -> list[int]:
 
 
 def correlations(values: Array, present: Array, weights: Array) -> Array:
-    """Between columns, over the events that have both. Signed weights could leave [-1, 1]."""
+    """The correlation of each two columns, over the events that have both.
+
+    Weights count by their magnitude, since signed ones could take it beyond [-1, 1].
+    """
     both = present * np.abs(weights)[:, None]
     with np.errstate(invalid="ignore", divide="ignore"):
         values = np.where(present, values, 0).astype(np.float64)

@@ -23,7 +23,13 @@ _MOST_RESULT_PLOTS = 12
 
 
 class Physics:
-    """The stacks of scores and inputs are those of the first region. `Plot` has all."""
+    """Adds the sections in physics weights to a page.
+
+    The stacks of scores and inputs are those of the first region. `Plot` has all.
+
+    Attributes:
+        place: words for that region, which are empty in an analysis without regions.
+    """
 
     def __init__(self, page: Page, plan: Plan, table: Table) -> None:
         self._page = page
@@ -39,10 +45,10 @@ class Physics:
     def _add_stacks(self, histograms: Mapping[str, Histogram], large: bool = False) -> None:
         with experiment_style(self._plan.plots):
             draw = self._stacks.figure
-            self._page.draw({name: partial(draw, h) for name, h in histograms.items()}, large)
+            self._page.draw({name: partial(draw, each) for name, each in histograms.items()}, large)
 
     def add_input_stacks(self, inputs: Mapping[int, str]) -> None:
-        """`inputs` are the names of some, by their column."""
+        """Add the stacks of some inputs, given their names by column."""
         self._add_stacks(
             {
                 f"stacked_input_{column}_{name}": self._plotted[name]
@@ -52,6 +58,7 @@ class Physics:
         )
 
     def add_yields(self, analysis: Analysis) -> None:
+        """Add the section with the yields, the stacks of the scores, and what the check found."""
         page = self._page
         text = f"In signed physics weights. {blinding_text(self._plan, self._table)}"
         if analysis.fold_rule.folds == 1:
@@ -66,23 +73,30 @@ class Physics:
             for process in analysis.processes
             if not (is_blind and process.settings.role == "data") or process in analysis.trained
         ]
-        findings = Findings(analysis.settings, (each for p in shown for each in p.readings))
+        readings = (reading for process in shown for reading in process.readings)
+        findings = Findings(analysis.settings, readings)
         for warning in findings.warnings():
             page.warning(warning)
         if self.place:
             page.table(yield_table(self._plan, self._table))
-        page.table(process_table(self._plan, *self._table.histograms(self._region, "yield")))
-        scores = {
-            f"stacked_score_{index}_{column.removeprefix('score_')}": self._plotted[column]
-            for index, output in enumerate(self._plan.outputs.of_model)
-            for point in self._plan.points
-            if (column := at_point(output.name, point)) in self._plotted
-        }
-        self._add_stacks(dict(list(scores.items())[:_MOST_RESULT_PLOTS]), large=len(scores) == 1)
+        (total,) = self._table.histograms(self._region, "yield")
+        page.table(process_table(self._plan, total))
+        self._add_score_stacks()
         for table in findings.tables():
             page.table(table, folded=True)
 
+    def _add_score_stacks(self) -> None:
+        scores = {}
+        for index, output in enumerate(self._plan.outputs.of_model):
+            for point in self._plan.points:
+                column = at_point(output.name, point)
+                if column in self._plotted:
+                    name = f"stacked_score_{index}_{column.removeprefix('score_')}"
+                    scores[name] = self._plotted[column]
+        self._add_stacks(dict(list(scores.items())[:_MOST_RESULT_PLOTS]), large=len(scores) == 1)
+
     def add_sensitivity(self, results: Json) -> None:
+        """Add the section with the significances and limits, and the fitted histograms."""
         page = self._page
         toys = self._plan.analysis.toys
         limits = f" The limits are from {toys:,} toys." if toys else ""
@@ -92,12 +106,14 @@ class Physics:
             "the simulation's statistics and the systematics, before any fit.",
         )
         name, first = next(iter(results.items()))
-        page.finding(
+        text = (
             f"The expected significance of {name} is {first['significance']:.3g} "
             f"({first['significance_stat_only']:.3g} without uncertainties), and the expected 95% "
             f"CL limit on its strength {summaries.number(first['limit']['expected'])}."
-            + (f" {len(results) - 1} more signals follow below." if len(results) > 1 else "")
         )
+        if len(results) > 1:
+            text += f" {len(results) - 1} more signals follow below."
+        page.finding(text)
         if "observed_limit" in first:
             page.finding(
                 f"The observed significance is {first['observed_significance']:.3g}, and the "
@@ -108,12 +124,16 @@ class Physics:
         page.table(summaries.sensitivity_table(results))
         if len(results) > 1:
             page.plots([("limits", limit_plot(results))], large=True)
+        self._add_fitted_stacks(list(results))
+        for table in (summaries.region_table(results), summaries.cost_table(results)):
+            if table:
+                page.table(table, folded=len(table.rows) > 12)
+
+    def _add_fitted_stacks(self, signals: list[str]) -> None:
         channels = channels_by_signal(self._plan, self._table)
-        fitted = [
-            (f"sensitivity_{index}_{signal}" + f"_{each.name}" * bool(self.place), each.histogram)
-            for index, signal in enumerate(results)
-            for each in channels[signal]
-        ]
+        fitted = []
+        for index, signal in enumerate(signals):
+            for channel in channels[signal]:
+                suffix = f"_{channel.name}" if self.place else ""
+                fitted.append((f"sensitivity_{index}_{signal}{suffix}", channel.histogram))
         self._add_stacks(dict(fitted[:_MOST_RESULT_PLOTS]), large=len(fitted) <= 2)
-        for table in filter(None, [summaries.region_table(results), summaries.cost_table(results)]):
-            page.table(table, folded=len(table.rows) > 12)

@@ -24,10 +24,10 @@ class Look(NamedTuple):
 
 
 def looks(classes: Sequence[EventClass]) -> list[Look]:
-    free = [
-        color for color in PALETTE if color not in {class_.color for class_ in classes}
-    ] or PALETTE
-    spare = itertools.cycle(free)
+    """The look of each class. One without a colour gets one that no other has asked for."""
+    taken = {class_.color for class_ in classes}
+    free = [color for color in PALETTE if color not in taken]
+    spare = itertools.cycle(free or PALETTE)
     return [Look(drawable(class_.label), class_.color or next(spare)) for class_ in classes]
 
 
@@ -42,12 +42,16 @@ def shape(values: Array, weights: Array, edges: Array) -> tuple[Array, Array]:
     """The fraction of the weight in each bin, with overflows in the outer ones, and its error."""
     values = np.clip(values, edges[0], edges[-1])
     total = abs(weights.sum()) or 1.0
-    content, squares = (np.histogram(values, edges, weights=w)[0] for w in (weights, weights**2))
+    content, _ = np.histogram(values, edges, weights=weights)
+    squares, _ = np.histogram(values, edges, weights=weights**2)
     return content / total, np.sqrt(np.maximum(squares, 0)) / total
 
 
 def fixed_figure(height: float, bottom: float) -> Figure:
-    """With fixed margins: finding them takes as long as drawing, and there are many of these."""
+    """A figure with fixed margins.
+
+    Finding them takes as long as drawing, and there are many of these figures.
+    """
     figure = Figure(figsize=(6, height), layout="none")  # type: ignore[arg-type]
     figure.subplots_adjust(left=0.155, bottom=bottom, right=0.97, top=0.97, hspace=0.07)
     return figure
@@ -61,6 +65,7 @@ def small_figure() -> tuple[Figure, Axes]:
 def input_distribution(
     name: str, values: Array, weights: Array, truth: Array, classes: Sequence[Look]
 ) -> Figure:
+    """Draw the shape of one input in each class."""
     figure, axes = small_figure()
     everything = Weighted(values.astype(np.float64), weights)
     by_class = [everything.where(truth == index) for index in range(len(classes))]
@@ -71,9 +76,8 @@ def input_distribution(
         handles.append(axes.stairs(content, edges, color=look.color, linewidth=2))
     axes.set(xlabel=literal(name), ylabel="Fraction of class")
     axes.set_ylim(top=axes.get_ylim()[1] * 1.2)
-    legend(
-        axes, handles, [look.label for look in classes], fontsize=11, ncols=1 + (len(classes) > 3)
-    )
+    columns = 2 if len(classes) > 3 else 1
+    legend(axes, handles, [look.label for look in classes], fontsize=11, ncols=columns)
     return figure
 
 
@@ -94,12 +98,12 @@ def correlation_matrix(matrix: Array, names: Sequence[str], title: str) -> Figur
 
 
 def importance(drops: dict[str, list[float]], label: str) -> Figure:
+    """Draw the mean and the spread of each leading input's loss of quality."""
     ranked = sorted(drops, key=lambda name: np.mean(drops[name]))[-_MOST_FEATURES_RANKED:]
     figure = Figure(figsize=(7, 1.4 + 0.32 * len(ranked)))
     axes = figure.subplots()
-    means, spreads = (
-        [figure_of(drops[name]) for name in ranked] for figure_of in (np.mean, np.std)
-    )
+    means = [np.mean(drops[name]) for name in ranked]
+    spreads = [np.std(drops[name]) for name in ranked]
     axes.barh(range(len(ranked)), means, xerr=spreads, color=PALETTE[0], error_kw={"linewidth": 1})
     axes.set_yticks(range(len(ranked)), map(literal, ranked))
     axes.set(xlabel=label, ylim=(-0.6, len(ranked) - 0.4))

@@ -41,34 +41,47 @@ class Sample(NamedTuple):
         return Sample(*(column[rows] for column in self))
 
     def at_most(self, events: int) -> "Sample":
-        """Small processes stay whole, and the others share the rest equally."""
+        """A sample of about so many events at most.
+
+        Small processes stay whole, and the others share the rest equally.
+        """
         return self.thinned(_fractions(np.bincount(self.process), events))._shuffled()
 
     def thinned(self, fractions: Array) -> "Sample":
-        """With these fractions of the processes."""
+        """Keep this fraction of each process, and scale its weights up to make up for that."""
         kept = np.minimum(fractions, 1)[self.process]
         return self._replace(physics=self.physics / kept).where(self.chance < kept)
 
     def _shuffled(self) -> "Sample":
+        """Draw `chance` anew, since the events that a cut has left all have small ones."""
         return self._replace(chance=random_uniform(derive_key("again"), self.chance * 2**53))
 
     def mix(self, analysis: Analysis) -> Array:
+        """The signed weights, with each process scaled to its share of the training mix."""
         shares = [analysis.shares[process.name] for process in analysis.trained]
         return metrics.mix_weights(self.physics, self.process, shares)
 
 
 def _fractions(counts: Array, total: int) -> Array:
+    """The fraction to keep of each count, so that all get one quota. One above 1 stays whole."""
+    if counts.sum() <= total:
+        return np.ones(len(counts))
     ordered = np.sort(counts)
-    quotas = (total - np.cumsum(ordered) + ordered) / np.arange(len(counts), 0, -1)
-    return quotas.max() / np.maximum(counts, 1) if counts.sum() > total else np.ones(len(counts))
+    # What is left for each count and the larger ones, if all smaller ones stay whole.
+    left = total - np.cumsum(ordered) + ordered
+    quotas = left / np.arange(len(counts), 0, -1)
+    return quotas.max() / np.maximum(counts, 1)
 
 
 def draw_sample(analysis: Analysis, held_out: HeldOut) -> Sample:
+    """Draw the report's sample from the preprocessed events that may be trained on."""
     wanted = min(max(_MOST_VALUES // len(analysis.layout.inputs), _LEAST_EVENTS), _MOST_EVENTS)
-    fractions = _fractions(np.array([process.trainable[0] for process in analysis.trained]), wanted)
+    counts = np.array([process.trainable[0] for process in analysis.trained])
+    fractions = _fractions(counts, wanted)
     pieces = []
     done = 0
-    places = {p.name: int(held_out.of(p.name).argmax()) for p in analysis.trained}
+    # For each process, the row of its next scored event among the held-out ones.
+    places = {each.name: int(held_out.of(each.name).argmax()) for each in analysis.trained}
     for events in stored_events(analysis, analysis.trained):
         index = analysis.trained.index(events.process)
         count = len(events.weight)
@@ -76,15 +89,17 @@ def draw_sample(analysis: Analysis, held_out: HeldOut) -> Sample:
         first = places[events.process.name]
         places[events.process.name] += int(is_scored.sum())
         block = Sample(
-            events.features,
-            events.weight,
-            events.event_id.astype(np.int64),
-            events.fold,
-            np.full(count, index),
-            np.full(count, analysis.class_index(events.process)),
-            np.empty((count, 0)) if events.truths is None else events.truths,
-            first + np.cumsum(is_scored) - 1,
-            random_uniform(derive_key("report"), np.arange(done, done := done + count)),
+            features=events.features,
+            physics=events.weight,
+            event_id=events.event_id.astype(np.int64),
+            fold=events.fold,
+            process=np.full(count, index),
+            truth=np.full(count, analysis.class_index(events.process)),
+            truths=np.empty((count, 0)) if events.truths is None else events.truths,
+            place=first + np.cumsum(is_scored) - 1,
+            chance=random_uniform(derive_key("report"), np.arange(done, done + count)),
         )
+        done += count
         pieces.append(block.where(events.trainable).thinned(fractions))
-    return Sample(*map(np.concatenate, zip(*pieces, strict=True)))._shuffled()
+    columns = (np.concatenate(parts) for parts in zip(*pieces, strict=True))
+    return Sample(*columns)._shuffled()

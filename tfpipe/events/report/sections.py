@@ -7,6 +7,7 @@ from pathlib import Path
 import yaml
 from matplotlib.figure import Figure
 
+from tfpipe.base.arrays import Array
 from tfpipe.events.histograms.plan import Plan
 from tfpipe.events.histograms.table import Table
 from tfpipe.events.models.budget import resolved_training
@@ -54,13 +55,12 @@ def write_report(analysis: Analysis, models: FoldModels, record: Record, folder:
 
 
 def _add_inputs(sections: Sections, physics: Physics) -> None:
+    """Add the sections on the importance of the inputs, and on their distributions."""
     page = sections.page
     analysis, _, models, _, sample = sections.subject
-    layout = analysis.layout
-    classes = plots.looks(analysis.classes)
     importances = inputs.importances(analysis, sample, models, sections.quality)
     ranked = importances.ranked()
-    columns = inputs.leading_columns(importances, layout)
+    columns = inputs.leading_columns(importances, analysis.layout)
     page.section(
         "Importance",
         "An input's importance is how much worse the held-out outputs get when it is "
@@ -70,44 +70,62 @@ def _add_inputs(sections: Sections, physics: Physics) -> None:
     )
     page.finding(f"The most important inputs are {', '.join(ranked[:3])}.")
     weights = sections.weights(sample)
-    present = layout.present(sample.features)
+    present = analysis.layout.present(sample.features)
     leading = sorted(columns[:_MOST_CORRELATED])
-    names = [layout.inputs[column].name for column in leading]
+    figures = [("importance", plots.importance(importances.drops, sections.importance))]
+    if len(leading) > 1:
+        figures += _correlation_plots(sections.subject, leading, present, weights)
+    page.plots(figures, large=True)
+    _add_distributions(sections, physics, columns[:_MOST_INPUT_PLOTS], present, weights)
 
-    def matrices() -> Iterator[tuple[str, Figure]]:
-        others = classes[1].label if len(classes) == 2 else "The other classes"
-        for name, title, rows in (
-            ("first", classes[0].label, sample.truth == 0),
-            ("others", others, sample.truth > 0),
-        )[: len(classes) if len(leading) > 1 else 0]:
-            matrix = inputs.correlations(
-                sample.features[rows][:, leading], present[rows][:, leading], weights[rows]
-            )
-            yield f"correlations_{name}", plots.correlation_matrix(matrix, names, title)
 
-    page.plots(
-        [("importance", plots.importance(importances.drops, sections.importance)), *matrices()],
-        large=True,
-    )
+def _correlation_plots(
+    subject: Subject, columns: list[int], present: Array, weights: Array
+) -> Iterator[tuple[str, Figure]]:
+    """The correlations of some columns in the first class, and in any others together."""
+    sample = subject.sample
+    classes = plots.looks(subject.analysis.classes)
+    names = [subject.analysis.layout.inputs[column].name for column in columns]
 
-    drawn = columns[:_MOST_INPUT_PLOTS]
+    def drawn(title: str, rows: Array) -> Figure:
+        values = sample.features[rows][:, columns]
+        matrix = inputs.correlations(values, present[rows][:, columns], weights[rows])
+        return plots.correlation_matrix(matrix, names, title)
+
+    yield "correlations_first", drawn(classes[0].label, sample.truth == 0)
+    if len(classes) > 1:
+        title = classes[1].label if len(classes) == 2 else "The other classes"
+        yield "correlations_others", drawn(title, sample.truth > 0)
+
+
+def _add_distributions(
+    sections: Sections, physics: Physics, drawn: list[int], present: Array, weights: Array
+) -> None:
+    """Add the section that shows the columns `drawn`, as stacks and as the shape of each class."""
+    page = sections.page
+    sample = sections.subject.sample
+    layout = sections.subject.analysis.layout
+    classes = plots.looks(sections.subject.analysis.classes)
     count = len(layout.inputs) - len(layout.masks)
     which = f"All {count}" if len(drawn) == count else f"The leading {len(drawn)} of {count:,}"
+    place = f" {physics.place}" if physics.place else ""
     page.section(
         "Inputs",
-        f"{which} inputs, without padding and missing values: first in physics weights"
-        f"{f' {physics.place}' if physics.place else ''}, then the shape of each class in the "
-        "sample. The outer bins include the overflow.",
+        f"{which} inputs, without padding and missing values: first in physics weights{place}, "
+        "then the shape of each class in the sample. The outer bins include the overflow.",
     )
-    physics.add_input_stacks({column: layout.inputs[column].name for column in drawn})
+    names = {column: layout.inputs[column].name for column in drawn}
+    physics.add_input_stacks(names)
 
     def distribution(column: int) -> Figure:
         rows = present[:, column]
         values = sample.features[rows, column]
-        name = layout.inputs[column].name
+        name = names[column]
         return plots.input_distribution(name, values, weights[rows], sample.truth[rows], classes)
 
-    page.draw({f"input_{c}_{layout.inputs[c].name}": partial(distribution, c) for c in drawn})
+    page.draw(
+        {f"input_{column}_{names[column]}": partial(distribution, column) for column in drawn}
+    )
 
 
 def _add_settings(page: Page, analysis: Analysis, models: FoldModels, record: Record) -> None:
@@ -122,6 +140,5 @@ def _add_settings(page: Page, analysis: Analysis, models: FoldModels, record: Re
     written = settings.as_dict() | {"training": resolved_training(settings, events).as_dict()}
     for name in ("model", "training", "data", "analysis", "plots"):
         if name in written:
-            page.listing(
-                name, yaml.safe_dump(written[name], sort_keys=False, allow_unicode=True, width=200)
-            )
+            text = yaml.safe_dump(written[name], sort_keys=False, allow_unicode=True, width=200)
+            page.listing(name, text)

@@ -26,7 +26,7 @@ class Subject(NamedTuple):
     sample: Sample
 
     def spectators(self) -> dict[str, Array]:
-        """The first few that are numbers, for all held-out events."""
+        """The first few spectators that are numbers, for all held-out events."""
         found: dict[str, Array] = {}
         for name in self.analysis.settings.data.spectators:
             values = self.events.spectator(name)
@@ -57,7 +57,7 @@ class Sections(ABC):
         self.page.section("Training", "The loss by epoch, in each fold.")
 
     def weights(self, sample: Sample) -> Array:
-        """As the training counts these events, but signed."""
+        """The weights with which the training counts these events, but signed."""
         return sample.mix(self.subject.analysis)
 
     @abstractmethod

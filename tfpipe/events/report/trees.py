@@ -17,7 +17,7 @@ _MANY_INPUTS = 60
 
 
 def tree_sample(analysis: Analysis, sample: Sample, trees: int) -> Sample:
-    """Small enough for so many trees in each iteration, over all folds."""
+    """Thin a sample until it is small enough for so many trees per iteration, over all folds."""
     return sample.at_most(_affordable_events(analysis, trees))
 
 
@@ -36,14 +36,17 @@ def _affordable_events(analysis: Analysis, trees: int) -> int:
 
 
 def tree_weights(analysis: Analysis, sample: Sample) -> Array:
-    """Those of the training mix. Trees take no negative ones."""
+    """The weights of the training mix, without the negative ones that trees do not take."""
     magnitudes = analysis.settings.data.negative_weights == "abs"
     positive = np.abs(sample.physics) if magnitudes else np.maximum(sample.physics, 0)
     return sample._replace(physics=positive).mix(analysis)
 
 
 def tree_inputs(analysis: Analysis, sample: Sample, training: Array) -> Array:
-    """Binned at the quantiles that the trees cut at anyway. With weights, finding them is slow."""
+    """The inputs, binned at the quantiles of the `training` rows.
+
+    The trees would cut there anyway, but with weights they are slow to find those.
+    """
     features = np.where(analysis.layout.present(sample.features), sample.features, np.nan)
     features = features[:, ~np.isnan(features[training]).all(axis=0)]
     bins = _BINS if features.shape[1] <= _MANY_INPUTS else _BINS // 4
@@ -53,7 +56,7 @@ def tree_inputs(analysis: Analysis, sample: Sample, training: Array) -> Array:
 
 
 def events_used(analysis: Analysis, sample: Sample) -> str:
-    """How many of the trained events it holds, in words."""
+    """How many of the trained events a sample holds, in words."""
     count = len(sample.fold)
     everything = analysis.training_events
     return f"{count:,} of the {everything:,}" if count < everything else f"all {everything:,}"
