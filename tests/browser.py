@@ -13,8 +13,7 @@ _OPEN_EVERYTHING = """async () => {
     await Promise.allSettled([...document.images].map(image => image.decode()));
 }"""
 
-# A narrow window may scroll a table, a listing or the menu sideways, and a wide one a table.
-_FAULTS = """(mayScroll) => {
+_FAULTS = """(tablesMayScroll) => {
     const faults = [];
     const width = document.documentElement.clientWidth;
     const report = (fault, node) => faults.push(
@@ -33,10 +32,10 @@ _FAULTS = """(mayScroll) => {
         const box = node.getBoundingClientRect();
         if (!box.width) continue;
         if (box.left < 12) report("at the left edge", node);
-        const isScrolled = node.parentElement.closest(mayScroll);
+        const isScrolled = tablesMayScroll && node.parentElement.closest(".table");
         if (box.right > width - 12 && !isScrolled) report("at the right edge", node);
         const overflows = node.clientWidth && node.scrollWidth > node.clientWidth + 1;
-        const scrolls = node.matches(mayScroll) && getComputedStyle(node).overflowX == "auto";
+        const scrolls = tablesMayScroll && getComputedStyle(node).overflowX == "auto";
         if (overflows && !scrolls) report("cut off", node);
     }
     return faults;
@@ -49,7 +48,7 @@ def faults_of(browser, path, width):
     page.on("request", lambda request: requests.append(request.url))
     page.goto(path.absolute().as_uri())
     page.evaluate(_OPEN_EVERYTHING)
-    faults = page.evaluate(_FAULTS, ".table" if width == WIDE else ".table, pre, nav")
+    faults = page.evaluate(_FAULTS, width == NARROW)
     links = page.eval_on_selector_all("a", "links => links.map(link => link.href)")
     page.close()
     for url in map(urlparse, links + requests):

@@ -13,7 +13,10 @@ from tfpipe.sources.schema import ColumnType
 
 
 class MixtureDataset(StreamDataset):
-    """In training `mixer` deals the rows out. Validation is one pass over each member in turn."""
+    """The base of the datasets that mix several members.
+
+    In training `mixer` deals the rows out. Validation is one pass over each member in turn.
+    """
 
     # What a member is called. It also salts each member's order, so it can never change.
     _noun: ClassVar[str]
@@ -29,7 +32,8 @@ class MixtureDataset(StreamDataset):
         shuffle: bool,
         structure: Structure = dict,
     ) -> None:
-        self._plan, self._counts = plan, {member.name: len(member.source) for member in members}
+        self._plan = plan
+        self._counts = {member.name: len(member.source) for member in members}
         if not options.training:
             mixer = Concatenation(list(self._counts.values()))
         keys = [options.key(self._noun, name) if shuffle else None for name in self._counts]

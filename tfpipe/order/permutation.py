@@ -20,7 +20,8 @@ ROUND_SHIFT = 15
 # Each round runs over this many rows at a time, in vector registers and the first cache.
 _TILE = 512
 
-(_FIRST_SHIFT, _FIRST_FACTOR), (_SECOND_SHIFT, _SECOND_FACTOR) = np.array(MIXING_STEPS, np.uint64)
+_FIRST_SHIFT, _FIRST_FACTOR = np.array(MIXING_STEPS[0], np.uint64)
+_SECOND_SHIFT, _SECOND_FACTOR = np.array(MIXING_STEPS[1], np.uint64)
 
 
 class FeistelShape(NamedTuple):
@@ -34,8 +35,10 @@ class FeistelShape(NamedTuple):
     def for_rows(cls, count: int) -> "FeistelShape":
         bits = max(2, (count - 1).bit_length())
         low_bits = bits // 2
+        high_size = -(-count >> low_bits)  # rounded up
         # Narrow halves collide often, so they need more rounds to look uniform.
-        return cls(low_bits, -(-count >> low_bits), 2 * max(2, -(-24 // bits)))
+        pairs_of_rounds = max(2, -(-24 // bits))
+        return cls(low_bits, high_size, 2 * pairs_of_rounds)
 
 
 def shuffled_rows(positions: Array, count: int, key: int) -> Array:
@@ -51,7 +54,7 @@ def shuffled_rows(positions: Array, count: int, key: int) -> Array:
 
 @inlined
 def compiled_random_bits(key: np.uint64, counter: int) -> np.uint64:
-    """`hashing.random_bits` for one counter."""
+    """Return the bits of `hashing.random_bits` for one counter, within a kernel."""
     state = np.uint64(counter + 1) * np.uint64(INCREMENT) + key
     state = (state ^ (state >> _FIRST_SHIFT)) * _FIRST_FACTOR
     state = (state ^ (state >> _SECOND_SHIFT)) * _SECOND_FACTOR
@@ -68,7 +71,10 @@ def _round_hash(half: np.int32, key: np.uint32, bits: int) -> np.int32:
 
 @inlined
 def _add_modulo(high: np.int32, value: np.int32, size: np.int32, inverse: float) -> np.int32:
-    """Division has no vector instruction. A float's quotient is off by one at most."""
+    """Return `(high + value) % size`, given the `inverse` of the size.
+
+    Division has no vector instruction. A float's quotient is off by one at most.
+    """
     total = np.int32(high + value - np.int32(value * inverse) * size)
     total = np.int32(total + size) if total < 0 else total
     total = np.int32(total - size) if total >= size else total
@@ -85,18 +91,24 @@ def _shuffle(
     rounds: int,
     rows: Array,
 ) -> None:
-    high, low = np.empty(_TILE, np.int32), np.empty(_TILE, np.int32)
+    """Write the row that stands at each position into `rows`, one tile at a time."""
+    high = np.empty(_TILE, np.int32)
+    low = np.empty(_TILE, np.int32)
     unfinished = np.empty(_TILE, np.int64)
-    size, inverse, done = np.int32(high_size), 1 / high_size, 0
+    size = np.int32(high_size)
+    inverse = 1 / high_size
+    done = 0
     while done < len(positions):
         # A tile ends where its pass does, so that one set of keys serves it.
-        pass_number, filled = positions[done] // count, 0
+        pass_number = positions[done] // count
+        filled = 0
         pass_key = compiled_random_bits(key, pass_number)
         for place in range(done, min(done + _TILE, len(positions))):
             offset = positions[place] - pass_number * count
             if not 0 <= offset < count:
                 break
-            high[filled], low[filled] = offset >> low_bits, offset & ((1 << low_bits) - 1)
+            high[filled] = offset >> low_bits
+            low[filled] = offset & ((1 << low_bits) - 1)
             unfinished[filled] = place
             filled += 1
         done += filled
@@ -113,7 +125,8 @@ def _shuffle(
                 row = np.int64(high[at]) << low_bits | low[at]
                 rows[unfinished[at]] = row
                 if row >= count:
-                    high[outside], low[outside] = high[at], low[at]
+                    high[outside] = high[at]
+                    low[outside] = low[at]
                     unfinished[outside] = unfinished[at]
                     outside += 1
             filled = outside

@@ -20,7 +20,9 @@ class SpanLoader:
     """Reads many steps in one call. With `skip_errors`, a step that cannot be read is left out."""
 
     def __init__(self, stream: Stream, schedule: Schedule, skip_errors: bool) -> None:
-        self._stream, self._schedule, self._skip_errors = stream, schedule, skip_errors
+        self._stream = stream
+        self._schedule = schedule
+        self._skip_errors = skip_errors
         self._blank = stream.read(NO_ROWS)
         self.schema = {name: ColumnType.of(column) for name, column in self._blank.items()}
         fixed = sum(type_.row_bytes for type_ in self.schema.values())
@@ -47,6 +49,7 @@ class SpanLoader:
         return self._flatten(join_tables(tables or [self._blank]), len(tables), len(span.slots))
 
     def _read_or_skip(self, step: int) -> Iterator[Columns]:
+        """Yield the batch of one step, or nothing, with a warning, if it cannot be read."""
         try:
             yield self._stream.read(self._schedule.span(step, 1))
         except DataError as error:
@@ -61,7 +64,10 @@ class SpanLoader:
         flat = [np.array([steps, rows])]
         for name, type_ in self.schema.items():
             parts = _plain_arrays(name, table[name])
-            flat += parts if type_.depth else [parts[0].reshape(steps, rows, *type_.shape)]
+            if type_.depth:
+                flat += parts
+            else:
+                flat.append(parts[0].reshape(steps, rows, *type_.shape))
         return flat
 
 
@@ -73,6 +79,7 @@ def null_error(name: str) -> DataError:
 
 
 def _plain_arrays(name: str, column: Column) -> list[Array]:
+    """A column as arrays that TensorFlow can hold: the offsets of each level, then the values."""
     if isinstance(column, Jagged):
         if column.nulls is not None:
             raise null_error(name)

@@ -22,7 +22,8 @@ class Reader(ABC):
     sequential = False
 
     def __init__(self, source: Source, key: int | None) -> None:
-        self._source, self._key = source, key
+        self._source = source
+        self._key = key
 
     @abstractmethod
     def pieces(self, positions: Array) -> list[Piece]:
@@ -54,6 +55,8 @@ def choose_reader(source: Source, key: int | None, memory_budget: int) -> Reader
 
 
 class _DirectReader(Reader):
+    """Locates each row where the source has it, in memory or in a mapped file."""
+
     def pieces(self, positions: Array) -> list[Piece]:
         return self._source.locate(self.row_numbers(positions))
 
@@ -72,6 +75,8 @@ class _CachedReader(Reader):
 
 
 class _WindowReader(Reader):
+    """Decodes one window of blocks after another, and shuffles the rows within each."""
+
     sequential = True
 
     def __init__(self, source: Source, key: int | None, window_rows: int) -> None:
@@ -80,20 +85,23 @@ class _WindowReader(Reader):
         self._windows = BlockWindows(source.block_edges, window_rows, key)
 
     def pieces(self, positions: Array) -> list[Piece]:
-        pieces, done = [], 0
+        pieces = []
+        done = 0
         for window, offsets, upcoming in self._windows.locate(positions):
             columns = self._cache.get(window, upcoming).locate(offsets, window.rows(offsets))
-            places, done = slice(done, done + len(offsets)), done + len(offsets)
+            places = slice(done, done + len(offsets))
+            done = done + len(offsets)
             if done < len(positions):  # or a third window would be alive while the next is decoded
                 columns = dict(assemble(self._source.schema, len(offsets), [Piece.whole(columns)]))
             pieces.append(Piece(places, columns))
         return pieces
 
     def row_numbers(self, positions: Array) -> Array:
-        found = self._windows.locate(positions)
-        return np.concatenate(
-            [source_rows(self._source, window, window.rows(at)) for window, at, _ in found]
-        )
+        by_window = [
+            source_rows(self._source, window, window.rows(offsets))
+            for window, offsets, _ in self._windows.locate(positions)
+        ]
+        return np.concatenate(by_window)
 
 
 class _IndirectReader(Reader):
@@ -101,7 +109,8 @@ class _IndirectReader(Reader):
 
     def __init__(self, source: IndirectSource, key: int | None, memory_budget: int) -> None:
         super().__init__(source, key)
-        self._index, self._resolve = choose_reader(source.index, key, memory_budget), source.resolve
+        self._index = choose_reader(source.index, key, memory_budget)
+        self._resolve = source.resolve
         self.sequential = self._index.sequential
 
     def pieces(self, positions: Array) -> list[Piece]:

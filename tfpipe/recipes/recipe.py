@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, TypeVar
 from warnings import catch_warnings, simplefilter
 
 import pyarrow as pa
@@ -24,6 +24,9 @@ from tfpipe.recipes.settings import Settings
 from tfpipe.sources.locations import Location, is_url
 from tfpipe.sources.opening import is_in_memory
 from tfpipe.sources.paths import DataFile, find_files
+
+if TYPE_CHECKING:
+    import order
 
 KindSettings = TypeVar("KindSettings", bound=RunSettings)
 
@@ -67,7 +70,10 @@ class Recipe(ABC, Generic[KindSettings]):
         """Write a part's HDF5 file, and return a line for the log."""
 
     def preprocess_with(self, part: Part, relatives: Sequence[Path], target: Path) -> str:
-        """`preprocess`, or copy from a file of the part's family. Returns a whole line."""
+        """Write a part's file by `preprocess`, or by copying from one of its `relatives`.
+
+        Those are files of the part's family. Returns a whole line for the log.
+        """
         return f"Preprocessed {self.preprocess(part, target)}"
 
     @abstractmethod
@@ -87,7 +93,7 @@ class Recipe(ABC, Generic[KindSettings]):
         return None
 
     def validates_on_held_out(self) -> str | None:
-        """If the rows that validate are also those that are scored: what would keep them apart."""
+        """Return a remedy if the rows that validate are also those that are scored."""
         if self.settings.split.stopping:
             return None
         return "Set training.stopping_fraction, to 0.1 for example."
@@ -96,9 +102,11 @@ class Recipe(ABC, Generic[KindSettings]):
         """Raise if `earlier` has trained on what `record` holds out."""
         inputs = record.training.inputs
         shared = shared_inputs(earlier.training.inputs, inputs)
+        if not shared:
+            return
         same_files = shared == {name: name for name in inputs | earlier.training.inputs}
         same_split = earlier.settings.tested_rows() == self.settings.tested_rows()
-        if shared and not (same_files and same_split):
+        if not (same_files and same_split):
             raise ConfigError(
                 f"--from-version: {earlier.name} has split {next(iter(shared))} in another way, so "
                 "it may have trained on what is held out here. Keep its data, seed and fractions."
@@ -112,8 +120,9 @@ class Recipe(ABC, Generic[KindSettings]):
         """Return tables and warnings about the input, without TensorFlow."""
         with tempfile.TemporaryDirectory() as folder, catch_warnings(record=True) as caught:
             simplefilter("always", UserWarning)
-            numbered = enumerate(self.parts())
-            prepared = PreparedFiles((part, Path(folder, f"{n}.h5")) for n, part in numbered)
+            prepared = PreparedFiles(
+                (part, Path(folder, f"{index}.h5")) for index, part in enumerate(self.parts())
+            )
             rows = [
                 {"part": part.name, "content": self.preprocess(part, path)}
                 for part, path in prepared
@@ -149,6 +158,10 @@ class Recipe(ABC, Generic[KindSettings]):
         """The preprocessed rows, under the user's names."""
         raise self._offers_no("table of events")
 
+    def process_trees(self, ecm: float) -> list["order.Process"]:
+        """Return the physics processes as trees, with each cross section filed under `ecm`."""
+        raise ConfigError(f"The config has kind: {self.settings.kind}, which has no processes.")
+
     def held_out_figures(self, folder: Path) -> dict[str, tuple[float | None, float | None]]:
         """The figures of a version's folder that `tfpipe compare` shows, each with its error."""
         metrics = json.loads((folder / "EvaluateModel" / "metrics.json").read_text())
@@ -161,13 +174,15 @@ class Recipe(ABC, Generic[KindSettings]):
         """Expand a `files` setting."""
         if self.settings.synthetic:  # they are named in full, and may not be written yet
             return [DataFile(self.data_dir / name, {}) for name in patterns]
-        # A config from Windows separates folders with backslashes.
-        names = [
-            p if is_url(p) or (self.data_dir / p).exists() else p.replace("\\", "/")
-            for p in patterns
-        ]
+        names = [self._with_forward_slashes(pattern) for pattern in patterns]
         with blaming(setting):
             return find_files(names, self.data_dir)
+
+    def _with_forward_slashes(self, pattern: str) -> str:
+        """Convert the backslashes with which a config from Windows separates folders."""
+        if is_url(pattern) or (self.data_dir / pattern).exists():
+            return pattern
+        return pattern.replace("\\", "/")
 
     def data_files(self, key: str) -> list[DataFile]:
         """The files of the setting `data.<key>`, which may be unset."""

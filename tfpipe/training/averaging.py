@@ -8,7 +8,9 @@ import tensorflow as tf
 
 
 class WeightAverage:
-    """Over about the latest `fraction` of the steps so far; for 0, it does nothing.
+    """Averages the weights over about the latest `fraction` of the steps so far.
+
+    For a fraction of 0, it does nothing.
 
     An early epoch then does as well as if the learning rate had fallen for it. Keras's average has
     a fixed length, and so would hold the initial weights for the first epochs.
@@ -16,7 +18,8 @@ class WeightAverage:
 
     def __init__(self, model: keras.Model, fraction: float) -> None:
         self._weights = model.trainable_variables if fraction else []
-        self._steps, self._fraction = model.optimizer.iterations, fraction
+        self._steps = model.optimizer.iterations
+        self._fraction = fraction
         self.variables = [tf.Variable(weight.numpy(), trainable=False) for weight in self._weights]
         # One call, since each operation outside a graph costs as much as a small layer.
         self._swap = tf.function(self._swap_with_weights, autograph=False)
@@ -36,6 +39,7 @@ class WeightAverage:
 
     @contextmanager
     def applied(self) -> Iterator[None]:
+        """Let the model have the averaged weights within this context."""
         self._swap()
         yield
         self._swap()

@@ -7,10 +7,14 @@ from types import FrameType
 
 
 class TerminationTrap:
-    """Set from its creation until `release`. `is_attended` says whether anyone will still look."""
+    """Catches SIGTERM from its creation until `release`, and notes that in `caught`.
+
+    `is_attended` says whether anyone will still look. If not, the signal takes its course at once.
+    """
 
     def __init__(self, is_attended: Callable[[FrameType | None], bool] = lambda _: True) -> None:
-        self.caught, self._is_attended = False, is_attended
+        self.caught = False
+        self._is_attended = is_attended
         self._previous: Callable[[int, FrameType | None], object] | int | None = None
         if threading.current_thread() is threading.main_thread():
             self._previous = signal.signal(signal.SIGTERM, self._catch) or signal.SIG_DFL

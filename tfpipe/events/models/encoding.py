@@ -14,7 +14,7 @@ from tfpipe.training.ensemble import joined
 
 
 class Slots(NamedTuple):
-    """`columns[slot][field]` and `masks[slot]` are places among the inputs."""
+    """Where a collection lies among the inputs: at `columns[slot][field]` and `masks[slot]`."""
 
     fields: list[str]
     columns: list[list[int]]
@@ -29,7 +29,7 @@ class InputDescription(NamedTuple):
 
 
 class Scaling(NamedTuple):
-    """A value becomes `(value - centre) * factor`."""
+    """How each input is scaled: a value becomes `(value - centre) * factor`."""
 
     centre: Array
     factor: Array
@@ -42,18 +42,29 @@ def take_columns(matrix: keras.KerasTensor, columns: Sequence[int] | Array) -> k
 
 
 class Encoding:
-    """`sample` gives the raw inputs of some training events."""
+    """Builds the first layers of a network, which scale, flag and embed the raw inputs.
+
+    Args:
+        statistics: those of the fold's training events.
+        sample: gives the raw inputs of some of these.
+    """
 
     def __init__(self, statistics: InputStatistics, sample: Callable[[], Array]) -> None:
-        self._statistics, self._sample, self.layout = statistics, sample, statistics.layout
-        counts, layout = statistics.moments.count, self.layout
+        self._statistics = statistics
+        self._sample = sample
+        self.layout = statistics.layout
+        counts = statistics.moments.count
+        layout = self.layout
         # The inputs that get a flag, since a declared missing value occurs in them.
         self.flagged = [
-            i for i in layout.numbers if layout.missing[i] and counts[i] < statistics.events
+            column
+            for column in layout.numbers
+            if layout.missing[column] and counts[column] < statistics.events
         ]
 
     @cached_property
     def present_values(self) -> list[Array]:
+        """The sampled values of each input, without padding and missing ones."""
         sample = self._sample()
         columns = zip(sample.T, self.layout.present(sample).T, strict=True)
         return [values[present].astype(np.float64) for values, present in columns]
@@ -66,25 +77,34 @@ class Encoding:
         return Slots([inputs[i].origin for i in columns[0]], columns, masks)
 
     def standard_scaling(self) -> Scaling:
-        """An input that is constant in training has no trained meaning, and so is switched off."""
-        mean, std = self._statistics.moments.mean, self._statistics.moments.std
+        """Scale by the mean and standard deviation.
+
+        An input that is constant in training has no trained meaning, and so is switched off.
+        """
+        mean = self._statistics.moments.mean
+        std = self._statistics.moments.std
         return Scaling(mean, np.divide(1, std, out=np.zeros_like(std), where=std > 0))
 
     def robust_scaling(self, alike: Sequence[Sequence[int]] = ()) -> Scaling:
-        """By the median and interquartile range. Each group of `alike` inputs shares one."""
+        """Scale by the median and interquartile range. Each group of `alike` inputs shares one."""
         centre, factor = (array.copy() for array in self.standard_scaling())
-        for group in (*([i] for i in self.layout.numbers), *map(list, alike)):
-            values = np.concatenate([self.present_values[i] for i in group])
+        groups = [[column] for column in self.layout.numbers]
+        groups += map(list, alike)
+        for group in groups:
+            values = np.concatenate([self.present_values[column] for column in group])
             if not len(values) or values.min() == values.max():
-                centre[group], factor[group] = centre[group[0]], factor[group[0]]
+                centre[group] = centre[group[0]]
+                factor[group] = factor[group[0]]
                 continue
             low, median, high = np.quantile(values, [0.25, 0.5, 0.75])
             # Where most values are equal, the others set the scale.
             spread = high - low or np.median(np.abs(values - median)[values != median])
-            centre[group], factor[group] = median, 1 / spread
+            centre[group] = median
+            factor[group] = 1 / spread
         return Scaling(centre, factor)
 
     def present(self, raw: keras.KerasTensor) -> keras.KerasTensor:
+        """Which values are neither padding nor declared missing, as in `InputLayout.present`."""
         layout = self.layout
         present = ops.less(ops.absolute(raw), float(LARGEST))
         for row in layout.missing_rows:
@@ -113,6 +133,7 @@ class Encoding:
         return parts + self.embedded(raw, embedding_size)
 
     def embedded(self, raw: keras.KerasTensor, size: int) -> list[keras.KerasTensor]:
+        """An embedding of each categorical input."""
         parts = []
         for column, values in self._statistics.categories.items():
             # Number 0 is for a category that training has not seen.
@@ -123,27 +144,25 @@ class Encoding:
         return parts
 
     def standardised(self, raw: keras.KerasTensor, embedding_size: int) -> keras.KerasTensor:
-        """What a plain network and a user's take."""
-        present, numbers = self.present(raw), self.layout.numbers
+        """All inputs as one matrix, as a plain network and a user's take them."""
+        present = self.present(raw)
+        numbers = self.layout.numbers
         scaled = self.scaled(raw, present, self.standard_scaling())
         parts = [take_columns(scaled, numbers)] if numbers else []
         return joined(parts + self.beside_numbers(raw, present, embedding_size))
 
     def describe_standardised(self, embedding_size: int) -> InputDescription:
-        layout, names = self.layout, [each.name for each in self.layout.inputs]
+        """Name the columns of what `standardised` gives, and say where its objects lie."""
+        layout = self.layout
+        names = [each.name for each in self.layout.inputs]
         places = {column: place for place, column in enumerate(layout.numbers + layout.masks)}
         objects = {}
         for name in layout.objects:
             fields, columns, masks = self.slots(name)
             moved = [[places[column] for column in slot] for slot in columns]
             objects[name] = Slots(fields, moved, [places[mask] for mask in masks])
-        return InputDescription(
-            [names[column] for column in places]
-            + [f"{names[column]}.present" for column in self.flagged]
-            + [
-                f"{names[c]}.embedding[{i}]"
-                for c in layout.categories
-                for i in range(embedding_size)
-            ],
-            objects,
-        )
+        described = [names[column] for column in places]
+        described += [f"{names[column]}.present" for column in self.flagged]
+        for column in layout.categories:
+            described += [f"{names[column]}.embedding[{i}]" for i in range(embedding_size)]
+        return InputDescription(described, objects)

@@ -28,9 +28,17 @@ def build(
     if settings.function:
         description = encoding.describe_standardised(settings.embedding_size)
         return keras.Model(raw, user_logits(settings.function, hidden, (width,), description))
-    batch_norm, dropout = layers.BatchNormalization, layers.Dropout
+    return keras.Model(raw, _plain_logits(hidden, settings, width, use))
+
+
+def _plain_logits(
+    hidden: keras.KerasTensor, settings: MlpSettings, width: int, use: Use
+) -> keras.KerasTensor:
+    batch_norm = layers.BatchNormalization
+    dropout = layers.Dropout
     if use.cpu_batch_size:
-        batch_norm, dropout = TrainingBatchNormalization, TrainingDropout
+        batch_norm = TrainingBatchNormalization
+        dropout = TrainingDropout
     for units in settings.layers:
         hidden = layers.Dense(units, use_bias=not settings.batch_norm)(hidden)
         if settings.batch_norm:
@@ -39,4 +47,4 @@ def build(
         hidden = layers.Activation(settings.activation)(hidden)
         if settings.dropout:
             hidden = dropout(settings.dropout)(hidden)
-    return keras.Model(raw, layers.Dense(width, name="logits")(hidden))
+    return layers.Dense(width, name="logits")(hidden)

@@ -14,7 +14,11 @@ import numpy as np
 from tfpipe.base.arrays import Array
 
 # Masses and widths in GeV.
-_Z, _W, _TOP, _HIGGS, _BOTTOM = (91.19, 2.50), (80.37, 2.09), 172.6, 125.2, 4.18
+_Z = (91.19, 2.50)
+_W = (80.37, 2.09)
+_TOP = 172.6
+_HIGGS = 125.2
+_BOTTOM = 4.18
 
 
 class _Collision(NamedTuple):
@@ -37,9 +41,12 @@ def _resonance(rng: np.random.Generator, mass_and_width: tuple[float, float], co
 
 def _produce(rng: np.random.Generator, mass: Array, mean_pt: float) -> tuple[Array, Array]:
     """A system of this mass, and the jet that it recoils against."""
-    pt, phi = rng.exponential(mean_pt, len(mass)), rng.uniform(-np.pi, np.pi, len(mass))
+    pt = rng.exponential(mean_pt, len(mass))
+    phi = rng.uniform(-np.pi, np.pi, len(mass))
     rapidity, jet_eta = rng.normal(0, 1.2, (2, len(mass)))
-    px, py, mt = pt * np.cos(phi), pt * np.sin(phi), np.hypot(mass, pt)
+    px = pt * np.cos(phi)
+    py = pt * np.sin(phi)
+    mt = np.hypot(mass, pt)
     system = np.stack([mt * np.cosh(rapidity), px, py, mt * np.sinh(rapidity)])
     return system, np.stack([pt * np.cosh(jet_eta), -px, -py, pt * np.sinh(jet_eta)])
 
@@ -59,6 +66,7 @@ def decay(
 
 
 def _pair(rng: np.random.Generator, one: Array, other: Array, excess: float) -> tuple[Array, ...]:
+    """Two particles of these masses, and the jet that they recoil against."""
     system, jet = _produce(rng, one + other + rng.gamma(1.5, excess, len(one)), 25)
     return *decay(rng, system, one, other), jet
 
@@ -69,6 +77,7 @@ def _drell_yan(rng: np.random.Generator, count: int) -> _Collision:
 
 
 def _leptonic(rng: np.random.Generator, bosons: list[Array], jets: list[Array]) -> _Collision:
+    """A collision in which each of two W bosons decays to a lepton and a neutrino."""
     (one, neutrino), (other, antineutrino) = (decay(rng, boson, 0, 0) for boson in bosons)
     return _Collision((one, other), neutrino + antineutrino, jets)
 
@@ -90,16 +99,17 @@ def _invisible_higgs(rng: np.random.Generator, count: int) -> _Collision:
 
 
 def _detect(rng: np.random.Generator, collision: _Collision) -> dict[str, Array]:
+    """The measured columns of the events whose two leptons the detector accepts."""
     count = collision.invisible.shape[1]
     one, other = (lepton * rng.normal(1, 0.02, count) for lepton in collision.leptons)
     harder = np.hypot(*one[1:3]) > np.hypot(*other[1:3])
-    columns, accepted = dict[str, Array](), np.ones(count, bool)
-    for name, lepton in (
-        ("lep1", np.where(harder, one, other)),
-        ("lep2", np.where(harder, other, one)),
-    ):
+    leptons = {"lep1": np.where(harder, one, other), "lep2": np.where(harder, other, one)}
+    columns: dict[str, Array] = {}
+    accepted = np.ones(count, bool)
+    for name, lepton in leptons.items():
         pt = np.hypot(*lepton[1:3])
-        eta, phi = np.arcsinh(lepton[3] / pt), np.arctan2(lepton[2], lepton[1])
+        eta = np.arcsinh(lepton[3] / pt)
+        phi = np.arctan2(lepton[2], lepton[1])
         columns |= {f"{name}_pt": pt, f"{name}_eta": eta, f"{name}_phi": phi}
         accepted &= (pt > 10) & (np.abs(eta) < 2.5)
     jet_pt = np.stack([np.hypot(*jet[1:3]) * rng.normal(1, 0.12, count) for jet in collision.jets])

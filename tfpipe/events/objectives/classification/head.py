@@ -16,7 +16,8 @@ from tfpipe.events.objectives.classification.flatness import Flatness, Validatio
 from tfpipe.losses import CumulatedCrossentropy
 
 # Scores are binned by their log-odds, finely enough to give the AUC to about 1e-5.
-_BINS, _WIDEST_LOG_ODDS = 8192, 16.0
+_BINS = 8192
+_WIDEST_LOG_ODDS = 16.0
 # A penalty begins after so many steps. It holds the network at the first flat score that it meets,
 # which might else be the best one upside down. Much later, the network has learnt what it must not.
 _FREE_STEPS = 10
@@ -48,7 +49,9 @@ class WeightedAuc(keras.Metric):
 
     def result(self) -> float:
         others, members = self._sums.numpy().swapaxes(0, 1)
-        wins = (members * (others.cumsum(1) - others / 2)).sum(1)
+        # The others in the same bin are ties, and count half.
+        others_below = others.cumsum(1) - others / 2
+        wins = (members * others_below).sum(1)
         defined = (others.sum(1) > 0) & (members.sum(1) > 0)
         aucs = wins[defined] / (others.sum(1) * members.sum(1))[defined]
         return float(aucs.mean()) if len(aucs) else math.nan
@@ -64,7 +67,8 @@ class MemberCrossentropy(CumulatedCrossentropy):
         if y_pred.shape.rank == 2:
             return super().call(y_true, y_pred)
         # With the rows on the last axis, sums over a few classes run in wide registers.
-        logits, target = tf.transpose(y_pred), tf.transpose(y_true)
+        logits = tf.transpose(y_pred)
+        target = tf.transpose(y_true)
         norm = tf.reduce_mean(tf.reduce_logsumexp(logits, 0), 0)
         return tf.reduce_sum(target * (norm - tf.reduce_mean(logits, 1)), 0)
 
@@ -75,14 +79,15 @@ class ClassHead(Head):
     def targets(self, process: ProcessSurvey, rows: Array, weights: Array) -> Array:
         one_hot = np.eye(self.analysis.objective.width, dtype=np.float32)[process.class_index]
         flips = self.analysis.settings.data.negative_weights == "handle"
-        by_sign = np.stack([one_hot, 1 - one_hot if flips else one_hot])
+        for_negative_weights = 1 - one_hot if flips else one_hot
+        by_sign = np.stack([one_hot, for_negative_weights])
         return by_sign.take((weights < 0).astype(np.intp), axis=0)
 
     def loss(self) -> keras.Loss:
         return MemberCrossentropy()
 
     def bounded(self, truth: tf.Tensor, values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
-        """An event of negative weight has at least a `_LEAST_SCORE` for its own class."""
+        """Give an event of negative weight at least `_LEAST_SCORE` for its own class."""
         is_limited = (weights[:, None] < 0) & (truth > 0)
         least = tf.where(is_limited, math.log(_LEAST_SCORE), -math.inf)
         if values.shape.rank == 3:
@@ -92,7 +97,7 @@ class ClassHead(Head):
     def constant_loss(self, shares: Mapping[str, float]) -> float:
         """The entropy of the classes."""
         classes = {process.name: process.class_index for process in self.survey.processes}
-        sums = np.bincount([classes[name] for name in shares], list(shares.values()))
+        sums = np.bincount([classes[name] for name in shares], weights=list(shares.values()))
         fractions = sums[sums > 0] / sums.sum()
         return float(-fractions @ np.log(fractions))
 
@@ -115,7 +120,10 @@ class ClassHead(Head):
 
 
 class FlatHead(ClassHead):
-    """With `training.decorrelate`. After the classes, its targets hold what `Flatness` needs."""
+    """The head of a classifier with `training.decorrelate`.
+
+    After the classes, its targets hold what `Flatness` needs.
+    """
 
     def __init__(self, survey: Survey, fold: int) -> None:
         super().__init__(survey, fold)
@@ -130,7 +138,7 @@ class FlatHead(ClassHead):
         return np.hstack([super().targets(process, rows, weights), further])
 
     def initialised(self, network: keras.Model) -> keras.Model:
-        """With nearly constant scores, so that the steps before the penalty decide their sign."""
+        """Make the scores nearly constant, so that the steps before the penalty set their sign."""
         last = network
         while isinstance(last, keras.Model):
             last = last.layers[-1]
