@@ -15,10 +15,11 @@ from tfpipe.events.expressions.shifts import binder_for
 from tfpipe.events.expressions.terms import Scope, Term
 from tfpipe.events.histograms.plan import Plan, Quantity
 from tfpipe.events.histograms.views import View
+from tfpipe.events.reading.events import Events
 from tfpipe.events.reading.inputs import per_event, spectator
 from tfpipe.events.reading.parameters import Point
 from tfpipe.events.reading.request import Request
-from tfpipe.events.reading.selector import Events, Selector
+from tfpipe.events.reading.selector import Selector
 from tfpipe.events.settings.effects import members_name
 from tfpipe.events.settings.systematics import MAX_MEMBERS
 from tfpipe.sources.listing import Listing

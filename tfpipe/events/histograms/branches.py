@@ -21,10 +21,10 @@ from tfpipe.events.histograms.scores import EvaluatedScores, Evaluation, Scorer
 from tfpipe.events.histograms.sweep import Sweep, describe_sweep, lookup_files
 from tfpipe.events.histograms.viewed import Viewed, store, stored_blocks
 from tfpipe.events.histograms.views import NOMINAL, SourceFile
+from tfpipe.events.reading.events import Tally
 from tfpipe.events.reading.normalisation import InputLayout
 from tfpipe.events.reading.parameters import Point
 from tfpipe.events.reading.samples import check_same_inputs
-from tfpipe.events.reading.selector import Tally
 from tfpipe.recipes.parts import PreparedFiles
 from tfpipe.recipes.pieces import Pieces
 from tfpipe.recipes.record import Record

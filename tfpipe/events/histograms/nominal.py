@@ -15,10 +15,10 @@ from tfpipe.events.histograms.layout import Layout
 from tfpipe.events.histograms.plan import Plan
 from tfpipe.events.histograms.viewed import Viewed, stored_blocks
 from tfpipe.events.histograms.views import NOMINAL, SourceFile
+from tfpipe.events.reading.events import Tally
 from tfpipe.events.reading.normalisation import InputLayout
 from tfpipe.events.reading.repeats import EventKeys, repeats_to_drop
 from tfpipe.events.reading.samples import Totals, common_inputs
-from tfpipe.events.reading.selector import Tally
 from tfpipe.events.results.yield_factor import yield_factor, yield_sums
 from tfpipe.events.settings.data import DataSettings
 from tfpipe.sources.hdf5.source import open_hdf5

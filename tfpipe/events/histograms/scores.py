@@ -12,9 +12,9 @@ import pyarrow.parquet as pq
 from tfpipe.base.arrays import Array
 from tfpipe.base.errors import DataError
 from tfpipe.events.histograms.plan import Plan
+from tfpipe.events.reading.events import Events
 from tfpipe.events.reading.files import ProcessFile
 from tfpipe.events.reading.parameters import Point, at_point
-from tfpipe.events.reading.selector import Events
 
 # From inputs, the fold of each and a point to all outputs.
 Model: TypeAlias = Callable[[Array, Array, Point | None], Array]

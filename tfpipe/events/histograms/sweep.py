@@ -16,12 +16,12 @@ from tfpipe.events.histograms.plan import Plan
 from tfpipe.events.histograms.scores import Scorer, only_scores
 from tfpipe.events.histograms.viewed import Viewed
 from tfpipe.events.histograms.views import NOMINAL, SourceFile, View
+from tfpipe.events.reading.events import Events
 from tfpipe.events.reading.extraction import list_with_friends, scan, slices
 from tfpipe.events.reading.normalisation import InputLayout
 from tfpipe.events.reading.reader import fold_rule, request_of
 from tfpipe.events.reading.request import Request
 from tfpipe.events.reading.samples import check_same_inputs
-from tfpipe.events.reading.selector import Events
 from tfpipe.events.reading.stored_sums import read_stored_sum
 from tfpipe.events.settings.corrections import CorrectionSettings
 from tfpipe.sources.friends import with_friends

@@ -12,8 +12,8 @@ import numpy as np
 from tfpipe.base.arrays import Array
 from tfpipe.events.expressions.values import truth
 from tfpipe.events.histograms.views import View
+from tfpipe.events.reading.events import Events
 from tfpipe.events.reading.normalisation import InputLayout
-from tfpipe.events.reading.selector import Events
 
 _FIELDS = ("features", "weight", "event_id", "fold", "rows", "trainable")
 

@@ -20,8 +20,6 @@ from tfpipe.events.reading.truths import TruthTerms
 from tfpipe.events.settings.data import MAX_INPUTS
 from tfpipe.sources.paths import natural_key
 
-__all__ = ["Events", "Selector", "Tally"]
-
 
 class Selector:
     """Carries out a request on blocks of one table, which the caller reads, and keeps a tally."""
