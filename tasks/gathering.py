@@ -14,7 +14,7 @@ from tfpipe.tasks.results import ResultTask
 from tfpipe.base.atomic import remove
 from tfpipe.recipes.pieces import Pieces
 from tfpipe.workflow.deriving import is_trained
-from tfpipe.workflow.gathering import gather, make_pieces, pieces_of
+from tfpipe.workflow.gathering import gather, make_pieces, pieces_of, rehearse
 from tfpipe.workflow.inputs import fingerprint
 
 
@@ -76,9 +76,8 @@ class GatheringTask(ResultTask, FinishingWorkflow):
         return self.earlier_tasks()
 
     def workflow_requires(self) -> dict[str, Task]:
-        if rehearse := self.result.rehearse:
-            with exit_on_user_error():
-                rehearse()
+        with exit_on_user_error():
+            rehearse(self.opened, self.result_name)
         is_submitting = self.effective_workflow != "local" and not self.cancel_jobs
         if is_submitting and self.needs_models() and not is_trained(self.opened):
             say_once(

@@ -69,6 +69,39 @@ def test_three_modules_lie_loose_and_none_is_long():
     assert [path for path in MODULES if len(path.read_text().splitlines()) > 300] == []
 
 
+def nodes_of(*types):
+    for path in MODULES:
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, types):
+                yield f"{path}: {ast.unparse(node).splitlines()[0]}", node
+
+
+def test_a_statement_assigns_one_thing_and_a_loop_hides_no_condition():
+    for place, assignment in nodes_of(ast.Assign):
+        sides = (assignment.targets[0], assignment.value)
+        assert not all(isinstance(side, ast.Tuple) for side in sides), place
+    for place, loop in nodes_of(ast.For, ast.comprehension):
+        assert not isinstance(loop.iter, ast.IfExp), place
+
+
+def test_each_class_has_a_docstring_that_does_not_open_with_a_field():
+    for place, definition in nodes_of(ast.ClassDef):
+        docstring = ast.get_docstring(definition)
+        assert docstring, place
+        assert not re.match(r"(With |Without |The )?`", docstring), place
+
+
+def test_the_architecture_page_lists_the_layers_in_order_and_names_files_that_exist():
+    page = (ROOT / "docs/architecture.md").read_text()
+    table = page[page.index("| Folder |") : page.index("### Events")]
+    listed = re.findall(r"`(\w+)/?`", " ".join(re.findall(r"(?m)^\|(.*?)\|", table)))
+    assert set(listed) == set(MODULES.values())
+    assert listed == sorted(listed, key=DEPTH.get)
+    files = [*MODULES, *(ROOT / "tests").rglob("*.py"), *(ROOT / "notebooks").glob("*.py")]
+    for name in set(re.findall(r"`([a-z_/]+\.py)`", page)) - {"tasks.py"}:
+        assert any(path.match(name) for path in files), name
+
+
 def test_the_private_names_of_a_library_lie_in_one_file():
     for path in MODULES:
         for library, *inner in imported_names(path):

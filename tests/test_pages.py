@@ -16,7 +16,6 @@ LONG = "a_control_region_with_a_name_that_is_wider_than_a_telephone"
 ANALYSIS = f"""
 analysis:
   signal: signal
-  blind: false
   regions:
     sr: {{selection: x < 108, label: '<b>$m_T$ & more'}}
     {LONG}: {{selection: x >= 108, variable: x, bins: 2}}

@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from analyses import ROOT, law, outputs, write_analysis
+from analyses import ROOT, command, law, outputs, write_analysis
 from sklearn.metrics import roc_auc_score
 
 import tfpipe
@@ -210,6 +210,13 @@ def test_the_demo(project):
     law("ExportModel")
     assert (outputs("Sensitivity") / "workspace.json").exists()
     assert min(metrics_of("EvaluateModel")["auc"].values()) > 0.95
+
+
+@pytest.mark.slow
+def test_the_demo_can_be_plotted_before_anything_else(project):
+    command("init")
+    law("Plot", "--set", "plots.inputs=false,plots.variables=[met]")
+    assert (outputs("Plot") / "plots/met.png").exists()
 
 
 @pytest.mark.slow

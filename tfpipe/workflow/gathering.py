@@ -18,6 +18,14 @@ def pieces_of(version: OpenVersion, task: str) -> Pieces:
     return result.pieces(version.record, version.prepared)
 
 
+def rehearse(version: OpenVersion, task: str) -> None:
+    """Raise for a wrong name now, and not after the work that the task waits for."""
+    result = result_of(version, task)
+    if result.rehearse:
+        write_synthetic(version.recipe)
+        result.rehearse()
+
+
 @as_guest()
 def make_pieces(
     version: OpenVersion, task: str, branches: Sequence[int], workers: int | None
