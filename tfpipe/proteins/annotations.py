@@ -1,7 +1,7 @@
 """The ids, sequences and terms in UniProt exports, annotation tables and GO annotation files."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tfpipe.base.errors import DataError, listing
@@ -38,20 +38,26 @@ _GAF_COLUMNS = [
 
 
 class Annotated(NamedTuple):
+    """One protein as a file states it. The sequence or the terms may be empty."""
+
     name: str
     sequence: str
     terms: list[str]
 
 
 def protein_id(text: str) -> str:
-    """`sp|P12345|NAME` is `P12345`, in FASTA and in tables alike."""
-    return match[1] if (match := _ACCESSION.match(text)) else text
+    """Return the accession in an id, in FASTA and in tables alike: `sp|P12345|NAME` is `P12345`."""
+    match = _ACCESSION.match(text)
+    return match[1] if match else text
 
 
 def read_table(
     path: Location, settings: DataSettings, sequences: bool, evidence: EvidenceFilter | None
 ) -> Iterator[Annotated]:
-    """The rows of a table. Their terms are read only if there is a filter for their `evidence`."""
+    """Yield a protein for each row of a table, with its sequence if `sequences` is set.
+
+    The terms are read only if there is a filter for their `evidence`.
+    """
     with reading(path), open_text(path) as file:
         is_gaf = bool(_GAF_START.match(file.readline(10_000)))
     if is_gaf and not sequences:
@@ -60,8 +66,8 @@ def read_table(
     else:
         layout, columns = _named_columns(path, settings, sequences, evidence is not None)
     places = [layout.names.index(name) for name in columns]
-    qualifiers = [at for at, name in enumerate(layout.names) if _QUALIFIER_COLUMN.fullmatch(name)]
-    codes = [at for at, name in enumerate(layout.names) if _EVIDENCE_COLUMN.fullmatch(name)]
+    qualifiers = _places_matching(_QUALIFIER_COLUMN, layout.names)
+    codes = _places_matching(_EVIDENCE_COLUMN, layout.names)
     if evidence:
         evidence.require_column(bool(codes))
     for line, row in layout.all_records():
@@ -74,10 +80,14 @@ def read_table(
         yield Annotated(protein_id(name), sequence, terms)
 
 
+def _places_matching(pattern: re.Pattern[str], names: Sequence[str]) -> list[int]:
+    return [place for place, name in enumerate(names) if pattern.fullmatch(name)]
+
+
 def _named_columns(
     path: Location, settings: DataSettings, sequences: bool, labels: bool
 ) -> tuple[CsvLayout, list[str]]:
-    """The id, then any sequence, then any labels."""
+    """Return a table's layout and the columns to read: the id, any sequence, and any labels."""
     options = CsvOptions.checked(stated(settings.csv))
     known = ["Entry", "EntryID", settings.sequence_column, *settings.label_columns]
     if settings.annotations and sequences:  # `csv:` is then about the annotations
@@ -88,16 +98,20 @@ def _named_columns(
     term_columns = settings.label_columns or list(filter(_LABEL_COLUMN.fullmatch, names))
     if labels and not term_columns and (sequences or len(names) != 2):
         raise DataError(f"{path}: set data.label_columns. The columns are {listing(names)}.")
-    columns = [id_column, *([settings.sequence_column] if sequences else [])]
-    columns += (term_columns or names[1:]) if labels else []
+    columns = [id_column]
+    if sequences:
+        columns.append(settings.sequence_column)
+    if labels:
+        columns += term_columns or names[1:]
     found = select_columns(path, columns, names, any_case=True)
-    if twice := [name for name in found.values() if names.count(name) > 1]:
+    twice = [name for name in found.values() if names.count(name) > 1]
+    if twice:
         raise DataError(f"{path} has two columns named {twice[0]!r}.")
     return layout, [found[name] for name in columns]
 
 
 def _terms(cell: str) -> Iterator[str]:
-    """The parts between `;`. One like `ATP binding [GO:0005524]` stands for its id."""
+    """Yield the terms between the `;` of a cell. `ATP binding [GO:0005524]` stands for its id."""
     for part in map(str.strip, cell.split(";")):
         if part in NULLS or _NEGATION.match(part):
             continue

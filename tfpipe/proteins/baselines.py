@@ -19,23 +19,29 @@ def convolution_logits(
     has_buckets: bool,
     frequencies: Array,
 ) -> keras.KerasTensor:
-    """Of shape (rows, terms), from ids below `tokens`."""
-    real = ops.expand_dims(ops.cast(ops.not_equal(ids, pad), "float32"), 2)
+    """Build the baseline on sequences: a convolution that is pooled over the residues.
+
+    It takes ids below `tokens`, and gives logits of shape (rows, terms).
+    """
+    is_real = ops.expand_dims(ops.cast(ops.not_equal(ids, pad), "float32"), 2)
     letters = layers.Embedding(tokens, settings.embedding_size, "normal")(ids)
     if has_buckets:  # a score must not depend on the width of the batch
-        letters = letters * real
+        letters = letters * is_real
     motifs = layers.Conv1D(
         settings.filters, settings.kernel_size, padding="same", activation="relu"
     )
-    found = motifs(letters) * real
-    length = ops.sum(real, axis=1)
+    found = motifs(letters) * is_real
+    length = ops.sum(is_real, axis=1)
     pooled = [ops.max(found, axis=1), ops.sum(found, axis=1) / length, ops.log(length)]
     # Proteins of one length are no fair sample to normalise by.
-    normalise = (
-        layers.LayerNormalization() if has_buckets else layers.BatchNormalization(momentum=0.9)
-    )
+    if has_buckets:
+        normalise = layers.LayerNormalization()
+    else:
+        normalise = layers.BatchNormalization(momentum=0.9)
     hidden = normalise(layers.Concatenate()(pooled))
-    hidden = layers.Dropout(settings.dropout)(layers.Dense(2 * settings.filters, "elu")(hidden))
+    dropout = layers.Dropout(settings.dropout)
+    dense = layers.Dense(2 * settings.filters, "elu")
+    hidden = dropout(dense(hidden))
     head = layers.Dense(len(frequencies), kernel_initializer="zeros")
     logits = head(hidden)
     head.bias.assign(_log_odds(frequencies))
@@ -49,7 +55,10 @@ def ensemble_logits(
     frequencies: Array,
     trains: bool,
 ) -> keras.KerasTensor:
-    """Of shape (rows, members, terms). A `sample` of the training vectors sets their scale."""
+    """Build the baseline on embeddings, which gives logits of shape (rows, members, terms).
+
+    A `sample` of the training vectors sets their scale.
+    """
     low, median, high = np.quantile(sample, [0.25, 0.5, 0.75], axis=0)
     spread = np.where(high > low, high - low, sample.std(axis=0))
     factor = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
@@ -63,5 +72,5 @@ def ensemble_logits(
 
 
 def _log_odds(frequencies: Array) -> Array:
-    """Starting from these leaves only what the protein itself adds to be learnt."""
+    """Return the first biases, which leave only what the protein itself adds to be learnt."""
     return np.log(frequencies / (1 - frequencies)).astype(np.float32)

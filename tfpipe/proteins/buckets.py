@@ -20,34 +20,46 @@ _MOST_CANDIDATES = 512
 
 
 def best_edges(lengths: Array, count: int) -> Array:
-    """At most `count` rising widths that pad least, if each row takes the first that fits."""
-    step = -(-int(lengths.max() or 1) // _MOST_CANDIDATES)
-    widths, rows = np.unique(
-        np.minimum(-(-lengths // step) * step, lengths.max()), return_counts=True
-    )
-    below = np.append(0, np.cumsum(rows))
+    """Return at most `count` rising widths that pad least, if each row takes the first that fits.
+
+    This is dynamic programming over the candidate widths, with one more bucket in each round.
+    """
+    widths, rows = _candidate_widths(lengths)
+    rows_below = np.append(0, np.cumsum(rows))
     # One bucket from candidate `i` to candidate `j` holds `cells[i, j]`.
-    cells = (below[None, 1:] - below[:-1, None]) * widths.astype(float)
+    cells = (rows_below[None, 1:] - rows_below[:-1, None]) * widths.astype(float)
     cells[np.tril_indices(len(widths), -1)] = np.inf
-    least = cells[0]
-    firsts = [np.zeros(len(widths), int)]
+    # For the rows up to each candidate: their fewest cells, and where the last bucket then starts.
+    fewest_cells = cells[0]
+    starts_by_round = [np.zeros(len(widths), int)]
     for _ in range(min(count, len(widths)) - 1):
-        totals = np.append(0, least[:-1])[:, None] + cells
-        least = totals.min(axis=0)
-        firsts.append(totals.argmin(axis=0))
-    lasts = [len(widths) - 1]
-    for first in reversed(firsts):
-        if first[lasts[-1]] == 0:
+        totals = np.append(0, fewest_cells[:-1])[:, None] + cells
+        fewest_cells = totals.min(axis=0)
+        starts_by_round.append(totals.argmin(axis=0))
+    # Walk back from the widest bucket. Each ends just before the next wider one starts.
+    ends = [len(widths) - 1]
+    for starts in reversed(starts_by_round):
+        start = starts[ends[-1]]
+        if start == 0:
             break
-        lasts.append(first[lasts[-1]] - 1)
-    return widths[lasts[::-1]]
+        ends.append(start - 1)
+    return widths[ends[::-1]]
+
+
+def _candidate_widths(lengths: Array) -> tuple[Array, Array]:
+    """Round the lengths up to a limited number of widths. Return those, and the rows of each."""
+    longest = lengths.max()
+    step = -(-int(longest or 1) // _MOST_CANDIDATES)
+    rounded_up = np.minimum(-(-lengths // step) * step, longest)
+    return np.unique(rounded_up, return_counts=True)
 
 
 class BucketedStream:
-    """Each pass shuffles the rows, groups them by bucket, and shuffles the batches.
+    """A stream whose batches hold proteins of about one length.
 
-    The batches that two passes share are not grouped, so that each row still comes once per pass.
-    Without a `key` the order is the stored one. Every row gets the `width` of its global batch.
+    Each pass shuffles the rows, groups them by bucket, and shuffles the batches. The batches that
+    two passes share are not grouped, so that each row still comes once per pass. Without a `key`
+    the order is the stored one. Every row gets the `width` of its global batch.
     """
 
     def __init__(
@@ -70,44 +82,54 @@ class BucketedStream:
                 f"{len(source) * source.row_bytes} bytes."
             )
         self.sequential = self._reader.sequential
-        self.span_bytes = min(SPAN_BYTES, 8 * len(source) * source.row_bytes)  # passes cost each
+        # Each pass in a span has to be arranged, so a span of a small source holds only a few.
+        self.span_bytes = min(SPAN_BYTES, 8 * len(source) * source.row_bytes)
         lengths = np.concatenate([_lengths(block) for _, block in source.scan()]).clip(max=max_len)
         self.edges = best_edges(lengths, buckets)
         self._buckets = np.searchsorted(self.edges, lengths).astype(np.uint8)
-        self._order = lru_cache(maxsize=3)(self._arrange)
+        self._order_of_pass = lru_cache(maxsize=3)(self._arrange)
 
     def read(self, span: Span) -> Columns:
+        """Return the span's encoded rows, each with the `width` of its global batch."""
         if not len(span):
             nothing = np.zeros(0, np.int64)
             blank = Picked(self._source.blank(), nothing, lambda: nothing)
             return self._transform(blank) | {"width": nothing}
-        size = span.batch_size
-        count = len(self._buckets)
-        start = span.steps.start * size
-        stop = span.steps.stop * size
-        if self._key is None:
-            order = np.minimum(np.arange(start, stop), count - 1)  # the last batch may be short
-        else:
-            firsts = range(start - start % count, stop, count)
-            order = np.concatenate(
-                [self._order(at // count, size)[max(start - at, 0) : stop - at] for at in firsts]
-            )
-        batches = order.reshape(-1, size)
+        batches = self._global_batches(span)
         widths = self.edges[self._buckets[batches].max(axis=1)]
         rows = batches[:, span.slots.start : span.slots.stop].ravel()
         table = assemble(self._source.schema, len(rows), self._reader.pieces(rows))
         encoded = self._transform(Picked(table, span.positions(), lambda: rows))
         return encoded | {"width": np.repeat(widths, len(span.slots))}
 
-    def _arrange(self, number: int, size: int) -> Array:
+    def _global_batches(self, span: Span) -> Array:
+        """Return the row numbers of the span's steps, of shape (steps, batch size)."""
+        size = span.batch_size
         count = len(self._buckets)
-        key = derive_key(self._key or 0, "pass", number)
+        start = span.steps.start * size
+        stop = span.steps.stop * size
+        if self._key is None:
+            rows = np.minimum(np.arange(start, stop), count - 1)  # the last batch may be short
+            return rows.reshape(-1, size)
+        pieces = []
+        for pass_start in range(start - start % count, stop, count):
+            order = self._order_of_pass(pass_start // count, size)
+            pieces.append(order[max(start - pass_start, 0) : stop - pass_start])
+        return np.concatenate(pieces).reshape(-1, size)
+
+    def _arrange(self, pass_number: int, size: int) -> Array:
+        """Return the rows of one pass in their order, for batches of this `size`."""
+        count = len(self._buckets)
+        key = derive_key(self._key or 0, "pass", pass_number)
         rows = shuffled_rows(np.arange(count), count, key)
-        head = min(count, -number * count % size)
-        if steps := (count - head) // size:
+        # The first rows fill up the last batch of the pass before.
+        head = min(count, -pass_number * count % size)
+        steps = (count - head) // size
+        if steps:
             middle = rows[head : head + steps * size]
             batches = middle[np.argsort(self._buckets[middle], kind="stable")].reshape(steps, size)
-            middle[:] = batches[shuffled_rows(np.arange(steps), steps, derive_key(key))].ravel()
+            batch_order = shuffled_rows(np.arange(steps), steps, derive_key(key))
+            middle[:] = batches[batch_order].ravel()
         return rows
 
 

@@ -16,7 +16,7 @@ _LEVELS = len(THRESHOLDS) + 1
 
 
 def in_thousandths(scores: Array) -> Array:
-    """A submission to CAFA has three decimals."""
+    """Round the scores to whole thousandths, since a submission to CAFA has three decimals."""
     return np.rint(scores * 1000).astype(np.int64)
 
 
@@ -51,17 +51,22 @@ class Curves:
         self._wrong = np.zeros(len(THRESHOLDS))
 
     def add(self, reached: Array, labels: Jagged) -> None:
-        """`reached` is from `thresholds_reached`. A label beyond its columns is always missed."""
+        """Add a block of proteins, given the `thresholds_reached` by their scores.
+
+        A label beyond the columns of `reached` is always missed.
+        """
         count, width = reached.shape
         terms = np.asarray(labels.values)
         owners = np.repeat(np.arange(count), labels.lengths)
         is_counted = np.bincount(owners, self._terms[terms], count) > 0
 
         def summed_by_threshold(rows: Array, levels: Array, weights: Array) -> Array:
+            """Sum the weights of each counted protein's terms that reach each threshold."""
             cells = (rows * _LEVELS + levels).ravel()
-            each = np.broadcast_to(weights, levels.shape).ravel()
-            by_level = np.bincount(cells, each, count * _LEVELS).reshape(count, _LEVELS)
-            return by_level[is_counted, :0:-1].cumsum(axis=1)[:, ::-1]
+            cell_weights = np.broadcast_to(weights, levels.shape).ravel()
+            by_level = np.bincount(cells, cell_weights, count * _LEVELS).reshape(count, _LEVELS)
+            from_the_top = by_level[is_counted, :0:-1]  # without level 0, which reaches none
+            return from_the_top.cumsum(axis=1)[:, ::-1]
 
         columns = np.flatnonzero(self._weights[:width])
         every_row = np.arange(count)[:, None]
@@ -83,7 +88,7 @@ class Curves:
         return self._with_prediction > 0
 
     def f_max(self) -> Json:
-        """With its threshold, and the curve that it lies on."""
+        """Return Fmax with its threshold, and the precision-recall curve that it lies on."""
         precision = _ratio(self._precision, self._with_prediction)
         recall = self._recall / max(self.proteins, 1)
         f1 = _ratio(2 * precision * recall, precision + recall)
@@ -101,6 +106,7 @@ class Curves:
 
 
 def _ratio(numerator: Array, denominator: Array) -> Array:
+    """Divide, with 0 where the denominator is not positive."""
     return np.divide(numerator, denominator, out=np.zeros(numerator.shape), where=denominator > 0)
 
 
@@ -116,8 +122,11 @@ def information_accretion(
     conditions = {term: ontology.parents[term] or [ontology.aspects[term]] for term in terms}
     aspects = sorted({ontology.aspects[term] for term in terms})
     numbers = {name: number for number, name in enumerate([*terms, *aspects])}
-    with_aspect = _matrix([[numbers[t], numbers[ontology.aspects[t]]] for t in terms], len(numbers))
-    needs = _matrix([[numbers[name] for name in conditions[term]] for term in terms], len(numbers))
+    # An aspect is numbered like a further term, which a protein has along with any of its terms.
+    itself_and_aspect = [[numbers[term], numbers[ontology.aspects[term]]] for term in terms]
+    with_aspect = _matrix(itself_and_aspect, len(numbers))
+    numbered_conditions = [[numbers[name] for name in conditions[term]] for term in terms]
+    needs = _matrix(numbered_conditions, len(numbers))
     needed = np.diff(needs.indptr)
     having = np.ones(len(terms))
     eligible = np.ones(len(terms))
@@ -128,11 +137,13 @@ def information_accretion(
             (np.ones(len(values)), values, block.offsets), (len(block), len(terms))
         )
         met = (has @ with_aspect).sign() @ needs.T
-        eligible += np.bincount(met.indices, met.data == needed[met.indices], len(terms))
+        meets_all = met.data == needed[met.indices]
+        eligible += np.bincount(met.indices, meets_all, len(terms))
     return np.log2(eligible / having)
 
 
 def _matrix(rows: list[list[int]], width: int) -> sparse.csr_array:
+    """Return a sparse matrix that has ones in the columns that each row lists."""
     columns = np.concatenate(rows)
     starts = np.cumsum([0, *map(len, rows)])
     return sparse.csr_array((np.ones(len(columns)), columns, starts), (len(rows), width))

@@ -17,15 +17,19 @@ from tfpipe.sources.text import open_text
 
 
 class Clusters:
-    """Each row of the tables names a cluster's representative, and then one of its members."""
+    """Looks up the clusters of proteins by their ids.
+
+    Each row of the tables names a cluster's representative, and then one of its members.
+    """
 
     def __init__(self, paths: Sequence[Location]) -> None:
         self._name = listing(paths)
         self._representatives: dict[str, str] = {}
         for path in paths:
-            self._read(path)
+            self._add_table(path)
 
-    def _read(self, path: Location) -> None:
+    def _add_table(self, path: Location) -> None:
+        """Note the representative of each member. A protein may be in one cluster only."""
         with reading(path), open_text(path) as file:
             separator = "\t" if "\t" in file.readline() else None  # an id may hold `|`
         layout = detect_layout(path, CsvOptions(separator, header=False))
@@ -45,9 +49,10 @@ class Clusters:
                 )
 
     def added_to(self, block: Proteins) -> Proteins:
-        """With a `cluster` for each protein: a number that follows from its representative's id."""
+        """Return the block with each protein's `cluster`, a hash of its representative's id."""
         names = text.to_strings(block["prot_id"])
-        if absent := [name for name in names if name not in self._representatives]:
+        absent = [name for name in names if name not in self._representatives]
+        if absent:
             raise DataError(
                 f"{self._name} has no cluster for {listing(map(repr, absent), 5)}. Cluster all "
                 "sequences together, so that no homologue can be on both sides of the split."

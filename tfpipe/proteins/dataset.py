@@ -1,4 +1,4 @@
-"""`ProteinDataset`."""
+"""`ProteinDataset`, which gives batches of proteins and their labels."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
@@ -92,17 +92,17 @@ class ProteinDataset(StreamDataset):
 
         crop_key = options.key("crop")
         encode = Encoder(max_len, self.num_annotations, padding, tokenizer, metadata, crop_key)
-        reading = source, options.key("rows"), encode, options.memory_budget
+        rows_key = options.key("rows")
         stream: Stream
         if buckets is None:
-            stream = SourceStream(*reading)
+            stream = SourceStream(source, rows_key, encode, options.memory_budget)
         elif tokenizer is not None or padding != "pad":
             raise ConfigError("buckets go with the built-in tokens and padding='pad' only.")
         else:
             count = check_integer("buckets", buckets, 1, MAX_BUCKETS)
-            stream = BucketedStream(*reading, max_len, count)
-        width = self.num_annotations if opened.has_labels else None
-        structure = partial(_expand, width, tokenizer is None, opened.has_sequences, metadata)
+            stream = BucketedStream(source, rows_key, encode, options.memory_budget, max_len, count)
+        label_count = self.num_annotations if opened.has_labels else None
+        structure = partial(_expand, label_count, tokenizer is None, opened.has_sequences, metadata)
         super().__init__(
             stream, options, rows=len(source), batch_size=batch_size, structure=structure
         )
@@ -116,23 +116,28 @@ def _split_paths(paths: Any, split: str | None) -> Paths:
 
 
 def _expand(
-    width: int | None,
+    label_count: int | None,
     built_in_tokens: bool,
     has_sequences: bool,
     metadata: bool,
     batch: dict[str, tf.Tensor],
 ) -> Batch:
-    """Batches get their full size only here, one at a time, so that blocks stay small."""
+    """Turn a batch of the stream into what the user gets, with int32 ids and multi-hot labels.
+
+    Batches get their full size only here, one at a time, so that blocks stay small.
+    """
     tokens = batch.pop("tokens")
     lists = batch.pop("labels")
     if "width" in batch:
-        tokens = tokens[:, : tf.reduce_sum(batch.pop("width")[:1]) + 2]
+        # All rows have the same width. The sum is that of the first, or 0 if there is none.
+        width = tf.reduce_sum(batch.pop("width")[:1])
+        tokens = tokens[:, : width + 2]
     inputs = {}
     if has_sequences:
         inputs["tokens"] = tf.cast(tokens, tf.int32) if built_in_tokens else tokens
     if "embedding" in batch:
         inputs["embedding"] = batch.pop("embedding")
-    labels = {} if width is None else {"labels": _multi_hot(lists, width)}
+    labels = {} if label_count is None else {"labels": _multi_hot(lists, label_count)}
     if metadata:
         return batch | inputs | labels
     features = inputs if len(inputs) > 1 else next(iter(inputs.values()))

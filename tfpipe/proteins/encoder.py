@@ -17,7 +17,12 @@ from tfpipe.recipes.tokenizing import Tokenizer
 
 
 class Encoder:
-    """Turns stored proteins into model inputs. Holds no reference to its dataset."""
+    """Turns stored proteins into model inputs. It holds no reference to its dataset.
+
+    The arguments are those of `ProteinDataset`, and `labels` is its `num_annotations`. The
+    `crop_key` fixes where long sequences are cropped; without one, they are cropped from their
+    start.
+    """
 
     def __init__(
         self,
@@ -41,6 +46,7 @@ class Encoder:
         self._warned = False
 
     def __call__(self, picked: Picked) -> Columns:
+        """Return the tokens and the lists of labels, with any embedding and metadata."""
         table: Proteins = picked.columns
         residues = text.one_byte_per_character(table["sequence"])
         starts = np.zeros(len(residues), np.int64)
@@ -59,7 +65,10 @@ class Encoder:
         return batch
 
     def _checked_labels(self, lists: Jagged, picked: Picked) -> Jagged:
-        """A source may have been opened for more labels, and `_expand` would drop those."""
+        """Return the labels, unless one is out of range.
+
+        A source may have been opened for more labels, and the multi-hot form would drop those.
+        """
         values = np.asarray(lists.values)
         if values.max(initial=0) >= self._labels:
             place = np.searchsorted(lists.offsets, values.argmax(), "right") - 1
@@ -70,6 +79,10 @@ class Encoder:
         return lists
 
     def tokens(self, sequences: Jagged, residues: Jagged, starts: Array) -> Array:
+        """Encode at most `max_len` residues of each sequence, from its place in `starts`.
+
+        `residues` holds the `sequences` with one byte for each character.
+        """
         if self._tokenizer is None:
             self._warn_of_lower_case(np.asarray(residues.values))
             return tokenize(residues, starts, self._max_len, self._padding)

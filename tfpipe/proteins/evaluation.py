@@ -32,6 +32,7 @@ class Method:
             curves.add(reached, labels)
 
     def of_aspect(self, name: str) -> Json:
+        """Return one aspect's Fmax and Smin, both plain and weighted by information."""
         plain = self.plain[name]
         weighted = self._weighted[name]
         return plain.f_max() | {
@@ -42,21 +43,26 @@ class Method:
 
 
 def evaluate(splits: Splits, scorer: Scorer, ontology: Ontology | None, folder: Path) -> Json:
-    """Also writes what `cafaeval` needs to repeat it: the true terms, and their information."""
+    """Return the metrics of each test split.
+
+    The `folder` gets what `cafaeval` needs to repeat this: the true terms, and their information.
+    """
     terms = splits.all_terms
-    aspects = _aspects(splits, terms, ontology, folder) if ontology and terms else {}
+    aspects = _aspect_measures(splits, terms, ontology, folder) if ontology and terms else {}
     tests = splits.held_out(terms)
     stems = plain_names([f"truth_{name}" for name in tests])
     results = {}
     for name, source in tests.items():
-        with (folder / f"{stems[f'truth_{name}']}.tsv").open("w", encoding="utf-8") as truth:
-            results[name] = _of_split(source, splits, scorer, aspects, truth)
+        stem = stems[f"truth_{name}"]
+        with (folder / f"{stem}.tsv").open("w", encoding="utf-8") as truth:
+            results[name] = _evaluate_split(source, splits, scorer, aspects, truth)
     return {"headline": _headline(results), "split_by": splits.method, "held_out": results}
 
 
-def _aspects(
+def _aspect_measures(
     splits: Splits, terms: Sequence[str], ontology: Ontology, folder: Path
 ) -> dict[str, Measure]:
+    """Return each aspect's terms, weighted by their information, and write that to a file."""
     training_labels = (block["labels"] for block in blocks(splits.training(terms)))
     bits = information_accretion(training_labels, terms, ontology)
     lines = map("{}\t{!r}\n".format, terms, bits.tolist())
@@ -65,15 +71,19 @@ def _aspects(
     return {name: Measure(aspects == name, bits) for name in np.unique(aspects).tolist()}
 
 
-def _of_split(
+def _evaluate_split(
     source: Source, splits: Splits, scorer: Scorer, aspects: Mapping[str, Measure], truth: TextIO
 ) -> Json:
+    """Return the metrics of one test split, and write its true terms to `truth`."""
     terms = np.array(splits.all_terms or range(splits.width)).astype(str)
     model = Method(len(terms), aspects)
     naive = Method(len(terms), aspects)
     without_identical = Method(len(terms), {})
     by_frequency = thresholds_reached(splits.frequencies)
-    identical = clustered = covered = annotations = 0
+    identical = 0
+    clustered = 0
+    covered = 0
+    annotations = 0
     for piece, scores in scorer.in_pieces(blocks(source)):
         labels = piece["labels"]
         reached = thresholds_reached(scores)
@@ -109,6 +119,7 @@ def _of_split(
 
 
 def _write_truth(file: TextIO, piece: Proteins, terms: Array) -> None:
+    """Write a line for each protein and label. A protein without an id goes by its number."""
     ids = text.to_strings(piece["prot_id"])
     names = np.where(ids == "", piece["ind"].astype(str), ids)
     labels = piece["labels"]

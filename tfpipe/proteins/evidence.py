@@ -22,10 +22,10 @@ def kept_codes(entries: Sequence[str]) -> frozenset[str]:
     unwanted: set[str] = set()
     for entry in entries:
         *before, name = entry.upper().split() or [""]
-        if before == ["NOT"]:
-            unwanted |= _codes_named(name) if name != NO_DATA else set()
-        else:
+        if before != ["NOT"]:
             wanted |= _codes_named(entry.strip().upper())
+        elif name != NO_DATA:  # which is never kept anyway
+            unwanted |= _codes_named(name)
     kept = frozenset(wanted or _CODES) - unwanted
     if not kept:
         raise ConfigError("evidence leaves no code to keep.")
@@ -44,7 +44,10 @@ def _codes_named(name: str) -> set[str]:
 
 
 class EvidenceFilter:
-    """Decides on the rows of one file, and counts them. Without `entries`, only ND is left out."""
+    """Decides which rows of one file count as labels, and counts them by their code.
+
+    Without `entries`, only ND is left out.
+    """
 
     def __init__(self, path: Location, entries: Sequence[str] | None) -> None:
         self._path = path
@@ -64,7 +67,10 @@ class EvidenceFilter:
         if self._codes and code not in _CODES and code != NO_DATA:
             raise DataError(f"{self._path}, line {line}: {cell!r:.40} is no evidence code.")
         is_kept = code in self._codes if self._codes else code != NO_DATA
-        (self.kept if is_kept else self.left_out)[code] += 1
+        if is_kept:
+            self.kept[code] += 1
+        else:
+            self.left_out[code] += 1
         return is_kept
 
     def warn_of_electronic(self) -> None:
@@ -78,6 +84,5 @@ class EvidenceFilter:
 
 
 def describe_counts(counts: Counter[str]) -> str:
-    return listing(
-        (f"{count:,} {code or 'without a code'}" for code, count in counts.most_common()), 30
-    )
+    entries = (f"{count:,} {code or 'without a code'}" for code, count in counts.most_common())
+    return listing(entries, 30)

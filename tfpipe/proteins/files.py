@@ -5,7 +5,7 @@
 
 import json
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import h5py
@@ -33,7 +33,7 @@ SCHEMA = {
 
 
 class _ProteinFile(Source):
-    """Checks the proteins as they are read."""
+    """The base of the three layouts, which checks the proteins as they are read."""
 
     def __init__(
         self, path: Location, rows: int, labels: int, schema: dict[str, ColumnType] = SCHEMA
@@ -45,7 +45,8 @@ class _ProteinFile(Source):
         with reading(self.name, (start, stop)):
             table = self._read(start, stop)
         for column in ("prot_id", "sequence"):
-            if (row := text.first_invalid(table[column])) is not None:
+            row = text.first_invalid(table[column])
+            if row is not None:
                 raise self._error(table, start, row, f"has bytes in its {column} that are no text")
         labels = table["labels"]
         wrong = np.flatnonzero((labels.values < 0) | (labels.values >= self._labels))
@@ -67,7 +68,10 @@ class _ProteinFile(Source):
 
 
 class _FlatFile(_ProteinFile):
-    """`seqs` and `kws`, and optionally `inds` and `prot_ids`. An attribute may name the `terms`."""
+    """The flat layout: datasets `seqs` and `kws`, and optionally `inds` and `prot_ids`.
+
+    An attribute of the file may name the `terms`. `numbers` is a `renumbering` of those.
+    """
 
     def __init__(self, handle: Handle[h5py.File], labels: int, numbers: Array | None) -> None:
         self._handle = handle
@@ -89,22 +93,26 @@ class _FlatFile(_ProteinFile):
         file = self._handle.get()
         rows = slice(start, stop)
         ids = file["prot_ids"][rows] if "prot_ids" in file else np.zeros(stop - start, "S1")
-        labels = _label_lists(file["kws"][rows])
-        if self._numbers is not None:
-            values = np.asarray(labels.values)
-            if len(wrong := values[(values < 0) | (values >= len(self._numbers))]):
-                raise DataError(f"{self.name} has the label {wrong[0]}, but no such term.")
-            labels = renumbered(labels, self._numbers)
+        if ids.dtype.kind in "iu":
+            ids = ids.astype("S")
+        labels = self._renumbered(_label_lists(file["kws"][rows]))
+        sequences = text.from_bytes(file["seqs"][rows].tolist())
+        inds = file["inds"][rows].astype(np.int64) if "inds" in file else np.arange(start, stop)
         return {
-            "sequence": text.from_bytes(file["seqs"][rows].tolist()),
+            "sequence": sequences,
             "labels": labels,
-            "ind": file["inds"][rows].astype(np.int64)
-            if "inds" in file
-            else np.arange(start, stop),
-            "prot_id": text.from_bytes(
-                (ids.astype("S") if ids.dtype.kind in "iu" else ids).tolist()
-            ),
+            "ind": inds,
+            "prot_id": text.from_bytes(ids.tolist()),
         }
+
+    def _renumbered(self, labels: Jagged) -> Jagged:
+        if self._numbers is None:
+            return labels
+        values = np.asarray(labels.values)
+        wrong = values[(values < 0) | (values >= len(self._numbers))]
+        if len(wrong):
+            raise DataError(f"{self.name} has the label {wrong[0]}, but no such term.")
+        return renumbered(labels, self._numbers)
 
 
 class _GroupFile(_ProteinFile):
@@ -120,37 +128,43 @@ class _GroupFile(_ProteinFile):
     def _read(self, start: int, stop: int) -> Proteins:
         names = self._names[start:stop]
         sequences = []
-        labels = []
+        label_lists = []
         for name in names:
-            group = self._handle.get()[name]
-            place = f"{self.name}: protein {name!r}"
-            if "SQ" not in group or "GO_binary" not in group:
-                raise DataError(f"{place} needs SQ and GO_binary, but has {listing(group)}.")
-            sequence = np.ravel(np.array(group["SQ"][()], object))
-            dense = np.ravel(group["GO_binary"][()])
-            if len(sequence) != 1 or not isinstance(sequence[0], bytes):
-                raise DataError(f"{place} has an SQ that is not one string.")
-            if len(dense) != self._labels:
-                raise DataError(
-                    f"{place} has a GO_binary of {len(dense)}, but num_annotations is "
-                    f"{self._labels}."
-                )
-            sequences.append(sequence[0])
-            labels.append(np.flatnonzero(dense))
-            if (dense[labels[-1]] != 1).any():
-                raise DataError(f"{place} has a GO_binary with values other than 0 and 1.")
+            sequence, labels = self._read_group(name)
+            sequences.append(sequence)
+            label_lists.append(labels)
         return {
             "sequence": text.from_bytes(sequences),
-            "labels": _label_lists(labels),
+            "labels": _label_lists(label_lists),
             "ind": np.arange(start, stop),
             "prot_id": text.from_strings(names),
         }
+
+    def _read_group(self, name: str) -> tuple[bytes, Array]:
+        """Return one protein's sequence and the indices of its labels."""
+        group = self._handle.get()[name]
+        place = f"{self.name}: protein {name!r}"
+        if "SQ" not in group or "GO_binary" not in group:
+            raise DataError(f"{place} needs SQ and GO_binary, but has {listing(group)}.")
+        sequence = np.ravel(np.array(group["SQ"][()], object))
+        dense = np.ravel(group["GO_binary"][()])
+        if len(sequence) != 1 or not isinstance(sequence[0], bytes):
+            raise DataError(f"{place} has an SQ that is not one string.")
+        if len(dense) != self._labels:
+            raise DataError(
+                f"{place} has a GO_binary of {len(dense)}, but num_annotations is {self._labels}."
+            )
+        labels = np.flatnonzero(dense)
+        if (dense[labels] != 1).any():
+            raise DataError(f"{place} has a GO_binary with values other than 0 and 1.")
+        return sequence[0], labels
 
 
 class _PackedFile(_ProteinFile):
     """Our own memory-mapped layout. Its text was checked when it was written."""
 
-    random_access = in_memory = True
+    random_access = True
+    in_memory = True
 
     def __init__(self, path: Location, labels: int, numbers: Array | None) -> None:
         self._columns, header = packed.map_packed(path)
@@ -162,12 +176,14 @@ class _PackedFile(_ProteinFile):
                 pass
 
     def _read(self, start: int, stop: int) -> Proteins:
-        return self._finish({name: column[start:stop] for name, column in self._columns.items()})
+        return self._with_final_labels(
+            {name: column[start:stop] for name, column in self._columns.items()}
+        )
 
     def gather(self, rows: Array) -> Columns:
-        return self._finish(arrays.take_table(self._columns, rows))
+        return self._with_final_labels(arrays.take_table(self._columns, rows))
 
-    def _finish(self, table: Proteins) -> Proteins:
+    def _with_final_labels(self, table: Proteins) -> Proteins:
         labels = table["labels"]
         if self._numbers is None:
             return table | {"labels": Jagged(labels.values.astype(np.int64), labels.offsets)}
@@ -181,10 +197,10 @@ def renumbering(stored: Sequence[str], vocabulary: Sequence[str]) -> Array:
 
 
 def renumbered(labels: Jagged, numbers: Array) -> Jagged:
-    """By a `renumbering`, without the labels that it has no place for."""
+    """Return the labels under a `renumbering`, without those that it has no place for."""
     values = numbers[np.asarray(labels.values)]
-    kept = np.append(0, np.cumsum(values >= 0))
-    return Jagged(values[values >= 0], kept[labels.offsets])
+    kept_before = np.append(0, np.cumsum(values >= 0))
+    return Jagged(values[values >= 0], kept_before[labels.offsets])
 
 
 def stored_vocabulary(path: Location) -> list[str] | None:
@@ -195,6 +211,11 @@ def stored_vocabulary(path: Location) -> list[str] | None:
         if "format" not in file.attrs or "residues" not in file:
             return None
     return read_header(path, *packed.FORMAT)["vocabulary"]
+
+
+def terms_named_in(paths: Iterable[Location]) -> list[str]:
+    """The names of the labels in any of these HDF5 files, sorted."""
+    return sorted({term for path in paths for term in stored_vocabulary(path) or ()})
 
 
 def _label_lists(lists: Any) -> Jagged:
@@ -211,9 +232,11 @@ def open_proteins(
 
 
 def _open_one(path: Location, labels: int, vocabulary: Sequence[str] | None) -> Source:
+    """Open a file in whichever of the three layouts it has."""
     numbers = None
     if vocabulary is not None:
-        if (stored := stored_vocabulary(path)) is None:
+        stored = stored_vocabulary(path)
+        if stored is None:
             raise DataError(
                 f"{path} numbers its labels, so it cannot be read by a vocabulary of names."
             )

@@ -40,14 +40,14 @@ def lacks_labels(path: Location) -> bool:
 
 
 def stored_blocks(path: Location, settings: DataSettings) -> Iterator[Proteins]:
-    """Of a file that `has_stored_labels`, with the numbers that it gives them."""
+    """Read a file that `has_stored_labels`, with the numbers that it gives its labels."""
     terms = stored_vocabulary(path)
     source = open_proteins([path], len(terms) if terms else settings.num_annotations)
     return (without_stop_codons(block) for _, block in source.scan())
 
 
 def unlabelled_blocks(path: Location, settings: DataSettings) -> Iterator[Proteins]:
-    """Of any file, for a use in which its labels do not matter."""
+    """Read any file, for a use in which its labels do not matter."""
     if has_stored_labels(path):
         return stored_blocks(path, settings)
     return naming_doubts(as_blocks(_sequences_in(path, settings), None), path)
@@ -56,7 +56,7 @@ def unlabelled_blocks(path: Location, settings: DataSettings) -> Iterator[Protei
 def labelled_blocks(
     path: Location, settings: DataSettings, labeller: Labeller
 ) -> Iterator[Proteins]:
-    """Of any file, with its labels numbered by the `labeller`."""
+    """Read any file, with its labels numbered by the `labeller`. It must have at least one."""
     if labeller.has_annotations:
         proteins = _sequences_in(path, settings)
     elif lacks_labels(path):
@@ -68,7 +68,8 @@ def labelled_blocks(
         proteins = _stored_proteins(path, settings, needs_terms=True)
     else:
         proteins = labeller.labelled_table(path, sequences=True)
-    count = labels = 0
+    count = 0
+    labels = 0
     for block in naming_doubts(as_blocks(proteins, labeller), path):
         count += len(block["ind"])
         labels += len(block["labels"].values)
@@ -82,6 +83,7 @@ def labelled_blocks(
 
 
 def as_blocks(proteins: Iterable[Annotated], labeller: Labeller | None) -> Iterator[Proteins]:
+    """Gather single proteins into blocks of columns. Without a `labeller`, they get no labels."""
     remaining = iter(proteins)
     done = 0
     while block := list(islice(remaining, _BLOCK)):
@@ -97,12 +99,16 @@ def as_blocks(proteins: Iterable[Annotated], labeller: Labeller | None) -> Itera
 
 
 def _sequences_in(path: Location, settings: DataSettings) -> Iterable[Annotated]:
+    """Read the ids and sequences of any file. A file of embeddings gives empty sequences."""
     if detect_format(path) != "HDF5":
-        return _fasta(path) if _is_fasta(path) else read_table(path, settings, True, None)
+        if _is_fasta(path):
+            return _read_fasta(path)
+        return read_table(path, settings, sequences=True, evidence=None)
     if holds_vectors(path):
         return (Annotated(name, "", []) for name in accessions(path))
     if has_stored_labels(path):
         return _stored_proteins(path, settings, needs_terms=False)
+    # What remains is a flat file without `kws`.
     with open_hdf5(path) as file, reading(path):
         sequences = file["seqs"].asstr()[()]
         names = [""] * len(sequences)
@@ -114,6 +120,7 @@ def _sequences_in(path: Location, settings: DataSettings) -> Iterable[Annotated]
 def _stored_proteins(
     path: Location, settings: DataSettings, needs_terms: bool
 ) -> Iterator[Annotated]:
+    """Yield the proteins of a file that `has_stored_labels`, with their terms if it names them."""
     terms = stored_vocabulary(path)
     if needs_terms and not terms:
         raise DataError(
@@ -132,7 +139,8 @@ def _is_fasta(path: Location) -> bool:
         return file.read(4096).lstrip().startswith((">", ";"))
 
 
-def _fasta(path: Location) -> Iterator[Annotated]:
+def _read_fasta(path: Location) -> Iterator[Annotated]:
+    """Yield each record as a protein, whose id is the first word of its header."""
     name = None
     lines: list[str] = []
     with reading(path), open_text(path) as file:
@@ -140,7 +148,8 @@ def _fasta(path: Location) -> Iterator[Annotated]:
             if line.startswith(">"):
                 if name is not None:
                     yield Annotated(name, "".join(lines), [])
-                if not (words := line[1:].split()):
+                words = line[1:].split()
+                if not words:
                     raise DataError(f"{path}, line {number}: the protein has no id.")
                 name = protein_id(words[0])
                 lines = []

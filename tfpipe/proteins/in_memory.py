@@ -31,14 +31,17 @@ def are_sequences(data: object) -> bool:
 
 
 def are_vectors(data: object) -> bool:
+    """Whether this is an array, or a list of vectors or numbers, and not of files."""
     first = data[0] if isinstance(data, list | tuple) and data else data
     return hasattr(first, "shape") or isinstance(first, list | float)
 
 
 def sequence_blocks(data: Any) -> Iterator[Proteins]:
-    """From one sequence, a list of them, or a dict or series of them by name."""
+    """Make blocks from one sequence, a list of them, or a dict or series of them by name."""
+    if isinstance(data, str):
+        data = [data]
     proteins = []
-    for row, (name, sequence) in enumerate(_named([data] if isinstance(data, str) else data)):
+    for row, (name, sequence) in enumerate(_named(data)):
         if not isinstance(sequence, str):
             raise DataError(f"Sequence {row} is {sequence!r:.40}, which is no text.")
         proteins.append(Annotated(name, sequence, []))
@@ -46,7 +49,7 @@ def sequence_blocks(data: Any) -> Iterator[Proteins]:
 
 
 def vector_blocks(data: Any) -> Iterator[Proteins]:
-    """From a matrix with a row for each protein, a data frame, or a dict of vectors by name."""
+    """Make blocks from a matrix with a row for each protein, a data frame, or vectors by name."""
     if hasattr(data, "columns"):
         pairs = list(zip(map(str, data.index), data.to_numpy(), strict=True))
     else:
@@ -67,6 +70,7 @@ def vector_blocks(data: Any) -> Iterator[Proteins]:
 
 
 def _named(data: Any) -> list[tuple[str, Any]]:
+    """Pair each value with its name, which is empty for the entries of a list."""
     if hasattr(data, "items"):
         return [(str(name), value) for name, value in data.items()]
     return [("", value) for value in data]

@@ -28,7 +28,7 @@ _SAMPLED_VECTORS = 10_000
 
 
 class SequenceJob(Job):
-    """A model from tokens to one logit for each term."""
+    """Trains a model from the tokens of a sequence to one logit for each term."""
 
     def __init__(
         self,
@@ -67,6 +67,7 @@ class SequenceJob(Job):
         return self._dataset(self._splits.stopping(), kind="valid")
 
     def build_model(self) -> keras.Model:
+        """Build the user's model if the settings name one, and else the convolution."""
         data = self._settings.data
         slots = data.max_len + 2
         described = {"tokens": tokens.VOCABULARY_SIZE, "pad": tokens.PAD}
@@ -102,7 +103,10 @@ class SequenceJob(Job):
 
 
 class EmbeddingJob(SequenceJob):
-    """The same from each protein's vector. The members of the ensemble learn side by side."""
+    """Trains a model from each protein's vector to one logit for each term.
+
+    The members of the ensemble learn side by side.
+    """
 
     @cached_property
     def _sample(self) -> Array:
@@ -111,6 +115,7 @@ class EmbeddingJob(SequenceJob):
         return np.concatenate([block["embedding"][::step] for block in blocks(self._splits.train)])
 
     def keras_batch(self, batch: Batch) -> Batch:
+        """Return the vectors and the labels, which are repeated for each member of the ensemble."""
         inputs, labels = batch
         if self._settings.model.function:
             return inputs["embedding"], labels

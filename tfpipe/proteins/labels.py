@@ -39,25 +39,30 @@ class Labeller:
             self._annotations.setdefault(name, []).extend(terms)
 
     def _read(self, annotations: Annotations) -> Iterable[tuple[str, Iterable[str]]]:
+        """Yield pairs of an id and its terms. An id may come more than once."""
         if isinstance(annotations, Mapping):
             for name, terms in annotations.items():
-                yield protein_id(str(name)), [terms] if isinstance(terms, str) else map(str, terms)
+                texts = [terms] if isinstance(terms, str) else map(str, terms)
+                yield protein_id(str(name)), texts
             return
         for path in annotations:
             for protein in self.labelled_table(path, sequences=False):
                 yield protein.name, protein.terms
 
     def labelled_table(self, path: Location, sequences: bool) -> Iterable[Annotated]:
+        """Yield the rows of a table, with the terms whose evidence counts."""
         evidence = EvidenceFilter(path, self._settings.evidence)
         self._filters.append(evidence)
         yield from read_table(path, self._settings, sequences, evidence)
         evidence.warn_of_electronic()
 
     def labels(self, protein: Annotated) -> list[int]:
+        """Return the numbers of a protein's terms and of their ancestors, sorted."""
         terms = self._annotations.get(protein.name, []) if self.has_annotations else protein.terms
         return sorted({number for term in terms for number in self._numbers_of(term)})
 
     def _numbers_of(self, term: str) -> list[int]:
+        """Return the numbers of a term and its ancestors, or none if the ontology lacks it."""
         if self.ontology and not self.ontology.knows(term):
             self._unknown[term] += 1
             return []
@@ -73,7 +78,7 @@ class Labeller:
         return self._numbers[term]
 
     def warn_of_unknown_terms(self, place: Location) -> None:
-        """Of those met since the last call."""
+        """Warn of the terms that the ontology lacks, among those met since the last call."""
         if self._unknown:
             commonest = [term for term, _ in self._unknown.most_common()]
             warnings.warn(

@@ -60,12 +60,13 @@ class Ontology:
         by_term = scores.T.copy()
         for term in reversed(self.from_the_roots):
             for parent in self.parents[term]:
-                above = by_term[column[parent]]
-                np.maximum(above, by_term[column[term]], out=above)
+                parent_scores = by_term[column[parent]]
+                np.maximum(parent_scores, by_term[column[term]], out=parent_scores)
         return by_term.T
 
 
 def read_ontology(path: Location) -> Ontology:
+    """Read an OBO file, without its obsolete terms and the links between different aspects."""
     stanzas = _stanzas(path)
     usual_aspect = _first_words(next(stanzas), "default-namespace") or ["all"]
     named_parents: dict[str, list[str]] = {}
@@ -87,11 +88,16 @@ def read_ontology(path: Location) -> Ontology:
         term: sorted({parent for parent in named if aspects.get(parent) == aspects[term]})
         for term, named in named_parents.items()
     }
+    _refuse_cycles(parents, path)
+    return Ontology(parents, aspects, dict(aliases))
+
+
+def _refuse_cycles(parents: dict[str, list[str]], path: Location) -> None:
     try:
         TopologicalSorter(parents).prepare()
     except CycleError as error:
-        raise DataError(f"{path}: {error.args[1][0]} is its own ancestor.") from None
-    return Ontology(parents, aspects, dict(aliases))
+        cycle = error.args[1]
+        raise DataError(f"{path}: {cycle[0]} is its own ancestor.") from None
 
 
 def _stanzas(path: Location) -> Iterator[Stanza]:
@@ -118,5 +124,6 @@ def _first_words(stanza: Stanza, tag: str) -> list[str]:
 
 
 def _wholes(stanza: Stanza) -> list[str]:
+    """The terms that this one is a part of."""
     relations = (value.split() for value in stanza["relationship"])
     return [words[1] for words in relations if words[0] == "part_of" and len(words) > 1]

@@ -8,7 +8,7 @@ from tfpipe.base.arrays import join_tables
 from tfpipe.base.errors import ConfigError, DataError, check_choice
 from tfpipe.proteins import importing, in_memory
 from tfpipe.proteins.evidence import kept_codes
-from tfpipe.proteins.files import open_proteins, renumbered, renumbering, stored_vocabulary
+from tfpipe.proteins.files import open_proteins, renumbered, renumbering, terms_named_in
 from tfpipe.proteins.labels import Annotations, Labeller
 from tfpipe.proteins.ontology import read_ontology
 from tfpipe.proteins.packed import Proteins
@@ -29,6 +29,11 @@ class SideFiles(NamedTuple):
     embeddings: Paths | None
     without_embedding: str
 
+    @property
+    def are_given(self) -> bool:
+        values = (self.annotations, self.evidence, self.ontology, self.embeddings)
+        return any(value is not None for value in values)
+
 
 class Opened(NamedTuple):
     """A source of proteins. `vocabulary` is `None` where the labels have no names."""
@@ -42,11 +47,13 @@ class Opened(NamedTuple):
 def open_for_dataset(
     proteins: Any, side: SideFiles, vocabulary: list[str] | None, num_annotations: int
 ) -> Opened:
-    """HDF5 files with labels stay on disk if they are taken as they are. The rest is loaded."""
+    """Open the proteins that a dataset is given: a source, a list of sequences, or files.
+
+    HDF5 files with labels stay on disk if they are taken as they are. The rest is loaded.
+    """
     check_choice("without_embedding", side.without_embedding, ("error", "drop"))
-    is_plain = all(value is None for value in side[:-1])
     is_listed = in_memory.are_sequences(proteins) and len(proteins)
-    if not is_plain and (is_listed or isinstance(proteins, Source)):
+    if side.are_given and (is_listed or isinstance(proteins, Source)):
         raise ConfigError("annotations, ontology and embeddings go with files, which have ids.")
     if isinstance(proteins, Source):
         return Opened(proteins, vocabulary)
@@ -54,24 +61,23 @@ def open_for_dataset(
         table = join_tables(list(in_memory.sequence_blocks(proteins)))
         return Opened(ArraySource(table, "The sequences"), vocabulary, has_labels=False)
     files = _paths(proteins)
-    if is_plain and all(map(importing.has_stored_labels, files)):
+    if not side.are_given and all(map(importing.has_stored_labels, files)):
         if vocabulary is None:
-            vocabulary = (
-                sorted({term for p in files for term in stored_vocabulary(p) or ()}) or None
-            )
+            vocabulary = terms_named_in(files) or None
         width = num_annotations if vocabulary is None else len(vocabulary)
         return Opened(open_proteins(files, width, vocabulary), vocabulary)
     return _loaded(files, side, vocabulary)
 
 
 def _loaded(files: list[Location], side: SideFiles, vocabulary: list[str] | None) -> Opened:
+    """Read the files into memory, and join them to their labels and embeddings."""
     settings = _settings(files, side)
     has_labels = side.annotations is not None or not all(map(importing.lacks_labels, files))
     if not has_labels and (side.ontology or side.evidence):
         raise ConfigError("ontology and evidence apply to labels. Give annotations too.")
     labeller = _labeller(settings, side) if has_labels else None
-    of_vectors = list(filter(holds_vectors, files))
-    vector_files = _paths(side.embeddings) if side.embeddings else of_vectors
+    given_vectors = list(filter(holds_vectors, files))
+    vector_files = _paths(side.embeddings) if side.embeddings else given_vectors
     vectors = Vectors(vector_files, side.without_embedding == "drop") if vector_files else None
     blocks: list[Proteins] = []
     for path in files:
@@ -79,14 +85,18 @@ def _loaded(files: list[Location], side: SideFiles, vocabulary: list[str] | None
             read = importing.labelled_blocks(path, settings, labeller)
         else:
             read = importing.unlabelled_blocks(path, settings)
-        blocks += vectors.added_to(read, path) if vectors else read
+        if vectors:
+            read = vectors.added_to(read, path)
+        blocks += read
     if not blocks:
         raise DataError(f"{files[0]} holds no proteins.")
     table: Proteins = join_tables(blocks)
     if labeller:
-        vocabulary = sorted(labeller.vocabulary) if vocabulary is None else vocabulary
+        if vocabulary is None:
+            vocabulary = sorted(labeller.vocabulary)
         table["labels"] = renumbered(table["labels"], renumbering(labeller.vocabulary, vocabulary))
-    return Opened(ArraySource(table, str(files[0])), vocabulary, has_labels, not of_vectors)
+    source = ArraySource(table, str(files[0]))
+    return Opened(source, vocabulary, has_labels, has_sequences=not given_vectors)
 
 
 def _settings(files: list[Location], side: SideFiles) -> DataSettings:

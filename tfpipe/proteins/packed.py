@@ -24,6 +24,7 @@ Proteins: TypeAlias = dict[str, Any]
 
 FORMAT = ("proteins", 1)
 
+# The dataset that holds the values of each column of lists.
 _LISTS = {"sequence": "residues", "labels": "labels", "prot_id": "ids"}
 _TYPES = {"residues": np.uint8, "labels": np.int32, "ids": np.uint8, "inds": np.int64}
 _TYPES |= {f"{name}_offsets": np.int64 for name in _LISTS.values()}
@@ -45,11 +46,13 @@ def write_packed(blocks: Iterable[Proteins], target: Path, vocabulary: list[str]
                 spools[name] = _Spool(file, (_TYPES | _OPTIONAL)[name], values.shape[1:])
             spools[name].add(values)
 
+        # These datasets exist even without a protein, and offsets start with a 0.
         for name in _TYPES:
             add(name, np.zeros(1 if name.endswith("_offsets") else 0))
-        labels = 0
+        label_count = 0
         for block in blocks:
-            labels = max(labels, int(block["labels"].values.max(initial=-1)) + 1)
+            highest_label = int(block["labels"].values.max(initial=-1))
+            label_count = max(label_count, highest_label + 1)
             add("inds", block["ind"])
             for column, name in _LISTS.items():
                 add(f"{name}_offsets", block[column].offsets[1:] + spools[name].rows)
@@ -59,12 +62,15 @@ def write_packed(blocks: Iterable[Proteins], target: Path, vocabulary: list[str]
         with h5py.File(target, "w") as file:
             for name, spool in spools.items():
                 spool.copy_to(file, name)
-            write_header(file, *FORMAT, {"vocabulary": vocabulary, "labels": labels})
+            write_header(file, *FORMAT, {"vocabulary": vocabulary, "labels": label_count})
     return spools["inds"].rows
 
 
 class _Spool:
-    """A dataset maps only if its length is known when it is created, so its rows wait here."""
+    """Keeps a dataset's rows in a temporary file until all have come.
+
+    A dataset can be memory-mapped only if its length is known when it is created.
+    """
 
     def __init__(self, file: IO[bytes], dtype: DTypeLike, row_shape: tuple[int, ...]) -> None:
         self._file = file
@@ -96,7 +102,10 @@ def map_packed(path: Location) -> tuple[Columns, Json]:
         for name in (*_TYPES, *optional):
             mapped = memory_map(file[name], maps)
             values[name] = file[name][()] if mapped is None else mapped
-    lists = {
+    columns: Columns = {
         column: Jagged(values[name], values[f"{name}_offsets"]) for column, name in _LISTS.items()
     }
-    return {**lists, "ind": values["inds"], **{name: values[name] for name in optional}}, header
+    columns["ind"] = values["inds"]
+    for name in optional:
+        columns[name] = values[name]
+    return columns, header

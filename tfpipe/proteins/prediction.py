@@ -20,7 +20,7 @@ from tfpipe.recipes.prediction import Choices, PredictionInput, TablePredictor
 
 
 class ProteinPredictor(TablePredictor):
-    """One row for each protein and term."""
+    """Predicts a table with one row for each protein and term."""
 
     def __init__(self, scorer: Scorer, data: DataSettings) -> None:
         self._scorer = scorer
@@ -28,16 +28,19 @@ class ProteinPredictor(TablePredictor):
         self._data = data
 
     def predict(self, source: PredictionInput) -> Iterator[pa.Table]:
-        """After the file of the proteins come those that hold their vectors, if it does not."""
-        path, *of_vectors = (file.path for file in source.files)
+        """Score the proteins of the source's first file.
+
+        Any further files hold their vectors, if that one does not.
+        """
+        path, *vector_files = (file.path for file in source.files)
         if holds_vectors(path):
-            of_vectors = [path]
-        if bool(of_vectors) != bool(self._data.embeddings):
+            vector_files = [path]
+        if bool(vector_files) != bool(self._data.embeddings):
             needed = "embeddings" if self._data.embeddings else "sequences"
             raise DataError(f"{path} holds no {needed}, which the model was trained on.")
         blocks = unlabelled_blocks(path, self._data)
-        if of_vectors:
-            vectors = Vectors(of_vectors, self._data.without_embedding == "drop")
+        if vector_files:
+            vectors = Vectors(vector_files, self._data.without_embedding == "drop")
             blocks = vectors.added_to(blocks, path)
         return self._tables(blocks, str(path))
 
@@ -46,6 +49,7 @@ class ProteinPredictor(TablePredictor):
         return self._tables(read(data), in_memory.PLACE)
 
     def _tables(self, blocks: Iterable[Proteins], place: str) -> Iterator[pa.Table]:
+        """Yield the scores piece by piece. A protein without an id goes by its number."""
         done = 0
         for piece, scores in self._scorer.in_pieces(blocks):
             names = text.to_strings(piece["prot_id"])
@@ -62,7 +66,7 @@ class ProteinPredictor(TablePredictor):
             raise DataError(f"{place} holds no proteins.")
 
     def write(self, source: PredictionInput, target: Path, format_: str) -> str:
-        """CAFA takes no header, three decimals, and no score of zero."""
+        """Write the scores. A TSV file is as CAFA takes it: no header, three decimals, no zeros."""
         if format_ != "tsv":
             return super().write(source, target, format_)
         rows = 0

@@ -43,20 +43,23 @@ _READER = 3
 
 
 class ProteinRecipe(Recipe[ProteinSettings]):
+    """Preprocesses proteins, and trains and scores a model that predicts their terms."""
+
     settings_type = ProteinSettings
     prediction_formats = ("tsv", "parquet")
 
     @cached_property
     def _files(self) -> list[tuple[str, DataFile]]:
-        splits = self.settings.data.all_splits
+        """Each file of proteins, after the name of its split."""
+        data = self.settings.data
         files = [
             (name, file)
-            for name, patterns in splits.items()
+            for name, patterns in data.all_splits.items()
             for file in self.find(patterns, f"split {name!r}")
         ]
-        training = {file.path for name, file in files if name == self.settings.data.train_split}
+        training = {file.path for name, file in files if name == data.train_split}
         for name, file in files:
-            if name != self.settings.data.train_split and file.path in training:
+            if name != data.train_split and file.path in training:
                 raise ConfigError(
                     f"data.splits: {file.path} is in both {name!r} and the training split."
                 )
@@ -87,14 +90,15 @@ class ProteinRecipe(Recipe[ProteinSettings]):
         return read_ontology(files[0].path) if files else None
 
     def parts(self) -> list[Part]:
+        """Make a part of each file of proteins with its side files, and one of any tokenizer."""
         data = self.settings.data
         stored = {"format": FORMAT, **data.model_dump(include=_STORED)}
         stored |= {"reader": self._reader, "csv": stated(data.csv)}
         stored |= data.model_dump(include=_STORED_IF_SET, exclude_none=True)
-        joined = [*self.data_files("annotations"), *self._ontology_files()]
-        joined += [*self.data_files("clusters"), *self.data_files("embeddings")]
+        side_files = [*self.data_files("annotations"), *self._ontology_files()]
+        side_files += [*self.data_files("clusters"), *self.data_files("embeddings")]
         parts = [
-            Part(f"{name}-{file.path.stem}", [file, *joined], stored, name)
+            Part(f"{name}-{file.path.stem}", [file, *side_files], stored, name)
             for name, file in self._files
         ]
         if name := self.settings.data.tokenizer:
@@ -111,6 +115,7 @@ class ProteinRecipe(Recipe[ProteinSettings]):
         return self._write_proteins(part.files[0].path, target)
 
     def _write_proteins(self, path: Location, target: Path) -> str:
+        """Write one file of proteins in the packed layout, and return a line for the log."""
         data = self.settings.data
         if holds_vectors(path) and not data.embeddings:
             raise ConfigError(f"{path} holds embeddings. Name it in data.embeddings.")
@@ -127,11 +132,13 @@ class ProteinRecipe(Recipe[ProteinSettings]):
             proteins = vectors.added_to(proteins, path)
         if data.clusters:
             proteins = map(Clusters(self.data_paths("clusters")).added_to, proteins)
-        line = f"{path.name}: {write_packed(proteins, target, vocabulary):,} proteins"
+        count = write_packed(proteins, target, vocabulary)
+        line = f"{path.name}: {count:,} proteins"
         if labeller is None:
             return line
         table: Proteins = map_packed(target)[0]
-        line += f", {(table['labels'].lengths == 0).sum():,} without a label"
+        unlabelled = (table["labels"].lengths == 0).sum()
+        line += f", {unlabelled:,} without a label"
         return f"{line}, {len(labeller.vocabulary):,} terms{labeller.describe_evidence()}"
 
     def validates_on_held_out(self) -> None:
@@ -141,27 +148,29 @@ class ProteinRecipe(Recipe[ProteinSettings]):
         from tfpipe.proteins.job import EmbeddingJob, SequenceJob
 
         stored = [path for part, path in prepared if part.role == "tokenizer"]
-        tokenizer = Tokenizer(read_header(stored[0], *_TOKENIZER)["definition"]) if stored else None
+        tokenizer = None
+        if stored:
+            tokenizer = Tokenizer(read_header(stored[0], *_TOKENIZER)["definition"])
         splits = Splits(self.settings, prepared.by_owner())
-        make = EmbeddingJob if self.settings.data.embeddings else SequenceJob
-        return make(self.settings, splits, self._ontology, tokenizer, self._padding)
+        job_type = EmbeddingJob if self.settings.data.embeddings else SequenceJob
+        return job_type(self.settings, splits, self._ontology, tokenizer, self._padding)
 
     def warnings(self, prepared: PreparedFiles) -> list[str]:
         splits = Splits(self.settings, prepared.by_owner())
+        return self._training_warnings(splits) + _leakage_warnings(splits)
+
+    def _training_warnings(self, splits: Splits) -> list[str]:
+        """Warn of unknown residues, and of many training proteins without a label."""
         found = []
-        odd = unlabelled = 0
+        unknown = 0
+        unlabelled = 0
         for block in blocks(splits.train):
-            odd += count_unknown(block["sequence"])
+            unknown += count_unknown(block["sequence"])
             unlabelled += int((block["labels"].lengths == 0).sum())
-        if odd and not (self.settings.data.tokenizer or self.settings.data.embeddings):
-            found.append(f"{odd:,} training residues are no amino acid, and become <unk>.")
+        if unknown and not (self.settings.data.tokenizer or self.settings.data.embeddings):
+            found.append(f"{unknown:,} training residues are no amino acid, and become <unk>.")
         if unlabelled > len(splits.train) / 4:
             found.append(f"{unlabelled:,} training proteins have none of the kept terms.")
-        for name, source in splits.held_out(splits.terms).items():
-            if same := sum(int(splits.is_in_training(block).sum()) for block in blocks(source)):
-                found.append(f"{same:,} sequences of {name!r} are identical to a training one.")
-            if near := sum(int(splits.shares_a_cluster(block).sum()) for block in blocks(source)):
-                found.append(f"{near:,} proteins of {name!r} share a cluster with a training one.")
         return found
 
     def _scorer(self, record: Record) -> Scorer:
@@ -188,9 +197,9 @@ class ProteinRecipe(Recipe[ProteinSettings]):
         return inputs
 
     def is_in_memory(self, data: object) -> bool:
-        if hasattr(data, "items") or (
-            self.settings.data.embeddings and in_memory.are_vectors(data)
-        ):
+        if hasattr(data, "items"):
+            return True
+        if self.settings.data.embeddings and in_memory.are_vectors(data):
             return True
         return in_memory.are_sequences([data] if isinstance(data, str) else data)
 
@@ -198,7 +207,7 @@ class ProteinRecipe(Recipe[ProteinSettings]):
         return ProteinPredictor(self._scorer(record), self.settings.data)
 
     def write_synthetic(self, folder: Path) -> None:
-        """Random sequences in which each term stands for a motif of four residues."""
+        """Write random sequences in which each term stands for a motif of four residues."""
         rng = np.random.default_rng(0)
         letters = np.array(list("ACDEFGHIKLMNPQRSTVWY"))
         motifs = rng.choice(letters, (12, 4))
@@ -214,6 +223,19 @@ class ProteinRecipe(Recipe[ProteinSettings]):
             records.append(f">synthetic{number}\n{''.join(residues)}\n")
         (folder / "proteins.fasta").write_text("".join(records))
         (folder / "terms.tsv").write_text("".join(terms))
+
+
+def _leakage_warnings(splits: Splits) -> list[str]:
+    """Warn of test proteins that have a copy or a relative in training."""
+    found = []
+    for name, source in splits.held_out(splits.terms).items():
+        identical = sum(int(splits.is_in_training(block).sum()) for block in blocks(source))
+        if identical:
+            found.append(f"{identical:,} sequences of {name!r} are identical to a training one.")
+        related = sum(int(splits.shares_a_cluster(block).sum()) for block in blocks(source))
+        if related:
+            found.append(f"{related:,} proteins of {name!r} share a cluster with a training one.")
+    return found
 
 
 RECIPE = ProteinRecipe

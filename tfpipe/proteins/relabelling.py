@@ -71,26 +71,43 @@ def write_relabelled(
     terms = _terms_of(source, num_annotations, vocabulary)
     width = len(terms) if terms else num_annotations or _USUAL_LABELS
     proteins = _proteins_in(source, width)
+    labels = _in_stored_order(predictions, width, len(proteins), source)
+    with publishing(target) as draft, h5py.File(draft, "w") as file:
+        _write_flat(file, proteins, labels, terms)
+
+
+def _in_stored_order(
+    predictions: Iterable[tuple[ArrayLike, ColumnLike]], width: int, count: int, source: Path
+) -> Any:
+    """Join the predicted batches into one list of labels for each of the source's rows."""
     pairs = [_as_lists(rows, labels, width) for rows, labels in predictions]
     rows = np.concatenate([np.empty(0, np.int64), *(batch_rows for batch_rows, _ in pairs)])
-    _check_each_once(rows, len(proteins), source)
-    labels: Any = arrays.concatenate([batch_labels for _, batch_labels in pairs])[np.argsort(rows)]
+    _check_each_once(rows, count, source)
+    labels = arrays.concatenate([batch_labels for _, batch_labels in pairs])
+    return labels[np.argsort(rows)]
 
-    with publishing(target) as draft, h5py.File(draft, "w") as file:
-        if terms:
-            file.attrs["terms"] = json.dumps(terms)
-        types = {"seqs": h5py.string_dtype(), "kws": h5py.vlen_dtype(np.int32), "inds": np.int64}
-        for name, dtype in (types | {"prot_ids": h5py.string_dtype()}).items():
-            file.create_dataset(name, (len(proteins),), dtype)
-        for start, block in proteins.scan():
-            table: Proteins = block
-            written = slice(start, start + len(table["ind"]))
-            file["seqs"][written] = text.to_strings(table["sequence"])
-            file["inds"][written] = table["ind"]
-            file["prot_ids"][written] = text.to_strings(table["prot_id"])
-            # Plain assignment would take lists of equal length for a matrix.
-            lists = np.fromiter(labels[written], types["kws"], written.stop - start)
-            file["kws"].write_direct(lists, dest_sel=written)
+
+def _write_flat(file: h5py.File, proteins: Source, labels: Any, terms: list[str] | None) -> None:
+    """Write the proteins in the flat layout, with these labels in place of their own."""
+    if terms:
+        file.attrs["terms"] = json.dumps(terms)
+    types = {
+        "seqs": h5py.string_dtype(),
+        "kws": h5py.vlen_dtype(np.int32),
+        "inds": np.int64,
+        "prot_ids": h5py.string_dtype(),
+    }
+    for name, dtype in types.items():
+        file.create_dataset(name, (len(proteins),), dtype)
+    for start, block in proteins.scan():
+        table: Proteins = block
+        written = slice(start, start + len(table["ind"]))
+        file["seqs"][written] = text.to_strings(table["sequence"])
+        file["inds"][written] = table["ind"]
+        file["prot_ids"][written] = text.to_strings(table["prot_id"])
+        # Plain assignment would take lists of equal length for a matrix.
+        lists = np.fromiter(labels[written], types["kws"], written.stop - start)
+        file["kws"].write_direct(lists, dest_sel=written)
 
 
 def _terms_of(
@@ -127,23 +144,20 @@ def _proteins_in(source: Path, width: int) -> Source:
 
 
 def _as_lists(rows: Any, labels: Any, width: int) -> tuple[Array, Jagged]:
+    """Check one batch of predictions, and return its row numbers and its lists of labels."""
     rows = np.asarray(rows)
-    dense = len(getattr(labels, "shape", ())) == 2
-    if rows.ndim != 1 or (len(rows) and rows.dtype.kind not in "iu") or len(rows) != len(labels):
+    is_dense = len(getattr(labels, "shape", ())) == 2
+    are_row_numbers = rows.ndim == 1 and (not len(rows) or rows.dtype.kind in "iu")
+    if not are_row_numbers or len(rows) != len(labels):
         raise DataError(
             f"A prediction has {len(labels)} labels for rows of {rows.dtype} {rows.shape}."
         )
-    if dense:
-        matrix = np.asarray(labels)
-        if matrix.shape[1] != width or not ((matrix == 0) | (matrix == 1)).all():
-            raise DataError(
-                f"Predicted labels of shape {matrix.shape} must have {width} columns of 0 and 1. "
-                "Apply a threshold to the scores."
-            )
-        labels = Jagged.from_lengths(np.nonzero(matrix)[1], np.count_nonzero(matrix, axis=1))
+    if is_dense:
+        labels = _from_multi_hot(np.asarray(labels), width)
     elif not isinstance(labels, Jagged):
         labels = as_column(np.fromiter(labels, object, len(labels)), "The predicted labels")
-        labels = labels if len(labels) else Jagged.from_lengths(np.empty(0), [])
+        if not len(labels):
+            labels = Jagged.from_lengths(np.empty(0), [])
     values = np.asarray(labels.values)
     wrong = np.flatnonzero((values < 0) | (values >= width) | (values % 1 != 0))
     if len(wrong):
@@ -152,6 +166,15 @@ def _as_lists(rows: Any, labels: Any, width: int) -> tuple[Array, Jagged]:
             f"Row {row} has the label {values[wrong[0]]}, but num_annotations is {width}."
         )
     return rows.astype(np.int64), Jagged(values.astype(np.int32), labels.offsets)
+
+
+def _from_multi_hot(matrix: Array, width: int) -> Jagged:
+    if matrix.shape[1] != width or not ((matrix == 0) | (matrix == 1)).all():
+        raise DataError(
+            f"Predicted labels of shape {matrix.shape} must have {width} columns of 0 and 1. "
+            "Apply a threshold to the scores."
+        )
+    return Jagged.from_lengths(np.nonzero(matrix)[1], np.count_nonzero(matrix, axis=1))
 
 
 def _check_each_once(rows: Array, count: int, source: Path) -> None:

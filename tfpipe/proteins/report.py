@@ -28,6 +28,7 @@ _SCORES = {
 
 
 def describe(page: Page, metrics: Json, folder: Path) -> None:
+    """Add a section for each test split, which compares the model with the naive baseline."""
     for name, split in metrics["held_out"].items():
         page.section(
             f"Split {name}",
@@ -40,7 +41,8 @@ def describe(page: Page, metrics: Json, folder: Path) -> None:
         # An evaluation by an earlier release has no aspects, and knew no clusters.
         by_aspect = split.get("aspects") or {"all terms": split}
         for aspect, figures in by_aspect.items():
-            model, naive = (figures[method]["protein_f_max"] for method in _LABELS)
+            model = figures["model"]["protein_f_max"]
+            naive = figures["frequencies"]["protein_f_max"]
             page.compare(f"Fmax on {name}, {aspect}", model, {"the naive baseline": naive})
         _warn_of_relatives(page, name, split, metrics.get("split_by", "chance"))
         page.table(Summary("Scores", _rows(by_aspect)))
@@ -57,29 +59,33 @@ def _warn_of_relatives(page: Page, name: str, split: Json, split_by: str) -> Non
     else:
         page.finding(f"No protein of {name} shares a cluster with a training one.")
     if identical := split["identical_to_training"]:
-        rest = split["model"]["without_identical"]
-        page.warning(
-            f"{identical:,} sequences of {name} are identical to a training one."
-            + ("" if rest is None else f" Without them, Fmax over all terms is {rest:.3f}.")
-        )
+        message = f"{identical:,} sequences of {name} are identical to a training one."
+        f_max = split["model"]["without_identical"]
+        if f_max is not None:
+            message += f" Without them, Fmax over all terms is {f_max:.3f}."
+        page.warning(message)
 
 
 def _rows(by_aspect: Json) -> list[Json]:
-    return [
-        {"terms": aspect, "proteins": figures["with_labels"], "method": label}
-        | {title: figures[method][key] for key, title in _SCORES.items() if key in figures[method]}
-        for aspect, figures in by_aspect.items()
-        for method, label in _LABELS.items()
-    ]
+    """Make a row of the table for each aspect and method, with the scores that it has."""
+    rows = []
+    for aspect, figures in by_aspect.items():
+        for method, label in _LABELS.items():
+            row = {"terms": aspect, "proteins": figures["with_labels"], "method": label}
+            scores = figures[method]
+            row |= {title: scores[key] for key, title in _SCORES.items() if key in scores}
+            rows.append(row)
+    return rows
 
 
 def _named_curves(name: str, aspect: str, figures: Json) -> tuple[str, Figure]:
+    """Plot the precision-recall curves with a dot at Fmax. Return a file name and the plot."""
     figure = Figure(figsize=(7, 5))
     axes = figure.subplots()
     for color, (method, label) in zip(PALETTE, _LABELS.items(), strict=False):
         recall = np.array(figures[method]["recall"])
         precision = np.array(figures[method]["precision"])
-        best = round(100 * figures[method]["threshold"]) - 1
+        best = round(100 * figures[method]["threshold"]) - 1  # they are 0.01, 0.02, ...
         label = f"{label}, Fmax {figures[method]['protein_f_max']:.3f}"
         axes.plot(recall[recall > 0], precision[recall > 0], color=color, label=label)
         axes.plot(recall[best], precision[best], "o", color=color)

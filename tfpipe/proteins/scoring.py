@@ -30,7 +30,7 @@ _INPUTS_AT_ONCE = 2**16
 
 
 class Scorer:
-    """The model in a fold's `folder`, which was trained with this `padding`.
+    """Scores proteins with the model in a fold's `folder`, which was trained with `padding`.
 
     Attributes:
         terms: the name or number of each column of the scores.
@@ -43,13 +43,15 @@ class Scorer:
         self._takes_vectors = bool(data.embeddings)
         self.terms = json.loads((folder / VOCABULARY).read_text("utf-8"))
         tokenizer = Tokenizer.saved_in(folder) if data.tokenizer else None
-        self._encoder = Encoder(data.max_len, len(self.terms), padding, tokenizer, False, None)
+        self._encoder = Encoder(
+            data.max_len, len(self.terms), padding, tokenizer, metadata=False, crop_key=None
+        )
         self._ontology = None
         if data.ontology:
             self._ontology = Ontology(json.loads((folder / PARENTS).read_text("utf-8")))
 
     def in_pieces(self, blocks: Iterable[Proteins]) -> Iterator[tuple[Proteins, Array]]:
-        """Some proteins at a time, with their scores. No term scores above one of its ancestors."""
+        """Yield some proteins at a time, with their scores. No term scores above an ancestor."""
         step = max(1, _SCORES_AT_ONCE // len(self.terms))
         for block in blocks:
             for start in range(0, len(block["ind"]), step):
@@ -73,24 +75,29 @@ class Scorer:
         return np.concatenate(scores)[: len(vectors)]
 
     def _of_sequences(self, sequences: Jagged) -> Array:
-        """A long protein gets each term's highest score over windows that overlap by half."""
+        """Score sequences. A long one gets each term's best over windows that overlap by half."""
         residues = text.one_byte_per_character(sequences)
         stride = max(1, self._max_len // 2)
-        spare = np.maximum(residues.lengths - self._max_len, 0)
-        counts = -(-spare // stride) + 1
-        owners = np.repeat(np.arange(len(spare)), counts)
-        firsts = np.cumsum(counts) - counts
-        starts = np.minimum((np.arange(len(owners)) - firsts[owners]) * stride, spare[owners])
+        last_starts = np.maximum(residues.lengths - self._max_len, 0)
+        window_counts = -(-last_starts // stride) + 1
+        # For each window: the row of its protein, and the residue that it starts at.
+        owners = np.repeat(np.arange(len(last_starts)), window_counts)
+        first_windows = np.cumsum(window_counts) - window_counts
+        within_protein = np.arange(len(owners)) - first_windows[owners]
+        starts = np.minimum(within_protein * stride, last_starts[owners])
         scores = []
         for windows in _full_batches(len(owners), self._max_len):
             rows = owners[windows]
             ids = self._encoder.tokens(sequences[rows], residues[rows], starts[windows])
             scores.append(self._model.predict_on_batch(ids.astype(np.int32)))
-        return np.maximum.reduceat(np.concatenate(scores), firsts)
+        return np.maximum.reduceat(np.concatenate(scores), first_windows)
 
 
 def _full_batches(count: int, width: int) -> Iterator[Array]:
-    """The last batch repeats its last row, so that the model is traced once."""
+    """Yield the row numbers of batches of one size, for inputs of this `width`.
+
+    The last batch repeats its last row, so that the model is traced once.
+    """
     size = max(1, _INPUTS_AT_ONCE // width)
     for first in range(0, count, size):
         yield np.minimum(first + np.arange(size), count - 1)

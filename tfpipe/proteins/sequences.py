@@ -24,13 +24,13 @@ _DOUBTS = {
 
 
 def cleaned(sequence: str) -> str:
-    """In upper case, without white space, and without the stop codon at its end."""
+    """Return the sequence in upper case, without white space or a stop codon at its end."""
     letters = "".join(sequence.split()).upper()
     return letters if letters[-1:].isalpha() else _STOP_CODON.sub("", letters)
 
 
 def without_stop_codons(block: Proteins) -> Proteins:
-    """For a block of HDF5, whose sequences otherwise stay as they are stored."""
+    """Drop the final stop codons in a block of HDF5, whose sequences otherwise stay as stored."""
     sequences = text.to_arrow(block["sequence"])
     if not pc.any(pc.match_substring_regex(sequences, r"[*.]$")).as_py():
         return block

@@ -46,6 +46,7 @@ _OF_SEQUENCES = (
     *("model.embedding_size", "model.filters", "model.kernel_size"),
 )
 _OF_EMBEDDINGS = ("data.without_embedding", "model.members", "model.layers")
+# The settings that have no say in which proteins are tested.
 _LEAVE_THE_SPLIT = ("data.min_count", "data.evidence", "data.max_len", "data.buckets")
 
 
@@ -55,6 +56,8 @@ def _checked_evidence(entries: list[str]) -> list[str]:
 
 
 class DataSettings(Settings):
+    """The files of the proteins and of their labels, and how the proteins are encoded."""
+
     files: Files | None = None
     splits: dict[str, Files] = Field(default_factory=dict)
     train_split: str = "train"
@@ -86,7 +89,8 @@ class DataSettings(Settings):
 
     @model_validator(mode="after")
     def _check_splits(self) -> "DataSettings":
-        if (self.files and self.splits) or not (self.files or self.splits or self.embeddings):
+        has_proteins = self.files or self.splits or self.embeddings
+        if not has_proteins or (self.files and self.splits):
             raise ValueError("give either files or splits, or embeddings alone.")
         for setting, name in (("train_split", self.train_split), ("valid_split", self.valid_split)):
             if name is not None and name not in self.all_splits:
@@ -101,6 +105,8 @@ class DataSettings(Settings):
 
 
 class ProteinModelSettings(ModelSettings):
+    """The sizes of the convolution on sequences, or of the ensemble on embeddings."""
+
     embedding_size: Annotated[Count, Field(le=4096)] = 16
     filters: Annotated[Count, Field(le=4096)] = 64
     kernel_size: Annotated[Count, Field(le=255)] = 7
@@ -115,6 +121,8 @@ class ProteinModelSettings(ModelSettings):
 
 
 class ProteinTrainingSettings(TrainingSettings):
+    """The settings of the training, with the defaults and limits for proteins."""
+
     batch_size: Annotated[Count, Field(le=2**16)] = 64
     validation_fraction: SmallFraction | None = None
     test_fraction: SmallFraction = USUAL_FRACTION
@@ -126,13 +134,18 @@ class ProteinTrainingSettings(TrainingSettings):
 
 
 class ProteinSettings(RunSettings):
+    """The whole config of a version that trains on proteins."""
+
     data: DataSettings
     model: ProteinModelSettings = ProteinModelSettings()
     training: ProteinTrainingSettings = ProteinTrainingSettings()
 
     @property
     def split(self) -> Split:
-        """`validation_fraction` is a fraction of all proteins, the test ones included."""
+        """The fractions of the training split that test and that choose the epoch.
+
+        `validation_fraction` is a fraction of all proteins, the test ones included.
+        """
         training = self.training
         test = 0.0 if self.data.test_splits else training.test_fraction
         if self.data.valid_split:
@@ -167,7 +180,8 @@ class ProteinSettings(RunSettings):
         if self.data.valid_split and self.training.stopping_fraction:
             raise ValueError("training.stopping_fraction has no effect beside data.valid_split.")
         has_embeddings = bool(self.data.embeddings)
-        for place in _OF_SEQUENCES if has_embeddings else _OF_EMBEDDINGS:
+        unused = _OF_SEQUENCES if has_embeddings else _OF_EMBEDDINGS
+        for place in unused:
             name, key = place.split(".")
             section = getattr(self, name)
             if getattr(section, key) != type(section).model_fields[key].default:

@@ -1,6 +1,6 @@
 """Which proteins train, choose the epoch and test, and which terms the model predicts."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from tfpipe.base.arrays import Array, Columns
 from tfpipe.base.errors import DataError
 from tfpipe.order.hashing import derive_key, random_uniform
 from tfpipe.proteins import text
-from tfpipe.proteins.files import open_proteins, stored_vocabulary
+from tfpipe.proteins.files import open_proteins, terms_named_in
 from tfpipe.proteins.packed import Proteins
 from tfpipe.proteins.settings import USUAL_FRACTION, ProteinSettings
 from tfpipe.recipes.splitting import Role, stopping_draws
@@ -44,9 +44,9 @@ class Splits:
         self.frequencies = (self._counts(self.terms) + 0.5) / (len(self.train) + 1)
 
     def _frequent_terms(self) -> list[str] | None:
-        """Only the training proteins decide which terms are kept."""
+        """Return the terms that `min_count` proteins have. Only the training proteins count."""
         data = self._settings.data
-        named = _terms_in(self._files[data.train_split])
+        named = terms_named_in(self._files[data.train_split])
         if not named:
             return None
         counted = zip(named, self._counts(named), strict=True)
@@ -58,6 +58,7 @@ class Splits:
         return frequent
 
     def _counts(self, terms: Terms) -> Array:
+        """Count the training proteins that have each term."""
         counts = np.zeros(self._width_of(terms), np.int64)
         for block in blocks(self.training(terms)):
             counts += np.bincount(block["labels"].values, minlength=len(counts))
@@ -75,7 +76,7 @@ class Splits:
         """The model's terms, and then those that it lacks."""
         if not self.terms:
             return None
-        named = _terms_in(path for paths in self._files.values() for path in paths)
+        named = terms_named_in(path for paths in self._files.values() for path in paths)
         return self.terms + sorted(set(named) - set(self.terms))
 
     @property
@@ -120,7 +121,7 @@ class Splits:
         return open_proteins(self._files[split], self._width_of(terms), terms)
 
     def _with_role(self, role: Role, terms: Terms) -> Source:
-        """That part of the training split."""
+        """Return the proteins of the training split that have this role."""
         proteins = self._whole(self._settings.data.train_split, terms)
         split = self._settings.split
         if not split.test and not split.stopping:
@@ -138,9 +139,10 @@ class Splits:
         return part
 
     def _roles(self, ids: Array) -> Array:
-        """Under `validation_fraction`, the lowest draws stop and the next ones test.
+        """Return the role of each protein, from its number or that of its cluster.
 
-        The test rows start at the same draw under `stopping_fraction`, so that it never moves them.
+        Under `validation_fraction`, the lowest draws stop and the next ones test. The test rows
+        start at the same draw under `stopping_fraction`, so that it never moves them.
         """
         split = self._settings.split
         older_fraction = self._settings.training.validation_fraction
@@ -154,16 +156,16 @@ def blocks(source: Source) -> Iterator[Proteins]:
     return (block for _, block in source.scan())
 
 
-def _terms_in(paths: Iterable[Path]) -> list[str]:
-    return sorted({term for path in paths for term in stored_vocabulary(path) or ()})
-
-
 def _hashes(block: Proteins) -> Array:
+    """Hash each protein's sequence, or its vector if it has no sequence."""
     contents = text.to_strings(block["sequence"]).tolist()
     if "embedding" in block:
-        contents = [s or v.tobytes() for s, v in zip(contents, block["embedding"], strict=True)]
+        pairs = zip(contents, block["embedding"], strict=True)
+        contents = [sequence or vector.tobytes() for sequence, vector in pairs]
     return np.fromiter(map(hash, contents), np.int64)
 
 
 def _is_among(values: Array, ordered: Array) -> Array:
-    return ordered[np.searchsorted(ordered[:-1], values)] == values
+    # Without the last entry, the search gives no place beyond the end.
+    places = np.searchsorted(ordered[:-1], values)
+    return ordered[places] == values

@@ -28,8 +28,9 @@ def to_strings(texts: Jagged) -> Array:
 
 def first_invalid(texts: Jagged) -> int | None:
     """The first row that is no UTF-8."""
-    places = np.flatnonzero(np.asarray(texts.values) >= 0x80)
-    for row in np.unique(np.searchsorted(texts.offsets, places, "right") - 1).tolist():
+    beyond_ascii = np.flatnonzero(np.asarray(texts.values) >= 0x80)
+    rows = np.unique(np.searchsorted(texts.offsets, beyond_ascii, "right") - 1)
+    for row in rows.tolist():
         try:
             texts[row].tobytes().decode()
         except UnicodeDecodeError:
@@ -42,5 +43,6 @@ def one_byte_per_character(texts: Jagged) -> Jagged:
     values = np.asarray(texts.values)
     if not len(values) or values.max() < 0x80:
         return texts
-    first = (values & 0xC0) != 0x80
-    return Jagged(values[first], np.append(0, np.cumsum(first))[texts.offsets])
+    is_first = (values & 0xC0) != 0x80  # the further bytes of a character start with the bits 10
+    offsets = np.append(0, np.cumsum(is_first))[texts.offsets]
+    return Jagged(values[is_first], offsets)

@@ -39,6 +39,7 @@ def count_unknown(residues: Jagged) -> int:
 
 
 def _fill(tokens: Array, residues: Jagged, starts: Array, padding: str) -> None:
+    """Write cls, the residues from each start, eos and the padding into the rows of `tokens`."""
     max_len = tokens.shape[1] - 2
     filler = PAD if padding == "pad" else _IDS[ord("-")]
     kept = np.minimum(residues.lengths - starts, max_len)
@@ -54,7 +55,8 @@ def _fill(tokens: Array, residues: Jagged, starts: Array, padding: str) -> None:
     tokens[:, 0] = CLS
     tokens[:, 1:-1] = window
     tokens[:, -1] = PAD
-    tokens[np.arange(len(tokens)), kept + 1 if padding == "pad" else -1] = EOS
+    eos_places = kept + 1 if padding == "pad" else -1
+    tokens[np.arange(len(tokens)), eos_places] = EOS
 
 
 class UserTokenizer:
@@ -63,15 +65,18 @@ class UserTokenizer:
     def __init__(self, function: Callable[[list[str]], Any], max_len: int) -> None:
         self._function = function
         self._lock = threading.Lock()  # many are not thread-safe
+        # Two sequences of one length show whether the number of tokens depends on the letters.
         probes = (letters * max_len for letters in ("A", "MKWVTFISLLGHCYRQNDEPA"))
         plain, mixed = (self._call([probe[:max_len]])[0] for probe in probes)
         shape = np.shape(plain)
         if shape != np.shape(mixed) or isinstance(function, Tokenizer):
             # Subwords: at worst, each residue is a token.
-            shape = (max_len - 1 + len(self._call(["W"])[0]),)
+            special_tokens = len(self._call(["W"])[0]) - 1
+            shape = (max_len + special_tokens,)
         self._blank = np.zeros((0, *shape), np.asarray(plain).dtype)
 
     def __call__(self, sequences: list[str]) -> Array:
+        """Return the ids in that shape, padded with the tokenizer's `pad_token_id` if need be."""
         if not sequences:
             return self._blank
         ids = self._call(sequences)
@@ -79,13 +84,11 @@ class UserTokenizer:
             return ids.astype(self._blank.dtype, copy=False)
         pad = getattr(self._function, "pad_token_id", None)
         if pad is not None and self._blank.ndim == 2:
-            lists = (
-                ids
-                if isinstance(ids, Jagged)
-                else Jagged.from_lengths(ids.ravel(), np.full(len(ids), ids.shape[1]))
-            )
-            if lists.lengths.max() <= self._blank.shape[1]:
-                return lists.pad(self._blank.shape[1], pad)[0].astype(self._blank.dtype)
+            width = self._blank.shape[1]
+            if not isinstance(ids, Jagged):
+                ids = Jagged.from_lengths(ids.ravel(), np.full(len(ids), ids.shape[1]))
+            if ids.lengths.max() <= width:
+                return ids.pad(width, pad)[0].astype(self._blank.dtype)
         raise DataError(
             f"The tokenizer must give every sequence the shape {self._blank.shape[1:]}, which "
             "holds max_len residues. Let it pad to a fixed length, or give it a pad_token_id."
@@ -94,9 +97,9 @@ class UserTokenizer:
     def _call(self, sequences: list[str]) -> Any:
         with self._lock:
             result = self._function(sequences)
-        ids = as_column(
-            result["input_ids"] if isinstance(result, Mapping) else result, "The tokenizer's result"
-        )
+        if isinstance(result, Mapping):
+            result = result["input_ids"]
+        ids = as_column(result, "The tokenizer's result")
         if len(ids) != len(sequences):
             raise DataError(f"The tokenizer gave {len(ids)} rows for {len(sequences)} sequences.")
         return ids

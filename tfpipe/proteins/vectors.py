@@ -36,7 +36,7 @@ def accessions(path: Location) -> list[str]:
 
 
 def _accession(key: str) -> str:
-    """A key may be the whole header line of a FASTA file."""
+    """Return the id in a dataset's name, which may be the whole header line of a FASTA file."""
     return protein_id(key.strip().partition(" ")[0])
 
 
@@ -83,9 +83,9 @@ class Vectors:
             if has_vector.any() and (self._drops_others or not absent):
                 yield rows | {"embedding": self._matrix(names[has_vector])}
         if absent:
-            self._report(absent, kept, place)
+            self._report_absent(absent, kept, place)
 
-    def _report(self, absent: list[str], kept: int, place: Location) -> None:
+    def _report_absent(self, absent: list[str], kept: int, place: Location) -> None:
         problem = (
             f"{self._name} has no vector for {len(absent):,} proteins of {place}: "
             f"{listing(map(repr, absent), 5)}."
@@ -113,8 +113,9 @@ class Vectors:
         handle, key = self._places[name]
         with reading(handle.path):
             node = handle.get()[key]
-            shape = getattr(node, "shape", ())
-            if not shape or shape[:-1] not in ((), (1,)) or not 0 < shape[-1] <= MAX_SIZE:
+            shape: tuple[int, ...] = getattr(node, "shape", ())
+            is_one_vector = bool(shape) and shape[:-1] in ((), (1,))
+            if not is_one_vector or not 0 < shape[-1] <= MAX_SIZE:
                 raise DataError(
                     f"{handle.path}: {key} has the shape {shape}, but must be one vector of at "
                     f"most {MAX_SIZE:,} numbers. Average an embedding of each residue first."
@@ -123,5 +124,6 @@ class Vectors:
 
 
 def require_finite(matrix: Array, names: Sequence[str] | Array, place: str) -> None:
-    if len(wrong := np.flatnonzero(~np.isfinite(matrix).all(axis=1))):
+    wrong = np.flatnonzero(~np.isfinite(matrix).all(axis=1))
+    if len(wrong):
         raise DataError(f"{place}: the vector of {names[wrong[0]]} holds NaN or infinity.")
