@@ -9,6 +9,7 @@ from tfpipe.base.arrays import Array, ColumnLike, Jagged
 from tfpipe.base.errors import DataError, listing
 from tfpipe.sources.schema import ColumnType
 
+# The name in a row of each field of an item.
 RENAMED = {
     "text": "text",
     "target": "target",
@@ -34,7 +35,8 @@ def select_answer(items: Mapping[str, Any]) -> dict[str, Any]:
     Args:
         items: arrays of `text`, `target`, `logit_mask`, `position`, `mask` and `label`.
     """
-    if absent := [field for field in FIELDS if field not in items]:
+    absent = [field for field in FIELDS if field not in items]
+    if absent:
         raise DataError(
             f"Cloze items need the fields {listing(FIELDS)}; these lack {listing(absent)}."
         )
@@ -47,18 +49,24 @@ def select_answer(items: Mapping[str, Any]) -> dict[str, Any]:
     if text.ndim == 3:
         fields = {field: values[chosen] for field, values in fields.items()}
     else:
-        fields["target"] = np.repeat(fields["target"][chosen][:, None], text.shape[1], axis=1)
+        answers = fields["target"][chosen]
+        fields["target"] = np.repeat(answers[:, None], text.shape[1], axis=1)
     others = {name: values for name, values in items.items() if name not in FIELDS}
     return others | {RENAMED[field]: values for field, values in fields.items()}
 
 
 def _as_array(field: str, values: ColumnLike) -> Array:
-    """Parquet stores rows as lists even where all have one length."""
-    if ColumnType.of(values).has_nulls if isinstance(values, Jagged) else np.ma.is_masked(values):
+    """Return a field as an array. Parquet stores rows as lists even where all have one length."""
+    if isinstance(values, Jagged):
+        has_nulls = ColumnType.of(values).has_nulls
+    else:
+        has_nulls = np.ma.is_masked(values)
+    if has_nulls:
         raise DataError(f"{field} has nulls.")
     if not isinstance(values, Jagged):
         return np.asarray(values)
-    if len(lengths := np.unique(values.lengths)) != 1:
+    lengths = np.unique(values.lengths)
+    if len(lengths) != 1:
         raise DataError(
             f"The rows of {field} have the lengths {listing(lengths)}. Pad them to one."
         )
@@ -69,20 +77,23 @@ def _as_array(field: str, values: ColumnLike) -> Array:
 def check_labels(labels: Array, choices: int) -> None:
     if labels.dtype.kind not in "iu":
         raise DataError(f"label must be whole numbers, got {labels.dtype}.")
-    if len(wrong := labels[(labels < 0) | (labels >= choices)]):
+    wrong = labels[(labels < 0) | (labels >= choices)]
+    if len(wrong):
         raise DataError(f"label {wrong[0]} is out of range: there are {choices} choices.")
 
 
 def _check_shapes(shapes: dict[str, tuple[int, ...]]) -> None:
+    """Require that the shapes of one item's fields fit a single- or a multi-token answer."""
     choices = shapes["target"][:1]
     length = shapes["text"][-1:]
-    each = choices if len(shapes["text"]) == 2 else ()
+    is_multi_token = len(shapes["text"]) == 2
+    per_choice = choices if is_multi_token else ()
     expected = {
-        "text": each + length,
-        "target": choices + (length if each else ()),
-        "logit_mask": each + length,
-        "position": (*each, 2, *length),
-        "mask": each,
+        "text": per_choice + length,
+        "target": choices + length if per_choice else choices,
+        "logit_mask": per_choice + length,
+        "position": (*per_choice, 2, *length),
+        "mask": per_choice,
         "label": (),
     }
     if shapes != expected or not choices or not length:

@@ -1,4 +1,4 @@
-"""`MultiTaskDataset`."""
+"""`MultiTaskDataset`, which mixes the rows of several tasks in exact shares."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -80,24 +80,31 @@ class MultiTaskDataset(MixtureDataset):
         options = StreamOptions.checked(kind, seed, start_step, shard, memory_budget, on_error)
         self.tasks = list(tasks)
         datasets = list(datasets)
-        if isinstance(tasks, str) or not 0 < len(datasets) == len(self.tasks) == len(
-            set(self.tasks)
-        ):
+        names_each_once = 0 < len(datasets) == len(self.tasks) == len(set(self.tasks))
+        if isinstance(tasks, str) or not names_each_once:
             raise ConfigError(
                 f"tasks must name each of the {len(datasets)} datasets once, got {tasks!r}."
             )
-        sources = [_as_source(*pair) for pair in zip(self.tasks, datasets, strict=True)]
-        self.sizes = [len(source) for source in sources]
-        if (weights is not None) + (unimax is not None) + (not reweight) > 1:
+        sources = {
+            name: _as_source(name, data) for name, data in zip(self.tasks, datasets, strict=True)
+        }
+        self.sizes = [len(source) for source in sources.values()]
+        rules_chosen = [weights is not None, unimax is not None, not reweight]
+        if sum(rules_chosen) > 1:
             raise ConfigError("Choose one of weights, unimax and reweight=False.")
-        self.weights = self._shares(reweight, temperature, max_limit, weights, unimax)
+        if not reweight:
+            self.weights = by_temperature(self.sizes, 1, None)
+        elif weights is not None:
+            self.weights = self._shares_by_weights(weights)
+        elif unimax is not None:
+            self.weights = self._shares_by_unimax(unimax)
+        else:
+            self.weights = self._shares_by_temperature(temperature, max_limit)
 
-        members, outputs = task_members(
-            dict(zip(self.tasks, sources, strict=True)), map, pad, options
-        )
+        members, schemas = task_members(sources, map, pad, options)
         super().__init__(
             members,
-            common_schema(outputs, widen=True) | {"task": ColumnType(np.dtype(np.int32))},
+            common_schema(schemas, widen=True) | {"task": ColumnType(np.dtype(np.int32))},
             plan_exact(self.weights.tolist(), batch_size),
             ExactShares(self.weights.tolist() if reweight else self.sizes),
             options,
@@ -111,42 +118,34 @@ class MultiTaskDataset(MixtureDataset):
         table = self._stream.read(Span(range(index, index + 1), range(1), 1))
         return {name: column[0] for name, column in table.items()}
 
-    def _shares(
-        self,
-        reweight: bool,
-        temperature: float,
-        max_limit: int | None,
-        weights: Mapping[str, float] | Sequence[float] | None,
-        unimax: tuple[float, float] | None,
-    ) -> Array:
-        if not reweight:
-            return by_temperature(self.sizes, 1, None)
-        if weights is not None:
-            named = (
-                weights
-                if isinstance(weights, Mapping)
-                else dict(zip(self.tasks, weights, strict=False))
+    def _shares_by_weights(self, weights: Mapping[str, float] | Sequence[float]) -> Array:
+        if isinstance(weights, Mapping):
+            named = weights
+        else:
+            named = dict(zip(self.tasks, weights, strict=False))
+        if len(weights) != len(self.tasks) or set(named) != set(self.tasks):
+            raise ConfigError(
+                f"weights needs one entry for each of {listing(self.tasks)}, got {weights!r}."
             )
-            if len(weights) != len(self.tasks) or set(named) != set(self.tasks):
-                raise ConfigError(
-                    f"weights needs one entry for each of {listing(self.tasks)}, got {weights!r}."
-                )
-            values = np.array(
-                [check_number(f"The weight of task {name!r}", named[name]) for name in self.tasks]
-            )
-            return values / values.sum()
-        if unimax is not None:
-            if not isinstance(unimax, tuple | list) or len(unimax) != 2:
-                raise ConfigError(f"unimax must be a pair (budget, max_epochs), got {unimax!r}.")
-            budget, epochs = (check_number("unimax", value) for value in unimax)
-            if budget > epochs * sum(self.sizes):
-                message = f"A budget of {budget:g} rows exceeds {epochs:g} epochs of all tasks."
-                warnings.warn(f"{message} Shares follow the sizes.", stacklevel=3)
-            return by_unimax(self.sizes, budget, epochs)
-        limit = None if max_limit is None else check_integer("max_limit", max_limit, 1)
-        shares = by_temperature(
-            self.sizes, check_number("temperature", temperature, zero=True), limit
+        values = np.array(
+            [check_number(f"The weight of task {name!r}", named[name]) for name in self.tasks]
         )
+        return values / values.sum()
+
+    def _shares_by_unimax(self, unimax: tuple[float, float]) -> Array:
+        if not isinstance(unimax, tuple | list) or len(unimax) != 2:
+            raise ConfigError(f"unimax must be a pair (budget, max_epochs), got {unimax!r}.")
+        budget = check_number("unimax", unimax[0])
+        epochs = check_number("unimax", unimax[1])
+        if budget > epochs * sum(self.sizes):
+            message = f"A budget of {budget:g} rows exceeds {epochs:g} epochs of all tasks."
+            warnings.warn(f"{message} Shares follow the sizes.", stacklevel=3)
+        return by_unimax(self.sizes, budget, epochs)
+
+    def _shares_by_temperature(self, temperature: float, max_limit: int | None) -> Array:
+        limit = None if max_limit is None else check_integer("max_limit", max_limit, 1)
+        exponent = check_number("temperature", temperature, zero=True)
+        shares = by_temperature(self.sizes, exponent, limit)
         if not shares.all():
             raise ConfigError(
                 f"temperature {temperature} leaves {self.tasks[shares.argmin()]!r} no share."
@@ -158,17 +157,16 @@ def _as_source(name: str, data: Any) -> Source:
     with blaming(f"Task {name!r}"):
         if hasattr(data, "__len__") and not len(data):
             raise DataError("it is empty.")
-        is_items = (
-            not isinstance(data, Source | Mapping | str)
-            and not hasattr(data, "columns")
-            and hasattr(data, "__getitem__")
-        )
-        source = (
-            _from_items(data) if is_items and isinstance(data[0], Mapping) else open_source(data)
-        )
+        source = _from_items(data) if _is_sequence_of_dicts(data) else open_source(data)
         if not len(source):
             raise DataError("it is empty.")
     return source
+
+
+def _is_sequence_of_dicts(data: Any) -> bool:
+    if isinstance(data, Source | Mapping | str) or hasattr(data, "columns"):
+        return False
+    return hasattr(data, "__getitem__") and isinstance(data[0], Mapping)
 
 
 def _from_items(data: Any) -> Source:

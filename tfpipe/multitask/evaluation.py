@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,8 +21,22 @@ _TF_IDF: dict[str, Json] = {
 }
 
 
+class _Selection(NamedTuple):
+    """A block of items, and a mask of those that are wanted."""
+
+    items: Items
+    is_wanted: Array
+
+    @property
+    def labels(self) -> Array:
+        return np.asarray(self.items.fields["label"])[self.is_wanted]
+
+
 class TaskEvaluation:
-    """Reads the task's files again, because the preprocessed rows hold the true answer alone."""
+    """Scores one task's held-out items by the model and by the baselines.
+
+    It reads the task's files again, because the preprocessed rows hold the true answer alone.
+    """
 
     def __init__(
         self,
@@ -35,63 +50,76 @@ class TaskEvaluation:
         self._valid_files = valid_files
         self._split = split
 
-    def _held_out(self) -> Iterator[tuple[Items, Array]]:
+    def _held_out(self) -> Iterator[_Selection]:
         for items in self._reader.from_files(self._valid_files or self._files):
-            yield items, is_tested(items.ids, self._split) | bool(self._valid_files)
+            yield _Selection(items, is_tested(items.ids, self._split) | bool(self._valid_files))
 
-    def _training(self) -> Iterator[tuple[Items, Array]]:
+    def _training(self) -> Iterator[_Selection]:
         for items in self._reader.from_files(self._files):
-            yield items, ~is_tested(items.ids, self._split)
+            yield _Selection(items, ~is_tested(items.ids, self._split))
 
     def figures(self, scorer: ChoiceScorer) -> Json:
-        pairs = [
-            (np.asarray(items.fields["label"])[rows], scorer(items).argmax(axis=1)[rows])
-            for items, rows in self._held_out()
-        ]
-        truth, chosen = map(np.concatenate, zip(*pairs, strict=True))
-        labels = np.concatenate([items.fields["label"][rows] for items, rows in self._training()])
-        guesses = {"model": chosen, "majority": np.full(len(truth), np.bincount(labels).argmax())}
+        """Return the accuracy and the macro-F1 of each method."""
+        true_blocks = []
+        chosen_blocks = []
+        for block in self._held_out():
+            true_blocks.append(block.labels)
+            chosen_blocks.append(scorer(block.items).argmax(axis=1)[block.is_wanted])
+        truth = np.concatenate(true_blocks)
+        labels = np.concatenate([block.labels for block in self._training()])
+        commonest = np.bincount(labels).argmax()
+        guesses = {
+            "model": np.concatenate(chosen_blocks),
+            "majority": np.full(len(truth), commonest),
+        }
         guesses |= self._tf_idf(labels[:_MOST_BASELINE_ROWS])
         return {method: _figures(truth, guess) for method, guess in guesses.items()}
 
     def _tf_idf(self, labels: Array) -> dict[str, Array]:
-        """Logistic regression, which also learns from the rows that chose the model's epoch."""
+        """Return the guesses of a logistic regression on each kind of TF-IDF.
+
+        It learns from the first training rows, which have these `labels`, and so also from the rows
+        that chose the model's epoch.
+        """
         from sklearn.feature_extraction.text import TfidfVectorizer
         from sklearn.linear_model import LogisticRegression
         from threadpoolctl import threadpool_limits
 
         training = list(islice(_prompts(self._training()), len(labels)))
         held_out = list(_prompts(self._held_out()))
-        guesses = {}
         if len(np.unique(labels)) < 2 or not "".join(training).strip():
             return {}
-        for name in list(_TF_IDF)[: 2 if self._reader.task.pattern else 1]:
-            words = TfidfVectorizer(sublinear_tf=True, **_TF_IDF[name])
+        # An encoded task has no characters.
+        methods = list(_TF_IDF) if self._reader.task.pattern else ["tfidf_words"]
+        guesses = {}
+        for name in methods:
+            vectorizer = TfidfVectorizer(sublinear_tf=True, **_TF_IDF[name])
             with threadpool_limits(1):
                 model = LogisticRegression(C=10, max_iter=2000)
-                model.fit(words.fit_transform(training), labels)
-            guesses[name] = model.predict(words.transform(held_out))
+                model.fit(vectorizer.fit_transform(training), labels)
+            guesses[name] = model.predict(vectorizer.transform(held_out))
         return guesses
 
 
-def _prompts(blocks: Iterator[tuple[Items, Array]]) -> Iterator[str]:
-    """The words of an encoded item are its token numbers."""
-    for items, chosen in blocks:
+def _prompts(blocks: Iterator[_Selection]) -> Iterator[str]:
+    """Yield the text of each wanted item. The words of an encoded item are its token numbers."""
+    for items, is_wanted in blocks:
         if items.prompts:
-            yield from np.array(items.prompts, object)[chosen]
+            yield from np.array(items.prompts, object)[is_wanted]
             continue
         rows = items.rows(0)
-        for tokens, prefix in zip(
-            rows["text"][chosen], rows["attention_mask"][chosen], strict=True
-        ):
-            yield " ".join(map(str, tokens[:prefix].tolist()))
+        prompt_lengths = rows["attention_mask"][is_wanted]
+        for tokens, length in zip(rows["text"][is_wanted], prompt_lengths, strict=True):
+            yield " ".join(map(str, tokens[:length].tolist()))
 
 
 def _figures(truth: Array, guess: Array) -> dict[str, float]:
-    """The F1 is a mean over the choices that are true or chosen at least once."""
+    """Score the guesses. The F1 is a mean over the choices that are true or chosen at all."""
     size = max(truth.max(), guess.max()) + 1
-    either = np.bincount(truth, minlength=size) + np.bincount(guess, minlength=size)
-    f1 = 2 * np.bincount(truth[truth == guess], minlength=size)[either > 0] / either[either > 0]
+    true_or_chosen = np.bincount(truth, minlength=size) + np.bincount(guess, minlength=size)
+    correct = np.bincount(truth[truth == guess], minlength=size)
+    occurs = true_or_chosen > 0
+    f1 = 2 * correct[occurs] / true_or_chosen[occurs]
     accuracy = float((truth == guess).mean())
     return {
         "rows": len(truth),

@@ -8,6 +8,7 @@ import numpy as np
 from tfpipe.base.arrays import Array, Columns, Jagged
 from tfpipe.base.errors import DataError, blaming, listing
 from tfpipe.multitask.cloze import RENAMED, select_answer
+from tfpipe.multitask.encoding import SpecialTokens, encode_cloze
 from tfpipe.multitask.settings import BLANK, COLUMN, TaskSettings
 from tfpipe.order.hashing import derive_key
 from tfpipe.recipes.csv_settings import stated
@@ -22,7 +23,15 @@ _TOKENS_AT_ONCE = 2**20
 
 
 class Items(NamedTuple):
-    """`fields` are those of `select_answer`. For text, `shortened` counts the prompts cut."""
+    """A block of cloze items, each with all of its choices.
+
+    Attributes:
+        fields: those that `select_answer` takes.
+        ids: a number for each item, which decides its role in the split.
+        prompts: for a text task, the text of each item without the blank.
+        answers: for a text task and each choice, the text of each item's answer.
+        shortened: for a text task, how many prompts were cut.
+    """
 
     fields: dict[str, Any]
     ids: Array
@@ -35,11 +44,16 @@ class Items(NamedTuple):
         return len(self.fields["target"][0])
 
     def rows(self, choice: int) -> dict[str, Array]:
+        """Return the rows that the items would give if this choice were the true one."""
         return select_answer(self.fields | {"label": np.full(len(self.ids), choice)})
 
 
 class TaskReader:
-    """Text becomes a prompt with a blank, then the task's start token and the answer, as in GLM."""
+    """Reads one task's files or arrays as blocks of `Items`.
+
+    Text becomes a prompt with a blank, then the task's start token and the answer, as in GLM. That
+    token follows from the task's `number`.
+    """
 
     def __init__(
         self, task: TaskSettings, number: int, max_len: int, tokenizer: Tokenizer | None
@@ -50,7 +64,7 @@ class TaskReader:
         self._tokenizer = tokenizer
 
     def from_files(self, files: Sequence[DataFile], labelled: bool = True) -> Iterator[Items]:
-        """Without a tokenizer, the items of a text task have no fields but the label."""
+        """Yield the items. Without a tokenizer, those of a text task have no field but a label."""
         for file in files:
             with blaming(f"Task {self.task.name!r}, {file.path}"):
                 source = open_files(
@@ -59,18 +73,25 @@ class TaskReader:
                     text=self._columns(labelled) if self.task.pattern else (),
                     csv=stated(self.task.csv),
                 )
-                yield from self._blocks(source, derive_key(file.path.name) >> 12)
+                first_id = derive_key(file.path.name) >> 12
+                yield from self._blocks(source, first_id)
 
     def from_memory(self, data: Any) -> Iterator[Items]:
+        """Yield the items of a table, or of plain texts if the task names just one column."""
         if isinstance(data, str | list | tuple) and len(self.task.columns) == 1:
-            data = {self.task.columns[0]: [data] if isinstance(data, str) else list(data)}
+            texts = [data] if isinstance(data, str) else list(data)
+            data = {self.task.columns[0]: texts}
         with blaming(f"Task {self.task.name!r}"):
             yield from self._blocks(open_source(data, self._columns(labelled=False)), 0)
 
     def _columns(self, labelled: bool) -> list[str]:
-        return [*(self.task.columns or RENAMED), *[self.task.label] * labelled]
+        columns = list(self.task.columns or RENAMED)
+        if labelled:
+            columns.append(self.task.label)
+        return columns
 
     def _blocks(self, source: Source, first_id: int) -> Iterator[Items]:
+        """Cut the source into blocks of a bounded number of tokens, and make items of each."""
         if not len(source):
             raise DataError("it is empty.")
         step = max(1, _TOKENS_AT_ONCE // (self._max_len * max(4, len(self.task.choices))))
@@ -82,116 +103,80 @@ class TaskReader:
                 if self.task.pattern:
                     yield self._from_text(table, rows)._replace(ids=rows + first_id)
                 else:
-                    labels = (
-                        {"label": table.pop(self.task.label)} if self.task.label in table else {}
-                    )
-                    items = Items(table | labels, rows + first_id)
-                    _check_numbers(select_answer(items.fields) if labels else items.rows(0))
-                    yield items
+                    yield self._from_encoded(table, rows + first_id)
+
+    def _from_encoded(self, table: Columns, ids: Array) -> Items:
+        has_label = self.task.label in table
+        if has_label:
+            table["label"] = table.pop(self.task.label)
+        items = Items(table, ids)
+        _check_numbers(select_answer(items.fields) if has_label else items.rows(0))
+        return items
 
     def _from_text(self, table: Columns, rows: Array) -> Items:
+        """Fill the pattern and the answers with each row's cells, and encode them if possible."""
         cells = {name: _as_texts(name, column, rows) for name, column in table.items()}
-
-        def filled(template: str) -> list[str]:
-            pieces = COLUMN.split(template)
-            columns = (cells[x] if at % 2 else [x] * len(rows) for at, x in enumerate(pieces))
-            return list(map("".join, zip(*columns, strict=True)))
-
-        pattern = self.task.pattern or ""
-        at = COLUMN.sub(lambda name: " " * len(name[0]), pattern).index(BLANK)
-        before = filled(pattern[:at].rstrip())
-        after = filled(pattern[at + len(BLANK) :])
-        answers = [filled(answer) for answer in self.task.choices]
-        fields = (
-            {"label": self._labels(cells[self.task.label], rows)}
-            if self.task.label in cells
-            else {}
-        )
+        pattern_before, pattern_after = _split_at_blank(self.task.pattern or "")
+        before = _filled(pattern_before.rstrip(), cells, len(rows))
+        after = _filled(pattern_after, cells, len(rows))
+        answers = [_filled(answer, cells, len(rows)) for answer in self.task.choices]
+        fields = {}
+        if self.task.label in cells:
+            fields["label"] = self._labels(cells[self.task.label], rows)
         items = Items(fields, rows, list(map("{} {}".format, before, after)), answers)
-        if (tokenizer := self._tokenizer) is None:
+        tokenizer = self._tokenizer
+        if tokenizer is None:
             return items
         # Many tokenizers take the space before a word for a part of it.
-        space = " " * pattern[:at].endswith(" ")
+        space = " " if pattern_before.endswith(" ") else ""
         choices = [tokenizer([space + text for text in texts], specials=False) for texts in answers]
-        sides = (tokenizer(texts, specials=False) for texts in (before, after))
-        encoded, shortened = self._encode(tokenizer, *sides, choices=choices)
+        encoded, shortened = encode_cloze(
+            tokenizer(before, specials=False),
+            tokenizer(after, specials=False),
+            choices,
+            self._special_tokens(tokenizer),
+            self._max_len,
+        )
         return items._replace(fields=fields | encoded, shortened=shortened)
 
+    def _special_tokens(self, tokenizer: Tokenizer) -> SpecialTokens:
+        """The blank and the tasks' start tokens come after the tokenizer's own."""
+        blank = len(tokenizer.tokens)
+        return SpecialTokens(tokenizer.pad_token_id, blank, start=blank + 1 + self._number)
+
     def _labels(self, values: list[str], rows: Array) -> Array:
-        """A label is a key of `answers`; for a list, an answer or its number."""
+        """Return the number of the true choice of each row.
+
+        A label is a key of `answers`. If that is a list, it is an answer or its number.
+        """
         answers = self.task.answers or []
         numbers = {} if isinstance(answers, dict) else {str(n): n for n in range(len(answers))}
         numbers |= {key.casefold(): number for number, key in enumerate(answers)}
-        labels = np.array(
-            [numbers.get(v.strip().casefold().removesuffix(".0"), -1) for v in values]
-        )
-        if len(wrong := np.flatnonzero(labels < 0)):
+        keys = (value.strip().casefold().removesuffix(".0") for value in values)
+        labels = np.array([numbers.get(key, -1) for key in keys])
+        wrong = np.flatnonzero(labels < 0)
+        if len(wrong):
             raise DataError(
                 f"row {rows[wrong[0]]} has the label {values[wrong[0]]!r:.40}, but answers knows "
                 f"{listing(numbers)}. Give answers as {{label: answer}}."
             )
         return labels
 
-    def _encode(
-        self, tokenizer: Tokenizer, *sides: Jagged, choices: list[Jagged]
-    ) -> tuple[dict[str, Array], int]:
-        """A long prompt loses the tokens farthest from the blank."""
-        before, after = sides
-        place = np.arange(self._max_len)
-        lengths = np.stack([choice.lengths for choice in choices], axis=1)
-        if not 0 < lengths.min() <= lengths.max() < self._max_len - 1:
-            raise DataError(
-                f"its answers have {lengths.min()} to {lengths.max()} tokens. Each needs at least "
-                "one, and must leave room for the prompt in data.max_len."
-            )
-        room = self._max_len - 1 - lengths.max(axis=1)
-        right = np.minimum(after.lengths, np.maximum(room // 2, room - before.lengths))[:, None]
-        left = np.minimum(before.lengths[:, None], room[:, None] - right)
-        prefix = left + 1 + right
-        pad = tokenizer.pad_token_id
-        blank = len(tokenizer.tokens)
-        prompt = np.select(
-            [place < left, place == left, place < prefix, place == prefix],
-            [
-                _at(before, before.lengths[:, None] - left + place),
-                blank,
-                _at(after, place - left - 1),
-                blank + 1 + self._number,
-            ],
-            pad,
-        )
-        step = place - prefix
-        each = []
-        for choice in choices:
-            asked = (step >= 0) & (step < choice.lengths[:, None])
-            each.append(
-                {
-                    "text": np.where(asked & (step > 0), _at(choice, step - 1), prompt),
-                    "target": np.where(asked, _at(choice, step), pad),
-                    "logit_mask": asked,
-                    "position": np.stack([np.where(step < 0, place, left), (step + 1) * asked], 1),
-                    "mask": prefix[:, 0],
-                }
-            )
-        fields = {name: np.stack([one[name] for one in each], axis=1) for name in RENAMED}
-        targets = fields["target"]
-        if any(
-            (targets[:, :at] == targets[:, at, None]).all(2).any(1).all() for at in range(len(each))
-        ):
-            raise DataError("two of its answers become the same tokens.")
-        if lengths.max() == 1:  # one pass of the model then scores every choice
-            fields = each[0] | {
-                "target": np.stack([np.asarray(choice.values) for choice in choices], axis=1)
-            }
-        shortened = int((before.lengths + after.lengths > room).sum())
-        return {name: values.astype(np.int32) for name, values in fields.items()}, shortened
+
+def _split_at_blank(pattern: str) -> tuple[str, str]:
+    """Return the pattern before and after its blank, which is not sought in a column's name."""
+    without_columns = COLUMN.sub(lambda match: " " * len(match[0]), pattern)
+    place = without_columns.index(BLANK)
+    return pattern[:place], pattern[place + len(BLANK) :]
 
 
-def _at(lists: Jagged, places: Array) -> Array:
-    """Each row's entries at these places, and anything where it has none."""
-    return np.append(np.asarray(lists.values), 0).take(
-        lists.offsets[:-1, None] + places, mode="clip"
-    )
+def _filled(template: str, cells: dict[str, list[str]], count: int) -> list[str]:
+    """Return the template for each of `count` rows, with its cells in place of each `{column}`."""
+    columns = []
+    for place, piece in enumerate(COLUMN.split(template)):
+        is_column_name = place % 2 == 1
+        columns.append(cells[piece] if is_column_name else [piece] * count)
+    return list(map("".join, zip(*columns, strict=True)))
 
 
 def _as_texts(name: str, column: Any, rows: Array) -> list[str]:

@@ -25,13 +25,12 @@ logger = logging.getLogger(__name__)
 
 
 class MultiTaskJob(Job):
-    """The model predicts only tokens that are an answer somewhere, which keeps its output small."""
+    """Trains one model on the mixture of all tasks.
 
-    def __init__(
-        self,
-        settings: MultiTaskSettings,
-        stored: StoredTasks,
-    ) -> None:
+    The model predicts only tokens that are an answer somewhere, which keeps its output small.
+    """
+
+    def __init__(self, settings: MultiTaskSettings, stored: StoredTasks) -> None:
         self._settings = settings
         self._stored = stored
         self._names = [task.name for task in settings.data.tasks]
@@ -39,6 +38,7 @@ class MultiTaskJob(Job):
         self._valid = self._dataset(Role.STOPPING)
 
     def _dataset(self, role: Role, start_step: int = 0) -> MultiTaskDataset:
+        """Mix the rows of each task that have this role."""
         data = self._settings.data
         training = self._settings.training
         return MultiTaskDataset(
@@ -65,7 +65,10 @@ class MultiTaskJob(Job):
         return self._valid
 
     def keras_batch(self, batch: Batch) -> Batch:
-        """Every row counts the same, however long its answer."""
+        """Return the inputs, the output that is true at each place, and the weight of each place.
+
+        Every row counts the same, however long its answer.
+        """
         target = tf.cast(batch["target"], tf.int64)
         mask = tf.cast(batch["loss_mask"], tf.float32)
         answer = tf.searchsorted(self._answers, tf.reshape(target, [-1]))
@@ -74,6 +77,7 @@ class MultiTaskJob(Job):
         return {name: tf.cast(batch[name], tf.int32) for name in INPUTS}, answer, weights
 
     def build_model(self) -> keras.Model:
+        """Build a model that gives a logit for each answer token at each place of a row."""
         settings = self._settings.model
         spec = self._valid.element_spec
         inputs = {
@@ -91,7 +95,10 @@ class MultiTaskJob(Job):
         return keras.Model(inputs, layers.Dense(outputs, name="logits")(hidden))
 
     def _user_model(self, name: str, inputs: models.Inputs) -> keras.KerasTensor:
-        """It sees the prompt and the start token. We add what follows from the answer so far."""
+        """Return logits for each place from the user's model, which gives them once for a row.
+
+        That model sees the prompt and the start token. We add what follows from the answer so far.
+        """
         text = inputs["text"]
         tokenizer = self._stored.tokenizer
         pad = tokenizer.pad_token_id if tokenizer else 0
@@ -100,11 +107,12 @@ class MultiTaskJob(Job):
         shown = ops.where(is_shown, text, pad)
         described = {"tokens": self._stored.tokens, "pad": pad}
         logits = user_logits(name, shown, (len(self._answers),), described)
-        before = layers.Embedding(self._stored.tokens, self._settings.model.size, "normal")(text)
-        return ops.expand_dims(logits, 1) + layers.Dense(len(self._answers))(before)
+        previous = layers.Embedding(self._stored.tokens, self._settings.model.size, "normal")(text)
+        return ops.expand_dims(logits, 1) + layers.Dense(len(self._answers))(previous)
 
     @cached_property
     def _token_features(self) -> tuple[Array, Array]:
+        """The features of each token and their IDF, by the training rows that hold the token."""
         stored = self._stored
         rows = 0
         rows_with = np.zeros(stored.tokens, np.int64)

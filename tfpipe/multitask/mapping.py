@@ -28,13 +28,19 @@ BLOCK = 64
 
 
 class Padding(NamedTuple):
+    """The length that a column of lists is cut or padded to, and the value that fills it."""
+
     length: int
     value: Any  # any kind of number
 
     @classmethod
     def checked(cls, name: str, given: object) -> "Padding":
-        """From a length, or a pair of a length and a value."""
-        length, value = given if isinstance(given, tuple | list) and len(given) == 2 else (given, 0)
+        """Read an entry of `pad`, which is a length, or a pair of a length and a value."""
+        if isinstance(given, tuple | list) and len(given) == 2:
+            length, value = given
+        else:
+            length = given
+            value = 0
         if not isinstance(value, int | float | np.number):
             raise ConfigError(f"pad[{name!r}] must be a length or (length, number), got {given!r}.")
         return cls(check_integer(f"pad[{name!r}]", length, 1, 2**24), value)
@@ -84,9 +90,11 @@ class TaskRows:
             self.schema |= {name: type_, f"{name}_mask": mask}
 
     def pieces(self, reader: Reader, positions: Array) -> list[Piece]:
+        """Return the finished rows at these positions of the task's stream."""
         with blaming(self._place):
             if not self._draws:
                 return [Piece.whole(self._checked(self._raw(reader, positions), block=0))]
+            # The map gets whole blocks, from which the wanted rows are then taken.
             blocks = np.unique(positions // BLOCK)
             covered = (blocks[:, None] * BLOCK + np.arange(BLOCK)).ravel()
             if self._key is None:
@@ -103,7 +111,7 @@ class TaskRows:
         return assemble(self._source.schema, len(positions), reader.pieces(positions))
 
     def _checked(self, raw: Columns, block: int) -> Columns:
-        """`_finished`, which must have the columns of the first rows."""
+        """Finish the rows, add the columns that the task lacks, and hold them to its `schema`."""
         table = self._finished(raw, block)
         count = len(next(iter(raw.values())))
         for name, type_ in self._lacking.items():
@@ -115,6 +123,7 @@ class TaskRows:
         return {name: _conformed(name, table[name], type_) for name, type_ in self.schema.items()}
 
     def _finished(self, raw: Columns, block: int) -> Columns:
+        """Apply the map, select the answers of cloze items, and pad."""
         table = self._mapped(self._function, raw, block) if self._function else dict(raw)
         if is_cloze(table):
             table = select_answer(table)
@@ -127,6 +136,7 @@ class TaskRows:
         return table
 
     def _mapped(self, function: Map, raw: Columns, block: int) -> Columns:
+        """Call the user's map, with the generator of this `block` if it draws at random."""
         count = len(next(iter(raw.values())))
         with self._lock:
             if self._draws:
@@ -146,6 +156,7 @@ class TaskRows:
         return table
 
     def _padded(self, name: str, column: Column) -> tuple[Array, Array]:
+        """Return the column cut or padded to its length, and the mask of its real entries."""
         if name == "position_id" and not isinstance(column, Jagged) and column.ndim == 3:
             padded, mask = self._padded(name, _as_lists(name, column.swapaxes(1, 2)))
             return padded.swapaxes(1, 2), mask  # a cloze item has its length last
@@ -169,10 +180,12 @@ class TaskRows:
 
 def _takes_a_generator(function: Map) -> bool:
     """Whether it needs a second argument, or calls an optional one `rng`."""
-    for second in list(inspect.signature(function).parameters.values())[1:2]:
-        is_positional = second.kind <= second.POSITIONAL_OR_KEYWORD
-        return is_positional and (second.default is second.empty or second.name == "rng")
-    return False
+    parameters = list(inspect.signature(function).parameters.values())
+    if len(parameters) < 2:
+        return False
+    second = parameters[1]
+    is_positional = second.kind <= second.POSITIONAL_OR_KEYWORD
+    return is_positional and (second.default is second.empty or second.name == "rng")
 
 
 def _as_lists(name: str, column: Column) -> Jagged:
@@ -187,7 +200,10 @@ def _as_lists(name: str, column: Column) -> Jagged:
 
 
 def _conformed(name: str, column: Column, first: ColumnType) -> Column:
-    """NumPy takes lists that happen to have one length for a matrix, and empty ones for floats."""
+    """Give a column the type that it had in the `first` rows, if no value is lost by that.
+
+    NumPy takes lists that happen to have one length for a matrix, and empty ones for floats.
+    """
     if first.depth == 1 and column.ndim > 1:
         column = _as_lists(name, column)
     found = ColumnType.of(column)

@@ -23,7 +23,7 @@ def task_members(
     pad: Mapping[str, object] | None,
     options: StreamOptions,
 ) -> tuple[list[Member], dict[str, Schema]]:
-    """Return them, and the columns of each by what a message calls it."""
+    """Return a member for each task, and the columns of each by what a message calls it."""
     functions = _map_of_each(list(sources), maps)
     if not isinstance(pad, Mapping | None):
         raise ConfigError(f"pad must be a dict such as {{'tokens': 128}}, got {pad!r}.")
@@ -47,13 +47,15 @@ def task_members(
 
 
 def _map_of_each(tasks: list[str], maps: object) -> dict[str, Map | None]:
+    """Return each task's map, from one for all tasks, a list in their order, or a dict."""
     if maps is None or callable(maps):
         return dict.fromkeys(tasks, maps)
     if isinstance(maps, Sequence) and len(maps) == len(tasks):
         maps = dict(zip(tasks, maps, strict=True))
     if not isinstance(maps, Mapping) or not all(f is None or callable(f) for f in maps.values()):
         raise ConfigError(f"map needs a function, or one for each of {listing(tasks)}.")
-    if unknown := [name for name in maps if name not in tasks]:
+    unknown = [name for name in maps if name not in tasks]
+    if unknown:
         raise ConfigError(
             f"map names {unknown[0]!r}, which is no task. {suggest(unknown[0], tasks)}"
         )
@@ -70,7 +72,7 @@ def _add_where_lacking(column: str, tasks: Sequence[TaskRows]) -> None:
 
 
 def _plain_schema(name: str, source: Source) -> Schema:
-    """Of a task whose rows are copied straight into the batch."""
+    """Return the columns of a task whose rows are copied straight into the batch."""
     with blaming(f"Task {name!r}"):
         if "task" in source.schema:
             raise DataError(
@@ -93,7 +95,8 @@ def _check_all_labels(source: Source) -> None:
 def _require_same_columns(schemas: Mapping[str, Schema]) -> None:
     first, *others = schemas
     for other in others:
-        if odd := sorted(schemas[other].keys() ^ schemas[first].keys()):
+        odd = sorted(schemas[other].keys() ^ schemas[first].keys())
+        if odd:
             raise DataError(
                 f"{other} and {first} differ in their columns: only one has {listing(odd)}. Give "
                 "each task a map that returns the same columns."

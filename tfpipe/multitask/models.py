@@ -23,6 +23,7 @@ _PER_TOKEN = 32
 def transformer(
     inputs: Inputs, settings: "MultiTaskModelSettings", tokens: int, positions: int
 ) -> keras.KerasTensor:
+    """Build a small transformer with GLM's two positions and its attention to a prefix."""
     hidden = layers.Embedding(tokens, settings.size)(inputs["text"])
     for axis in range(2):
         table = layers.Embedding(positions, settings.size)
@@ -32,24 +33,33 @@ def transformer(
     in_prefix = ops.greater(ops.reshape(inputs["attention_mask"], (-1, 1, 1)), place[None, None])
     visible = ops.logical_or(in_prefix, place[None, :, None] >= place[None, None])
     for _ in range(settings.blocks):
-        normal = layers.LayerNormalization()(hidden)
-        attention = layers.MultiHeadAttention(
-            settings.heads, max(1, settings.size // settings.heads)
-        )
-        hidden = hidden + layers.Dropout(settings.dropout)(
-            attention(normal, normal, attention_mask=visible)
-        )
-        wide = layers.Dense(2 * settings.size, "gelu")(layers.LayerNormalization()(hidden))
-        hidden = hidden + layers.Dropout(settings.dropout)(layers.Dense(settings.size)(wide))
+        hidden = _transformer_block(hidden, visible, settings)
     return hidden
+
+
+def _transformer_block(
+    hidden: keras.KerasTensor, visible: keras.KerasTensor, settings: "MultiTaskModelSettings"
+) -> keras.KerasTensor:
+    """Add attention and then a feed-forward network, each of which reads normalised vectors."""
+    normalised = layers.LayerNormalization()(hidden)
+    attention = layers.MultiHeadAttention(settings.heads, max(1, settings.size // settings.heads))
+    dropout = layers.Dropout(settings.dropout)
+    hidden = hidden + dropout(attention(normalised, normalised, attention_mask=visible))
+
+    widen = layers.Dense(2 * settings.size, "gelu")
+    wide = widen(layers.LayerNormalization()(hidden))
+    dropout = layers.Dropout(settings.dropout)
+    narrow = layers.Dense(settings.size)
+    return hidden + dropout(narrow(wide))
 
 
 def bag(
     inputs: Inputs, settings: "MultiTaskModelSettings", features: Array, weights: Array
 ) -> keras.KerasTensor:
-    """The prompt's TF-IDF vector, projected, and read in the way that the token at hand asks for.
+    """Build a model that projects the prompt's TF-IDF vector, and reads it anew at each place.
 
-    That token is the task's start token, or the part of the answer before.
+    The token at that place says how to read it. That is the task's start token, or the part of the
+    answer before.
     """
     text = inputs["text"]
     tokens = len(features)
@@ -58,17 +68,28 @@ def bag(
     summed.features.assign(features)
     summed.feature_weights.assign(weights)
     gate = layers.Embedding(tokens, settings.size, "ones")(text)
-    return ops.expand_dims(prompt, 1) * gate + layers.Embedding(tokens, settings.size, "zeros")(
-        text
-    )
+    gated = ops.expand_dims(prompt, 1) * gate
+    bias = layers.Embedding(tokens, settings.size, "zeros")(text)
+    return gated + bias
 
 
 def token_features(names: Sequence[str], rows_with: Array, rows: int) -> tuple[Array, Array]:
-    """Each token's features and their IDF: itself, and its character n-grams if it has a name."""
+    """Return the numbers of each token's features, and their IDF.
+
+    The features are the token itself, and its character n-grams if it has a name. The commonest
+    tokens are numbered first, and 0 stands for no feature.
+
+    Args:
+        names: the text of each token, if there is a tokenizer.
+        rows_with: for each token, the number of training rows that hold it.
+        rows: the number of all training rows.
+    """
     numbers: dict[str, int] = {}
     features = np.zeros((len(rows_with), _PER_TOKEN if names else 1), int)
     for token in np.argsort(-rows_with, kind="stable").tolist():
-        grams = [f"\n{token}", *(_grams(names[token]) if token < len(names) else ())]
+        grams = [f"\n{token}"]
+        if token < len(names):
+            grams += _grams(names[token])
         for slot, gram in enumerate(grams[: features.shape[1]]):
             if rows_with[token] and len(numbers) < _MOST_FEATURES:
                 numbers.setdefault(gram, len(numbers) + 1)
@@ -103,6 +124,7 @@ class TokenBag(layers.Layer):
     def call(self, inputs: Sequence[tf.Tensor]) -> tf.Tensor:
         text, prefix = inputs
         in_prompt = tf.where(tf.range(tf.shape(text)[1]) < prefix[:, None])
+        # Each distinct token of the batch is looked up once.
         tokens, places = tf.unique(tf.gather_nd(text, in_prompt))
         weights = tf.gather(self.feature_weights.value, tokens)
         vectors = tf.gather(self.table.value, tf.gather(self.features.value, tokens))

@@ -35,17 +35,20 @@ _FEW_ROWS = 100
 
 
 class MultiTaskRecipe(Recipe[MultiTaskSettings]):
+    """Preprocesses cloze tasks, and trains and scores one model on their mixture."""
+
     settings_type = MultiTaskSettings
     prediction_choices = ("task",)
 
     @cached_property
     def _files(self) -> dict[tuple[str, str], list[DataFile]]:
-        """By task and split."""
-        return {
-            (task.name, split): self.find(names, f"files of task {task.name!r}") if names else []
-            for task in self.settings.data.tasks
-            for split, names in (("train", task.files), ("valid", task.valid_files))
-        }
+        """The files under each pair of a task's name and `"train"` or `"valid"`."""
+        files = {}
+        for task in self.settings.data.tasks:
+            for split, names in (("train", task.files), ("valid", task.valid_files)):
+                found = self.find(names, f"files of task {task.name!r}") if names else []
+                files[task.name, split] = found
+        return files
 
     def parts(self) -> list[Part]:
         """Each encoded file is a part. All text is one, because it shares a tokenizer."""
@@ -53,7 +56,8 @@ class MultiTaskRecipe(Recipe[MultiTaskSettings]):
         parts = []
         texts = self.tokenizer_files()
         for (name, split), files in self._files.items():
-            if (task := find_task(data.tasks, name)).pattern:
+            task = find_task(data.tasks, name)
+            if task.pattern:
                 texts += files
                 continue
             for file in files:
@@ -68,22 +72,30 @@ class MultiTaskRecipe(Recipe[MultiTaskSettings]):
 
     def _readers(self, tokenizer: Tokenizer | None) -> list[TaskReader]:
         data = self.settings.data
-        return [TaskReader(task, n, data.max_len, tokenizer) for n, task in enumerate(data.tasks)]
+        return [
+            TaskReader(task, number, data.max_len, tokenizer)
+            for number, task in enumerate(data.tasks)
+        ]
 
     def preprocess(self, part: Part, target: Path) -> str:
         with h5py.File(target, "w") as file:
             if part.role == "text":
                 return self._write_text(file)
-            (reader,) = (one for one in self._readers(None) if one.task.name == part.owner)
-            write_header(file, *ENCODED, write_rows(file, reader.from_files(part.files)))
+            (reader,) = (each for each in self._readers(None) if each.task.name == part.owner)
+            header = write_rows(file, reader.from_files(part.files))
+            write_header(file, *ENCODED, header)
             return f"{part.files[0].path.name} of task {part.owner}: {len(file['id']):,} items"
 
     def _write_text(self, file: h5py.File) -> str:
+        """Encode each split of each text task into a group, and return a line for the log."""
         tokenizer = self._tokenizer()
         groups = {}
         for number, reader in enumerate(self._readers(tokenizer)):
-            for split in ("train", "valid") if reader.task.pattern else ():
-                if files := self._files[reader.task.name, split]:
+            if not reader.task.pattern:
+                continue
+            for split in ("train", "valid"):
+                files = self._files[reader.task.name, split]
+                if files:
                     name = f"{split}_{number}"
                     blocks = reader.from_files(files)
                     groups[name] = write_rows(file.create_group(name), blocks)
@@ -91,9 +103,12 @@ class MultiTaskRecipe(Recipe[MultiTaskSettings]):
         rows = sum(len(file[name]["id"]) for name in groups)
         line = f"{rows:,} texts, with a tokenizer of {len(tokenizer.tokens):,} tokens"
         cut = sum(group["shortened"] for group in groups.values())
-        return line + f"; {cut:,} were cut to data.max_len" * bool(cut)
+        if cut:
+            line += f"; {cut:,} were cut to data.max_len"
+        return line
 
     def _tokenizer(self) -> Tokenizer:
+        """Load the tokenizer that the settings name, or train one on the untested texts."""
         data = self.settings.data
         if data.tokenizer:
             files = self.tokenizer_files()
@@ -125,9 +140,10 @@ class MultiTaskRecipe(Recipe[MultiTaskSettings]):
             widths[f"task {task.name!r}"] = {"text": train.schema["text"]}
             if len(scored) < _FEW_ROWS:
                 found.append(f"Task {task.name!r} is scored on only {len(scored)} rows.")
-            if cut := stored.groups.get(f"train_{number}", {}).get("shortened"):
+            cut = stored.groups.get(f"train_{number}", {}).get("shortened")
+            if cut:
                 found.append(f"Task {task.name!r}: {cut:,} texts are cut to data.max_len.")
-        common_schema(widths, widen=True)
+        common_schema(widths, widen=True)  # which raises if the tasks differ in length
         return found
 
     def job(self, prepared: PreparedFiles, fold: int) -> Job:
@@ -143,9 +159,8 @@ class MultiTaskRecipe(Recipe[MultiTaskSettings]):
             name = reader.task.name
             split = self.settings.split_of(reader.task)
             files = self._files[name, "train"]
-            figures = TaskEvaluation(reader, files, self._files[name, "valid"], split).figures(
-                scorer
-            )
+            valid_files = self._files[name, "valid"]
+            figures = TaskEvaluation(reader, files, valid_files, split).figures(scorer)
             tasks[name] = {"among_choices": figures}
             headline[name] = figures["model"]["accuracy"]
         return {"headline": headline, "tasks": tasks}
@@ -154,11 +169,11 @@ class MultiTaskRecipe(Recipe[MultiTaskSettings]):
         has_text = any(task.pattern for task in self.settings.data.tasks)
         model = load_model(folder / "model.keras", self.settings)
         answers = np.array(json.loads((folder / "answers.json").read_text()))
-        # An older fold has none, and then TensorFlow refuses a token that it lacks.
-        limits = json.loads(path.read_text()) if (path := folder / "limits.json").exists() else {}
-        return Tokenizer.saved_in(folder) if has_text else None, ChoiceScorer(
-            model, answers, limits
-        )
+        # An older fold has no limits, and then TensorFlow refuses a token that it lacks.
+        limits_file = folder / "limits.json"
+        limits = json.loads(limits_file.read_text()) if limits_file.exists() else {}
+        tokenizer = Tokenizer.saved_in(folder) if has_text else None
+        return tokenizer, ChoiceScorer(model, answers, limits)
 
     def results(self) -> dict[str, Result]:
         return scored_results(self, self._evaluate, "tfpipe.multitask.report")
@@ -168,11 +183,12 @@ class MultiTaskRecipe(Recipe[MultiTaskSettings]):
     ) -> list[PredictionInput]:
         tasks = self.settings.data.tasks
         chosen = [find_task(tasks, choices.task)] if files or choices.task else tasks
-        return [
-            PredictionInput([file], {"task": task.name}, task.name)
-            for task in chosen
-            for file in files or self._files[task.name, "valid"] or self._files[task.name, "train"]
-        ]
+        inputs = []
+        for task in chosen:
+            own_files = self._files[task.name, "valid"] or self._files[task.name, "train"]
+            for file in files or own_files:
+                inputs.append(PredictionInput([file], {"task": task.name}, task.name))
+        return inputs
 
     def is_in_memory(self, data: object) -> bool:
         return not names_files(data)
@@ -182,7 +198,7 @@ class MultiTaskRecipe(Recipe[MultiTaskSettings]):
         return ChoicePredictor(scorer, self._readers(tokenizer))
 
     def write_synthetic(self, folder: Path) -> None:
-        """Three tasks whose answer follows from a cue token in a random text."""
+        """Write three tasks whose answer follows from a cue token in a random text."""
         tasks = (("small", 300, 2, False), ("large", 6000, 4, False), ("phrases", 1200, 3, True))
         for index, (name, count, choices, multi_token) in enumerate(tasks):
             with h5py.File(folder / f"{name}.h5", "w") as file:
@@ -190,19 +206,21 @@ class MultiTaskRecipe(Recipe[MultiTaskSettings]):
 
 
 def _synthetic_items(task: int, count: int, choices: int, multi_token: bool) -> dict[str, Array]:
+    """Draw the encoded items of one task, which has cues and answers of its own."""
     rng = np.random.default_rng(task)
     length = 16
     label = rng.integers(choices, size=count)
     answers = 20 + 8 * task + np.arange(choices)
     text = rng.integers(50, 100, (count, length))
-    text[np.arange(count), rng.integers(length - 2, size=count)] = 2 + 4 * task + label
+    cue_places = rng.integers(length - 2, size=count)
+    text[np.arange(count), cue_places] = 2 + 4 * task + label
     text[:, -2:] = 1
+    answer_length = 2 if multi_token else 1
+    is_asked = np.arange(length) >= length - answer_length
     items: dict[str, Array] = {
         "text": text,
         "target": np.tile(answers, (count, 1)),
-        "logit_mask": np.tile(np.arange(length) >= length - 1 - multi_token, (count, 1)).astype(
-            np.int8
-        ),
+        "logit_mask": np.tile(is_asked, (count, 1)).astype(np.int8),
         "position": np.tile([np.arange(length), np.zeros(length, int)], (count, 1, 1)),
         "mask": np.full(count, length - 2),
     }

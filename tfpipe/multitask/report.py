@@ -20,6 +20,7 @@ _LABELS = {
 
 
 def describe(page: Page, metrics: Json, folder: Path) -> None:
+    """Add each task's accuracy beside that of its baselines, as a plot and as a table."""
     page.section(
         "Scores",
         "Each held-out item is scored among its choices. TF-IDF goes with logistic regression. The "
@@ -27,10 +28,15 @@ def describe(page: Page, metrics: Json, folder: Path) -> None:
     )
     tasks = {name: task["among_choices"] for name, task in metrics["tasks"].items()}
     for name, methods in tasks.items():
-        others = {_LABELS[m]: f["accuracy"] for m, f in methods.items() if m != "model"}
+        others = {
+            _LABELS[method]: figures["accuracy"]
+            for method, figures in methods.items()
+            if method != "model"
+        }
         model = methods["model"]
         page.compare(f"Accuracy on {model['rows']:,} items of {name}", model["accuracy"], others)
-    page.plots([("accuracy", _accuracies(dict(list(tasks.items())[:_MOST_PLOTTED])))], large=True)
+    plotted = dict(list(tasks.items())[:_MOST_PLOTTED])
+    page.plots([("accuracy", _accuracies(plotted))], large=True)
     rows = [
         {"task": name, "method": _LABELS[method], **figures}
         for name, methods in tasks.items()
@@ -40,11 +46,13 @@ def describe(page: Page, metrics: Json, folder: Path) -> None:
 
 
 def _accuracies(tasks: Json) -> Figure:
+    """Plot a row for each task, with a dot and an error bar for each method."""
     figure = Figure(figsize=(8, 1.8 + 0.7 * len(tasks)))
     axes = figure.subplots()
     for index, (method, label) in enumerate(_LABELS.items()):
+        offset = 0.17 * (index - 1.5)  # within the task's row
         found = [
-            (place + 0.17 * (index - 1.5), task[method]["accuracy"], task[method]["accuracy_error"])
+            (place + offset, task[method]["accuracy"], task[method]["accuracy_error"])
             for place, task in enumerate(tasks.values())
             if method in task
         ]

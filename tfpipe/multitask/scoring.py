@@ -25,7 +25,13 @@ _LOGITS_AT_ONCE = 2**23
 
 
 class ChoiceScorer:
-    """`answers` is the token of each of the model's outputs, and `limits` its ids and positions."""
+    """Scores each choice of cloze items with a trained model.
+
+    Args:
+        model: gives logits at each place of a row.
+        answers: the token of each of the model's outputs, sorted.
+        limits: by input, the number of ids or positions that the model knows.
+    """
 
     def __init__(self, model: keras.Model, answers: Array, limits: Mapping[str, int]) -> None:
         self._model = model
@@ -35,24 +41,29 @@ class ChoiceScorer:
     def __call__(self, items: Items) -> Array:
         """The summed log-probability of each choice's tokens, as (items, choices)."""
         scores = []
-        seen = None
-        known = np.empty(0)
+        last_inputs = None
+        log_probabilities = np.empty(0)
         for rows in map(items.rows, range(items.choices)):
             asked = rows["loss_mask"] != 0
             inputs = [*(rows[name] for name in INPUTS), asked]
-            if seen is None or not all(map(np.array_equal, inputs, seen)):
-                seen = inputs
-                known = self._log_probabilities(rows, asked)
-            tokens = rows["target"][asked]
-            outputs = np.searchsorted(self._answers[:-1], tokens)
-            # Of a token that was no answer in training, the model knows nothing.
-            chances = np.where(
-                self._answers[outputs] == tokens,
-                known[np.arange(len(tokens)), outputs],
-                -np.log(len(self._answers)),
-            )
-            scores.append(np.bincount(np.nonzero(asked)[0], chances, len(asked)))
+            # Choices of a single token have the same inputs, and share one pass of the model.
+            if last_inputs is None or not all(map(np.array_equal, inputs, last_inputs)):
+                last_inputs = inputs
+                log_probabilities = self._log_probabilities(rows, asked)
+            by_token = self._of_tokens(log_probabilities, rows["target"][asked])
+            item_of_token = np.nonzero(asked)[0]
+            scores.append(np.bincount(item_of_token, by_token, len(asked)))
         return np.column_stack(scores)
+
+    def _of_tokens(self, log_probabilities: Array, tokens: Array) -> Array:
+        """Pick from each row of `log_probabilities` the output that belongs to its token."""
+        outputs = np.searchsorted(self._answers[:-1], tokens)
+        # Of a token that was no answer in training, the model knows nothing.
+        return np.where(
+            self._answers[outputs] == tokens,
+            log_probabilities[np.arange(len(tokens)), outputs],
+            -np.log(len(self._answers)),
+        )
 
     def can_score(self, items: Items) -> Array:
         """Which items have only choices whose tokens are all among the model's outputs."""
@@ -63,6 +74,7 @@ class ChoiceScorer:
         return is_known
 
     def _log_probabilities(self, rows: dict[str, Array], asked: Array) -> Array:
+        """Run the model, and return a row over its outputs for each place that is `asked`."""
         length = self._model.input["text"].shape[1]
         if asked.shape[1] != length:
             raise DataError(
@@ -76,9 +88,10 @@ class ChoiceScorer:
         for start in range(0, len(asked), size):
             # The last batch is filled up, so that the model is traced once.
             batch = np.minimum(start + np.arange(size), len(asked) - 1)
-            real = asked[start:][:size]
-            logits = self._model.predict_on_batch({n: rows[n][batch].astype("i4") for n in INPUTS})
-            found.append(log_softmax(logits[: len(real)][real], axis=1))
+            asked_here = asked[start : start + size]
+            inputs = {name: rows[name][batch].astype("i4") for name in INPUTS}
+            logits = self._model.predict_on_batch(inputs)[: len(asked_here)]
+            found.append(log_softmax(logits[asked_here], axis=1))
         return np.concatenate(found)
 
 
@@ -90,6 +103,7 @@ def choice_names(task: TaskSettings, count: int) -> list[str]:
 
 
 def find_task(tasks: Sequence[TaskSettings], name: str | None) -> TaskSettings:
+    """Return the task of this name. Without a name, there must be only one task."""
     found = [task for task in tasks if name in (None, task.name)]
     if len(found) != 1:
         names = listing(task.name for task in tasks)
@@ -98,6 +112,8 @@ def find_task(tasks: Sequence[TaskSettings], name: str | None) -> TaskSettings:
 
 
 class ChoicePredictor(TablePredictor):
+    """Predicts a table with the best choice of each item, and the probability of every choice."""
+
     def __init__(self, scorer: ChoiceScorer, readers: Sequence[TaskReader]) -> None:
         self._scorer = scorer
         self._readers = readers
@@ -115,7 +131,7 @@ class ChoicePredictor(TablePredictor):
         return self._tables(reader.task, reader.from_memory(data))
 
     def _tables(self, task: TaskSettings, blocks: Iterable[Items]) -> Iterator[pa.Table]:
-        """A row that has a choice which the model cannot give gets nulls."""
+        """Yield a table for each block. A row with a choice that the model lacks gets nulls."""
         unscored: list[int] = []
         done = 0
         for items in blocks:
@@ -129,7 +145,10 @@ class ChoicePredictor(TablePredictor):
             is_null = ~self._scorer.can_score(items)
             types = {"answer": pa.string()}  # which cannot be told from nulls alone
             yield pa.table(
-                {name: pa.array(v, types.get(name), mask=is_null) for name, v in columns.items()}
+                {
+                    name: pa.array(values, types.get(name), mask=is_null)
+                    for name, values in columns.items()
+                }
             )
             unscored += (done + np.flatnonzero(is_null)).tolist()
             done += len(best)

@@ -28,6 +28,8 @@ _FOR_THE_BAG = {"learning_rate": 3e-3, "epochs": 4, "schedule": "cosine"}
 
 
 class TaskSettings(Settings):
+    """One task: its files, and for text the pattern and answers that make cloze items of it."""
+
     name: Annotated[str, Field(min_length=1)]
     files: Files
     valid_files: Files | None = None
@@ -39,12 +41,16 @@ class TaskSettings(Settings):
 
     @property
     def choices(self) -> list[str]:
-        return list(self.answers.values()) if isinstance(self.answers, dict) else self.answers or []
+        """The texts of the answers."""
+        if isinstance(self.answers, dict):
+            return list(self.answers.values())
+        return self.answers or []
 
     @property
     def columns(self) -> list[str]:
-        """Those that the pattern and the answers name."""
-        return list(dict.fromkeys(COLUMN.findall("\n".join([self.pattern or "", *self.choices]))))
+        """The columns that the pattern and the answers name, each once."""
+        templates = "\n".join([self.pattern or "", *self.choices])
+        return list(dict.fromkeys(COLUMN.findall(templates)))
 
     @model_validator(mode="after")
     def _check_pattern(self) -> "TaskSettings":
@@ -60,11 +66,15 @@ class TaskSettings(Settings):
 
 
 class UniMaxSettings(Settings):
+    """A budget of rows, to be spread as evenly as a cap on each task's epochs allows."""
+
     budget: Positive
     max_epochs: Positive
 
 
 class DataSettings(Settings):
+    """The tasks of a mixture, their shares, and how their text is encoded."""
+
     tasks: Annotated[list[TaskSettings], Field(min_length=1)]
     reweight: bool = True
     temperature: Annotated[float, Field(ge=0)] = 0.8
@@ -85,6 +95,8 @@ class DataSettings(Settings):
 
 
 class MultiTaskModelSettings(ModelSettings):
+    """Which of the built-in models of a mixture is trained, and its sizes."""
+
     type: Literal["bag", "transformer"] = "transformer"
     size: Annotated[Count, Field(le=4096)] = 32
     heads: Annotated[Count, Field(le=64)] = 2
@@ -93,6 +105,8 @@ class MultiTaskModelSettings(ModelSettings):
 
 
 class MultiTaskTrainingSettings(TrainingSettings):
+    """The settings of the training, with the defaults and limits for a mixture of tasks."""
+
     batch_size: Annotated[Count, Field(le=2**16)] = 64
     validation_fraction: Fraction | None = None
     stopping_fraction: StoppingFraction = 0.0
@@ -104,6 +118,8 @@ class MultiTaskTrainingSettings(TrainingSettings):
 
 
 class MultiTaskSettings(RunSettings):
+    """The whole config of a version that trains on a mixture of tasks."""
+
     data: DataSettings
     model: MultiTaskModelSettings = MultiTaskModelSettings()
     training: MultiTaskTrainingSettings = MultiTaskTrainingSettings()
@@ -119,5 +135,5 @@ class MultiTaskSettings(RunSettings):
         return Split(test, training.stopping_fraction)
 
     def split_of(self, task: TaskSettings) -> Split:
-        """Of its `files`, none of which are tested if it has `valid_files`."""
+        """Return the split of a task's `files`. None of them is tested if it has `valid_files`."""
         return Split(0.0, self.split.stopping) if task.valid_files else self.split

@@ -27,23 +27,36 @@ _SALT = "multitask"
 
 
 def write_rows(group: h5py.Group, blocks: Iterable[Items]) -> Json:
-    """Return the tokens of the true `answers` and of all `choices`, and the largest numbers."""
+    """Write each item's row with its true answer, and return a header for them.
+
+    That holds the tokens of the true `answers` and of all `choices`, the `largest` token and
+    position, and the number of `shortened` prompts.
+    """
     answers: set[int] = set()
     choices: set[int] = set()
     largest = {"text": 0, "position_id": 0}
     shortened = 0
     for items in blocks:
         rows = select_answer(items.fields)
-        answers.update(np.unique(rows["target"][rows["loss_mask"] != 0]).tolist())
-        for one in map(items.rows, range(items.choices)):
-            choices.update(np.unique(one["target"][one["loss_mask"] != 0]).tolist())
-            largest = {field: max(most, int(one[field].max())) for field, most in largest.items()}
+        answers.update(_answer_tokens(rows))
+        for choice_rows in map(items.rows, range(items.choices)):
+            choices.update(_answer_tokens(choice_rows))
+            for field in largest:
+                largest[field] = max(largest[field], int(choice_rows[field].max()))
         row_bytes = sum(values[0].nbytes for values in rows.values())
         chunk = min(len(items.ids), max(1, BLOCK_BYTES // row_bytes))
         append_rows(group, rows | {"id": items.ids}, chunk)
         shortened += items.shortened
-    found = {"answers": sorted(answers), "choices": sorted(choices), "largest": largest}
-    return found | {"shortened": shortened}
+    return {
+        "answers": sorted(answers),
+        "choices": sorted(choices),
+        "largest": largest,
+        "shortened": shortened,
+    }
+
+
+def _answer_tokens(rows: dict[str, Array]) -> list[int]:
+    return np.unique(rows["target"][rows["loss_mask"] != 0]).tolist()
 
 
 def is_tested(ids: Array, split: Split) -> Array:
@@ -51,7 +64,17 @@ def is_tested(ids: Array, split: Split) -> Array:
 
 
 class StoredTasks:
-    """The preprocessed rows. With `true_answers_only`, the model lacks tokens of wrong choices."""
+    """The preprocessed rows of all tasks, and the sizes that a model of them needs.
+
+    With `true_answers_only`, the model lacks the tokens that occur only in wrong choices.
+
+    Attributes:
+        tokenizer: that of the text tasks, if there are any.
+        groups: the header of each split of a text task.
+        answers: the tokens that the model predicts, sorted.
+        tokens: the number of token ids.
+        positions: the number of positions.
+    """
 
     def __init__(
         self, settings: MultiTaskSettings, files: PreparedFiles, true_answers_only: bool
@@ -61,35 +84,35 @@ class StoredTasks:
         self._text = next((path for part, path in files if part.role == "text"), None)
         headers = [read_header(path, *ENCODED) for part, path in files if part.role != "text"]
         self.tokenizer = None
-        self.groups = Json()
+        self.groups: Json = {}
         if self._text:
             header = read_header(self._text, *TEXT)
             self.tokenizer = Tokenizer(header["tokenizer"])
             self.groups = header["groups"]
             headers += self.groups.values()
         key = "answers" if true_answers_only else "choices"
-        self.answers = np.unique([token for one in headers for token in one[key]]).astype(np.int64)
+        answers = [token for header in headers for token in header[key]]
+        self.answers = np.unique(answers).astype(np.int64)
         if not len(self.answers):
             raise DataError(
                 "No item has a logit_mask that is not 0, so there is nothing to predict."
             )
-        self.tokens, self.positions = (
-            max(one["largest"][field] for one in headers) + 1 for field in ("text", "position_id")
-        )
+        self.tokens = max(header["largest"]["text"] for header in headers) + 1
+        self.positions = max(header["largest"]["position_id"] for header in headers) + 1
         if self.tokenizer:  # new text may hold any token
-            self.tokens = max(
-                self.tokens, len(self.tokenizer.tokens) + 1 + len(settings.data.tasks)
-            )
+            special_tokens = 1 + len(settings.data.tasks)  # the blank, and each task's start
+            self.tokens = max(self.tokens, len(self.tokenizer.tokens) + special_tokens)
             self.positions = max(self.positions, settings.data.max_len)
 
-    def _open(self, task: TaskSettings, role: str, columns: str | None = None) -> Source:
+    def _open(self, task: TaskSettings, split: str, columns: str | None = None) -> Source:
         if task.pattern:
-            group = f"{role}_{self._settings.data.tasks.index(task)}"
+            group = f"{split}_{self._settings.data.tasks.index(task)}"
             return open_source(self._text, columns, group=group)
-        paths: list[Path] = self._files.by_owner(role)[task.name]
+        paths: list[Path] = self._files.by_owner(split)[task.name]
         return open_source(paths, columns)
 
     def source(self, task: TaskSettings, role: Role) -> Source:
+        """Return the task's rows of this role. If none are set aside to stop, the test rows do."""
         split = self._settings.split_of(task)
         if role == Role.STOPPING and not split.stopping:
             role = Role.TEST
@@ -114,6 +137,6 @@ class StoredTasks:
 
 
 def _with_one_stopping_row(split: Split, ids: Array) -> Split:
-    """Even the smallest task has a say in the epoch."""
+    """Widen the stopping fraction to at least one row, so that the smallest task has a say."""
     lowest = stopping_draws(ids[~is_tested(ids, split)]).min(initial=1)
     return Split(split.test, max(split.stopping, np.nextafter(lowest, 2)))

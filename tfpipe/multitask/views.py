@@ -9,15 +9,24 @@ from tfpipe.sources.located import LazyColumns, Located
 
 
 def task_view(name: str, index: int, columns: LazyColumns) -> LazyColumns:
+    """Select the answers if the rows are cloze items, and add the task's `index` as `task`."""
     if is_cloze(columns):
         with blaming(f"Task {name!r}"):
             columns = _locate_answer(columns)
-    return columns | {"task": np.full(len(next(iter(columns.values()))), index, np.int32)}
+    count = len(next(iter(columns.values())))
+    return columns | {"task": np.full(count, index, np.int32)}
 
 
 def _locate_answer(items: LazyColumns) -> LazyColumns:
-    """`select_answer`, which has checked the shapes, for items that are still in their place."""
-    fields = {field: column for field in RENAMED if isinstance(column := items[field], Located)}
+    """Do what `select_answer` does, without copying items that are still in their place.
+
+    That function has checked the shapes already.
+    """
+    fields = {}
+    for field in RENAMED:
+        column = items[field]
+        if isinstance(column, Located):
+            fields[field] = column
     if len(fields) < len(RENAMED) or not isinstance(items["label"], Located):
         return select_answer(items | {field: copied(items[field]) for field in FIELDS})
     label = np.asarray(copied(items["label"]))

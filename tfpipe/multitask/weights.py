@@ -21,5 +21,6 @@ def by_unimax(sizes: Sequence[int], budget: float, max_epochs: float) -> Array:
     """
     rows = np.zeros(len(sizes))
     for done, task in enumerate(np.argsort(sizes, kind="stable")):
-        rows[task] = min((budget - rows.sum()) / (len(sizes) - done), max_epochs * sizes[task])
+        even_share = (budget - rows.sum()) / (len(sizes) - done)
+        rows[task] = min(even_share, max_epochs * sizes[task])
     return rows / rows.sum()
