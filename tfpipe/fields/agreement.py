@@ -12,6 +12,7 @@ from tfpipe.fields.variables import Variable
 
 
 def check_grids(one: Variable, other: Variable) -> None:
+    """Refuse two variables whose grids differ in their size or their coordinates."""
     if one.grid != other.grid:
         raise DataError(f"{one} and {other} differ in their grids: {one.grid} and {other.grid}.")
     for axis, twin in zip(one.horizontal, other.horizontal, strict=True):
@@ -24,7 +25,7 @@ def check_grids(one: Variable, other: Variable) -> None:
 
 
 def check_meaning(one: Variable, other: Variable) -> None:
-    """For two files of the same variable."""
+    """Refuse two files of one variable that differ in its channels, units or standard name."""
     if one.channels != other.channels:
         raise DataError(
             f"{one.path} has {len(one.channels)} channels ({listing(one.channels, 5)}), but "
@@ -37,11 +38,12 @@ def check_meaning(one: Variable, other: Variable) -> None:
 
 
 def _are_same_names(one: str, other: str) -> bool:
-    """Files that come from GRIB say "unknown" for a name that they lack."""
+    """Compare two standard names. Files from GRIB say "unknown" for a name that they lack."""
     return one.lower() == other.lower() or "unknown" in (one, other)
 
 
 def check_calendars(one: Variable, other: Variable) -> None:
+    """Refuse two variables with different calendars. The Gregorian ones count as the same."""
     calendars = {v.times.calendar for v in (one, other) if v.times and v.times.calendar}
     if len(calendars) > 1 and not all(map(is_gregorian, calendars)):
         raise DataError(
@@ -50,29 +52,45 @@ def check_calendars(one: Variable, other: Variable) -> None:
 
 
 def check_track(track: Sequence[Variable], first: Sequence[Variable]) -> None:
-    """A track is one variable, file after file. All must agree with the `first` of the archive."""
+    """Refuse a track that contradicts itself or the `first` track of the archive.
+
+    A track is one variable, file after file.
+    """
     for variable in track:
         check_grids(variable, first[0])
         check_calendars(variable, first[0])
         check_meaning(variable, track[0])
+    _refuse_overlap(track)
+    _check_same_times(track, first)
+
+
+def _refuse_overlap(track: Sequence[Variable]) -> None:
     dated = [(v, v.times.values) for v in track if v.times and v.is_dated and v.frames]
-    for (earlier, its_times), (later, times) in pairwise(dated):
-        if times.min() <= its_times.max():
+    for (earlier, earlier_times), (later, later_times) in pairwise(dated):
+        if later_times.min() <= earlier_times.max():
             raise DataError(
                 f"{earlier} and {later} overlap in time, which would repeat frames. Choose files "
                 "of different times."
             )
-    lengths = [sum(variable.frames for variable in variables) for variables in (track, first)]
+
+
+def _check_same_times(track: Sequence[Variable], first: Sequence[Variable]) -> None:
+    frames = sum(variable.frames for variable in track)
+    expected_frames = sum(variable.frames for variable in first)
     found = joined_times(track)
     expected = joined_times(first)
-    if lengths[0] != lengths[1] or (found and expected and (found.values != expected.values).any()):
+    are_same = frames == expected_frames
+    if are_same and found and expected:
+        are_same = bool((found.values == expected.values).all())
+    if not are_same:
         raise DataError(
-            f"{track[0]}, with {lengths[0]} frames, and {first[0]}, with {lengths[1]}, do not "
+            f"{track[0]}, with {frames} frames, and {first[0]}, with {expected_frames}, do not "
             "cover the same times."
         )
 
 
 def joined_times(track: Sequence[Variable]) -> Times | None:
+    """Return the times of a track's files end to end, or `None` if one of them has none."""
     known = [variable.times for variable in track if variable.times is not None]
     if len(known) < len(track):
         return None

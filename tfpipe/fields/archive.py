@@ -39,19 +39,22 @@ class Piece(NamedTuple):
 
 
 class Archive:
-    """Variables of one name follow each other in time; different ones lie side by side.
+    """The variables of some files, as one series of frames with named channels.
 
-    With `only`, variables that have none of these channels are left out, and the others come in
-    that order.
+    Variables of one name follow each other in time; different ones lie side by side. With `only`,
+    variables that have none of these channels are left out, and the others come in that order.
 
     Attributes:
+        tracks: for each variable, its files in the order of time.
         catalogue: finds channels by their names or those of their variables.
         timeless: the variables on the grid that have no time, and so are no channels.
     """
 
     def __init__(self, data: Gridded, memory_budget: int, only: Sequence[str] = ()) -> None:
         if isinstance(data, Sequence):
-            self.name = str(data[0]) + (f" and {len(data) - 1} more" if len(data) > 1 else "")
+            self.name = str(data[0])
+            if len(data) > 1:
+                self.name += f" and {len(data) - 1} more"
             contents = list(map(read_contents, data))
         else:
             self.name = "the xarray.Dataset"
@@ -62,21 +65,17 @@ class Archive:
             raise nothing_to_forecast(
                 self.name, (f"{key}, without a time" for key in self.timeless)
             )
-        if only:
-            variables = [v for v in variables if set(v.channels) & set(only)] or variables
-        self.tracks = _tracks(variables)
-        places = {name: place for place, name in enumerate(only)}
-        self.tracks.sort(key=lambda track: places.get(track[0].channels[0], len(places)))
+        self.tracks = _chosen_tracks(variables, only)
         _refuse_repeated_channels(self.tracks)
         self.channels: list[str] = []
         self.pieces: list[Piece] = []
         first = self.tracks[0]
         for track in self.tracks:
             check_track(track, first)
-            starts = np.cumsum([0, *(variable.frames for variable in track)]).tolist()
-            self.pieces += [
-                Piece(*pair, len(self.channels)) for pair in zip(track, starts, strict=False)
-            ]
+            first_frame = 0
+            for variable in track:
+                self.pieces.append(Piece(variable, first_frame, len(self.channels)))
+                first_frame += variable.frames
             self.channels += track[0].channels
         owners = {name: track[0].key for track in self.tracks for name in track[0].channels}
         self.catalogue = Channels(owners, self.channels, self.name)
@@ -89,13 +88,15 @@ class Archive:
         self.plan_decoding(memory_budget)
 
     def plan_decoding(self, memory_budget: int) -> None:
+        """Keep all chunked variables decoded if together they fit the budget, and else none."""
         chunked = [piece.variable for piece in self.pieces if not piece.variable.storage.is_mapped]
         fits = sum(variable.storage.bytes for variable in chunked) <= memory_budget
         for variable in chunked:
             variable.keep_decoded = fits
-        if not fits and (
-            slow := [variable for variable in chunked if variable.storage.frames_per_chunk > 16]
-        ):
+        if fits:
+            return
+        slow = [variable for variable in chunked if variable.storage.frames_per_chunk > 16]
+        if slow:
             warnings.warn(
                 f"{slow[0].path} exceeds memory_budget and has "
                 f"{slow[0].storage.frames_per_chunk} frames per "
@@ -120,14 +121,17 @@ class Archive:
 
     def anchors(self, before: int, after: int, continuous: bool, frames: range) -> Array:
         """The frames that have `before` frames behind and `after` ahead, without a break."""
-        breaks = [frames.start, frames.stop, *(gaps(self.times.values) if self.times else [])]
-        for piece in () if continuous else self.pieces:
-            breaks.append(piece.first_frame)
-            if piece.variable.frames <= before + after:
-                raise DataError(
-                    f"{piece.variable.path} has {piece.variable.frames} frames, but a window spans "
-                    f"{before + after + 1}. Shorten the window, or pass continuous=True."
-                )
+        breaks = [frames.start, frames.stop]
+        if self.times:
+            breaks.extend(gaps(self.times.values))
+        if not continuous:
+            for piece in self.pieces:
+                breaks.append(piece.first_frame)
+                if piece.variable.frames <= before + after:
+                    raise DataError(
+                        f"{piece.variable.path} has {piece.variable.frames} frames, but a window "
+                        f"spans {before + after + 1}. Shorten the window, or pass continuous=True."
+                    )
         edges = np.unique(np.clip(breaks, frames.start, frames.stop)).tolist()
         runs = [np.arange(start + before, stop - after) for start, stop in pairwise(edges)]
         if not sum(map(len, runs)):
@@ -138,7 +142,7 @@ class Archive:
         return np.concatenate(runs)
 
     def read(self, frames: Array, channels: Sequence[str]) -> Array:
-        """(frame, channel, lat, lon) in the files' units, NaN where missing."""
+        """Read (frame, channel, lat, lon) in the files' units, with NaN where missing."""
         out = np.empty((len(frames), len(channels), *self.grid), np.float32)
         numbers = self.catalogue.numbers("channels", channels)
         for variable, first_frame, first_channel in self.pieces:
@@ -164,7 +168,9 @@ class Archive:
             variable = piece.variable
             channels = slice(piece.first_channel, piece.first_channel + len(variable.channels))
             for moments in parallel_map(partial(_moments, variable), list(_ranges(piece, frames))):
-                count, mean, squares = (np.zeros_like(values) for values in vars(total).values())
+                count = np.zeros_like(total.count)
+                mean = np.zeros_like(total.mean)
+                squares = np.zeros_like(total.squares)
                 count[channels] = moments.count
                 mean[channels] = moments.mean * variable.packing.scale + variable.packing.offset
                 squares[channels] = moments.squares * variable.packing.scale**2
@@ -173,7 +179,7 @@ class Archive:
 
 
 def open_archive(data: Any, memory_budget: int, only: Sequence[str] = ()) -> Archive:
-    """From paths, an `xarray.Dataset` or `DataArray`, or an archive."""
+    """Open paths, an `xarray.Dataset` or a `DataArray`. An archive is returned as it is."""
     if isinstance(data, Archive):
         return data
     if hasattr(data, "dims"):
@@ -194,20 +200,18 @@ def _refuse_repeated_channels(tracks: Sequence[Sequence[Variable]]) -> None:
 
 
 def _ranges(piece: Piece, frames: range) -> Iterator[range]:
+    """Cut the piece's share of the archive's `frames` into ranges of its own to scan at once."""
     variable = piece.variable
-    chunks = (
-        _SCAN_BYTES
-        * variable.frames
-        // max(1, variable.storage.bytes)
-        // variable.storage.frames_per_chunk
-    )
-    step = max(1, chunks) * variable.storage.frames_per_chunk
+    frames_per_chunk = variable.storage.frames_per_chunk
+    frames_per_scan = _SCAN_BYTES * variable.frames // max(1, variable.storage.bytes)
+    step = max(1, frames_per_scan // frames_per_chunk) * frames_per_chunk
     start = max(0, frames.start - piece.first_frame)
     stop = min(variable.frames, frames.stop - piece.first_frame)
     return (range(first, min(first + step, stop)) for first in range(start, stop, step))
 
 
 def _moments(variable: Variable, frames: range) -> Moments:
+    """Return the moments of the present values in some frames, in stored units."""
     stored = variable.read(slice(frames.start, frames.stop))
     moments = Moments(len(variable.channels))
     present = np.isfinite(stored)
@@ -215,6 +219,15 @@ def _moments(variable: Variable, frames: range) -> Moments:
         present &= ~variable.packing.is_missing(stored)
     moments.add(stored, present)
     return moments
+
+
+def _chosen_tracks(variables: Sequence[Variable], only: Sequence[str]) -> list[list[Variable]]:
+    """Return the tracks that have `only` these channels, in their order; all if none has any."""
+    wanted = [variable for variable in variables if set(variable.channels) & set(only)]
+    tracks = _tracks(wanted or variables)
+    places = {name: place for place, name in enumerate(only)}
+    tracks.sort(key=lambda track: places.get(track[0].channels[0], len(places)))
+    return tracks
 
 
 def _tracks(variables: Sequence[Variable]) -> list[list[Variable]]:
@@ -225,7 +238,10 @@ def _tracks(variables: Sequence[Variable]) -> list[list[Variable]]:
         tracks.setdefault(key, []).append(variable)
     for track in tracks.values():
         if all(variable.is_dated for variable in track):
-            track.sort(
-                key=lambda variable: variable.times.values[:1].tolist() if variable.times else []
-            )
+            track.sort(key=_first_time)
     return list(tracks.values())
+
+
+def _first_time(variable: Variable) -> list[float]:
+    """Return the first time in a list, which is empty for a file without frames."""
+    return variable.times.values[:1].tolist() if variable.times else []

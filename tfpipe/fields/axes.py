@@ -20,7 +20,7 @@ _MARKS = {
 
 
 class Dimensions(NamedTuple):
-    """Those of a variable by their role. `time` is `None` for a static one."""
+    """The dimensions of a variable by their role. `time` is `None` for a static variable."""
 
     time: Hashable | None
     levels: list[Hashable]
@@ -33,7 +33,7 @@ class Dimensions(NamedTuple):
 
 
 def role_of(content: xr.DataArray | xr.Dataset, name: Hashable) -> str | None:
-    """ "T", "Z", "Y" or "X", or `None` if nothing marks this dimension or coordinate."""
+    """Return "T", "Z", "Y" or "X", or `None` if nothing marks this dimension or coordinate."""
     coordinate = content[name]
     words = {str(coordinate.attrs.get(key)).lower() for key in ("axis", "standard_name", "units")}
     if coordinate.dtype.kind == "M" or any(" since " in word for word in words):
@@ -41,11 +41,14 @@ def role_of(content: xr.DataArray | xr.Dataset, name: Hashable) -> str | None:
     if "positive" in coordinate.attrs:
         words.add("z")
     words.add(str(name).lower())
-    return next((role for role, marks in _MARKS.items() if words & set(marks.split())), None)
+    for role, marks in _MARKS.items():
+        if words & set(marks.split()):
+            return role
+    return None
 
 
 def dimensions_of(array: xr.DataArray, times_are_marked: bool) -> Dimensions | None:
-    """`None` unless it has two horizontal ones.
+    """Give each dimension of an array its role. Return `None` unless two are horizontal.
 
     What nothing marks is taken in the order time, levels, latitude, longitude. But where the
     `times_are_marked` in its file, a variable without such a dimension has no time.

@@ -27,7 +27,7 @@ class Roles(NamedTuple):
 
     @property
     def not_forecast(self) -> list[str]:
-        """Those of them that it does not forecast, which make a roll-out impossible."""
+        """The channels of the `state` that are no outputs, and so make a roll-out impossible."""
         return [name for name in self.state if name not in self.outputs]
 
 
@@ -43,13 +43,15 @@ class Channels:
     owner: str
 
     def numbers(self, setting: str, chosen: Chosen) -> Array:
-        """Of channels given by number, by name or by their variable's name; all for `None`."""
+        """Return the numbers of the `chosen` channels, or of all for `None`.
+
+        A channel is chosen by its number, its name or its variable's name. Errors name `setting`.
+        """
         if chosen is None:
             return np.arange(len(self.names))
-        entries = (
-            chosen if isinstance(chosen, Iterable) and not isinstance(chosen, str) else [chosen]
-        )
-        numbers = [number for entry in entries for number in self._numbers_of(setting, entry)]
+        if isinstance(chosen, str) or not isinstance(chosen, Iterable):
+            chosen = [chosen]
+        numbers = [number for entry in chosen for number in self._numbers_of(setting, entry)]
         if not numbers:
             raise ConfigError(f"{setting} is empty. Name at least one channel.")
         return np.array(numbers)
@@ -59,7 +61,8 @@ class Channels:
             return [int(entry)]
         if entry in self.names:
             return [self.names.index(str(entry))]
-        if levels := [n for n, name in enumerate(self.names) if self.variables[name] == entry]:
+        levels = [place for place, name in enumerate(self.names) if self.variables[name] == entry]
+        if levels:
             return levels
         known = dict.fromkeys([*self.names, *self.variables.values()])
         hint = f" {suggest(entry, known)}" if isinstance(entry, str) else ""
@@ -71,7 +74,7 @@ class Channels:
         return [self.names[number] for number in self.numbers(setting, chosen)]
 
     def roles(self, inputs: Chosen, outputs: Chosen, forcings: Chosen) -> Roles:
-        """A forcing that `inputs` leave out comes after them."""
+        """Resolve the choices to names. A forcing that `inputs` leave out comes after them."""
         given = [] if forcings is None else list(dict.fromkeys(self.named("forcings", forcings)))
         in_names = self.named("in_channels", inputs)
         out_names = self.named("out_channels", outputs)
@@ -81,10 +84,11 @@ class Channels:
             raise ConfigError(f"{both[0]} is in both forcings and out_channels. Choose one.")
         if not out_names:
             raise ConfigError("Every channel is among the forcings, so none is left to forecast.")
-        return Roles(in_names + [name for name in given if name not in in_names], out_names, given)
+        further_inputs = [name for name in given if name not in in_names]
+        return Roles(in_names + further_inputs, out_names, given)
 
     def by_channel(self, setting: str, values: Mapping[str, float], default: float) -> Array:
-        """A number for each channel. One for a single level goes before one for its variable."""
+        """Return a number for each channel. A value for one level overrides its variable's."""
         found = np.full(len(self.names), default, np.float64)
         for name in sorted(values, key=lambda name: name in self.names):
             found[self.numbers(setting, [name])] = values[name]

@@ -37,11 +37,12 @@ class Climatology(NamedTuple):
     std: Array
 
     def at(self, seconds: Array, channels: Sequence[str]) -> Array:
-        """(*times, channel, lat, lon)."""
+        """Return the usual values at these times, as (*times, channel, lat, lon)."""
         weights = self.weights[:, [self.channels.index(name) for name in channels]]
         return np.tensordot(_waves(seconds, self.periods).astype(np.float32), weights, 1)
 
     def seconds_of(self, archive: Archive) -> Array:
+        """Return the time of each frame for `at`. Frame numbers stand in where there is none."""
         if self.periods and archive.dates is None:
             raise DataError(f"{archive.name} has no dates, but the model uses the time of year.")
         return archive.times.values if archive.times else np.arange(archive.frames)
@@ -60,11 +61,13 @@ class Climatology(NamedTuple):
 
 
 def _waves(seconds: Array, periods: Sequence[float]) -> Array:
+    """Return (*times, wave): a constant, the sine of each period, and the cosine of each."""
     angles = 2 * np.pi * seconds[..., None] / np.array(periods)
     return np.concatenate([np.ones((*seconds.shape, 1)), np.sin(angles), np.cos(angles)], axis=-1)
 
 
 def _periods(times: Times | None, seconds: Array) -> list[float]:
+    """Choose those of a year, half a year and a day that the frames can resolve."""
     if times is None or times.calendar is None:
         return []
     periods: list[float] = []
@@ -76,44 +79,82 @@ def _periods(times: Times | None, seconds: Array) -> list[float]:
     return periods
 
 
+class _CellSums(NamedTuple):
+    """Sums over the frames in which a cell is present. Each channel has its own cells.
+
+    Attributes:
+        products: (wave, cell), of each wave times the value.
+        counts: of the frames themselves.
+        squares: of the squared values.
+    """
+
+    products: Array
+    counts: Array
+    squares: Array
+
+
 def fit_climatology(archive: Archive, span: range) -> Climatology:
-    """From these frames."""
+    """Fit the climatology of every cell to the frames in `span`."""
     seconds = archive.times.values if archive.times else np.arange(archive.frames)
     periods = _periods(archive.times, seconds[span.start : span.stop])
     channels = archive.channels
-    frames = len(span)
     waves = _waves(seconds, periods)
     chunks = archive.in_chunks(np.array(span))
-    cells = len(channels) * archive.grid[0] * archive.grid[1]
-    size = waves.shape[1]
-    products = np.zeros((size, cells))
+    sums = _cell_sums(archive, chunks, waves)
+    products, counts, squares = sums
+
+    used = waves[span.start : span.stop]
+    weights = np.linalg.solve(used.T @ used, products)
+    residuals = squares - np.einsum("wc,wc->c", weights, products)
+
+    # A cell that only some frames have needs its own equations.
+    partly = np.flatnonzero((counts > 0) & (counts < len(span)))
+    if len(partly):
+        grams = _gram_matrices(archive, chunks, waves, partly)
+        weights[:, partly] = np.linalg.solve(grams, products.T[partly, :, None])[..., 0].T
+        residuals[partly] = squares[partly] - (weights * products)[:, partly].sum(axis=0)
+    weights[:, counts == 0] = np.nan
+
+    shaped = weights.reshape(len(weights), len(channels), *archive.grid).astype(np.float32)
+    return Climatology(channels, periods, shaped, _anomaly_std(residuals, sums, len(channels)))
+
+
+def _cell_sums(archive: Archive, chunks: Sequence[Array], waves: Array) -> _CellSums:
+    cells = len(archive.channels) * archive.grid[0] * archive.grid[1]
+    products = np.zeros((waves.shape[1], cells))
     counts = np.zeros(cells, int)
     squares = np.zeros(cells)
     for chunk in chunks:
-        values = archive.read(chunk, channels).reshape(len(chunk), cells)
+        values = archive.read(chunk, archive.channels).reshape(len(chunk), cells)
         counts += (~np.isnan(values)).sum(axis=0)
         values = np.nan_to_num(values).astype(np.float64)
         products += waves[chunk].T @ values
         squares += np.einsum("tc,tc->c", values, values)
-    used = waves[span.start : span.stop]
-    weights = np.linalg.solve(used.T @ used, products)
-    residuals = squares - np.einsum("wc,wc->c", weights, products)
-    if len(partly := np.flatnonzero((counts > 0) & (counts < frames))):
-        # Each of these has its own equations. One pseudo-frame holds a wave that it cannot fix.
-        damping = np.diag([0.0] + [1.0] * (size - 1))
-        grams = np.tile(damping, (len(partly), 1, 1))
-        for chunk in chunks:
-            present = ~np.isnan(archive.read(chunk, channels).reshape(len(chunk), -1)[:, partly])
-            grams += np.tensordot(present.T, waves[chunk, :, None] * waves[chunk, None], 1)
-        weights[:, partly] = np.linalg.solve(grams, products.T[partly, :, None])[..., 0].T
-        residuals[partly] = squares[partly] - (weights * products)[:, partly].sum(axis=0)
-    weights[:, counts == 0] = np.nan
-    total, count = (each.reshape(len(channels), -1).sum(axis=1) for each in (residuals, counts))
-    std = np.sqrt(np.maximum(total, 0) / np.maximum(count, 1))
+    return _CellSums(products, counts, squares)
+
+
+def _gram_matrices(archive: Archive, chunks: Sequence[Array], waves: Array, cells: Array) -> Array:
+    """Return (cell, wave, wave): the products of the waves, summed where a cell is present."""
+    # One pseudo-frame holds a wave that the cell's own frames cannot fix.
+    damping = np.diag([0.0] + [1.0] * (waves.shape[1] - 1))
+    grams = np.tile(damping, (len(cells), 1, 1))
+    for chunk in chunks:
+        present = ~np.isnan(archive.read(chunk, archive.channels).reshape(len(chunk), -1)[:, cells])
+        grams += np.tensordot(present.T, waves[chunk, :, None] * waves[chunk, None], 1)
+    return grams
+
+
+def _anomaly_std(residuals: Array, sums: _CellSums, channels: int) -> Array:
+    """Return the standard deviation of each channel's anomalies, or 1 if it has none."""
+
+    def by_channel(of_cells: Array) -> Array:
+        return of_cells.reshape(channels, -1).sum(axis=1)
+
+    count = np.maximum(by_channel(sums.counts), 1)
+    std = np.sqrt(np.maximum(by_channel(residuals), 0) / count)
     # What is left of a constant channel is rounding.
-    scale = np.sqrt(squares.reshape(len(channels), -1).sum(axis=1) / np.maximum(count, 1))
-    shaped = weights.reshape(size, len(channels), *archive.grid).astype(np.float32)
-    return Climatology(channels, periods, shaped, np.where(std > 1e-6 * scale, std, 1.0))
+    scale = np.sqrt(by_channel(sums.squares) / count)
+    return np.where(std > 1e-6 * scale, std, 1.0)
 
 
 def as_anomalies(archive: Archive, climatology: Climatology, memory_budget: int) -> Archive:
@@ -122,19 +163,19 @@ def as_anomalies(archive: Archive, climatology: Climatology, memory_budget: int)
 
     def departing(piece: Piece) -> Piece:
         variable = piece.variable
-        channels = np.arange(len(piece.variable.channels))
+        channels = np.arange(len(variable.channels))
 
         def read(chosen: slice | Array) -> Array:
             frames = np.arange(variable.frames)[chosen]
-            values = variable.unpacked(*map(np.ravel, np.meshgrid(frames, channels, indexing="ij")))
+            frame, channel = np.meshgrid(frames, channels, indexing="ij")
+            values = variable.unpacked(frame.ravel(), channel.ravel())
             usual = climatology.at(seconds[piece.first_frame + frames], variable.channels)
             return values.reshape(usual.shape) - usual
 
         size = 4 * variable.frames * len(channels) * variable.grid[0] * variable.grid[1]
-        storage = Storage(read, size, 1, is_mapped=False)
-        return piece._replace(
-            variable=dataclasses.replace(variable, packing=Packing(), storage=storage)
-        )
+        storage = Storage(read, size, frames_per_chunk=1, is_mapped=False)
+        anomaly = dataclasses.replace(variable, packing=Packing(), storage=storage)
+        return piece._replace(variable=anomaly)
 
     anomalies = copy.copy(archive)
     anomalies.pieces = list(map(departing, archive.pieces))

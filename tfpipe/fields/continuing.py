@@ -24,7 +24,8 @@ def continued(known: Times, steps: Array, step: float, is_even: bool) -> Times:
         return known._replace(values=even)
     months = round(step / _MONTH)
     parts = round(_MONTH / step)
-    if months and abs(step - months * _MONTH) <= 2.5 * DAY + months * DAY / 2:
+    tolerance = 2.5 * DAY + months * DAY / 2
+    if months and abs(step - months * _MONTH) <= tolerance:
         return known._replace(values=_by_months(known, steps, months, step))
     if parts in _PARTS_OF_A_MONTH and _repeats_monthly(known, parts):
         return known._replace(values=_by_parts(known, steps, parts))
@@ -32,16 +33,19 @@ def continued(known: Times, steps: Array, step: float, is_even: bool) -> Times:
 
 
 def _by_months(known: Times, steps: Array, months: int, step: float) -> Array:
-    """By the first convention that the latest frames follow."""
+    """Continue in steps of some `months`, by the first convention that the latest frames follow."""
     latest = known.values[::-1][:_COMPARED_FRAMES]
-    back = -np.arange(len(latest))
-    candidates = list(_conventions(known, latest[0], np.append(back, steps) * months, months))
+    compared = len(latest)
+    # Each candidate holds the times that it gives the latest frames, and then those that follow.
+    shifts = np.append(-np.arange(compared), steps) * months
+    candidates = list(_conventions(known, latest[0], shifts, months))
     for times in candidates:
-        if (np.abs(times[: len(latest)] - latest) < 1).all():
-            return times[len(latest) :]
-    if len(latest) > 3 and (np.diff(latest[:4]) == -step).all():
+        if (np.abs(times[:compared] - latest) < 1).all():
+            return times[compared:]
+    ends_evenly = compared > 3 and (np.diff(latest[:4]) == -step).all()
+    if ends_evenly:
         return latest[0] + steps * step
-    return candidates[0][len(latest) :]
+    return candidates[0][compared:]
 
 
 def _conventions(known: Times, time: float, shifts: Array, months: int) -> Iterator[Array]:
@@ -65,11 +69,12 @@ def _conventions(known: Times, time: float, shifts: Array, months: int) -> Itera
 
 
 def _month_later(known: Times, time: float, shifts: Array) -> Array:
-    """By the day of the month, or from its end for the last day."""
+    """Move `time` by so many months. It keeps its day, or stays the last day of its month."""
     return next(_conventions(known, time, shifts, months=0))
 
 
 def _repeats_monthly(known: Times, parts: int) -> bool:
+    """Tell whether each of the latest frames comes again a month later, `parts` frames on."""
     latest = known.values[-_COMPARED_FRAMES:]
     pairs = zip(latest, latest[parts:], strict=False)
     fits = [_month_later(known, time, np.array([1]))[0] == later for time, later in pairs]
@@ -77,7 +82,8 @@ def _repeats_monthly(known: Times, parts: int) -> bool:
 
 
 def _by_parts(known: Times, steps: Array, parts: int) -> Array:
+    """Continue a series with so many `parts` in a month, by repeating its last month."""
     months, part = np.divmod(steps - 1, parts)
     last_month = known.values[-parts:]
-    each = np.array([_month_later(known, time, months + 1) for time in last_month])
-    return each[part, np.arange(len(steps))]
+    by_part = np.array([_month_later(known, time, months + 1) for time in last_month])
+    return by_part[part, np.arange(len(steps))]

@@ -1,4 +1,4 @@
-"""`FieldDataset`."""
+"""`FieldDataset`: windows of gridded fields as a `tf.data.Dataset`."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -115,23 +115,21 @@ class FieldDataset(SourceDataset):
         options = StreamOptions.checked(kind, seed, start_step, shard, memory_budget, on_error)
         archive = open_archive(paths, options.memory_budget)
         dt = check_integer("dt", dt, 1, _MOST_FRAMES)
-        past = np.arange(-check_integer("n_history", n_history, 0, _MOST_FRAMES), 1) * dt
-        future = np.arange(1, check_integer("n_future", n_future, 1, _MOST_FRAMES) + 1) * dt
+        n_history = check_integer("n_history", n_history, 0, _MOST_FRAMES)
+        past = np.arange(-n_history, 1) * dt
+        n_future = check_integer("n_future", n_future, 1, _MOST_FRAMES)
+        future = np.arange(1, n_future + 1) * dt
         catalogue = archive.catalogue
         roles = catalogue.roles(in_channels, out_channels, forcings)
         self.channels = archive.channels
         self.in_channels, self.out_channels, self.forcings = roles
         used = _used_frames(archive, frames, dates)
         self.times = archive.times.dates() if archive.times else None
-        self.coordinates = {
-            axis.name: np.arange(axis.size) if axis.values is None else axis.values
-            for axis in archive.horizontal
-        }
+        self.coordinates = {axis.name: axis.labels for axis in archive.horizontal}
         self.anchors = archive.anchors(-past[0], future[-1], continuous, used)
 
-        augmentation = Augmentation(
-            check_number("noise_std", noise_std, zero=True), roll, random_crop, options.seed
-        )
+        noise_std = check_number("noise_std", noise_std, zero=True)
+        augmentation = Augmentation(noise_std, roll, random_crop, options.seed)
         size = _pair("crop", crop, 1, archive.grid, archive) or archive.grid
         fields = static_fields(static, grid, archive, normalize)
         if archive is not paths:  # or whoever opened it has done so
@@ -141,12 +139,14 @@ class FieldDataset(SourceDataset):
             row_weights(archive) if area_weighted else None,
             target_weights(archive, roles.outputs, channel_weights) if channel_weights else None,
         )
-        given = catalogue.numbers("forcings", roles.forcings) if roles.forcings else None
+        forced = None
+        if roles.forcings:
+            forced = Selection(future, catalogue.numbers("forcings", roles.forcings))
         self._reader = SampleReader(
             archive=archive,
             inputs=Selection(past, catalogue.numbers("in_channels", roles.inputs)),
             targets=Selection(future, catalogue.numbers("out_channels", roles.outputs)),
-            forcings=None if given is None else Selection(future, given),
+            forcings=forced,
             mean=np.asarray(self.mean),
             std=np.asarray(self.std),
             size=size,
@@ -164,7 +164,8 @@ class FieldDataset(SourceDataset):
         reader = self._reader
         values = np.asarray(values)
         selection = getattr(reader, check_choice("of", of, ("inputs", "targets")))
-        channels = np.tile(selection.channels, len(selection.offsets) if reader.fold_time else 1)
+        folded_frames = len(selection.offsets) if reader.fold_time else 1
+        channels = np.tile(selection.channels, folded_frames)
         static = len(reader.static) if of == "inputs" else 0
         shape = (-1,) if reader.channels_last else (-1, 1, 1)
         if values.ndim < len(shape) or values.shape[-len(shape)] != len(channels) + static:
@@ -185,9 +186,10 @@ def _as_tuple(batch: dict[str, tf.Tensor]) -> Batch:
 
 
 def _used_frames(archive: Archive, frames: object, dates: object) -> range:
+    """Return the frames that `frames` or `dates` choose, by default all."""
     if dates is None:
-        every = (0, archive.frames)
-        return range(*_pair("frames", frames, 0, (archive.frames,) * 2, archive) or every)
+        span = _pair("frames", frames, 0, (archive.frames, archive.frames), archive)
+        return range(archive.frames) if span is None else range(*span)
     if frames is not None or not isinstance(dates, tuple | list) or len(dates) != 2:
         raise ConfigError(f"dates must be a first and a last date, without frames; got {dates!r}.")
     return range(*archive.frames_of_period("dates", dates))
@@ -196,6 +198,7 @@ def _used_frames(archive: Archive, frames: object, dates: object) -> range:
 def _pair(
     setting: str, value: object, least: int, most: tuple[int, ...], archive: Archive
 ) -> tuple[int, int] | None:
+    """Check an optional pair of integers, each from `least` up to its entry of `most`."""
     if value is None:
         return None
     if not isinstance(value, tuple | list) or len(value) != 2:
@@ -214,6 +217,7 @@ def _statistics(
     std: Statistic | None,
     training: bool,
 ) -> tuple[Array, Array]:
+    """Return the mean and standard deviation by which each stored channel is normalised."""
     if not normalize:
         return np.zeros(len(archive.channels)), np.ones(len(archive.channels))
 

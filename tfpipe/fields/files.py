@@ -38,6 +38,7 @@ _netcdf_lock = threading.Lock()
 
 
 def read_contents(path: Location) -> Contents:
+    """Find the gridded variables of one file. Their values are read later."""
     found = detect_format(path)
     if found == "HDF5":
         with open_hdf5(path) as file, reading(path):
@@ -60,7 +61,7 @@ def _load_timeless(path: Location, key: str) -> xr.DataArray:
 
 @contextmanager
 def opened_dataset(path: Location) -> Iterator[xr.Dataset]:
-    """With the values as they are stored: they are unpacked on their way into a batch."""
+    """Open a file with xarray. Values stay as stored, to be unpacked on their way into a batch."""
     found = detect_format(path)
     if found not in ("HDF5", "Zarr", "NetCDF3"):
         raise DataError(f"{path} is {found}, but fields come from NetCDF, Zarr or HDF5.")
@@ -80,11 +81,20 @@ def opened_dataset(path: Location) -> Iterator[xr.Dataset]:
 
 
 def contents_of(content: xr.Dataset, name: str, hdf5: Location | None = None) -> Contents:
-    """`hdf5` is the file, where its values can be read without xarray."""
+    """Sort the gridded variables of a dataset into those with a time and those without.
+
+    Args:
+        content: the dataset.
+        name: what a message calls it.
+        hdf5: its file, if the values can be read from there without xarray.
+    """
     attributes = [array.attrs | array.encoding for array in content.variables.values()]
     bounds = {each.get("bounds") for each in attributes}
-    coordinates = {word for each in attributes for word in str(each.get("coordinates")).split()}
-    if single_frame := _as_single_frame(content):
+    coordinates: set[str] = set()
+    for each in attributes:
+        coordinates.update(str(each.get("coordinates")).split())
+    single_frame = _as_single_frame(content)
+    if single_frame:
         content = single_frame
         hdf5 = None
     times_are_marked = any(role_of(content, dimension) == "T" for dimension in content.dims)
@@ -101,7 +111,8 @@ def contents_of(content: xr.Dataset, name: str, hdf5: Location | None = None) ->
             cause = "it holds no numbers" if dimensions else "it lacks two horizontal axes"
             logger.warning("Leaving out %s (%s): %s.", name, key, cause)
     if not found.variables and not found.timeless:
-        raise nothing_to_forecast(name, (f"{k} {a.dims}" for k, a in content.variables.items()))
+        present = (f"{key} {array.dims}" for key, array in content.variables.items())
+        raise nothing_to_forecast(name, present)
     return found._replace(variables=_without_odd_levels(found.variables))
 
 
@@ -114,7 +125,10 @@ def nothing_to_forecast(name: str, present: Iterable[str]) -> DataError:
 
 
 def _as_single_frame(content: xr.Dataset) -> xr.Dataset | None:
-    """A file that has one time and no dimension for it, as a GRIB message has, with that added."""
+    """Add the dimension to a file that has one time but none for it, as a GRIB message has.
+
+    Return `None` for any other file.
+    """
     if any(role_of(content, dimension) == "T" for dimension in content.dims):
         return None
     for name in ("valid_time", "time"):
@@ -124,11 +138,11 @@ def _as_single_frame(content: xr.Dataset) -> xr.Dataset | None:
 
 
 def _without_odd_levels(variables: list[Variable]) -> list[Variable]:
+    """Leave out variables whose levels have no values, or whose grid is not the plain ones'."""
     plain = next((variable for variable in variables if not variable.levels), None)
     kept = []
     for variable in variables:
-        values = (axis.values for axis in variable.levels if axis.values is not None)
-        if any(v.dtype.kind == "f" and np.isnan(v).all() for v in values):
+        if any(map(_is_all_nan, variable.levels)):
             logger.warning("Leaving out %s: its levels have no values.", variable)
         elif variable.levels and plain and variable.grid != plain.grid:
             logger.warning("Leaving out %s: it has another grid.", variable)
@@ -137,8 +151,13 @@ def _without_odd_levels(variables: list[Variable]) -> list[Variable]:
     return kept
 
 
+def _is_all_nan(axis: Axis) -> bool:
+    values = axis.values
+    return values is not None and values.dtype.kind == "f" and bool(np.isnan(values).all())
+
+
 def unpacked(array: xr.DataArray) -> xr.DataArray:
-    """In memory and in its physical units, with NaN where a value is missing."""
+    """Load an array in its physical units, with NaN where a value is missing."""
     array = array.reset_coords(drop=True).compute()
     if array.dtype.kind == "b":
         return array.astype(np.float32)
@@ -155,20 +174,23 @@ def _packing(array: xr.DataArray) -> Packing:
 def _variable(
     content: xr.Dataset, key: Hashable, dimensions: Dimensions, name: str, hdf5: Location | None
 ) -> Variable:
+    """Describe one variable of a dataset, and choose how its values are read."""
     array = content[key]
     order = dimensions.in_order
     time, *levels, latitude, longitude = (_axis(array, dimension) for dimension in order)
     labels = [range(axis.size) if axis.values is None else axis.values for axis in levels]
     channels = [channel_name(key, level) for level in product(*labels)]
-    times = _times(time.values, array[order[0]])
+    times = _times(time.values, array[dimensions.time])
+    is_dated = times and times.calendar
     stamps = content.get("valid_time")
-    if not (times and times.calendar) and stamps is not None and stamps.dims == (order[0],):
+    if not is_dated and stamps is not None and stamps.dims == (dimensions.time,):
         time = Axis("valid_time", time.size, stamps.to_numpy(), _described(stamps))
         times = _times(time.values, stamps)
-    if hdf5 and order[0] == array.dims[0]:
+    if hdf5 and dimensions.time == array.dims[0]:
         storage = _reordered(hdf5_storage(hdf5, str(key)), array.get_axis_num(order))
     else:
         storage = _xarray_storage(array, order, name)
+    is_transposed = array.dims.index(dimensions.longitude) < array.dims.index(dimensions.latitude)
     return Variable(
         path=name,
         key=str(key),
@@ -180,7 +202,7 @@ def _variable(
         attributes=_described(array),
         packing=_packing(array),
         storage=storage,
-        is_transposed=array.dims.index(order[-1]) < array.dims.index(order[-2]),
+        is_transposed=is_transposed,
     )
 
 
@@ -200,17 +222,21 @@ def _label(level: object) -> str:
 
 
 def _axis(array: xr.DataArray, dimension: Hashable) -> Axis:
-    values = None
-    if dimension in array.coords:
-        coordinate = array[dimension]
-        values = coordinate.values
-        if values.dtype.kind in "iuf":
-            packing = Packing.from_attributes(coordinate.attrs, values.dtype, is_netcdf=True)
-            if len(packing.fills) and np.isin(values, packing.fills).any():
-                values = np.where(np.isin(values, packing.fills), np.nan, values)
-            if (packing.scale, packing.offset) != (1, 0):
-                values = values * packing.scale + packing.offset
+    values = _coordinate_values(array[dimension]) if dimension in array.coords else None
     return Axis(str(dimension), array.sizes[dimension], values, _described(array[dimension]))
+
+
+def _coordinate_values(coordinate: xr.DataArray) -> Array:
+    """Return a coordinate's values in its physical units, with NaN for a fill value."""
+    values = coordinate.values
+    if values.dtype.kind not in "iuf":
+        return values
+    packing = Packing.from_attributes(coordinate.attrs, values.dtype, is_netcdf=True)
+    if len(packing.fills) and np.isin(values, packing.fills).any():
+        values = np.where(np.isin(values, packing.fills), np.nan, values)
+    if (packing.scale, packing.offset) != (1, 0):
+        values = values * packing.scale + packing.offset
+    return values
 
 
 def _described(array: xr.DataArray) -> Json:
@@ -229,6 +255,8 @@ def _reordered(storage: Storage, axes: tuple[int, ...]) -> Storage:
 
 
 def _xarray_storage(array: xr.DataArray, order: list[Hashable], name: str) -> Storage:
+    """Return a storage that reads through xarray, with the dimensions in this `order`."""
+
     def read(frames: slice | Array) -> Array:
         with reading(f"{name}: {array.name}"):
             values = array.variable.isel({order[0]: frames}).load().transpose(*order).values

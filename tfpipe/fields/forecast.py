@@ -30,8 +30,9 @@ class Setting(NamedTuple):
 
     @classmethod
     def read(cls, folder: Path) -> "Setting | None":
-        """`None` for a fold that has not stored it."""
-        if not (path := folder / "layout.json").exists():
+        """Read it from a fold's folder. Return `None` for a fold that has not stored it."""
+        path = folder / "layout.json"
+        if not path.exists():
             return None
         content = json.loads(path.read_text())
         check_version(path, content["format_version"], layout.FORMAT_VERSION)
@@ -39,7 +40,7 @@ class Setting(NamedTuple):
 
 
 class FramesToRead(NamedTuple):
-    """The `frames` of an archive, as (forecast, time)."""
+    """An archive, and the numbers of the frames to read from it, as (forecast, time)."""
 
     archive: Archive
     frames: Array
@@ -78,11 +79,7 @@ class Forecaster:
         frames_out = self._data.n_future
         state = self._scaled(past, roles.state)
         history = self._as_inputs(state, roles.state, forced, 0)
-        # A cell without any history, such as land in a field of the sea, gets no forecast.
-        absent = np.zeros((len(future), 1, len(roles.outputs), *self._size), bool)
-        for index, name in enumerate(roles.outputs):
-            if name in roles.state:
-                absent[:, 0, index] = np.isnan(state[:, :, roles.state.index(name)]).all(axis=1)
+        absent = self._without_history(state)
         for start in range(0, future.shape[1], frames_out):
             scaled = np.where(absent, np.float32("nan"), self._step(history))
             times = future[:, start : start + frames_out]
@@ -92,10 +89,22 @@ class Forecaster:
                 fed = self._as_inputs(scaled, roles.outputs, forced, frames_in + start)
                 history = np.concatenate([history, fed], axis=1)[:, -frames_in:]
 
+    def _without_history(self, state: Array) -> Array:
+        """Mark the cells that get no forecast, such as land in a field of the sea."""
+        roles = self.roles
+        absent = np.zeros((len(state), 1, len(roles.outputs), *self._size), bool)
+        for index, name in enumerate(roles.outputs):
+            if name in roles.state:
+                absent[:, 0, index] = np.isnan(state[:, :, roles.state.index(name)]).all(axis=1)
+        return absent
+
     def _as_inputs(
         self, scaled: Array, names: list[str], forced: FramesToRead | None, first: int
     ) -> Array:
-        """Some frames with these channels, beside the forcings from their `first` frame on."""
+        """Turn frames with the channels `names` into the model's input channels.
+
+        The forcings are added from column `first` of `forced` on.
+        """
         if forced:
             frames = forced.frames[:, first : first + scaled.shape[1]]
             forcings = self._scaled(forced._replace(frames=frames), self.roles.forcings)
@@ -104,7 +113,7 @@ class Forecaster:
         return scaled[:, :, [names.index(name) for name in self.roles.inputs]]
 
     def _scaled(self, chosen: FramesToRead, channels: Sequence[str]) -> Array:
-        """(forecast, time, channel, lat, lon) in the model's units, NaN where missing."""
+        """Read (forecast, time, channel, lat, lon) in the model's units, with NaN where missing."""
         archive, frames = chosen
         if not channels:
             return np.empty((*frames.shape, 0, *self._size), np.float32)
@@ -114,6 +123,7 @@ class Forecaster:
         return (values.reshape(*frames.shape, *values.shape[1:]) - centre) / std
 
     def _scale(self, seconds: Array, channels: Sequence[str]) -> tuple[Array, Array]:
+        """Return the centre and the spread that lead from the files' units to the model's."""
         numbers = [self._names.index(name) for name in channels]
         std = self._std[numbers, None, None].astype(np.float32)
         std[std == 0] = 1  # as in training
@@ -122,6 +132,7 @@ class Forecaster:
         return self._mean[numbers, None, None].astype(np.float32), std
 
     def _step(self, history: Array) -> Array:
+        """Call the model once. Both sides are (forecast, time, channel, lat, lon)."""
         count = len(history)
         static = np.broadcast_to(self._static, (count, *self._static.shape))
         folded = np.nan_to_num(history).reshape(count, -1, *self._size)

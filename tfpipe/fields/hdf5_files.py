@@ -23,22 +23,29 @@ logger = logging.getLogger(__name__)
 
 
 def hdf5_storage(path: Location, key: str) -> Storage:
+    """Return a storage that reads a dataset of an HDF5 file directly."""
     source = Hdf5Source(path, [f"/{key}"], None)
     dataset = source.file[key]
 
     def read(frames: slice | Array) -> Array:
-        is_range = isinstance(frames, slice)
-        table = source.read(frames.start, frames.stop) if is_range else source.gather(frames)  # type: ignore[union-attr, arg-type]
+        if isinstance(frames, slice):
+            table = source.read(frames.start, frames.stop)
+        else:
+            table = source.gather(frames)
         return np.asarray(table[f"/{key}"])
 
     is_mapped = source.in_memory and dataset.dtype.isnative
-    storage = Storage(read, dataset.nbytes, (dataset.chunks or (1,))[0], is_mapped)
+    frames_per_chunk = dataset.chunks[0] if dataset.chunks else 1
+    storage = Storage(read, dataset.nbytes, frames_per_chunk, is_mapped)
     source.close()
     return storage
 
 
 def plain_variables(path: Location, file: h5py.File) -> list[Variable]:
-    """None for NetCDF, which names every dimension. Here their order says what they are."""
+    """Return the variables of a plain HDF5 file, whose axes are known by their order alone.
+
+    The list is empty for NetCDF, which names every dimension.
+    """
     datasets = {key: node for key, node in file.items() if isinstance(node, h5py.Dataset)}
     if "fields" in datasets and datasets["fields"].ndim == 4:  # as FourCastNet keeps ERA5
         return [_variable(path, datasets["fields"])]
@@ -46,18 +53,24 @@ def plain_variables(path: Location, file: h5py.File) -> list[Variable]:
     if all(len(axis) for dataset in gridded for axis in dataset.dims):
         return []
     bounds = {as_text(dataset.attrs.get("bounds")) for dataset in datasets.values()}
-    for dataset in (dataset for dataset in gridded if dataset.ndim > 3):
-        logger.warning("Leaving out %s (%s): its axes have no names.", path, dataset.name[1:])
-    return [_variable(path, d) for d in gridded if d.ndim == 3 and d.name[1:] not in bounds]
+    for dataset in gridded:
+        if dataset.ndim > 3:
+            logger.warning("Leaving out %s (%s): its axes have no names.", path, dataset.name[1:])
+    return [
+        _variable(path, dataset)
+        for dataset in gridded
+        if dataset.ndim == 3 and dataset.name[1:] not in bounds
+    ]
 
 
 def plain_timeless(file: h5py.File, grid: tuple[int, int]) -> dict[str, Timeless]:
     """The datasets beside plain variables that have the shape of one frame."""
-    return {
-        key: Timeless(partial(_as_data_array, node[()]), key.lower().startswith(("lat", "lon")))
-        for key, node in file.items()
-        if getattr(node, "shape", None) == grid and stored_type(node).kind in "biuf"
-    }
+    timeless = {}
+    for key, node in file.items():
+        if getattr(node, "shape", None) == grid and stored_type(node).kind in "biuf":
+            is_coordinate = key.lower().startswith(("lat", "lon"))
+            timeless[key] = Timeless(partial(_as_data_array, node[()]), is_coordinate)
+    return timeless
 
 
 def _as_data_array(values: Array) -> "xr.DataArray":
@@ -67,51 +80,68 @@ def _as_data_array(values: Array) -> "xr.DataArray":
 
 
 def _variable(path: Location, dataset: h5py.Dataset) -> Variable:
-    file = dataset.file
+    """Describe a dataset of shape (time, lat, lon) or (time, channel, lat, lon)."""
     key = dataset.name[1:]
     channels = _channel_names(path, dataset) if dataset.ndim == 4 else [key]
-
-    def axis(place: int, *names: str) -> Axis:
-        size = dataset.shape[place]
-        for node in (*dataset.dims[place].values(), *map(file.get, names)):
-            # A NetCDF dimension without a coordinate variable has a dataset that was never written.
-            if getattr(node, "shape", None) == (size,) and node.id.get_storage_size():
-                stated = {
-                    k: as_text(node.attrs[k]) for k in (*DESCRIPTIVE, "calendar") if k in node.attrs
-                }
-                return Axis(names[0], size, node[()], stated)
-        return Axis(names[0], size, None, {})
-
-    time = axis(0, "time", "valid_time")
+    time = _axis(dataset, 0, "time", "valid_time")
     times = None
     if time.values is not None:
-        units, calendar = (time.attributes.get(key, "") for key in ("units", "calendar"))
+        units = time.attributes.get("units", "")
+        calendar = time.attributes.get("calendar", "")
         times = Times.decoded(time.values, units, calendar)
-    stated = {k: as_text(v) if isinstance(v, bytes) else v for k, v in dataset.attrs.items()}
+    stated = {
+        name: as_text(value) if isinstance(value, bytes) else value
+        for name, value in dataset.attrs.items()
+    }
     packing = Packing.from_attributes(stated, dataset.dtype, is_netcdf=dataset.ndim == 3)
     horizontal = (
-        axis(dataset.ndim - 2, "lat", "latitude"),
-        axis(dataset.ndim - 1, "lon", "longitude"),
+        _axis(dataset, dataset.ndim - 2, "lat", "latitude"),
+        _axis(dataset, dataset.ndim - 1, "lon", "longitude"),
     )
     storage = hdf5_storage(path, key)
     described = {name: as_text(stated[name]) for name in DESCRIPTIVE if name in stated}
     return Variable(
-        str(path), key, channels, time, [], horizontal, times, described, packing, storage
+        path=str(path),
+        key=key,
+        channels=channels,
+        time=time,
+        levels=[],
+        horizontal=horizontal,
+        times=times,
+        attributes=described,
+        packing=packing,
+        storage=storage,
     )
 
 
+def _axis(dataset: h5py.Dataset, place: int, *names: str) -> Axis:
+    """Describe an axis by its dimension scale, or else by a dataset with one of these `names`."""
+    size = dataset.shape[place]
+    for node in (*dataset.dims[place].values(), *map(dataset.file.get, names)):
+        # A NetCDF dimension without a coordinate variable has a dataset that was never written.
+        if getattr(node, "shape", None) == (size,) and node.id.get_storage_size():
+            keys = [key for key in (*DESCRIPTIVE, "calendar") if key in node.attrs]
+            stated = {key: as_text(node.attrs[key]) for key in keys}
+            return Axis(names[0], size, node[()], stated)
+    return Axis(names[0], size, None, {})
+
+
 def _channel_names(path: Location, dataset: h5py.Dataset) -> list[str]:
+    """Return the names that the file gives its channels, or else their numbers."""
     for holder in (dataset.attrs, dataset.file.attrs, dataset.file):
         for key in ("channels", "channel", "channel_names"):
-            if key in holder and np.ndim(names := np.asarray(holder[key])) == 1:
-                if len(names) != dataset.shape[1]:
-                    raise DataError(
-                        f"{path} names {len(names)} channels, but has {dataset.shape[1]}."
-                    )
-                return list(map(as_text, names))
+            if key not in holder:
+                continue
+            names = np.asarray(holder[key])
+            if names.ndim != 1:
+                continue
+            if len(names) != dataset.shape[1]:
+                raise DataError(f"{path} names {len(names)} channels, but has {dataset.shape[1]}.")
+            return list(map(as_text, names))
     return list(map(str, range(dataset.shape[1])))
 
 
 def as_text(value: object) -> str:
-    value = value.item() if isinstance(value, np.ndarray) and value.size == 1 else value
+    if isinstance(value, np.ndarray) and value.size == 1:
+        value = value.item()
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)

@@ -24,14 +24,22 @@ from tfpipe.recipes.user_code import apply_user_model
 
 # The settings of `data` that are arguments of `FieldDataset` as they are.
 _ARGUMENTS = {
-    *("in_channels", "out_channels", "forcings", "dt", "n_history", "crop"),
-    *("continuous", "noise_std", "roll", "random_crop"),
+    "in_channels",
+    "out_channels",
+    "forcings",
+    "dt",
+    "n_history",
+    "crop",
+    "continuous",
+    "noise_std",
+    "roll",
+    "random_crop",
 }
 _REGRESSION_BATCHES = 200
 
 
 class FieldJob(Job):
-    """With a `climatology`, the model sees and forecasts anomalies."""
+    """The training of a forecast model. With a `climatology`, it sees and forecasts anomalies."""
 
     def __init__(
         self,
@@ -51,10 +59,11 @@ class FieldJob(Job):
         self._steps = settings.training.rollout or 1
         self._anomalies: dict[Archive, Archive] = {}
         self._valid = self._dataset(splits.stopping, self._steps, kind="valid")
-        self._kernels = self._regression() if climatology and not settings.model.function else {}
+        has_regression = climatology and not settings.model.function
+        self._kernels = self._regression() if has_regression else {}
 
     def _dataset(self, frames: Frames, steps: int, **further: object) -> FieldDataset:
-        """With the targets of so many steps of the model."""
+        """Return the windows of some frames, with the targets of so many steps of the model."""
         data = self._settings.data
         training = self._settings.training
         archive = frames.archive
@@ -85,7 +94,10 @@ class FieldJob(Job):
         )
 
     def _regression(self) -> dict[str, Array]:
-        """It has no epoch to choose, so it may use the frames that choose the network's."""
+        """Fit the kernels of the linear layers.
+
+        A regression has no epoch to choose, so it may use the frames that choose the network's.
+        """
         dataset = self._dataset(self._splits.known, steps=1)
         count = min(dataset.steps_per_epoch, _REGRESSION_BATCHES)
         batches = (
@@ -95,7 +107,7 @@ class FieldJob(Job):
         return models.fit_regression(batches, count, self._wraps)
 
     def _fields_of(self, inputs: Batch) -> Batch:
-        """Without the forcings of the forecast frames."""
+        """Return the inputs of a batch without the forcings of the forecast frames."""
         return inputs[0] if self._roles.forcings else inputs
 
     def training_data(self, start_step: int) -> StreamDataset:
@@ -134,10 +146,14 @@ class FieldJob(Job):
         return model
 
     def _with_persistence(self, inputs: keras.KerasTensor, outputs: int) -> keras.KerasTensor:
-        """Where the targets are among the inputs, only their change has to be learnt."""
+        """Build the convolutions, and add the latest frame if the targets are among the inputs.
+
+        Only their change then has to be learnt.
+        """
         data = self._settings.data
         forecast = models.convolutional(inputs, outputs, self._settings.model)
-        given, wanted, _ = self._roles
+        given = self._roles.inputs
+        wanted = self._roles.outputs
         if not set(wanted) <= set(given):
             return forecast
         latest = [data.n_history * len(given) + given.index(channel) for channel in wanted]
@@ -154,13 +170,14 @@ class FieldJob(Job):
         return _squared_error
 
     def write_beside_model(self, trained: keras.Model, folder: Path) -> None:
-        np.save(folder / "mean.npy", self._statistics[0])
-        np.save(folder / "std.npy", self._statistics[1])
+        mean, std = self._statistics
+        np.save(folder / "mean.npy", mean)
+        np.save(folder / "std.npy", std)
         self._setting.write(folder)
         if self._climatology:
             self._climatology.write(folder / "climatology.h5")
 
 
 def _squared_error(targets: tf.Tensor, forecast: tf.Tensor) -> tf.Tensor:
-    """Unreduced, so that each cell and channel can have its weight."""
+    """Return the squared errors unreduced, so that each cell and channel can have its weight."""
     return ops.square(targets - forecast)

@@ -1,5 +1,6 @@
 """The built-in baselines. They map (lat, lon, time x channel) to the same of the targets."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
@@ -21,18 +22,21 @@ _RIDGE = 1e-3
 def convolutional(
     inputs: keras.KerasTensor, outputs: int, settings: "FieldModelSettings"
 ) -> keras.KerasTensor:
+    """Apply a stack of convolutions, whose output starts at zero."""
     hidden = inputs
     for filters in settings.filters:
-        hidden = layers.Conv2D(filters, settings.kernel_size, padding="same", activation="gelu")(
-            hidden
-        )
+        layer = layers.Conv2D(filters, settings.kernel_size, padding="same", activation="gelu")
+        hidden = layer(hidden)
     return layers.Conv2D(outputs, 1, kernel_initializer="zeros")(hidden)
 
 
 def _padding(grid: Sequence[int], width: int, wraps: bool) -> tuple[Array, Array]:
     """The rows and columns of the grid, with the edge repeated; longitude may go around."""
-    rows, columns = (np.arange(-width, size + width) for size in grid)
-    return rows.clip(0, grid[0] - 1), columns % grid[1] if wraps else columns.clip(0, grid[1] - 1)
+    rows = np.arange(-width, grid[0] + width).clip(0, grid[0] - 1)
+    columns = np.arange(-width, grid[1] + width)
+    if wraps:
+        return rows, columns % grid[1]
+    return rows, columns.clip(0, grid[1] - 1)
 
 
 def _padded(values: keras.KerasTensor, width: int, wraps: bool) -> keras.KerasTensor:
@@ -41,6 +45,7 @@ def _padded(values: keras.KerasTensor, width: int, wraps: bool) -> keras.KerasTe
 
 
 def _dilations(shape: Sequence[int]) -> list[int]:
+    """Return the dilations that fit inputs of (lat, lon, channel), within `_MOST_FEATURES`."""
     fitting = [dilation for dilation in _DILATIONS if dilation == 1 or dilation < max(shape[:2])]
     return fitting[: max(1, _MOST_FEATURES // (9 * shape[2]))]
 
@@ -52,20 +57,20 @@ def regression_with_corrections(
 
     The regression is not trained by steps: `fit_regression` solves for it.
     """
-    terms = [
-        layers.Conv2D(
+    terms = []
+    for rate in _dilations(inputs.shape[1:]):
+        linear = layers.Conv2D(
             outputs, 3, dilation_rate=rate, use_bias=False, trainable=False, name=f"linear_{rate}"
-        )(_padded(inputs, rate, wraps))
-        for rate in _dilations(inputs.shape[1:])
-    ]
+        )
+        terms.append(linear(_padded(inputs, rate, wraps)))
     hidden = inputs
-    size = settings.kernel_size // 2 * 2 + 1
+    reach = settings.kernel_size // 2
     for depth, filters in enumerate(settings.filters):
         rate = _DILATIONS[depth % 3]
-        hidden = layers.Conv2D(filters, size, dilation_rate=rate, activation="gelu")(
-            _padded(hidden, size // 2 * rate, wraps)
-        )
-    return layers.add([*terms, layers.Conv2D(outputs, 1, kernel_initializer="zeros")(hidden)])
+        layer = layers.Conv2D(filters, 2 * reach + 1, dilation_rate=rate, activation="gelu")
+        hidden = layer(_padded(hidden, reach * rate, wraps))
+    correction = layers.Conv2D(outputs, 1, kernel_initializer="zeros")(hidden)
+    return layers.add([*terms, correction])
 
 
 def fit_regression(batches: Iterable[Sequence[Array]], count: int, wraps: bool) -> dict[str, Array]:
@@ -77,14 +82,16 @@ def fit_regression(batches: Iterable[Sequence[Array]], count: int, wraps: bool) 
     for inputs, wanted, mask in batches:
         rates = _dilations(inputs.shape[1:])
         usable = np.flatnonzero(mask.any(axis=-1))
-        chosen = rng.permutation(usable)[: -(-_MOST_CELLS // count)]
+        cells_per_batch = math.ceil(_MOST_CELLS / count)
+        chosen = rng.permutation(usable)[:cells_per_batch]
         sample, row, column = np.unravel_index(chosen, mask.shape[:3])
         taps = []
         for rate in rates:
             rows, columns = _padding(inputs.shape[1:3], rate, wraps)
             steps = np.arange(3) * rate
-            near = rows[row[:, None] + steps][:, :, None], columns[column[:, None] + steps][:, None]
-            taps.append(inputs[sample[:, None, None], near[0], near[1]])
+            near_rows = rows[row[:, None] + steps]
+            near_columns = columns[column[:, None] + steps]
+            taps.append(inputs[sample[:, None, None], near_rows[:, :, None], near_columns[:, None]])
         features.append(
             np.stack(taps, axis=1).reshape(len(chosen), 9 * len(rates) * inputs.shape[3])
         )
@@ -96,9 +103,10 @@ def fit_regression(batches: Iterable[Sequence[Array]], count: int, wraps: bool) 
 
 
 def _ridge(features: list[Array], targets: list[Array], weights: list[Array]) -> Array:
-    """Outputs that are missing in the same cells share their equations.
+    """Solve the weighted ridge regression over all batches, and return (feature, output).
 
-    Their weights then differ only by a factor, which does not change the solution.
+    Outputs that are missing in the same cells share their equations. Their weights then differ
+    only by a factor, which does not change the solution.
     """
     size = features[0].shape[1]
     masks = np.concatenate(weights) > 0
@@ -108,12 +116,12 @@ def _ridge(features: list[Array], targets: list[Array], weights: list[Array]) ->
         outputs = np.flatnonzero(np.equal(patterns, pattern))
         gram = np.zeros((size, size))
         products = np.zeros((size, len(outputs)))
-        for x, y, weight in zip(features, targets, weights, strict=True):
+        for given, wanted, weight in zip(features, targets, weights, strict=True):
             is_present = weight[:, outputs[0]] > 0
             root = np.sqrt(weight[is_present, outputs[0], None].astype(np.float64))
-            rows = x[is_present] * root
+            rows = given[is_present] * root
             gram += rows.T @ rows
-            products += rows.T @ (y[is_present][:, outputs] * root)
+            products += rows.T @ (wanted[is_present][:, outputs] * root)
         penalty = max(_RIDGE * np.trace(gram) / size, 1e-6)
         solved[:, outputs] = np.linalg.solve(gram + penalty * np.eye(size), products)
     return solved

@@ -14,7 +14,7 @@ _TILE_BYTES = 2**21
 
 
 class Requests(NamedTuple):
-    """For each plane: its place in the output, what to read, and where its crop starts."""
+    """The planes to read: each one's place in the output, frame, channel and crop corner."""
 
     place: Array
     frame: Array
@@ -27,7 +27,8 @@ def crop_planes(planes: Array, top: Array, left: Array, size: tuple[int, ...]) -
     """Cut `size` out of each plane. Longitude wraps around."""
     if not top.any() and not left.any():
         return planes[:, : size[0], : size[1]]
-    if (beyond := int(left.max()) + size[1] - planes.shape[2]) > 0:
+    beyond = int(left.max()) + size[1] - planes.shape[2]
+    if beyond > 0:
         planes = np.concatenate([planes, planes[:, :, :beyond]], axis=2)
     return sliding_window_view(planes, size, axis=(1, 2))[np.arange(len(planes)), top, left]
 
@@ -47,27 +48,31 @@ def read_planes(
             & (channel < len(variable.channels))
         )
         if inside.any():
-            _read_piece(
-                piece, Requests(*(column[inside] for column in requests)), mean, std, out, valid
-            )
+            of_piece = Requests(*(column[inside] for column in requests))
+            _read_piece(piece, of_piece, mean, std, out, valid)
 
 
 def _read_piece(
     piece: Piece, requests: Requests, mean: Array, std: Array, out: Array, valid: Array | None
 ) -> None:
+    """Do the work of `read_planes` for requests that all lie in one piece.
+
+    Plain float32 goes through a compiled loop, and all else through numpy, a tile at a time.
+    """
     variable = piece.variable
+    packing = variable.packing
     stored, index = variable.planes(
         requests.frame - piece.first_frame, requests.channel - piece.first_channel
     )
     # Unpacking and normalising are one subtraction and one product.
     dtype = np.promote_types(stored.dtype, np.float32)
-    centre = ((mean - variable.packing.offset) / variable.packing.scale)[
-        requests.channel, None, None
-    ].astype(dtype)
-    factor = (variable.packing.scale / std)[requests.channel, None, None].astype(np.float32)
+    centres = (mean - packing.offset) / packing.scale
+    factors = packing.scale / std
+    centre = centres[requests.channel, None, None].astype(dtype)
+    factor = factors[requests.channel, None, None].astype(np.float32)
     is_plain = stored.dtype == np.float32 and stored.flags.c_contiguous and stored.flags.aligned
-    if is_plain and valid is None and len(variable.packing.fills) <= 1:
-        missing = np.array([*variable.packing.valid, *variable.packing.fills, np.nan], np.float32)
+    if is_plain and valid is None and len(packing.fills) <= 1:
+        missing = np.array([*packing.valid, *packing.fills, np.nan], np.float32)
         where = (index, requests.place, requests.top, requests.left)
         numbers = (np.ascontiguousarray(column, np.int64) for column in where)
         standardise(stored, *numbers, centre.ravel(), factor.ravel(), missing, out)
@@ -82,8 +87,8 @@ def _read_piece(
         with np.errstate(all="ignore"):
             np.subtract(planes, centre[tile], out=values, casting="same_kind")
             values *= factor[tile]
-            if variable.packing.masks:
-                np.copyto(values, np.nan, where=variable.packing.is_missing(planes))
+            if packing.masks:
+                np.copyto(values, np.nan, where=packing.is_missing(planes))
         present = np.isfinite(values)
         if not present.all():
             np.copyto(values, 0, where=~present)
@@ -105,9 +110,11 @@ def add_noise(planes: Array, places: Array, keys: Array, std: float) -> None:
     counters = np.arange((size + 1) // 2)
     step = max(1, _TILE_BYTES // 8 // planes[0].nbytes)
     for start in range(0, len(places), step):
-        bits = random_bits(keys[start : start + step, None], counters)
+        tile = slice(start, start + step)
+        bits = random_bits(keys[tile, None], counters)
+        # The high 24 bits give the radius, and the low 32 the angle.
         uniform = (bits >> np.uint64(40)).astype(np.int32).astype(np.float32)
         radius = std * np.sqrt(-2 * np.log((uniform + 1) * np.float32(2**-24)))
         angle = bits.astype(np.int32).astype(np.float32) * np.float32(np.pi * 2**-31)
         noise = np.concatenate([radius * np.cos(angle), radius * np.sin(angle)], axis=1)[:, :size]
-        planes[_as_slice(places[start : start + step])] += noise.reshape(-1, *planes.shape[1:])
+        planes[_as_slice(places[tile])] += noise.reshape(-1, *planes.shape[1:])

@@ -25,7 +25,7 @@ Opener = Callable[[Sequence[str]], Archive]
 
 
 class Forecast(NamedTuple):
-    """`start` holds the frames that it began with."""
+    """A finished forecast, its times, and the archive with the frames that it began with."""
 
     content: "xr.Dataset"
     times: Times
@@ -33,6 +33,8 @@ class Forecast(NamedTuple):
 
 
 class FieldPredictor(Predictor):
+    """Forecasts from the last frames of files or of an xarray object, and writes NetCDF."""
+
     def __init__(self, settings: FieldSettings, forecaster: Forecaster) -> None:
         self._data = settings.data
         self._budget = settings.training.memory_budget
@@ -56,7 +58,10 @@ class FieldPredictor(Predictor):
         return self._of_files(source).content
 
     def from_memory(self, data: Any, choices: Choices) -> "xr.Dataset":
-        return self._forecast(lambda only: open_archive(data, self._budget, only), choices.steps)[0]
+        forecast = self._forecast(
+            lambda only: open_archive(data, self._budget, only), choices.steps
+        )
+        return forecast.content
 
     def _of_files(self, source: PredictionInput) -> Forecast:
         paths = [file.path for file in source.files]
@@ -64,6 +69,7 @@ class FieldPredictor(Predictor):
         return self._forecast(lambda only: Archive(paths, self._budget, only), steps)
 
     def _forecast(self, open_channels: Opener, asked_steps: int | None) -> Forecast:
+        """Check the files against the training's, and roll the model out from their last state."""
         steps = self._checked_steps(asked_steps)
         state = self._roles.state or self._roles.inputs
         archive = open_channels(state)
@@ -95,15 +101,18 @@ class FieldPredictor(Predictor):
         return steps
 
     def _frames_with_state(self, archive: Archive) -> int:
-        """Frames at the end may hold nothing but forcings."""
+        """Count the frames up to the last with a state. Later ones may hold only forcings."""
         count = archive.frames
-        while self._roles.forcings and self._roles.state and count:
+        if not self._roles.forcings or not self._roles.state:
+            return count
+        while count:
             if not np.isnan(archive.read(np.array([count - 1]), self._roles.state)).all():
                 break
             count -= 1
         return count
 
     def _history(self, archive: Archive, known: Times, stride: int) -> FramesToRead:
+        """Return the last known frames, which are the model's first input."""
         count = len(known.values)
         needed = self._data.n_history * stride + 1
         if count < needed or (gaps(known.values) > count - needed).any():
@@ -121,28 +130,36 @@ class FieldPredictor(Predictor):
     def _forcings(
         self, archive: Archive, past: FramesToRead, future: Times, stride: int
     ) -> FramesToRead:
-        """Their frames for the history, and for each forecast frame that the model takes in."""
+        """Find the forcings for the history, and for each forecast frame that is fed back."""
         names = self._roles.forcings
         layout.check_like_training(archive, self._layout, names)
-        fed = (len(future.values) - 1) // self._data.n_future * self._data.n_future
+        at_once = self._data.n_future
+        fed = (len(future.values) - 1) // at_once * at_once  # all frames but the last step's
         history = past.frames[0]
         if archive.dates is not None and past.archive.dates is not None:
-            times = future._replace(
-                values=np.append(past.archive.dates[history], future.values[:fed])
-            )
+            seconds = np.append(past.archive.dates[history], future.values[:fed])
+            times = future._replace(values=seconds)
             frames = _frames_at(archive.dates, times.values, self._layout["step"])
             labels = times.dates()
         else:
-            labels = frames = np.append(history, history[-1] + np.arange(1, fed + 1) * stride)
+            frames = np.append(history, history[-1] + np.arange(1, fed + 1) * stride)
+            labels = frames
         for frame, label in zip(frames, labels, strict=True):
-            is_there = 0 <= frame < archive.frames
-            if not is_there or np.isnan(archive.read(np.array([frame]), names)).all((2, 3)).any():
+            if not _has_channels(archive, frame, names):
                 raise DataError(
                     f"{archive.name} lacks the forcings ({listing(names, 5)}) for {label}. They "
                     "must be given for each frame that a step starts from: add a file that has "
                     "them, or ask for fewer steps."
                 )
         return FramesToRead(archive, frames[None])
+
+
+def _has_channels(archive: Archive, frame: int, channels: Sequence[str]) -> bool:
+    """Tell whether the frame exists, and has at least one value of each channel."""
+    if not 0 <= frame < archive.frames:
+        return False
+    is_missing = np.isnan(archive.read(np.array([frame]), channels))
+    return not is_missing.all(axis=(2, 3)).any()
 
 
 def _warn_of_empty_inputs(past: FramesToRead, channels: Sequence[str]) -> None:

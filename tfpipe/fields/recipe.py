@@ -37,6 +37,8 @@ FORMAT = ("field_statistics", 1)
 
 
 class FieldRecipe(Recipe[FieldSettings]):
+    """What the tasks need to train, score and apply a forecast of gridded fields."""
+
     settings_type = FieldSettings
     prediction_formats = ("nc",)
     prediction_choices = ("steps",)
@@ -47,8 +49,10 @@ class FieldRecipe(Recipe[FieldSettings]):
         return [statistics, climatology] if is_anomaly else [statistics]
 
     def _all_parts(self) -> list[Part]:
+        """Return the statistics and the climatology, which the scores need for any model."""
         training = {path.resolve() for path in self.data_paths("files")}
-        if both := [path for path in self.data_paths("valid_files") if path.resolve() in training]:
+        both = [path for path in self.data_paths("valid_files") if path.resolve() in training]
+        if both:
             raise ConfigError(f"{both[0]} is in both data.files and data.valid_files.")
         data = self.settings.data
         by_file = data.valid_files is not None
@@ -57,7 +61,9 @@ class FieldRecipe(Recipe[FieldSettings]):
         settings |= data.model_dump(include={"splits", "mean", "std"}, exclude_none=True)
         files = [*self.data_files("files"), *self.data_files("valid_files")]
         files += [entry for entry in self._static_entries() if isinstance(entry, DataFile)]
-        files += filter(None, map(self._statistic_file, ("mean", "std")))
+        for key in ("mean", "std"):
+            if file := self._statistic_file(key):
+                files.append(file)
         return [
             Part("statistics", files, settings | {"reader": 2}),
             Part("climatology", files, settings | {"format": climatology.FORMAT}),
@@ -67,14 +73,19 @@ class FieldRecipe(Recipe[FieldSettings]):
         """The files of `data.static`, and its entries that can only be the names of variables."""
         entries: list[DataFile | str] = []
         for text in self.settings.data.static or ():
-            is_file = set(text) & set("./\\*") or (self.data_dir / text).exists()
-            entries += self.find([text], "data.static") if is_file else [text]
+            looks_like_path = set(text) & set("./\\*")
+            if looks_like_path or (self.data_dir / text).exists():
+                entries += self.find([text], "data.static")
+            else:
+                entries.append(text)
         return entries
 
     def _static(self) -> list[Location | str]:
-        return [e.path if isinstance(e, DataFile) else e for e in self._static_entries()]
+        entries = self._static_entries()
+        return [entry.path if isinstance(entry, DataFile) else entry for entry in entries]
 
     def _statistic_file(self, key: str) -> DataFile | None:
+        """Return the file that `data.mean` or `data.std` names, if it names one."""
         value = getattr(self.settings.data, key)
         if not isinstance(value, str):
             return None
@@ -99,10 +110,12 @@ class FieldRecipe(Recipe[FieldSettings]):
         return split_frames(self.settings, train, valid)
 
     def preprocess(self, part: Part, target: Path) -> str:
+        """Write the climatology or the statistics of the training frames, and say what it holds."""
         archive, span = self._splits().known
         frames = range(*span)
         if part.name == "climatology":
-            (fitted := climatology.fit_climatology(archive, frames)).write(target)
+            fitted = climatology.fit_climatology(archive, frames)
+            fitted.write(target)
             return f"the climatology, a mean and {len(fitted.periods)} waves in each cell"
         mean = self._statistic("mean")
         std = self._statistic("std")
@@ -122,6 +135,7 @@ class FieldRecipe(Recipe[FieldSettings]):
         archive = self._splits().known.archive
         training = self.settings.training
         outputs = self.settings.roles(archive.catalogue).outputs
+        # The weights and the setting are made only for their errors and warnings.
         target_weights(archive, outputs, training.channel_weights or {})
         if training.area_weighted:
             row_weights(archive)
@@ -129,7 +143,10 @@ class FieldRecipe(Recipe[FieldSettings]):
         with open_hdf5(prepared.paths[0]) as file:
             constant = np.array(archive.channels)[~(file["std"][()] > 0)]
         found = [f"{name} is constant or missing in every training frame." for name in constant]
-        if archive.times and len(breaks := gaps(archive.times.values)):
+        if not archive.times:
+            return found
+        breaks = gaps(archive.times.values)
+        if len(breaks):
             found.append(f"The times have {len(breaks)} gaps, the first before frame {breaks[0]}.")
         return found
 
@@ -150,9 +167,12 @@ class FieldRecipe(Recipe[FieldSettings]):
         return FieldJob(self.settings, splits, moments, self._setting(splits.known.archive), fitted)
 
     def _forecaster(self, folder: Path) -> Forecaster:
-        if (setting := Setting.read(folder)) is None:  # such a fold has read no levels
-            variables = (track[0] for track in self._splits().known.archive.tracks)
-            plain = [name for one in variables if not one.levels for name in one.channels]
+        setting = Setting.read(folder)
+        if setting is None:  # such a fold has read no levels
+            plain = []
+            for track in self._splits().known.archive.tracks:
+                if not track[0].levels:
+                    plain += track[0].channels
             setting = self._setting(self._splits(plain).known.archive)
         return Forecaster(self.settings, folder, setting)
 
@@ -164,12 +184,16 @@ class FieldRecipe(Recipe[FieldSettings]):
             fitted = Climatology.read(prepared.further[0][1])
             return evaluate(forecaster, archive, range(*span), fitted, data, folder)
 
-        return scored_results(self, score, "tfpipe.fields.report", lambda: self._all_parts()[1:])
+        def further_parts() -> list[Part]:
+            _, climatology_part = self._all_parts()
+            return [climatology_part]
+
+        return scored_results(self, score, "tfpipe.fields.report", further_parts)
 
     def prediction_inputs(
         self, record: Record, files: Sequence[DataFile] | None, choices: Choices
     ) -> list[PredictionInput]:
-        """All files are one series."""
+        """Return one input, since all files are one series."""
         chosen = files or self.data_files("valid_files") or self.data_files("files")
         return [PredictionInput(chosen, choices.given())]
 
@@ -188,7 +212,8 @@ class FieldRecipe(Recipe[FieldSettings]):
         start = 0
         waves = np.arange(1, 6)[:, None, None]
         for year, days in ((2019, 365), (2020, 366), (2021, 365)):
-            time = np.arange(start, (start := start + days))[:, None, None, None, None]
+            time = np.arange(start, start + days)[:, None, None, None, None]
+            start += days
             angle = waves * longitude - 0.21 * waves**0.8 * time + phases
             fields = (np.sin(angle) * np.sin(waves * latitude) / waves).sum(axis=2)
             fields = 280 + 10 * (fields + rng.normal(0, 0.02, fields.shape))

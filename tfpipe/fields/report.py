@@ -1,6 +1,7 @@
 """The report on a forecast: scores by lead time, and maps."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -19,20 +20,35 @@ _LABELS = {
     "climatology": "climatology",
     "climatology_and_anomaly": "climatology + last anomaly",
 }
+_BASELINES = [method for method in _LABELS if method != "model"]
+
+
+class _MapRow(NamedTuple):
+    """Two maps by their titles, which share a colour scale from `low` to `high`."""
+
+    panels: dict[str, Array]
+    colors: str
+    low: float
+    high: float
 
 
 def describe(page: Page, metrics: Json, folder: Path) -> None:
+    """Add the scores and the maps to the page. Only the first few channels are plotted."""
     weighting = "weighted by area" if metrics["weighted_by_area"] else "with equal cells"
     page.section(
         "Scores",
         f"From {metrics['forecasts'][0]:,} held-out frames, {weighting}. The climatology is that "
         "of the training frames, and anomalies are departures from it.",
     )
-    scored = {n: c for n, c in metrics["channels"].items() if c["rmse"]["model"][0] is not None}
+    scored = {
+        name: channel
+        for name, channel in metrics["channels"].items()
+        if channel["rmse"]["model"][0] is not None
+    }
     shown = list(scored)[:_MOST_PLOTTED]
     for name, channel in scored.items():
         first = {method: values[0] for method, values in channel["rmse"].items()}
-        best = min(list(_LABELS)[1:], key=first.__getitem__)
+        best = min(_BASELINES, key=first.__getitem__)
         line = f"{name}: RMSE {first['model']:.3g} {channel['units']} one step ahead, against "
         line += f"{first[best]:.3g} for the best baseline, {_LABELS[best]}."
         if first["model"] > first[best]:
@@ -41,12 +57,7 @@ def describe(page: Page, metrics: Json, folder: Path) -> None:
             page.finding(line)
     page.plots(((f"scores_{name}", _by_lead(name, scored[name])) for name in shown), large=True)
     for score, title in (("rmse", "RMSE"), ("anomaly_correlation", "Anomaly correlation")):
-        rows = [
-            {"channel": name, "lead": lead + 1, "forecasts": count}
-            | {label: channel[score][method][lead] for method, label in _LABELS.items()}
-            for name, channel in metrics["channels"].items()
-            for lead, count in enumerate(metrics["forecasts"])
-        ]
+        rows = _table_rows(metrics, score)
         page.table(Summary(title, rows), folded=len(rows) > 12)
     page.section("Maps", "One step ahead: the last held-out forecast, and the errors of all.")
     with np.load(folder / "maps.npz") as stored:
@@ -54,7 +65,18 @@ def describe(page: Page, metrics: Json, folder: Path) -> None:
     page.plots(((f"maps_{name}", _maps(name, metrics, maps)) for name in shown), large=True)
 
 
+def _table_rows(metrics: Json, score: str) -> list[Json]:
+    """Return a row for each channel and lead, with the score of every method."""
+    rows = []
+    for name, channel in metrics["channels"].items():
+        for lead, count in enumerate(metrics["forecasts"]):
+            by_method = {label: channel[score][method][lead] for method, label in _LABELS.items()}
+            rows.append({"channel": name, "lead": lead + 1, "forecasts": count} | by_method)
+    return rows
+
+
 def _by_lead(name: str, channel: Json) -> Figure:
+    """Plot both scores of one channel against the lead, with a line for each method."""
     figure = Figure(figsize=(9, 4.6))
     titles = {"rmse": f"RMSE {channel['units']}", "anomaly_correlation": "Anomaly correlation"}
     for axes, (score, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
@@ -69,19 +91,25 @@ def _by_lead(name: str, channel: Json) -> Figure:
     return figure
 
 
+def _largest(values: Array) -> float:
+    """Return the largest magnitude as the end of a colour scale, or 1 if there is none."""
+    return np.nan_to_num(np.abs(values)).max() or 1
+
+
 def _maps(name: str, metrics: Json, maps: dict[str, Array]) -> Figure:
+    """Map a true and a forecast anomaly, above the errors of the model and the best baseline."""
     index = metrics["maps"].index(name)
     units = literal(metrics["channels"][name]["units"])
     truth, forecast = maps["example"][:, index]
     errors = maps["rmse"][:, index]
     best = 1 + int(np.nanmean(errors[1:], axis=(1, 2)).argmin())
-    reach, worst = (np.nan_to_num(np.abs(x)).max() or 1 for x in (truth, errors[[0, best]]))
+    reach = _largest(truth)
+    anomalies = {"True anomaly": truth, "Forecast anomaly": forecast}
+    best_label = list(_LABELS.values())[best]
+    compared = {"RMSE, model": errors[0], f"RMSE, {best_label}": errors[best]}
     rows = (
-        ({"True anomaly": truth, "Forecast anomaly": forecast}, "RdBu_r", -reach, reach),
-        (
-            {"RMSE, model": errors[0], f"RMSE, {list(_LABELS.values())[best]}": errors[best]},
-            *("viridis", 0, worst),
-        ),
+        _MapRow(anomalies, "RdBu_r", -reach, reach),
+        _MapRow(compared, "viridis", 0, _largest(errors[[0, best]])),
     )
     figure = Figure(figsize=(9, 6.4))
     grid = figure.subplots(2, 2, sharex=True, sharey=True)

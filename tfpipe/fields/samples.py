@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +24,8 @@ class Selection:
 
 @dataclass(frozen=True)
 class Augmentation:
+    """The random changes to a training sample. By default there are none."""
+
     noise_std: float = 0.0
     roll: bool = False
     random_crop: bool = False
@@ -35,6 +38,27 @@ class Weights:
 
     rows: Array | None = None
     channels: Array | None = None
+
+
+class _Corners(NamedTuple):
+    """The row and the column at which each sample's crop starts."""
+
+    top: Array
+    left: Array
+
+
+class _Windows(NamedTuple):
+    """What was read for a batch.
+
+    Attributes:
+        values: (batch, time, channel, lat, lon).
+        places: the numbers of the planes in it that were filled.
+        valid: 1 where a value is present and else 0, if that was asked for.
+    """
+
+    values: Array
+    places: Array
+    valid: Array | None
 
 
 @dataclass(frozen=True)
@@ -56,22 +80,25 @@ class SampleReader:
     _recyclers: dict[Selection, Recycler] = field(default_factory=lambda: defaultdict(Recycler))
 
     def __call__(self, picked: Picked) -> Columns:
+        """Read, augment and arrange the windows of the picked anchors."""
         anchors = np.asarray(picked.columns["anchor"])
         corner = self._corners(picked.positions)
-        inputs, places, _ = self._read(self.inputs, anchors, corner, len(self.static), False)
-        targets, _, valid = self._read(self.targets, anchors, corner, 0, self.mask is not None)
+        inputs, places, _ = self._read(self.inputs, anchors, corner, spare=len(self.static))
+        targets, _, valid = self._read(self.targets, anchors, corner, mask=self.mask is not None)
         if len(anchors) and self.augmentation.noise_std:
             by_sample = random_bits(derive_key(self.augmentation.seed, "noise"), picked.positions)
-            keys = random_bits(by_sample[:, None], np.arange(len(places) // len(anchors))).ravel()
+            planes_per_sample = len(places) // len(anchors)
+            keys = random_bits(by_sample[:, None], np.arange(planes_per_sample)).ravel()
             add_noise(inputs.reshape(-1, *self.size), places, keys, self.augmentation.noise_std)
+        # The static fields fill the spare channels at the end.
         for index, static in enumerate(self.static, -len(self.static)):
             planes = np.broadcast_to(static, (len(anchors), *static.shape))
             inputs[:, :, index] = crop_planes(planes, *corner, self.size)[:, None]
         batch = {"inputs": inputs, "targets": targets}
         if self.forcings:
-            batch["forcings"] = self._read(self.forcings, anchors, corner, 0, False)[0]
+            batch["forcings"] = self._read(self.forcings, anchors, corner).values
         if self.mask and valid is not None:
-            batch["mask"] = self._weighted(valid, self.mask, corner[0])
+            batch["mask"] = self._weighted(valid, self.mask, corner.top)
         return {name: self._arranged(values) for name, values in batch.items()}
 
     def _weighted(self, valid: Array, weights: Weights, tops: Array) -> Array:
@@ -82,24 +109,30 @@ class SampleReader:
             valid *= np.resize(weights.channels, valid.shape[2])[:, None, None]
         return valid
 
-    def _corners(self, positions: Array) -> tuple[Array, Array]:
+    def _corners(self, positions: Array) -> _Corners:
         """Where each sample's crop starts. A roll is a crop that may wrap around."""
         chosen = self.augmentation
         height, width = self.archive.grid
         tops = height - self.size[0] + 1 if chosen.random_crop else 1
-        lefts = width if chosen.roll else width - self.size[1] + 1 if chosen.random_crop else 1
+        lefts = width - self.size[1] + 1 if chosen.random_crop else 1
+        if chosen.roll:
+            lefts = width
         top = random_below(derive_key(chosen.seed, "top"), positions, tops)
-        return top, random_below(derive_key(chosen.seed, "left"), positions, lefts)
+        left = random_below(derive_key(chosen.seed, "left"), positions, lefts)
+        return _Corners(top, left)
 
     def _read(
         self,
         selection: Selection,
         anchors: Array,
-        corner: tuple[Array, Array],
-        spare: int,
-        mask: bool,
-    ) -> tuple[Array, Array, Array | None]:
-        """Read (batch, time, channel + spare, lat, lon); folded, time is 1 and in the channels."""
+        corner: _Corners,
+        spare: int = 0,
+        mask: bool = False,
+    ) -> _Windows:
+        """Read (batch, time, channel + spare, lat, lon), and leave the spare channels unfilled.
+
+        With `fold_time`, the time axis has length 1 and all frames lie along the channels.
+        """
         frames, channels = np.broadcast_arrays(selection.offsets[:, None], selection.channels)
         if self.fold_time:
             frames = frames.reshape(1, -1)
@@ -107,19 +140,22 @@ class SampleReader:
         shape: tuple[int, ...] = (len(anchors), len(frames), frames.shape[1] + spare)
         places = np.arange(np.prod(shape)).reshape(shape)[:, :, : frames.shape[1]]
         anchor, top, left = (values[:, None, None] for values in (anchors, *corner))
-        requests = Requests(
-            *map(np.ravel, np.broadcast_arrays(places, anchor + frames, channels, top, left))
-        )
+        by_plane = np.broadcast_arrays(places, anchor + frames, channels, top, left)
+        requests = Requests(*map(np.ravel, by_plane))
         planes = (int(np.prod(shape)), *self.size)
         buffer = self._recyclers[selection].allocate_bytes(4 * int(np.prod(planes)))
         out = buffer.view(np.float32).reshape(planes)
         valid = allocate(out.shape, np.float32) if mask else None
         read_planes(self.archive, requests, self.mean, self.std, out, valid)
         shape += self.size
-        return out.reshape(shape), requests.place, None if valid is None else valid.reshape(shape)
+        if valid is not None:
+            valid = valid.reshape(shape)
+        return _Windows(out.reshape(shape), requests.place, valid)
 
     def _arranged(self, values: Array) -> Array:
-        values = values[:, 0] if self.fold_time else values
+        """Drop a folded time axis and move the channels last, where these are asked for."""
+        if self.fold_time:
+            values = values[:, 0]
         if not self.channels_last:
             return values
         moved = np.moveaxis(values, -3, -1)

@@ -27,6 +27,7 @@ from tfpipe.recipes.splitting import Split, with_validation_fraction
 
 MOST_STEPS = 100_000
 
+_FilterCount = Annotated[Count, Field(le=4096)]
 ChannelList = Annotated[list[Any], BeforeValidator(as_list)]
 # A `.npy` file, a number for each stored channel, or numbers by the name of a channel or variable.
 Statistic = str | list[float] | dict[str, float]
@@ -52,6 +53,8 @@ class Periods(Settings):
 
 
 class DataSettings(Settings):
+    """The gridded files, their channels, and the windows that are cut from them."""
+
     files: Files
     valid_files: Files | None = None
     static: Files | None = None
@@ -74,14 +77,16 @@ class DataSettings(Settings):
 
 
 class FieldModelSettings(ModelSettings):
+    """A built-in forecast network, or the user's."""
+
     type: Literal["anomaly", "convolution"] = "convolution"
-    filters: Annotated[list[Annotated[Count, Field(le=4096)]], Field(max_length=200)] = Field(
-        default=[32, 32]
-    )
+    filters: Annotated[list[_FilterCount], Field(max_length=200)] = Field(default=[32, 32])
     kernel_size: Annotated[Count, Field(le=255)] = 3
 
 
 class FieldTrainingSettings(TrainingSettings):
+    """How a forecast model is trained: its roll-out, and the weights of cells and channels."""
+
     batch_size: Annotated[Count, Field(le=2**16)] = 8
     validation_fraction: Fraction | None = None
     stopping_fraction: StoppingFraction = 0.0
@@ -96,13 +101,17 @@ class FieldTrainingSettings(TrainingSettings):
 
 
 class FieldSettings(RunSettings):
+    """A whole config of `kind: fields`, with the checks that span its sections."""
+
     data: DataSettings
     model: FieldModelSettings = FieldModelSettings()
     training: FieldTrainingSettings = FieldTrainingSettings()
 
     fixed_in_a_search = (
         *RunSettings.fixed_in_a_search,
-        *("training.rollout", "training.area_weighted", "training.channel_weights"),
+        "training.rollout",
+        "training.area_weighted",
+        "training.channel_weights",
     )
 
     @classmethod
@@ -114,6 +123,7 @@ class FieldSettings(RunSettings):
 
     @model_validator(mode="after")
     def _check_together(self) -> "FieldSettings":
+        """Refuse settings that contradict each other, or that another leaves without effect."""
         data = self.data
         if data.splits and data.valid_files:
             raise ValueError("data: give splits or valid_files, and name all files in files.")
@@ -139,7 +149,7 @@ class FieldSettings(RunSettings):
         return Split(0.0 if has_its_own else test, training.stopping_fraction)
 
     def roles(self, stored: Channels) -> Roles:
-        """Of the `stored` channels."""
+        """Give the `stored` channels their roles, and refuse a roll-out that these cannot feed."""
         data = self.data
         roles = stored.roles(data.in_channels, data.out_channels, data.forcings)
         if (self.training.rollout or 1) > 1 and roles.not_forecast:

@@ -12,12 +12,17 @@ from tfpipe.fields.settings import FieldSettings, Periods
 
 
 class Frames(NamedTuple):
+    """A run of an archive's frames, as `(start, stop)`."""
+
     archive: Archive
     span: tuple[int, int]
 
 
 class Splits(NamedTuple):
-    """The `known` frames give the statistics. They include a stopping fraction, if there is one."""
+    """The frames of each role.
+
+    The `known` frames give the statistics. They include a stopping fraction, if there is one.
+    """
 
     known: Frames
     training: Frames
@@ -26,7 +31,10 @@ class Splits(NamedTuple):
 
 
 def split_frames(settings: FieldSettings, train: Archive, valid: Archive | None) -> Splits:
-    """Neighbouring frames are alike, so each role gets one run of them and none is drawn."""
+    """Give each role its frames, and refuse a split in which a role has no window.
+
+    Neighbouring frames are alike, so each role gets one run of them and none is drawn.
+    """
     data = settings.data
     by_role = _known_and_held_out(settings, train, valid)
     before = data.n_history * data.dt
@@ -41,18 +49,21 @@ def split_frames(settings: FieldSettings, train: Archive, valid: Archive | None)
     if "stopping" in by_role or not settings.split.stopping:
         return Splits(known, known, by_role.get("stopping", held_out), held_out)
     anchors = train.anchors(before, trained_ahead, data.continuous, range(*known.span))
+    stopping_windows = max(1, round(len(anchors) * settings.split.stopping))
     # The first window that stops may look back on frames that train, but not ahead at any.
-    first = int(anchors[-max(1, round(len(anchors) * settings.split.stopping))])
+    first = int(anchors[-stopping_windows])
     if first < anchors[0] + trained_ahead:
         raise DataError(f"{train.name} has too few frames for training.stopping_fraction.")
     start, stop = known.span
     training = Frames(train, (start, first + 1))
-    return Splits(known, training, Frames(train, (first - before, stop)), held_out)
+    stopping = Frames(train, (first - before, stop))
+    return Splits(known, training, stopping, held_out)
 
 
 def _known_and_held_out(
     settings: FieldSettings, train: Archive, valid: Archive | None
 ) -> dict[str, Frames]:
+    """Return the "training" and "held-out" frames, and the "stopping" ones if dates give them."""
     if settings.data.splits:
         return _by_date(settings.data.splits, train)
     if valid:
@@ -71,7 +82,9 @@ def _by_date(periods: Periods, archive: Archive) -> dict[str, Frames]:
         for name, period in periods.as_dict().items()
     }
     for one, other in combinations(spans, 2):
-        if max(spans[one][0], spans[other][0]) < min(spans[one][1], spans[other][1]):
+        start, stop = spans[one]
+        other_start, other_stop = spans[other]
+        if max(start, other_start) < min(stop, other_stop):
             raise ConfigError(
                 f"data.splits: {one} and {other} share frames. A period includes its last date."
             )
@@ -80,6 +93,7 @@ def _by_date(periods: Periods, archive: Archive) -> dict[str, Frames]:
 
 
 def _check_apart(train: Archive, valid: Archive) -> None:
+    """Refuse held-out files that are unlike the training files, or share frames with them."""
     if train.channels != valid.channels:
         raise DataError(f"{valid.name} and {train.name} differ in their channels or grids.")
     for one, other in zip(train.tracks, valid.tracks, strict=False):

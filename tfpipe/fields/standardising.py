@@ -12,6 +12,7 @@ _PLANES = types.Array(FLOAT, 3, "C")
 
 @inlined
 def _run(source: Array, target: Array, centre: float, factor: float, missing: Array) -> None:
+    """Standardise one run of consecutive values."""
     low = missing[0]
     high = missing[1]
     fill = missing[2]
@@ -34,7 +35,11 @@ def standardise(
     missing: Array,
     out: Array,
 ) -> None:
-    """`missing` is the lowest and the highest valid value, and the fill value."""
+    """Write a crop of each plane `stored[index]` to `out[place]`, as `(value - centre) * factor`.
+
+    A crop starts at `top` and `left`, and wraps around in longitude. A missing value becomes 0:
+    `missing` holds the lowest and the highest valid value, and the fill value.
+    """
     for plane in range(len(index)):
         source = stored[index[plane]]
         target = out[place[plane]]

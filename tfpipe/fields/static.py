@@ -33,10 +33,14 @@ def as_entries(static: Any) -> Sequence[Any]:
 
 
 def static_fields(static: Any, grid: bool, archive: Archive, normalize: bool = True) -> Array:
-    """(field, lat, lon). With `normalize`, those from the user's gridded files are z-scored."""
+    """Return the static fields, and with `grid` the two ramps, as (field, lat, lon).
+
+    With `normalize`, those from the user's gridded files are z-scored.
+    """
     fields = [np.empty((0, *archive.grid))]
     for entry in as_entries(static):
-        if stored := _stored_variables(entry, archive):
+        stored = _stored_variables(entry, archive)
+        if stored:
             planes = np.concatenate([_aligned(array, archive, what) for what, array in stored])
             fields.append(_z_scores(planes) if normalize else np.nan_to_num(planes))
         else:
@@ -55,8 +59,12 @@ def warn_of_unused(static: Any, archive: Archive) -> None:
             names.add(entry)
         elif hasattr(entry, "dims"):
             names |= set(entry.data_vars) if hasattr(entry, "data_vars") else {entry.name}
-    stored = archive.timeless.items()
-    if unused := [name for name, each in stored if name not in names and not each.is_coordinate]:
+    unused = [
+        name
+        for name, variable in archive.timeless.items()
+        if name not in names and not variable.is_coordinate
+    ]
+    if unused:
         warnings.warn(
             f"Leaving out {listing(unused)} of {archive.name}: without a time, a variable is an "
             "input only if static names it.",
@@ -65,7 +73,10 @@ def warn_of_unused(static: Any, archive: Archive) -> None:
 
 
 def _stored_variables(entry: object, archive: Archive) -> list[tuple[str, xr.DataArray]]:
-    """Those that a name or a NetCDF or Zarr file stands for; none for any other entry."""
+    """Load the variables that a name or a NetCDF or Zarr file stands for; none for other entries.
+
+    Each is paired with what a message calls it.
+    """
     if isinstance(entry, str) and entry in archive.timeless:
         return [(f"static {entry}", archive.timeless[entry].load())]
     if not isinstance(entry, str | os.PathLike | Url) or str(entry).endswith(".npy"):
@@ -94,8 +105,9 @@ def _why_unknown(name: str, archive: Archive) -> str:
 
 
 def _as_given(entry: Any, archive: Archive) -> Iterator[Array]:
-    """From an array, a `.npy` file, or objects of xarray."""
-    for value in entry.data_vars.values() if hasattr(entry, "data_vars") else [entry]:
+    """Yield the planes of an array, a `.npy` file or an object of xarray, without scaling them."""
+    arrays = entry.data_vars.values() if hasattr(entry, "data_vars") else [entry]
+    for value in arrays:
         if hasattr(value, "dims"):
             what = f"static {value.name or ''}".strip()
             planes = _aligned(value, archive, what)
@@ -108,7 +120,7 @@ def _as_given(entry: Any, archive: Archive) -> Iterator[Array]:
 
 
 def _as_planes(values: Array, archive: Archive, what: str) -> Array:
-    """Of an array whose axes have no names."""
+    """Return an array whose axes have no names as (field, lat, lon)."""
     if values.shape[-2:] != archive.grid:
         raise DataError(
             f"{what} has shape {values.shape}, but must be finite and on the {archive.grid} grid "
@@ -124,7 +136,7 @@ def _as_planes(values: Array, archive: Archive, what: str) -> Array:
 
 
 def _aligned(array: xr.DataArray, archive: Archive, what: str) -> Array:
-    """(field, lat, lon), with the axes and the points in the order of the archive."""
+    """Return (field, lat, lon), with the axes and the points in the order of the archive."""
     names = _horizontal_names(array, archive)
     if not names:
         return _as_planes(array.to_numpy().astype(np.float64), archive, what)
@@ -141,7 +153,7 @@ def _aligned(array: xr.DataArray, archive: Archive, what: str) -> Array:
 
 
 def _horizontal_names(array: xr.DataArray, archive: Archive) -> list[Hashable]:
-    """Its dimensions for latitude and longitude, or none if that cannot be told."""
+    """Return the array's dimensions for latitude and longitude, or none if they cannot be told."""
     roles = {role_of(array, name): name for name in array.dims}
     names = [
         axis.name if axis.name in array.dims else roles.get(role)
@@ -165,7 +177,7 @@ def _places(given: Array, axis: Axis, what: str) -> Array:
 
 
 def _z_scores(planes: Array) -> Array:
-    """Of each plane by itself, with 0 where a value is missing or all are equal."""
+    """Standardise each plane by itself, with 0 where a value is missing or all are equal."""
     present = np.ma.masked_invalid(planes)
     mean = present.mean(axis=(1, 2), keepdims=True)
     std = present.std(axis=(1, 2), keepdims=True)

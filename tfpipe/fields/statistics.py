@@ -44,20 +44,23 @@ def channel_statistics(
     std: Statistic | None,
     compute: Callable[[], tuple[Array, Array]],
 ) -> tuple[Array, Array]:
-    """For all stored channels. `compute` is called only if some are not given."""
+    """Return the mean and standard deviation of all stored channels.
+
+    `compute` is called only if some are not given.
+    """
     if (mean is None) != (std is None):
         raise ConfigError("Give both mean and std, or neither.")
     means = _given("mean", mean, archive)
     spreads = _given("std", std, archive)
     if np.isnan(means + spreads).any():
-        computed = compute()
-        means = np.where(np.isnan(means), computed[0], means)
-        spreads = np.where(np.isnan(spreads), computed[1], spreads)
+        computed_means, computed_spreads = compute()
+        means = np.where(np.isnan(means), computed_means, means)
+        spreads = np.where(np.isnan(spreads), computed_spreads, spreads)
     return means, spreads
 
 
 def _given(setting: str, value: Statistic | None, archive: Archive) -> Array:
-    """NaN for a channel that it leaves out."""
+    """Return a given statistic as a number for each channel, with NaN where it has none."""
     count = len(archive.channels)
     if value is None:
         return np.full(count, np.nan)

@@ -27,7 +27,10 @@ DateParts = tuple[int, ...]
 
 
 class Times(NamedTuple):
-    """With a `calendar`, `values` are seconds since 1970 in it; without, numbers as stored."""
+    """The times of some frames, and the `units` in which their file states them.
+
+    With a `calendar`, `values` are seconds since 1970 in it. Without, they are numbers as stored.
+    """
 
     values: Array
     calendar: str | None = None
@@ -35,16 +38,20 @@ class Times(NamedTuple):
 
     @classmethod
     def decoded(cls, stored: Array, units: str, calendar: str) -> "Times":
+        """Convert a stored time coordinate: cftime's objects, dates, or numbers in some `units`."""
         if stored.dtype.hasobject and len(stored) and hasattr(stored[0], "calendar"):
             import cftime
 
             return cls.decoded(cftime.date2num(stored, EPOCH), EPOCH, stored[0].calendar)
         if stored.dtype.kind in "OSUM":  # ISO dates, or times that xarray has decoded
-            dates = (stored if stored.dtype.kind == "M" else stored.astype("U")).astype("M8[ms]")
+            if stored.dtype.kind != "M":
+                stored = stored.astype("U")
+            dates = stored.astype("M8[ms]")
             return cls(dates.astype(np.int64) / 1000, "proleptic_gregorian", EPOCH)
         if " since " not in units:
             return cls(stored.astype(np.float64), None, units)
-        calendar = _SAME_CALENDAR.get(calendar.lower(), calendar.lower() or "standard")
+        calendar = calendar.lower() or "standard"
+        calendar = _SAME_CALENDAR.get(calendar, calendar)
         origin, unit = _scale(units, calendar)
         return cls(np.round(origin + stored.astype(np.float64) * unit, 3), calendar, units)
 
@@ -75,7 +82,7 @@ class Times(NamedTuple):
         return start, stop
 
     def dates(self) -> Array:
-        """As xarray gives them: `datetime64` where that has the calendar, else cftime's objects."""
+        """Return dates as xarray does: `datetime64` if that has the calendar, else cftime's."""
         if self.calendar is None:
             return self.values
         if is_gregorian(self.calendar):
@@ -89,7 +96,8 @@ def date_parts(date: object) -> DateParts:
     """The year, month, day, hour, minute and second, as far as a date like `2018-03` has them."""
     match = _DATE.fullmatch(str(date).strip())
     parts = tuple(int(part) for part in match.groups() if part is not None) if match else ()
-    if not parts or not all(n in known for n, known in zip(parts[1:], _DATE_RANGES, strict=False)):
+    after_year = zip(parts[1:], _DATE_RANGES, strict=False)
+    if not parts or not all(part in allowed for part, allowed in after_year):
         raise ConfigError(f"{date!r} is no date like 2018, 2018-03 or 2018-03-01T06:00.")
     return parts
 
@@ -109,18 +117,21 @@ def _scale(units: str, calendar: str) -> tuple[float, float]:
     unit, _, since = units.strip().partition(" since ")
     year = _year_days(calendar) * DAY
     # cftime refuses these, of which the first two have no fixed length.
-    odd = {"month": year / 12, "year": year, "nanosecond": 1e-9}.get(unit.lower().rstrip("s"))
-    since = re.sub(r"^0+-", "1-", since) if calendar in ("standard", "julian") else since
+    odd_units = {"month": year / 12, "year": year, "nanosecond": 1e-9}
+    odd_seconds = odd_units.get(unit.lower().rstrip("s"))
+    if odd_seconds:
+        unit = "days"
+    if calendar in ("standard", "julian"):  # these have no year 0
+        since = re.sub(r"^0+-", "1-", since)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", cftime.CFWarning)  # about years before 1
-        first, second = cftime.num2date(
-            [0, 1], f"{'days' if odd else unit} since {since}", calendar
-        )
+        first, second = cftime.num2date([0, 1], f"{unit} since {since}", calendar)
         origin = float(cftime.date2num(first, EPOCH, calendar))
-    return origin, odd or (second - first).total_seconds()
+    return origin, odd_seconds or (second - first).total_seconds()
 
 
 def usual_step(times: Array) -> float:
+    """Return the lower median of the steps forward, or infinity if there is none."""
     steps = np.diff(times)
     forward = np.sort(steps[steps > 0])
     return float(forward[(len(forward) - 1) // 2]) if len(forward) else np.inf
@@ -130,4 +141,5 @@ def gaps(times: Array) -> Array:
     """The frames that do not follow the one before by the usual step. Months may vary."""
     steps = np.diff(times)
     usual = usual_step(times)
-    return np.flatnonzero(~((steps > 0.75 * usual) & (steps < 1.25 * usual))) + 1
+    is_usual = (steps > 0.75 * usual) & (steps < 1.25 * usual)
+    return np.flatnonzero(~is_usual) + 1

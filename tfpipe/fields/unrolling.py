@@ -11,11 +11,12 @@ from tfpipe.fields.channels import Roles
 def unrolled(
     network: keras.Model, roles: Roles, frames_in: int, frames_out: int, steps: int
 ) -> keras.Model:
-    """With the weights of `network`, which maps `frames_in` frames to the next `frames_out`.
+    """Return a model that runs `network` for so many `steps`, and shares its weights.
 
-    It takes `fields` as that does, the `forcings` of all forecast frames if there are any, and
-    which outputs are `present`. Those that are not, such as land in a field of the sea, go back in
-    as 0, as they do in a prediction.
+    The network maps `frames_in` frames to the next `frames_out`. The model takes `fields` as the
+    network does, the `forcings` of all forecast frames if there are any, and which outputs are
+    `present`. Those that are not, such as land in a field of the sea, go back in as 0, as they do
+    in a prediction.
     """
     *grid, width = network.input_shape[1:]
     forced_per_step = frames_out * len(roles.forcings)
@@ -25,7 +26,8 @@ def unrolled(
     }
     if roles.forcings:
         inputs["forcings"] = keras.Input((*grid, steps * forced_per_step), name="forcings")
-    present = ops.take(inputs["present"], np.tile(range(len(roles.outputs)), frames_out), axis=-1)
+    for_each_frame = np.tile(range(len(roles.outputs)), frames_out)
+    present = ops.take(inputs["present"], for_each_frame, axis=-1)
     next_places = _next_places(roles, frames_in, frames_out, width)
     fields = inputs["fields"]
     forecasts = [network(fields)]
@@ -51,5 +53,6 @@ def _next_places(roles: Roles, frames_in: int, frames_out: int, width: int) -> A
                 places.append(first + roles.forcings.index(name))
             else:
                 places.append(width + frame * len(roles.outputs) + roles.outputs.index(name))
+    latest = places[-timed:]
     static = range(timed, width)
-    return np.array([*places[-timed:], *static])
+    return np.array([*latest, *static])

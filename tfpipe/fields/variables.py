@@ -26,9 +26,21 @@ class Axis(NamedTuple):
     values: Array | None
     attributes: Json
 
+    @property
+    def labels(self) -> Array:
+        """The `values`, or the numbers from 0 where there are none."""
+        return np.arange(self.size) if self.values is None else self.values
+
 
 class Storage(NamedTuple):
-    """`read` takes a slice or rising frame numbers, and gives (time, ..., lat, lon) as stored."""
+    """How a variable's values are stored, and the way to read them.
+
+    Attributes:
+        read: takes a slice or rising frame numbers, and gives (time, ..., lat, lon) as stored.
+        bytes: the size of all its values, once decoded.
+        frames_per_chunk: the frames that are decoded in one piece.
+        is_mapped: whether `read` gives a slice of frames without copying it.
+    """
 
     read: Callable[[slice | Array], Array]
     bytes: int
@@ -38,9 +50,12 @@ class Storage(NamedTuple):
 
 @dataclass(eq=False)
 class Variable:
-    """Each combination of its `levels` is one of its `channels`.
+    """One variable of one file, which has a time and lies on a grid.
 
-    One that `is_transposed` stores longitude before latitude.
+    Attributes:
+        channels: a name for each combination of its `levels`.
+        is_transposed: whether it stores longitude before latitude.
+        keep_decoded: whether all its frames are read once, and then stay in memory.
     """
 
     path: str
