@@ -18,25 +18,29 @@ MAX_TOKEN = 2**31 - 1
 
 
 class SkipGramTable(NamedTuple):
+    """One row per pair of a centre and a context token, which lies `distance` places from it."""
+
     center: Array
     context: Array
     distance: Array
 
 
 class CBOWTable(NamedTuple):
+    """One row per centre, with a slot of `context` and `distance` for each place in its window."""
+
     context: Array
     distance: Array
     center: Array
 
 
 class SkipGramTableOfWords(SkipGramTable):
-    """Its token `i` is the word `vocabulary[i]`."""
+    """A skip-gram table that was made from words. Its token `i` is the word `vocabulary[i]`."""
 
     vocabulary: list[str]
 
 
 class CBOWTableOfWords(CBOWTable):
-    """Its token `i` is the word `vocabulary[i]`."""
+    """A CBOW table that was made from words. Its token `i` is the word `vocabulary[i]`."""
 
     vocabulary: list[str]
 
@@ -75,25 +79,17 @@ def cbow_table(
         check_integer("min_count", min_count, 0),
         check_number("sample", sample, zero=True),
     )
-    places = np.flatnonzero(
-        random_uniform(derive_key(seed, "sample"), np.arange(len(tokens))) < chance[tokens]
-    )
+    places = _surviving_places(tokens, chance, seed)
     tokens = tokens[places]
     runs = runs[places]
     reach = random_below(derive_key(seed, "window"), places, window) + 1 if dynamic else window
 
     offsets = np.array([*range(-window, 0), *range(1, window + 1)], np.int32)
-    context = np.empty((len(offsets), len(tokens)), np.int32)
-    padded_tokens, padded_runs = (
-        np.pad(values, window, constant_values=-1) for values in (tokens, runs)
-    )
-    for slot, offset in enumerate(offsets):
-        shifted = slice(window + offset, window + offset + len(tokens))
-        near = (padded_runs[shifted] == runs) & (abs(offset) <= reach)
-        context[slot] = np.where(near, padded_tokens[shifted], EMPTY)
+    context = _context_by_slot(tokens, runs, offsets, reach)
     used = (context != EMPTY).any(axis=0)
     context = np.ascontiguousarray(context.T[used])
-    columns = (context, np.where(context == EMPTY, np.int32(0), offsets), tokens[used])
+    distance = np.where(context == EMPTY, np.int32(0), offsets)
+    columns = (context, distance, tokens[used])
     if words is None:
         return CBOWTable(*columns)
     table = CBOWTableOfWords(*columns)
@@ -147,9 +143,29 @@ def keep_probabilities(counts: Array, min_count: int, sample: float) -> Array:
     if not sample:
         return (counts > 0).astype(np.float64)
     # From 1 on, gensim takes `sample` for the count at which thinning starts.
-    threshold = sample * counts.sum() if sample < 1 else int(sample * (3 + math.sqrt(5)) / 2)
+    is_share = sample < 1
+    threshold = sample * counts.sum() if is_share else int(sample * (3 + math.sqrt(5)) / 2)
     ratio = np.divide(threshold, counts, out=np.zeros(len(counts)), where=counts > 0)
     return np.minimum(np.sqrt(ratio) + ratio, 1)
+
+
+def _surviving_places(tokens: Array, chance: Array, seed: int) -> Array:
+    """Draw the places whose token stays, given each token's `chance` to."""
+    draws = random_uniform(derive_key(seed, "sample"), np.arange(len(tokens)))
+    return np.flatnonzero(draws < chance[tokens])
+
+
+def _context_by_slot(tokens: Array, runs: Array, offsets: Array, reach: Array | int) -> Array:
+    """Return (slot, centre): the token at each offset, or `EMPTY` beyond the run or the reach."""
+    window = len(offsets) // 2
+    context = np.empty((len(offsets), len(tokens)), np.int32)
+    padded_tokens = np.pad(tokens, window, constant_values=-1)
+    padded_runs = np.pad(runs, window, constant_values=-1)
+    for slot, offset in enumerate(offsets):
+        shifted = slice(window + offset, window + offset + len(tokens))
+        near = (padded_runs[shifted] == runs) & (abs(offset) <= reach)
+        context[slot] = np.where(near, padded_tokens[shifted], EMPTY)
+    return context
 
 
 def _numbered(column: Column, known: Sequence[str]) -> tuple[Column, list[str] | None]:
@@ -182,9 +198,10 @@ def _flatten(column: Column) -> tuple[Array, Array]:
             f"walks must be rows of token numbers or of words, got {values.dtype} of rank "
             f"{column.ndim}."
         )
-    lengths = (
-        column.lengths if isinstance(column, Jagged) else np.full(len(column), column.shape[1])
-    )
+    if isinstance(column, Jagged):
+        lengths = column.lengths
+    else:
+        lengths = np.full(len(column), column.shape[1])
     values = values.ravel()
     if values.size and not EMPTY <= int(values.min()) <= int(values.max()) <= MAX_TOKEN:
         raise DataError(

@@ -18,8 +18,8 @@ LONGEST_SENTENCE = 10_000  # as in gensim; a corpus on one line could not be spl
 
 
 def read_sentences(paths: Sequence[Location]) -> tuple[Jagged, list[str]]:
-    """One sentence per line, its tokens separated by white space."""
-    numbers = defaultdict[str, int](count().__next__)
+    """Read one sentence per line, split at white space. Return the tokens, and the word of each."""
+    numbers = defaultdict[str, int](count().__next__)  # a new word gets the next number
     tokens = array("i")
     offsets = array("q", [0])
     for path in paths:
@@ -36,7 +36,7 @@ def read_sentences(paths: Sequence[Location]) -> tuple[Jagged, list[str]]:
 
 
 def broken_up(sentences: Jagged) -> Jagged:
-    """Without empty sentences, and with none over `LONGEST_SENTENCE`."""
+    """Drop the empty sentences, and cut those over `LONGEST_SENTENCE` into several."""
     offsets = sentences.offsets
     long = np.flatnonzero(sentences.lengths > LONGEST_SENTENCE)
     cuts = [np.arange(offsets[row], offsets[row + 1], LONGEST_SENTENCE) for row in long]
@@ -44,6 +44,7 @@ def broken_up(sentences: Jagged) -> Jagged:
 
 
 def end_to_end(sentences: Jagged, chosen: Array) -> Array:
+    """Join the sentences that the mask `chosen` marks, with `EMPTY` after each."""
     lengths = sentences.lengths
     tokens = sentences.values[np.repeat(chosen, lengths)].astype(np.int32, copy=False)
     return np.insert(tokens, np.cumsum(lengths[chosen]), EMPTY)

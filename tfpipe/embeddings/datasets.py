@@ -13,7 +13,7 @@ from tfpipe.base.arrays import Array, ColumnLike, Columns, Jagged
 from tfpipe.base.errors import ConfigError, DataError, check_integer, listing
 from tfpipe.embeddings.builders import EMPTY
 from tfpipe.embeddings.resident import Device, ResidentTable, ResidentTrainer
-from tfpipe.order.schedule import Span, even_slice
+from tfpipe.order.schedule import Schedule, Span, even_slice
 from tfpipe.pipeline.dataset import StreamDataset
 from tfpipe.pipeline.options import StreamOptions, describe_shared_words
 from tfpipe.pipeline.streams import SourceStream
@@ -24,7 +24,10 @@ from tfpipe.sources.schema import ColumnType
 
 
 class TableDataset(StreamDataset):
-    """What both datasets share. With `total_rows`, the table is this shard's part of so many."""
+    """Batches of a table in memory, which both datasets and `from_parquet` share.
+
+    With `total_rows`, the table is this shard's part of so many rows.
+    """
 
     def __init__(
         self,
@@ -35,22 +38,22 @@ class TableDataset(StreamDataset):
         device: Device | None,
         total_rows: int | None = None,
     ) -> None:
-        table = _checked(
-            {name: column for name, column in columns.items() if column is not None}, context_rank
-        )
+        given = {name: column for name, column in columns.items() if column is not None}
+        table = _checked(given, context_rank)
         source = ArraySource(table, "The table")
         rows = total_rows or len(source)
         schedule = options.schedule(rows, batch_size)
         is_partial = total_rows is not None and schedule.shard[1] > 1
-        key = options.key("rows", *schedule.shard) if is_partial else options.key("rows")
-        stream = (
-            _PartialTableStream(source, key, len(schedule.slots))
-            if is_partial
-            else SourceStream(source, key)
-        )
-        self._resident = (
-            None if device is None else ResidentTable(table, device, key, schedule, is_partial)
-        )
+        stream: SourceStream
+        if is_partial:
+            key = options.key("rows", *schedule.shard)
+            stream = _PartialTableStream(source, key, len(schedule.slots))
+        else:
+            key = options.key("rows")
+            stream = SourceStream(source, key)
+        self._resident = None
+        if device is not None:
+            self._resident = ResidentTable(table, device, key, schedule, is_partial)
         super().__init__(
             stream, options, rows=rows, batch_size=batch_size, structure=itemgetter(*table)
         )
@@ -193,18 +196,14 @@ def from_parquet(
     options = StreamOptions.checked(kind, seed, start_step, shard)
     source = open_source(folder, table_columns(distance))
     schedule = options.schedule(len(source), batch_size)
-    index, count = schedule.shard
-    steps, rest = divmod(len(source), schedule.batch_size)
+    _, count = schedule.shard
     if len(source) < count or len(schedule.slots) == 0:
         raise DataError(
             f"{source.name}: {len(source)} rows in batches of {batch_size} are too few for "
             f"{count} workers."
         )
-    # Each part is as long as that worker's slices of one pass of global batches.
-    slices = even_slice(schedule.batch_size, index, count), even_slice(rest, index, count)
-    table = source.read(
-        steps * slices[0].start + slices[1].start, steps * slices[0].stop + slices[1].stop
-    )
+    own = _own_rows(len(source), schedule)
+    table = source.read(own.start, own.stop)
     source.close()
     for name, column in table.items():
         if ColumnType.of(column).has_nulls:
@@ -227,7 +226,16 @@ def table_columns(distance: bool) -> list[str]:
     return ["center", "context", "distance"] if distance else ["center", "context"]
 
 
+def _own_rows(rows: int, schedule: Schedule) -> range:
+    """Return this worker's rows, which are as many as its slices of one pass of global batches."""
+    steps, rest = divmod(rows, schedule.batch_size)
+    of_full = even_slice(schedule.batch_size, *schedule.shard)
+    of_last = even_slice(rest, *schedule.shard)
+    return range(steps * of_full.start + of_last.start, steps * of_full.stop + of_last.stop)
+
+
 def _padded(lists: Jagged, name: str, width: int | None, sharded: bool, place: str) -> Array:
+    """Pad the lists of a column to `width`, or else to the longest. A message names `place`."""
     shortest = int(lists.lengths.min())
     longest = int(lists.lengths.max())
     if width is None and sharded and shortest != longest:
@@ -238,7 +246,8 @@ def _padded(lists: Jagged, name: str, width: int | None, sharded: bool, place: s
         raise DataError(f"{place}: {name!r} has a list of {longest}, but width is {width}.")
     if lists.dtype.kind == "u":  # they could not hold the -1
         lists = Jagged(np.asarray(lists.values, np.int64), lists.offsets)
-    return lists.pad(width or longest, EMPTY if name == "context" else 0)[0]
+    filler = EMPTY if name == "context" else 0
+    return lists.pad(width or longest, filler)[0]
 
 
 class _PartialTableStream(SourceStream):
@@ -253,21 +262,21 @@ class _PartialTableStream(SourceStream):
 
 
 def _checked(columns: Mapping[str, ColumnLike], context_rank: int) -> dict[str, Array]:
+    """Return the columns as arrays, and refuse wrong shapes, types and negative tokens."""
     table: dict[str, Any] = {name: as_column(column, name) for name, column in columns.items()}
     shapes = {name: getattr(column, "shape", "ragged") for name, column in table.items()}
     context = shapes["context"]
     fits = context != "ragged" and len(context) == context_rank and shapes["center"] == context[:1]
-    if (
-        not fits
-        or shapes.get("distance", context) != context
-        or any(column.dtype.kind not in "iu" for column in table.values())
-    ):
+    distance_fits = shapes.get("distance", context) == context
+    are_integers = all(column.dtype.kind in "iu" for column in table.values())
+    if not (fits and distance_fits and are_integers):
         found = listing(f"{name} {table[name].dtype} {shape}" for name, shape in shapes.items())
         needed = "(N,)" if context_rank == 1 else "(N, W)"
         raise DataError(
             f"Needs integers: center (N,), and context and distance {needed}. Got {found}."
         )
-    for name, least in (("center", 0), ("context", 0 if context_rank == 1 else EMPTY)):
+    least_context = 0 if context_rank == 1 else EMPTY
+    for name, least in (("center", 0), ("context", least_context)):
         if table[name].size and table[name].min() < least:
             raise DataError(f"{name} holds {table[name].min()}, but must be at least {least}.")
     return table

@@ -23,15 +23,15 @@ from tfpipe.sources.locations import Location
 from tfpipe.sources.paths import Paths, find_files
 from tfpipe.sources.text import open_text
 
+
+def _header_name(names: str) -> re.Pattern[str]:
+    return re.compile(rf"#?({names})([ _]?(id|name|node))*", re.I)
+
+
 # The names that a header may give to the two ends of an edge, and to its weight.
-_SOURCE, _TARGET, _WEIGHT = (
-    re.compile(rf"#?({names})([ _]?(id|name|node))*", re.I)
-    for names in (
-        r"source|src|from|head|u|(?!column)[a-z]+[ _]?1|[a-z]+[ _]a",
-        r"target|dst|to|tail|v|[a-z]+[ _]?2|[a-z]+[ _]b",
-        r"(\w+_)?(weight|score|count|strength)|w",
-    )
-)
+_SOURCE = _header_name(r"source|src|from|head|u|(?!column)[a-z]+[ _]?1|[a-z]+[ _]a")
+_TARGET = _header_name(r"target|dst|to|tail|v|[a-z]+[ _]?2|[a-z]+[ _]b")
+_WEIGHT = _header_name(r"(\w+_)?(weight|score|count|strength)|w")
 _WHOLE_FLOAT = re.compile(r"\d+\.0+|\d(\.\d+)?[eE]\+\d+")
 # A name may start with `#`, as a hashtag does.
 _COMMENT = re.compile(r"[#%](\s|%|$)|\s*$")
@@ -40,9 +40,12 @@ _TELLING_ROWS = 20
 
 
 class Edges(NamedTuple):
-    """`pairs` holds (source, target) as indices into `vocabulary`, and `weights` one for each.
+    """A graph without relations. An edge without a direction is there once each way.
 
-    An edge without a direction is there once each way.
+    Attributes:
+        pairs: (source, target) of each edge, as indices into `vocabulary`.
+        weights: one for each pair.
+        vocabulary: the names of the nodes.
     """
 
     pairs: Array
@@ -86,15 +89,20 @@ def read_edges(
 
 
 def _refuse_two_spellings(names: Collection[str]) -> None:
-    """A program writes `1.0` for node 1 in a column that it takes for floats."""
+    """Refuse nodes `1` and `1.0`: a program writes the latter in a column it takes for floats."""
     for name in filter(_WHOLE_FLOAT.fullmatch, names):
-        if float(name).is_integer() and (plain := str(int(float(name)))) in names:
+        number = float(name)
+        if not number.is_integer():
+            continue
+        plain = str(int(number))
+        if plain in names:
             raise DataError(f"The edges have the nodes {name} and {plain}. Spell each in one way.")
 
 
 def _edges_in(
     path: Location, options: CsvOptions, weighted: bool
 ) -> Iterator[tuple[list[str], float]]:
+    """Yield the names of the two ends, and the weight, for each row of a file."""
     layout = _layout(path, options)
     places, weight_place = _places(layout, weighted)
     for line, cells in layout.all_records():
@@ -121,6 +129,7 @@ def _as_weight(cell: str) -> float:
 
 
 def _layout(path: Location, options: CsvOptions) -> CsvLayout:
+    """Detect the table's layout below any comments, and guess whether it has a header."""
     with reading(path), open_text(path) as file:
         comments = list(takewhile(_COMMENT.match, file))
     if comments and comments[0].startswith("%%MatrixMarket"):
@@ -136,8 +145,11 @@ def _layout(path: Location, options: CsvOptions) -> CsvLayout:
 
 
 def _starts_with_a_header(layout: CsvLayout) -> bool:
-    """A header's names never come again, but nor do those of an edge apart from the rest."""
-    first, *below = ([*filter(None, map(str.strip, row))] for row in layout.sample)
+    """Guess whether the first row is a header, and raise if that is in doubt.
+
+    A header's names never come again, but nor do those of an edge apart from the rest.
+    """
+    first, *below = map(_filled_cells, layout.sample)
     if any(map(is_number, first)) or not below:
         return False
     later = (cells for _, cells in islice(layout.all_records(), 1, None))
@@ -153,7 +165,12 @@ def _starts_with_a_header(layout: CsvLayout) -> bool:
     return False
 
 
+def _filled_cells(row: Sequence[str]) -> list[str]:
+    return [cell for cell in map(str.strip, row) if cell]
+
+
 def _named_ends(names: Sequence[str]) -> list[int]:
+    """Return the places of the source and the target, or none unless the names give both."""
     places = [_place_of(pattern, names) for pattern in (_SOURCE, _TARGET)]
     found = [place for place in places if place is not None]
     return found if len(set(found)) == 2 else []
@@ -164,17 +181,21 @@ def _place_of(pattern: re.Pattern[str], names: Sequence[str]) -> int | None:
 
 
 def _places(layout: CsvLayout, weighted: bool) -> tuple[list[int], int | None]:
-    """Those of the source and the target, and that of the weight if there is one."""
+    """Return the columns of the source and the target, and that of the weight if there is one."""
     names = layout.names
     path = layout.dialect.path
-    filled = [at for at in range(len(names)) if any(row[at].strip() for row in layout.sample)]
+    filled = []
+    for place in range(len(names)):
+        if any(row[place].strip() for row in layout.sample):
+            filled.append(place)
     if len(filled) < 2:
         raise DataError(f"{path} has one column, but an edge needs a source and a target.")
     ends = _named_ends(names) or filled[:2]
     others = [place for place in filled if place not in ends and names[place]]
     if not weighted or not others:
         return ends, None
-    if (named := _place_of(_WEIGHT, names)) is not None:
+    named = _place_of(_WEIGHT, names)
+    if named is not None:
         return ends, named
     if len(others) > 1:
         raise DataError(
@@ -185,12 +206,13 @@ def _places(layout: CsvLayout, weighted: bool) -> tuple[list[int], int | None]:
 
 
 def weighted_walks(edges: Edges, repeats: int, depth: int, seed: int) -> Array:
-    """Rows of `depth + 1` nodes. Each step takes an edge with a chance that follows its weight."""
+    """Return walks of `depth + 1` nodes, whose steps choose an edge by its weight."""
     usable = np.flatnonzero(edges.weights > 0)
     order = usable[np.argsort(edges.pairs[usable, 0], kind="stable")]
     sources, targets = edges.pairs[order].T
     nodes = len(edges.vocabulary)
     degree = np.bincount(sources, minlength=nodes)
+    # The edges of a node lie together, from its `first` through its `last`.
     last = np.cumsum(degree) - 1
     first = last + 1 - degree
     # The chances of each node add up to 1, so that a heavy one costs the others no precision.

@@ -17,7 +17,8 @@ _MOST_PAIRS = 100_000
 
 def link_aucs(vectors: Vectors, held_out: Array) -> Json:
     """How well each tail fits two places after its head, against other pairs."""
-    heads, _, tails = held_out[(held_out[:, [0, 2]] >= 0).all(axis=1)].T
+    has_known_ends = (held_out[:, [0, 2]] >= 0).all(axis=1)
+    heads, _, tails = held_out[has_known_ends].T
     if not len(heads):
         return {}
     entities = np.union1d(heads, tails)
@@ -47,10 +48,9 @@ def filtered_ranks(
     The `further` triples are known too, but are neither scored nor counted by the baseline. That
     ranks an entity by how often it has that end of that relation in training.
     """
-    training, held_out, further = (
-        triples[(triples >= 0).all(axis=1)].astype(np.int64)
-        for triples in (training, held_out, further)
-    )
+    training = _with_known_names(training)
+    held_out = _with_known_names(held_out)
+    further = _with_known_names(further)
     if not len(held_out):
         return {}
     known = np.concatenate([training, further, held_out])
@@ -58,42 +58,57 @@ def filtered_ranks(
     # Negative sampling learns a token's fit relative to how often it is drawn.
     prior = 0.75 * np.log(counts[entities])
     targets = vectors.targets[entities].T
-    ranks: dict[str, list[Array]] = {"model": [], "relation_frequency": []}
+    model_ranks = []
+    baseline_ranks = []
+    # The column that is given, the one that is asked for, and the direction from one to the other.
     for given, asked, sign in ((0, 2, 1), (2, 0, -1)):
         answers = np.searchsorted(entities, known[:, asked])
         _, queries = np.unique(known[:, given] * len(counts) + known[:, 1], return_inverse=True)
         true = _counted(queries, answers, (len(known), len(entities)))
         usual = _counted(training[:, 1], answers[: len(training)], (len(counts), len(entities)))
+        held_out_answers = answers[-len(held_out) :]
+        held_out_queries = queries[-len(held_out) :]
         for rows in in_blocks(len(held_out), len(entities)):
             triples = held_out[rows]
-            answer = answers[-len(held_out) :][rows]
-            rivals = true[queries[-len(held_out) :][rows]].toarray() == 0
+            answer = held_out_answers[rows]
+            rivals = true[held_out_queries[rows]].toarray() == 0
             query = vectors.towards(triples[:, given], 2 * sign)
             query += vectors.towards(triples[:, 1], sign)
-            ranks["model"].append(_ranks(query @ targets + prior, answer, rivals))
+            model_ranks.append(_ranks(query @ targets + prior, answer, rivals))
             often = usual[triples[:, 1]].toarray()
-            ranks["relation_frequency"].append(_ranks(often, answer, rivals))
-    model, baseline = (_rank_figures(np.concatenate(found)) for found in ranks.values())
-    seen = set(map(tuple, training[np.isin(training[:, 0], held_out[:, 0])].tolist()))
+            baseline_ranks.append(_ranks(often, answer, rivals))
     return {
         "ranked_triples": len(held_out),
         "further_known_triples": len(further),
-        "also_in_training": sum(tuple(triple) in seen for triple in held_out.tolist()),
-        **model,
-        "relation_frequency": baseline,
+        "also_in_training": _count_seen(held_out, training),
+        **_rank_figures(np.concatenate(model_ranks)),
+        "relation_frequency": _rank_figures(np.concatenate(baseline_ranks)),
     }
 
 
+def _with_known_names(triples: Array) -> Array:
+    """Keep the triples whose three names all have a vector."""
+    return triples[(triples >= 0).all(axis=1)].astype(np.int64)
+
+
+def _count_seen(held_out: Array, training: Array) -> int:
+    """Count the held-out triples that are also in training."""
+    shares_a_head = np.isin(training[:, 0], held_out[:, 0])
+    seen = set(map(tuple, training[shares_a_head].tolist()))
+    return sum(tuple(triple) in seen for triple in held_out.tolist())
+
+
 def _counted(rows: Array, columns: Array, shape: tuple[int, int]) -> sparse.csr_array:
+    """Return a matrix of how often each pair of a row and a column occurs."""
     return sparse.csr_array((np.ones(len(rows), np.float32), (rows, columns)), shape)
 
 
 def _ranks(scores: Array, answers: Array, rivals: Array) -> Array:
-    """A tie counts half."""
+    """Return the rank of each row's answer among its rivals. A tie counts half."""
     right = np.take_along_axis(scores, answers[:, None], 1)
-    return (
-        1 + ((scores > right) & rivals).sum(axis=1) + ((scores == right) & rivals).sum(axis=1) / 2
-    )
+    better = ((scores > right) & rivals).sum(axis=1)
+    tied = ((scores == right) & rivals).sum(axis=1)
+    return 1 + better + tied / 2
 
 
 def _rank_figures(ranks: Array) -> dict[str, float]:
@@ -111,11 +126,14 @@ def pair_aucs(vectors: Vectors, pairs: Callable[[str], Iterable[SkipGramTable]])
         return {}
     draws = np.arange(min(len(center), _MOST_PAIRS))
     size = len(vectors.names)
-    real, other = (random_below(derive_key(name), draws, len(center)) for name in ("pair", "other"))
+    real = random_below(derive_key("pair"), draws, len(center))
+    other = random_below(derive_key("other"), draws, len(center))
+    # The real pairs come first, and then the same centres with the contexts of other pairs.
     left = center[np.tile(real, 2)]
     right = context[np.append(real, other)]
     together = np.zeros(len(left))
-    as_left, as_right = np.zeros((2, size))
+    as_left = np.zeros(size)
+    as_right = np.zeros(size)
     for table in pairs("train"):
         together += _counted(table.center, table.context, (size, size))[left, right]
         as_left += np.bincount(table.center, minlength=size)
@@ -129,4 +147,5 @@ def pair_aucs(vectors: Vectors, pairs: Callable[[str], Iterable[SkipGramTable]])
 
 
 def _auc_of_first(count: int, scores: Array) -> float | None:
+    """Return the AUC of the first `count` scores against the rest."""
     return auc(np.arange(len(scores)) < count, scores, np.ones(len(scores)))

@@ -21,7 +21,7 @@ _RELATION = "relation:"
 
 
 class Graph(NamedTuple):
-    """`triples` holds (head, relation, tail) as indices into `vocabulary`."""
+    """A knowledge graph. Its `triples` are (head, relation, tail) as indices into `vocabulary`."""
 
     triples: Array
     vocabulary: list[str]
@@ -48,7 +48,8 @@ def read_triples(
     if any(map(is_number, _in_both_roles(graph))):
         graph = read_graph(paths, (), options, marks_relations=True)
     # In RDF a property may well be the subject of other triples.
-    if plain := [name for name in _in_both_roles(graph) if ":" not in name]:
+    plain = [name for name in _in_both_roles(graph) if ":" not in name]
+    if plain:
         warnings.warn(
             f"{listing(map(repr, plain), 5)} name both a relation and an entity, which then share "
             "a vector. If they are different things, give them different names.",
@@ -60,14 +61,15 @@ def read_triples(
 def read_graph(
     paths: Paths, vocabulary: Sequence[str], options: CsvOptions, marks_relations: bool
 ) -> Graph:
-    """With `marks_relations`, a relation that is a number gets a prefix."""
+    """Read and number the triples. With `marks_relations`, a numeric relation gets a prefix."""
     numbers = {name: number for number, name in enumerate(vocabulary)}
     triples = array("i")
     for file in find_files(paths):
         before = len(triples)
         for head, relation, tail in triples_in(file.path, options):
             is_marked = marks_relations and is_number(relation)
-            names = (head, _RELATION + relation if is_marked else relation, tail)
+            relation_name = _RELATION + relation if is_marked else relation
+            names = (head, relation_name, tail)
             triples.extend([numbers.setdefault(name, len(numbers)) for name in names])
         if len(triples) == before:
             raise DataError(f"{file.path} holds no triples.")
@@ -75,6 +77,7 @@ def read_graph(
 
 
 def _in_both_roles(graph: Graph) -> list[str]:
+    """Return the names that are both a relation and an entity."""
     shared = np.intersect1d(graph.triples[:, 1], graph.triples[:, [0, 2]])
     return [graph.vocabulary[token] for token in shared]
 
@@ -98,18 +101,24 @@ def random_walks(
     depth = check_integer("depth", depth, 1, 10_000)
     if isinstance(graph, Edges):
         return weighted_walks(graph, repeats, depth, seed)
+    return _uniform_walks(graph, repeats, depth, seed)
+
+
+def _uniform_walks(graph: Graph, repeats: int, depth: int, seed: int) -> Array:
+    """Return walks of `2 * depth + 1` tokens, whose steps choose evenly among a head's triples."""
     edges = graph.triples[np.argsort(graph.triples[:, 0], kind="stable")]
     degree = np.bincount(edges[:, 0], minlength=len(graph.vocabulary))
     first = np.cumsum(degree) - degree
     here = np.repeat(np.flatnonzero(degree), repeats)
     walks = np.full((len(here), 2 * depth + 1), EMPTY, np.int32)
-    walks[:, 0], alive = here, np.arange(len(here))
+    walks[:, 0] = here
+    alive = np.arange(len(here))
     for hop in range(depth):
-        alive = alive[degree[here] > 0]
-        here = here[degree[here] > 0]
-        chosen = edges[
-            first[here] + random_below(derive_key(seed, "hop", hop), alive, degree[here])
-        ]
+        goes_on = degree[here] > 0
+        alive = alive[goes_on]
+        here = here[goes_on]
+        key = derive_key(seed, "hop", hop)
+        chosen = edges[first[here] + random_below(key, alive, degree[here])]
         walks[alive, 2 * hop + 1 : 2 * hop + 3] = chosen[:, 1:]
         here = chosen[:, 2]
     return walks

@@ -23,6 +23,8 @@ _FEWEST_PASSAGES = 8  # one for each replica of a large machine
 
 
 class EmbeddingJob(Job):
+    """The training of skip-gram or CBOW, on stored tables or on pairs drawn from a corpus."""
+
     def __init__(
         self,
         settings: EmbeddingSettings,
@@ -41,29 +43,33 @@ class EmbeddingJob(Job):
         return self._dataset("valid", 0)
 
     def _dataset(self, kind: str, start_step: int) -> StreamDataset:
+        """Return passages of the corpus if the pairs are drawn, or else rows of the table."""
         data = self._settings.data
         seed = self._settings.training.seed
         prepared = self._prepared
         if prepared.is_drawn:
+            passages = self._batch_size // (PLACES * data.rows_per_word)
             return passage_dataset(
                 prepared.corpus(kind),
                 keep_probabilities(prepared.counts, 0, data.sample),
                 data.window,
                 data.dynamic_window,
-                max(_FEWEST_PASSAGES, self._batch_size // (PLACES * data.rows_per_word)),
+                max(_FEWEST_PASSAGES, passages),
                 StreamOptions(kind, seed, start_step),
             )
         names = table_columns(self._settings.model.order_aware)
         source = open_source(prepared.path, names, group=kind, engine="h5py")
         mapped: dict[str, Any] = source.read(0, len(source))
-        return (SkipGramDataset if self._skipgram else CBOWDataset)(
+        dataset_type = SkipGramDataset if self._skipgram else CBOWDataset
+        return dataset_type(
             **mapped, batch_size=self._batch_size, kind=kind, seed=seed, start_step=start_step
         )
 
     def build_model(self) -> keras.Model:
         model = self._settings.model
         window = self._settings.data.window if model.order_aware else None
-        return (SkipGram if self._skipgram else CBOW)(
+        model_type = SkipGram if self._skipgram else CBOW
+        return model_type(
             self._prepared.counts, model.size, negatives=model.negatives, window=window
         )
 
@@ -81,7 +87,7 @@ class EmbeddingJob(Job):
         return None
 
     def final_model(self, trained: keras.Model) -> keras.Model:
-        """From the line numbers of `vectors.txt` to vectors, in a layer that needs no tfpipe."""
+        """Return a plain Keras lookup from the line numbers of `vectors.txt` to the vectors."""
         vectors = trained.vectors[self._prepared.by_frequency]
         tokens = keras.Input((), dtype="int64", name="tokens")
         table = keras.layers.Embedding(*vectors.shape, "zeros")
@@ -92,8 +98,7 @@ class EmbeddingJob(Job):
     def write_beside_model(self, trained: keras.Model, folder: Path) -> None:
         inputs, targets, *scaled = (table.embeddings.numpy() for table in trained.tables)
         scales = scaled[0] if scaled else np.ones((1, 1), np.float32)
-        # CBOW counts a distance from the target.
-        vectors = Vectors(
-            self._prepared.names, inputs, targets, scales if self._skipgram else scales[::-1]
-        )
+        if not self._skipgram:  # CBOW counts a distance from the target
+            scales = scales[::-1]
+        vectors = Vectors(self._prepared.names, inputs, targets, scales)
         vectors.in_order(self._prepared.by_frequency).write(folder)

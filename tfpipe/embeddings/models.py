@@ -20,7 +20,8 @@ class TableModel(keras.Model):
     """A model of large tables, whose step costs the same however many rows they have."""
 
     def compile(self, *arguments: object, **options: object) -> None:
-        if len(arguments) < 8:  # XLA would compile again for every number of distinct rows
+        # XLA would compile again for every number of distinct rows.
+        if len(arguments) < 8:  # the eighth is `jit_compile`
             options = {"jit_compile": False} | options
         super().compile(*arguments, **options)
 
@@ -30,11 +31,16 @@ class TableModel(keras.Model):
 
 
 def rows_of(table: layers.Embedding, tokens: tf.Tensor) -> tf.Tensor:
-    """Calling the layer would read the whole table, and give it a dense gradient."""
+    """Gather the rows of these tokens.
+
+    Calling the layer would read the whole table, and give it a dense gradient.
+    """
     return tf.gather(table.embeddings.value, tokens)
 
 
 class Word2Vec(TableModel):
+    """The tables and the loss that `SkipGram` and `CBOW` share. These describe the arguments."""
+
     def __init__(
         self,
         counts: ArrayLike,
@@ -61,11 +67,9 @@ class Word2Vec(TableModel):
         self._outputs_table = layers.Embedding(
             len(self._counts), size, "zeros", name="output_vectors"
         )
-        self._distances = (
-            None
-            if window is None
-            else layers.Embedding(2 * window + 1, size, "ones", name="distances")
-        )
+        self._distances = None
+        if window is not None:
+            self._distances = layers.Embedding(2 * window + 1, size, "ones", name="distances")
         for table in self.tables:
             table.build()
         self.built = True
@@ -78,18 +82,21 @@ class Word2Vec(TableModel):
     @property
     def tables(self) -> list[layers.Embedding]:
         """The vectors, those of the tokens as targets, and any scales of the distances."""
-        return list(filter(None, (self._inputs_table, self._outputs_table, self._distances)))
+        tables = [self._inputs_table, self._outputs_table]
+        if self._distances is not None:
+            tables.append(self._distances)
+        return tables
 
     def call(self, batch: Batch, training: bool = False) -> tf.Tensor:
         """Return the score of each row of a batch."""
-        if len(batch) != 2 + (self._window is not None):
+        expected_columns = 2 if self._window is None else 3
+        if len(batch) != expected_columns:
             raise DataError(
                 f"The batch has {len(batch)} columns; distances go with window=, got "
                 f"{self._window}."
             )
-        hidden, positive = self._hidden_and_positive(
-            *(tf.cast(column, tf.int64) for column in batch)
-        )
+        columns = [tf.cast(column, tf.int64) for column in batch]
+        hidden, positive = self._hidden_and_positive(*columns)
         negatives = self.draw_negatives(tf.shape(positive)[0], training)
         score = tf.reduce_sum(hidden * rows_of(self._outputs_table, positive), axis=1)
         wrong = tf.reduce_sum(hidden[:, None] * rows_of(self._outputs_table, negatives), axis=2)
@@ -97,9 +104,8 @@ class Word2Vec(TableModel):
             negatives == positive[:, None], tf.zeros_like(wrong), tf.nn.softplus(wrong)
         )
         total = tf.reduce_sum(tf.nn.softplus(-score)) + tf.reduce_sum(penalty)
-        self.add_loss(
-            total / tf.cast(tf.maximum(tf.size(score), 1), total.dtype)
-        )  # a replica may get no row
+        rows = tf.maximum(tf.size(score), 1)  # a replica may get no row
+        self.add_loss(total / tf.cast(rows, total.dtype))
         return score
 
     def draw_negatives(self, rows: int | tf.Tensor, training: bool = True) -> tf.Tensor:
@@ -124,15 +130,15 @@ class Word2Vec(TableModel):
         return {"name": self.name, "counts": self._counts.tolist(), **settings}
 
     def _embed(self, tokens: tf.Tensor, distance: tf.Tensor) -> tf.Tensor:
+        """Return the vectors of the tokens, scaled by that of their distance if there are any."""
         vectors = rows_of(self._inputs_table, tokens)
-        return (
-            vectors
-            if self._distances is None
-            else vectors * self._distances(distance + self._window)
-        )
+        if self._distances is None:
+            return vectors
+        return vectors * self._distances(distance + self._window)
 
     @abstractmethod
-    def _hidden_and_positive(self, *columns: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]: ...
+    def _hidden_and_positive(self, *columns: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Return for each row the vector that predicts, and the token that it should predict."""
 
 
 @keras.saving.register_keras_serializable(package="tfpipe")
@@ -154,7 +160,10 @@ class SkipGram(Word2Vec):
     """
 
     def _hidden_and_positive(self, *columns: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        return self._embed(columns[0], columns[-1]), columns[1]
+        center = columns[0]
+        context = columns[1]
+        distance = columns[-1]  # not used without a window
+        return self._embed(center, distance), context
 
 
 @keras.saving.register_keras_serializable(package="tfpipe")
@@ -176,15 +185,14 @@ class CBOW(Word2Vec):
     """
 
     def _hidden_and_positive(self, *columns: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        filled = columns[0] >= 0
-        distance = (
-            None
-            if self._window is None
-            else tf.where(filled, columns[1], tf.zeros_like(columns[1]))
-        )
-        vectors = self._embed(tf.maximum(columns[0], 0), distance)
+        context = columns[0]
+        center = columns[-1]
+        filled = context >= 0
+        distance = None
+        if self._window is not None:
+            distance = tf.where(filled, columns[1], tf.zeros_like(columns[1]))
+        vectors = self._embed(tf.maximum(context, 0), distance)
         weights = tf.cast(filled, vectors.dtype)[:, :, None]
-        mean = tf.reduce_sum(vectors * weights, axis=1) / tf.maximum(
-            tf.reduce_sum(weights, axis=1), 1
-        )
-        return mean, columns[-1]
+        total = tf.reduce_sum(vectors * weights, axis=1)
+        count = tf.maximum(tf.reduce_sum(weights, axis=1), 1)
+        return total / count, center

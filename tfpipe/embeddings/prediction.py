@@ -15,14 +15,16 @@ _MOST_NEIGHBOURS = 10_000
 
 
 class NamePredictor(TablePredictor):
+    """Gives the vector and the nearest neighbours of each name that it is asked for."""
+
     def __init__(self, vectors: Vectors) -> None:
         self._vectors = vectors
 
     def predict(self, source: PredictionInput) -> Iterator[pa.Table]:
-        """A file has one name per line."""
+        """Describe the names in a file that has one per line."""
         path = source.files[0].path
         with reading(path), open_text(path) as file:
-            names = [name for line in file if (name := line.strip())]
+            names = [name for name in map(str.strip, file) if name]
         table = self._describe(names, source.settings.get("neighbours"))
         if not any(table["known"].to_pylist()):
             raise DataError(f"{path} holds no name that has a vector. Give one name per line.")
@@ -34,6 +36,5 @@ class NamePredictor(TablePredictor):
 
     def _describe(self, names: list[str], neighbours: int | None) -> pa.Table:
         count = _NEIGHBOURS if neighbours is None else neighbours
-        return self._vectors.describe(
-            names, check_integer("neighbours", count, 0, _MOST_NEIGHBOURS)
-        )
+        count = check_integer("neighbours", count, 0, _MOST_NEIGHBOURS)
+        return self._vectors.describe(names, count)

@@ -29,6 +29,7 @@ def write_prepared(
     held_out: Array,
     settings: EmbeddingSettings,
 ) -> str:
+    """Drop the rare tokens, split the walks and write the file. Return a line on what it holds."""
     data = settings.data
     is_drawn = data.is_drawn
     # Rare tokens go first, counted over all walks, so that all splits share one vocabulary.
@@ -42,11 +43,13 @@ def write_prepared(
     rare = np.flatnonzero(tokens == EMPTY)
     walks = Jagged(np.delete(tokens, rare), walks.offsets - np.searchsorted(rare, walks.offsets))
     with h5py.File(target, "w") as file:
-        content = (_write_corpus if is_drawn else _write_tables)(file, walks, settings)
+        write_walks = _write_corpus if is_drawn else _write_tables
+        content = write_walks(file, walks, settings)
         file["counts"] = counts[kept]
         file["held_out"] = numbers[np.minimum(held_out, len(vocabulary))]  # -1: not in training
         names = [vocabulary[token] for token in kept]
-        write_header(file, *(CORPUS if is_drawn else TABLES), {"vocabulary": names})
+        format_ = CORPUS if is_drawn else TABLES
+        write_header(file, *format_, {"vocabulary": names})
     return f"{content} over {len(names):,} tokens"
 
 
@@ -75,6 +78,7 @@ def _no_pairs(group: str) -> DataError:
 
 
 def _write_tables(file: h5py.File, walks: Jagged, settings: EmbeddingSettings) -> str:
+    """Write a table for each group of walks, and say how many rows train."""
     data = settings.data
     build = skipgram_table if data.method == "skipgram" else cbow_table
     for group, rows in _rows_by_group(len(walks), settings).items():
@@ -93,6 +97,7 @@ def _write_tables(file: h5py.File, walks: Jagged, settings: EmbeddingSettings) -
 
 
 def _write_corpus(file: h5py.File, walks: Jagged, settings: EmbeddingSettings) -> str:
+    """Write each group of walks end to end, and say how many words train."""
     walks = broken_up(walks)
     groups = _rows_by_group(len(walks), settings)
     for group, rows in groups.items():
@@ -103,6 +108,16 @@ def _write_corpus(file: h5py.File, walks: Jagged, settings: EmbeddingSettings) -
 
 
 class Prepared:
+    """Reads a file that `write_prepared` wrote.
+
+    Attributes:
+        names, counts: the name of each token, and how often it occurs.
+        by_frequency: the tokens, from the most frequent to the rarest.
+        held_out: the held-out triples, with -1 for a name that training lacks.
+        is_drawn: whether the file holds a corpus to draw pairs from, in place of tables.
+        training_words: the length of the training corpus, or 0 for tables.
+    """
+
     def __init__(self, path: Path, data: DataSettings) -> None:
         self.path = path
         self._data = data
@@ -111,9 +126,8 @@ class Prepared:
             self.held_out: Array = file["held_out"][()]
             self.is_drawn = isinstance(file["train"], h5py.Dataset)
             self.training_words = len(file["train"]) if self.is_drawn else 0
-        self.names: list[str] = read_header(path, *(CORPUS if self.is_drawn else TABLES))[
-            "vocabulary"
-        ]
+        format_ = CORPUS if self.is_drawn else TABLES
+        self.names: list[str] = read_header(path, *format_)["vocabulary"]
         self.by_frequency = np.argsort(-self.counts, kind="stable")
 
     def corpus(self, split: str) -> Array:
@@ -125,9 +139,8 @@ class Prepared:
         data = self._data
         with open_hdf5(self.path) as file:
             stored = file[split if split in file else "valid"]
-            for start in range(
-                0, len(stored if self.is_drawn else stored["center"]) or 1, _ROWS_AT_ONCE
-            ):
+            length = len(stored if self.is_drawn else stored["center"])
+            for start in range(0, max(length, 1), _ROWS_AT_ONCE):
                 rows = slice(start, start + _ROWS_AT_ONCE)
                 if self.is_drawn:
                     yield skipgram_table(
@@ -137,9 +150,14 @@ class Prepared:
                         dynamic=data.dynamic_window,
                         seed=start,
                     )
-                    continue
-                center, context, distance = (stored[name][rows] for name in SkipGramTable._fields)
-                filled = (context != EMPTY).reshape(len(center), -1)
-                center = np.repeat(center, filled.sum(axis=1))
-                used = filled.ravel()
-                yield SkipGramTable(center, context.ravel()[used], distance.ravel()[used])
+                else:
+                    yield _stored_pairs(stored, rows)
+
+
+def _stored_pairs(table: h5py.Group, rows: slice) -> SkipGramTable:
+    """Read some rows of a skip-gram or CBOW table as pairs."""
+    center, context, distance = (table[name][rows] for name in SkipGramTable._fields)
+    filled = (context != EMPTY).reshape(len(center), -1)
+    center = np.repeat(center, filled.sum(axis=1))
+    used = filled.ravel()
+    return SkipGramTable(center, context.ravel()[used], distance.ravel()[used])

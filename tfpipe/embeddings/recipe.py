@@ -37,6 +37,8 @@ _READER = 3
 
 
 class EmbeddingRecipe(Recipe[EmbeddingSettings]):
+    """What the tasks need to train, score and look up vectors of words, nodes or entities."""
+
     settings_type = EmbeddingSettings
     prediction_choices = ("neighbours",)
 
@@ -48,6 +50,7 @@ class EmbeddingRecipe(Recipe[EmbeddingSettings]):
         return self.rules.get("reader", _READER) == _READER
 
     def parts(self) -> list[Part]:
+        """Return the one part: tables, or a corpus, which does not depend on how it is drawn."""
         data = self.settings.data
         keys = ("triples", "sentences", "edges", "held_out_triples")
         files = [file for key in keys for file in self.data_files(key)]
@@ -98,7 +101,7 @@ class EmbeddingRecipe(Recipe[EmbeddingSettings]):
         return write_prepared(target, walks, vocabulary, held_out, self.settings)
 
     def _numbered_triples(self, key: str, prepared: Prepared) -> Array:
-        """Those of a setting, with `EMPTY` for a name that has no vector."""
+        """Read the triples of a setting, with `EMPTY` for a name that has no vector."""
         if not getattr(self.settings.data, key):
             return _NO_TRIPLES
         triples = self._graph(key, prepared.names).triples
@@ -107,34 +110,47 @@ class EmbeddingRecipe(Recipe[EmbeddingSettings]):
     def warnings(self, prepared: PreparedFiles) -> list[str]:
         stored = Prepared(prepared.only, self.settings.data)
         found = []
-        if (once := (stored.counts == 1).mean()) > 0.3:
+        once = (stored.counts == 1).mean()
+        if once > 0.3:
             found.append(f"{once:.0%} of the tokens occur once. Raise data.min_count.")
-        if not self.settings.data.triples:
-            return found
+        if self.settings.data.triples:
+            found += self._warnings_of_triples(stored)
+        return found
+
+    def _warnings_of_triples(self, stored: Prepared) -> list[str]:
+        """Point out a graph of an odd shape, and triples that are unknown or also in training."""
+        found = []
         training = self._numbered_triples("triples", stored)
         held_out = stored.held_out
-        if unused := (self._numbered_triples("known_triples", stored) < 0).any(axis=1).sum():
+        unused = _count_unknown(self._numbered_triples("known_triples", stored))
+        if unused:
             found.append(f"{unused:,} known triples have a name that training lacks.")
         if not np.isin(training[:, 2], training[:, 0]).any():
             found.append("No tail is a head, so every walk ends after one edge.")
         if len(np.unique(training[:, 1])) > len(np.unique(training[:, [0, 2]])):
             found.append("There are more relations than entities. Is the relation in column 2?")
-        if unknown := (held_out < 0).any(axis=1).sum():
+        unknown = _count_unknown(held_out)
+        if unknown:
             found.append(f"{unknown:,} held-out triples have a name that training lacks.")
         known = held_out[(held_out >= 0).all(axis=1)]
-        if both := set(map(tuple, known.tolist())).intersection(map(tuple, training.tolist())):
+        both = set(map(tuple, known.tolist())).intersection(map(tuple, training.tolist()))
+        if both:
             found.append(f"{len(both):,} held-out triples are also in training.")
         return found
 
     def _training(self, prepared: Prepared) -> TrainingSettings:
-        """Drawn pairs come in steps that grow with the corpus, at a falling rate."""
+        """Fill in the batch size and the schedule where the config leaves them open.
+
+        Drawn pairs come in steps that grow with the corpus, at a falling rate.
+        """
         training = self.settings.training
         chosen = Json(batch_size=TABLE_BATCH_SIZE)
         if prepared.is_drawn:
             words = prepared.training_words * training.epochs // _FEWEST_STEPS
-            rows = min(max(words, 256), _MOST_WORDS_PER_STEP) * self.settings.data.rows_per_word
-            chosen = {"batch_size": rows}
-            chosen |= {} if training.callbacks else {"schedule": {"name": "cosine"}}
+            words_per_step = min(max(words, 256), _MOST_WORDS_PER_STEP)
+            chosen["batch_size"] = words_per_step * self.settings.data.rows_per_word
+            if not training.callbacks:
+                chosen["schedule"] = {"name": "cosine"}
         unset = {key: value for key, value in chosen.items() if getattr(training, key) is None}
         return training.model_copy(update=unset)
 
@@ -150,7 +166,8 @@ class EmbeddingRecipe(Recipe[EmbeddingSettings]):
         return EmbeddingJob(self.settings, stored, batch_size)
 
     def _link_scores(self, prepared: Prepared, vectors: Vectors) -> Json:
-        if not (figures := link_aucs(vectors, prepared.held_out)):
+        figures = link_aucs(vectors, prepared.held_out)
+        if not figures:
             return {}
         training = self._numbered_triples("triples", prepared)
         further = self._numbered_triples("known_triples", prepared)
@@ -158,26 +175,26 @@ class EmbeddingRecipe(Recipe[EmbeddingSettings]):
         return {"held_out": figures | ranks}
 
     def _evaluate(self, record: Record, files: PreparedFiles, folder: Path) -> Json:
+        """Score the vectors on held-out triples if any can be ranked, or else on pairs."""
         prepared = Prepared(files.only, self.settings.data)
         vectors = Vectors.read(record.fold_folders[0])
         without_targets = vectors.targets is vectors.vectors  # these are in the prepared order
         if not without_targets:
             vectors = vectors.in_order(np.argsort(prepared.by_frequency))
         figures = self._link_scores(prepared, vectors)
-        if "mrr" in (links := figures.get("held_out", {})):
+        links = figures.get("held_out", {})
+        headline = {}
+        if "mrr" in links:
             headline = {name: links[name] for name in ("mrr", "hits_at_10")}
-        elif pairs := pair_aucs(vectors, prepared.pairs):
-            figures["pairs"] = pairs | {"chose_the_epoch": not self.settings.split.stopping}
-            headline = {"auc": pairs["auc"]}
         else:
-            headline = {}
-        ranks = np.geomspace(1, len(prepared.names), _EXAMPLES + 1)[:-1].astype(int) - 1
-        names = [vectors.names[token] for token in prepared.by_frequency[np.unique(ranks)]]
-        nearest = vectors.describe(names, 8)["neighbours"].to_pylist()
+            pairs = pair_aucs(vectors, prepared.pairs)
+            if pairs:
+                figures["pairs"] = pairs | {"chose_the_epoch": not self.settings.split.stopping}
+                headline = {"auc": pairs["auc"]}
         return figures | {
             "headline": headline,
             "without_targets": without_targets,
-            "neighbours": dict(zip(names, nearest, strict=True)),
+            "neighbours": _example_neighbours(prepared, vectors),
         }
 
     def results(self) -> dict[str, Result]:
@@ -195,17 +212,28 @@ class EmbeddingRecipe(Recipe[EmbeddingSettings]):
         """A graph of eight communities, whose members mostly link to each other."""
         rng = np.random.default_rng(0)
         heads = rng.integers(200, size=2400)
-        tails = np.where(
-            rng.random(2400) < 0.9,
-            heads // 25 * 25 + rng.integers(25, size=2400),
-            rng.permutation(heads),
-        )
+        stays_inside = rng.random(2400) < 0.9
+        same_community = heads // 25 * 25 + rng.integers(25, size=2400)
+        tails = np.where(stays_inside, same_community, rng.permutation(heads))
         pairs = rng.permutation(np.unique(np.column_stack([heads, tails]), axis=0))
         lines = [
             f"node_{head}\trelation_{(head + tail) % 3}\tnode_{tail}\n" for head, tail in pairs
         ]
         (folder / "train.tsv").write_text("".join(lines[200:]))
         (folder / "test.tsv").write_text("".join(lines[:200]))
+
+
+def _count_unknown(triples: Array) -> int:
+    """Count the triples with a name that has no vector."""
+    return (triples < 0).any(axis=1).sum()
+
+
+def _example_neighbours(prepared: Prepared, vectors: Vectors) -> dict[str, list[str]]:
+    """Return the nearest neighbours of a few tokens, from frequent ones to rare ones."""
+    ranks = np.geomspace(1, len(prepared.names), _EXAMPLES + 1)[:-1].astype(int) - 1
+    names = [vectors.names[token] for token in prepared.by_frequency[np.unique(ranks)]]
+    nearest = vectors.describe(names, 8)["neighbours"].to_pylist()
+    return dict(zip(names, nearest, strict=True))
 
 
 RECIPE = EmbeddingRecipe

@@ -24,9 +24,10 @@ _LOW_32 = 0xFFFFFFFF
 
 
 class ResidentTable:
-    """`device` is a device's name, or a strategy, which puts a copy on each of its devices.
+    """The columns of a table as variables on a device, from which each step's batch is gathered.
 
-    With `is_partial`, the table holds this shard's rows alone and is read from its own start.
+    `device` is a device's name, or a strategy, which puts a copy on each of its devices. With
+    `is_partial`, the table holds this shard's rows alone and is read from its own start.
     """
 
     def __init__(
@@ -63,14 +64,16 @@ class ResidentTable:
             return tuple(tf.cast(tf.gather(table, rows), dtype) for table, dtype in pairs)
 
     def _positions(self, step: tf.Tensor) -> tf.Tensor:
+        """Return the positions in the stream that this replica of this shard reads at a step."""
         schedule = self._schedule
         size = tf.constant(schedule.batch_size, tf.int64)
         if schedule.rows is not None:
             size = tf.clip_by_value(schedule.rows - step * size, 0, size)
         start, size = _even_slice(size, *schedule.shard)
-        first = (
-            step * len(schedule.slots) if self._is_partial else step * schedule.batch_size + start
-        )
+        if self._is_partial:
+            first = step * len(schedule.slots)
+        else:
+            first = step * schedule.batch_size + start
         context = tf.distribute.get_replica_context()
         if context is not None and context.num_replicas_in_sync > 1:
             # A dataset that is sharded by hand is split between this worker's replicas only.
@@ -101,30 +104,34 @@ class ResidentTrainer(TableModel):
 
 
 def _checked_device(device: Device) -> str:
+    """Return the full name of a device, and refuse one that TensorFlow does not have."""
     known = [found.name for found in tf.config.list_logical_devices()]
     name = str(getattr(device, "name", device))
-    matches = [
-        candidate
-        for candidate in known
-        if candidate.lower().endswith(":" + ":".join(name.lower().strip("/").split(":")[-2:]))
-    ]
+    type_and_index = name.lower().strip("/").split(":")[-2:]
+    ending = ":" + ":".join(type_and_index)
+    matches = [candidate for candidate in known if candidate.lower().endswith(ending)]
     if not matches:  # TensorFlow would quietly take the CPU
         raise ConfigError(f"device is {device!r}, but the devices are {listing(known)}.")
     return matches[0]
 
 
 def _even_slice(size: tf.Tensor, index: tf.Tensor, count: int) -> tuple[tf.Tensor, tf.Tensor]:
+    """Return the start and the length of slice `index`, when `size` is cut into `count`."""
     index = tf.cast(index, tf.int64)
     each = size // count
     rest = size % count
-    return index * each + tf.minimum(index, rest), each + tf.cast(index < rest, tf.int64)
+    start = index * each + tf.minimum(index, rest)
+    length = each + tf.cast(index < rest, tf.int64)
+    return start, length
 
 
 def _constant(value: int) -> tf.Tensor:
+    """Return the int64 that has the bits of an unsigned 64-bit value."""
     return tf.constant((value + 2**63) % 2**64 - 2**63, tf.int64)
 
 
 def _shift_right(values: tf.Tensor, bits: int) -> tf.Tensor:
+    """Shift as if the values were unsigned, so that zeros come in."""
     return tf.bitwise.right_shift(values, bits) & _constant(2 ** (64 - bits) - 1)
 
 
@@ -142,7 +149,7 @@ def _round_hash(half: tf.Tensor, key: tf.Tensor, bits: int) -> tf.Tensor:
 
 
 def shuffled_rows(positions: tf.Tensor, count: int, key: int) -> tf.Tensor:
-    """`order.permutation.shuffled_rows` for consecutive positions."""
+    """Return the rows that `order.permutation.shuffled_rows` gives for consecutive positions."""
     shape = permutation.FeistelShape.for_rows(count)
     first = tf.reduce_sum(positions[:1]) // count
     pass_numbers = positions // count - first
@@ -161,6 +168,7 @@ def shuffled_rows(positions: tf.Tensor, count: int, key: int) -> tf.Tensor:
         return tf.bitwise.left_shift(high, shape.low_bits) | low
 
     def walk_on(rows: tf.Tensor) -> tuple[tf.Tensor]:
+        """Permute those again that lie beyond the table."""
         again = tf.where(rows >= count, permute(rows, pass_numbers), rows)
         return (tf.ensure_shape(again, rows.shape),)
 

@@ -26,6 +26,8 @@ _HELD_OUT = 0.05
 
 
 class DataSettings(Settings):
+    """The triples, sentences or edges, and how walks and pairs are made of them."""
+
     triples: Files | None = None
     sentences: Files | None = None
     edges: Files | None = None
@@ -55,8 +57,9 @@ class DataSettings(Settings):
     @property
     def is_drawn(self) -> bool:
         """Whether the pairs are drawn anew each pass, in place of being stored as tables."""
-        gains = bool(self.sentences or self.sample or self.dynamic_window)
-        return self.pairs == "drawn" if self.pairs else gains
+        if self.pairs:
+            return self.pairs == "drawn"
+        return bool(self.sentences or self.sample or self.dynamic_window)
 
     @model_validator(mode="after")
     def _check_input(self) -> "DataSettings":
@@ -72,18 +75,24 @@ class DataSettings(Settings):
 
 
 class EmbeddingModelSettings(Settings):
+    """The size of the vectors, the negatives per row, and whether distances are learnt."""
+
     size: Annotated[Count, Field(le=2**14)] = 64
     negatives: Annotated[Count, Field(le=1000)] = 5
     order_aware: bool = False
 
 
 class EmbeddingTrainingSettings(TrainingSettings):
+    """How the vectors are trained. Without a `batch_size`, one is chosen for the data."""
+
     batch_size: Annotated[Count, Field(le=MAX_BATCH_SIZE)] | None = None  # type: ignore[assignment]
     epochs: Count = 5
     learning_rate: Positive = 1e-2
 
 
 class EmbeddingSettings(RunSettings):
+    """A whole config of `kind: embeddings`, with the checks that span its sections."""
+
     data: DataSettings
     model: EmbeddingModelSettings = EmbeddingModelSettings()
     training: EmbeddingTrainingSettings = EmbeddingTrainingSettings()
@@ -97,14 +106,18 @@ class EmbeddingSettings(RunSettings):
 
     @property
     def split(self) -> Split:
-        """Of the walks or sentences. Stored tables have one part that both stops and tests."""
+        """How the walks or sentences are split.
+
+        Under the older split, stored tables have one part that both stops and tests.
+        """
         held_out = self.data.validation_fraction
         if self.has_older_split and self.data.is_drawn:
             return Split(held_out / 2, held_out / (2 - held_out))
         if self.has_older_split:
             return Split(held_out, 0.0)
-        test = 0.0 if self.data.held_out_triples else self.training.test_fraction or held_out / 2
-        return Split(test, self.training.stopping_fraction or held_out / 2)
+        test = self.training.test_fraction or held_out / 2
+        stopping = self.training.stopping_fraction or held_out / 2
+        return Split(0.0 if self.data.held_out_triples else test, stopping)
 
     def tested_rows(self) -> Json:
         return super().tested_rows() | {"has_older_split": self.has_older_split}
