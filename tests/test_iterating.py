@@ -46,6 +46,7 @@ def test_an_override_keeps_the_type_of_the_model(project):
     ("text", "message"),
     [
         ("training.epoch=3", "--set training.epoch: .*Did you mean 'epochs'"),
+        ("data.lumi=2,data.spectators=[x]", "--set data.lumi or data.spectators: .*also an input"),
         ("training.epochs", "needs key=value"),
         ("data.processes.signl.xsec=1", "no entry 'signl'. Did you mean 'signal'"),
         ("training.epochs.x=1", "is a value"),

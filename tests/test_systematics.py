@@ -184,3 +184,43 @@ def test_a_shift_leaves_missing_values_missing(project, shift, keeps):
     nominal, up, _ = sides(region="none")
     assert nominal == pytest.approx(pd.read_parquet("bkg.parquet").query("x <= 0").w.sum())
     assert up == (nominal if keeps else 0)
+
+
+@pytest.mark.parametrize(
+    ("rule", "data", "name"),
+    [
+        ("drop", {"weight": "known"}, "weight"),
+        ("drop", {"features": ["known"]}, "known"),
+        ("drop", {"features": ["partly"]}, None),
+        ("fill", {"features": ["known"]}, None),
+    ],
+)
+def test_events_that_only_a_shift_drops_get_a_warning(project, capsys, caplog, rule, data, name):
+    x = np.arange(100.0)
+    columns = {"x": x, "known": np.where(x >= 50, 1, np.nan), "partly": np.where(x % 2, x, np.nan)}
+    pd.DataFrame(columns).to_parquet("a.parquet")
+    processes = [{"name": "bkg", "files": "a.parquet"}]
+    common = {"processes": processes, "features": [], "weight": None, "event_id": None}
+    write_config(
+        common | {"selection": "x >= 50", "nonfinite": rule} | data,
+        analysis={"regions": REGIONS, "systematics": {"s": {"up": {"x": "x + 7"}}}},
+    )
+    assert main(["check"]) == 0
+    histograms_of(opened())
+    for said in (capsys.readouterr().out, caplog.text):
+        assert (f"sUp drops 7 events of a.parquet whose {name!r}" in said) == bool(name)
+        assert said.count("sUp drops") == bool(name)
+
+
+@pytest.mark.parametrize("backgrounds", [None, ["c"]])
+def test_a_process_that_is_neither_signal_nor_background_gets_a_warning(
+    project, capsys, backgrounds
+):
+    classes = {"a": "one", "b": "one", "c": "two"}
+    for seed, name in enumerate(classes):
+        pd.DataFrame({"x": np.random.default_rng(seed).random(99)}).to_parquet(f"{name}.parquet")
+    processes = [{"name": n, "files": f"{n}.parquet", "class": c} for n, c in classes.items()]
+    data = {"processes": processes, "features": ["x"], "weight": None, "event_id": None}
+    write_config(data, analysis={"signal": "a", "backgrounds": backgrounds})
+    main(["check"])
+    assert ("the fit leave out b, which" in capsys.readouterr().out) == (backgrounds is None)

@@ -124,10 +124,13 @@ class Config:
         if not place:  # settings that do not go together
             return f"{self.path} with --set" if self.overrides else str(self.path)
         parts = list(map(str, place))
+        suspects = []
         for key in self.overrides:
             pairs = zip(override_place(key), parts, strict=False)
             if all(overridden == part for overridden, part in pairs):
-                return f"--set {key}"
+                suspects.append(key)
+        if suspects:
+            return f"--set {' or '.join(suspects)}"
 
         def stated_depth(layer: Layer) -> int:
             return len(layer.document.nearest_stated(place))

@@ -15,6 +15,7 @@ from tfpipe.base.arrays import Array
 from tfpipe.base.json_types import Json
 from tfpipe.base.runtime import full_precision, start_tensorflow
 from tfpipe.events.histograms.binning_file import BinningFile
+from tfpipe.events.histograms.lost_events import lost_event_warnings
 from tfpipe.events.histograms.plan import Plan
 from tfpipe.events.histograms.prepared_sweep import PreparedSweep
 from tfpipe.events.histograms.scores import EvaluatedScores, Evaluation, Scorer
@@ -74,8 +75,8 @@ class _FilePieces(Pieces):
         source = self.sources[index]
         return self.plan.has_scores and (len(source.views) > 1 or not _is_evaluated(source))
 
-    def _read(self, index: int) -> tuple[Tally, Iterator[Viewed]]:
-        """The tally and the blocks of a file. The tally is complete only after the blocks."""
+    def _read(self, index: int) -> tuple[Sweep | PreparedSweep, Iterator[Viewed]]:
+        """The sweep and the blocks of a file. Its tally is complete only after the blocks."""
         plan = self.plan
         source = self.sources[index]
         scorer = None
@@ -87,7 +88,7 @@ class _FilePieces(Pieces):
             sweep = PreparedSweep(plan, source, self._prepared_paths[index])
         else:
             sweep = Sweep(plan, source)
-        return sweep.tally, sweep.blocks(scorer)
+        return sweep, sweep.blocks(scorer)
 
     @cached_property
     def _prepared_paths(self) -> list[Path]:
@@ -126,11 +127,11 @@ class BinningPieces(_FilePieces):
 
     def fill(self, index: int, file: h5py.File) -> Json:
         source = self.sources[index]
-        tally, blocks = self._read(index)
+        sweep, blocks = self._read(index)
         for number, block in enumerate(blocks):
             store(file, number, source.views, block)
         logger.info("Placed the events of %s, as %s", source.file.label, source.file.process.name)
-        return vars(tally)
+        return vars(sweep.tally)
 
 
 class HistogramPieces(_FilePieces):
@@ -162,17 +163,22 @@ class HistogramPieces(_FilePieces):
         from tfpipe.events.histograms.sums import FileSums
 
         source = self.sources[index]
+        sweep = None
         if self._is_stored(index):
             tally = Tally.from_header(self.binned.header(index))
             blocks = self._stored_blocks(index, tally)
         else:
-            tally, blocks = self._read(index)
+            sweep, blocks = self._read(index)
+            tally = sweep.tally
         check_same_inputs("the nominal files", self.binning.inputs, source.file.label, tally.inputs)
         layout = self.binning.layout
         repeats = self.binning.repeats(self.names[index])
         FileSums.of_blocks(layout, counted(layout, blocks, repeats)).write(file)
         logger.info("Filled the histograms of %s, as %s", source.file.label, source.views[0].owner)
-        return vars(tally) | {"has_scores": self.plan.has_scores}
+        header = vars(tally) | {"has_scores": self.plan.has_scores}
+        if isinstance(sweep, Sweep):
+            header["warnings"] = lost_event_warnings(self.plan, source, sweep)
+        return header
 
     def _stored_blocks(self, index: int, tally: Tally) -> Iterator[Viewed]:
         inputs = InputLayout(tally.inputs, self.plan.settings.data)

@@ -96,6 +96,8 @@ class Merger:
                     self._estimates[owner].lacks_data |= sizes[1] > 0
                 else:
                     self._estimates[owner].sizes += scale * sizes
+            of_files = [line for done in files for line in done.header.get("warnings", ())]
+            self.warnings += of_files[:1]
             if variation != NOMINAL:
                 self._warn_of_unpaired_rows(process, files)
         return by_owner

@@ -7,12 +7,14 @@ import numpy as np
 
 from tfpipe.base.arrays import Array
 from tfpipe.base.errors import ConfigError, listing
+from tfpipe.events.histograms.lost_events import lost_event_warnings
 from tfpipe.events.histograms.overlaps import Overlaps
 from tfpipe.events.histograms.plan import Plan
 from tfpipe.events.histograms.scores import Scorer
 from tfpipe.events.histograms.sweep import Sweep
 from tfpipe.events.histograms.views import SourceFile
 from tfpipe.events.settings.effects import down_name, up_name
+from tfpipe.events.settings.hypotheses import left_out_of_the_prediction
 
 
 def check_names(plan: Plan, sources: Sequence[SourceFile]) -> list[str]:
@@ -35,6 +37,12 @@ def check_names(plan: Plan, sources: Sequence[SourceFile]) -> list[str]:
     for estimate in plan.settings.data.with_role("data_driven"):
         read = definitions_read[estimate.name]
         warnings += _of_unread(f"Process {estimate.name!r}", "defined", estimate.define, read)
+    left_out = [process.name for process in left_out_of_the_prediction(plan.settings)]
+    if left_out:
+        warnings.append(
+            f"The plots and the fit leave out {listing(left_out)}, which share a class with the "
+            "signal. If they are backgrounds, list all backgrounds in analysis.backgrounds."
+        )
     return list(dict.fromkeys(warnings))
 
 
@@ -63,9 +71,11 @@ def check_events(plan: Plan, sources: Sequence[SourceFile]) -> list[str]:
     overlaps = Overlaps(plan, with_scores=False)
     for source in _with_further_work(plan, sources):
         scorer = Scorer(plan, undecided) if plan.has_scores else None
-        for block in Sweep(plan, source).blocks(scorer, has_true_scores=False):
+        sweep = Sweep(plan, source)
+        for block in sweep.blocks(scorer, has_true_scores=False):
             if not plan.settings.hides(source.file.process):
                 overlaps.add(block, np.ones(len(block), bool))
+        warnings += lost_event_warnings(plan, source, sweep)
     overlaps.refuse()
     return warnings + overlaps.warnings()
 

@@ -60,6 +60,18 @@ def backgrounds_of(settings: EventSettings) -> list[ProcessSettings]:
     return [process for process in others if process.class_name not in classes]
 
 
+def left_out_of_the_prediction(settings: EventSettings) -> list[ProcessSettings]:
+    """The simulated processes that count as neither signal nor background, without being asked.
+
+    Those with parameters are other points of a signal, and so are left out on purpose.
+    """
+    if settings.analysis is None or settings.analysis.backgrounds:
+        return []
+    predicted = [*signals_of(settings), *backgrounds_of(settings)]
+    others = [process for process in simulated(settings) if process not in predicted]
+    return [process for process in others if not point_of(settings.data, process)]
+
+
 def subtracted_for(settings: EventSettings, estimate: ProcessSettings) -> list[ProcessSettings]:
     """What a data-driven process takes away from the collision data."""
     if estimate.subtract is not None:
