@@ -28,6 +28,8 @@ _FAULTS = """(tablesMayScroll) => {
     }
     for (const link of document.querySelectorAll("a[href^='#']"))
         if (!document.getElementById(link.hash.slice(1))) report("broken link", link);
+    for (const link of document.querySelectorAll("nav a"))
+        if (link.offsetHeight > 30 && link.offsetWidth < width / 2) report("squeezed", link);
     for (const node of document.body.querySelectorAll("*")) {
         const box = node.getBoundingClientRect();
         if (!box.width) continue;

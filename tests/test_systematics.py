@@ -187,15 +187,16 @@ def test_a_shift_leaves_missing_values_missing(project, shift, keeps):
 
 
 @pytest.mark.parametrize(
-    ("rule", "data", "name"),
+    ("rule", "data", "lost"),
     [
-        ("drop", {"weight": "known"}, "weight"),
-        ("drop", {"features": ["known"]}, "known"),
+        ("drop", {"weight": "known"}, "7 events of a.parquet whose 'weight'"),
+        ("drop", {"weight": "partly"}, "28 events of a.parquet whose 'weight'"),
+        ("drop", {"features": ["known"]}, "7 events of a.parquet whose 'known'"),
         ("drop", {"features": ["partly"]}, None),
         ("fill", {"features": ["known"]}, None),
     ],
 )
-def test_events_that_only_a_shift_drops_get_a_warning(project, capsys, caplog, rule, data, name):
+def test_events_that_only_a_shift_drops_get_a_warning(project, capsys, caplog, rule, data, lost):
     x = np.arange(100.0)
     columns = {"x": x, "known": np.where(x >= 50, 1, np.nan), "partly": np.where(x % 2, x, np.nan)}
     pd.DataFrame(columns).to_parquet("a.parquet")
@@ -208,8 +209,8 @@ def test_events_that_only_a_shift_drops_get_a_warning(project, capsys, caplog, r
     assert main(["check"]) == 0
     histograms_of(opened())
     for said in (capsys.readouterr().out, caplog.text):
-        assert (f"sUp drops 7 events of a.parquet whose {name!r}" in said) == bool(name)
-        assert said.count("sUp drops") == bool(name)
+        assert (f"sUp drops {lost}" in said) == bool(lost)
+        assert said.count("sUp drops") == bool(lost)
 
 
 @pytest.mark.parametrize("backgrounds", [None, ["c"]])
