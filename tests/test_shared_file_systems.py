@@ -3,6 +3,8 @@
 import errno
 import fcntl
 import os
+import subprocess
+import sys
 import tempfile
 
 import h5py
@@ -86,3 +88,15 @@ def test_a_worker_needs_no_chunk_of_another_part(tmp_path, kind):
     second = tfpipe.to_dataset(tfpipe.open_source(path, engine="h5py"), 10_000, kind, **options)
     found = np.concatenate([batch["x"] for batch in second.take(40)])
     np.testing.assert_array_equal(np.sort(found), values[200_000:400_000])
+
+
+def test_the_draft_of_a_killed_writer_goes_before_anyone_has_reaped_it(tmp_path):
+    script = (
+        "import os, pathlib, sys; from tfpipe.base.atomic import publishing\n"
+        "with publishing(pathlib.Path(sys.argv[1])) as draft: draft.touch(); os._exit(9)"
+    )
+    with subprocess.Popen([sys.executable, "-c", script, tmp_path / "out"]) as writer:
+        os.waitid(os.P_PID, writer.pid, os.WEXITED | os.WNOWAIT)
+        assert len(list(tmp_path.iterdir())) == 1
+        assert atomic.clear_drafts(tmp_path, "out")
+    assert list(tmp_path.iterdir()) == []

@@ -115,11 +115,18 @@ def _is_abandoned(draft: Path) -> bool:
         if int(process[0]) == os.getpid():
             return draft not in _open_drafts
         os.kill(int(process[0]), 0)  # only asks whether it exists
+        return _is_zombie(int(process[0]))
     except ProcessLookupError:
         return True
     except (FileNotFoundError, PermissionError):
-        pass
-    return False
+        return False
+
+
+def _is_zombie(process: int) -> bool:
+    """Whether a process has ended and is still listed. A container may never reap an orphan."""
+    status = Path(f"/proc/{process}/stat").read_bytes()
+    after_name = status.rpartition(b")")[2]
+    return after_name.split()[0] == b"Z"
 
 
 def _delete(path: Path) -> None:
