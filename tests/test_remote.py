@@ -83,3 +83,18 @@ with publishing(pathlib.Path("out")) as draft:
     last_line = result.stderr.decode().splitlines()[-1]
     assert f"DataError: {url}/a.root" in last_line and "cannot be reached" in last_line
     assert list(project.iterdir()) == []
+
+
+def test_a_fork_right_after_an_answer_does_not_hang(server):
+    folder, url, _ = server
+    write_tree(folder / "a.root")
+    script = f"""
+import os
+from tfpipe.sources.locations import Url, file_state
+for _ in range(150):
+    assert file_state(Url("{url}/a.root")).size > 0
+    if not os.fork():
+        os._exit(0)
+    os.wait()
+"""
+    subprocess.run([sys.executable, "-c", script], timeout=60, check=True)

@@ -5,6 +5,9 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+import sys
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,6 +23,26 @@ _URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.I)
 _VERSION_MARKS = ("ETag", "etag", "generation", "LastModified", "Last-Modified")
 # XRootD's own defaults wait ten minutes for a server that is gone.
 _XROOTD_PATIENCE = {"XRD_CONNECTIONWINDOW": "20", "XRD_CONNECTIONRETRY": "3"}
+_CALLBACK_PAUSE_SECONDS = 0.005
+_MOST_CALLBACK_PAUSES = 400
+
+
+def _let_xrootd_finish_callbacks() -> None:
+    """Wait until none of XRootD's threads is within Python, or a fork could hang for ever.
+
+    XRootD joins its threads inside `fork`, which holds the GIL. A thread that has just delivered
+    an answer still needs the GIL to return from its callback.
+    """
+    if "XRootD.client" not in sys.modules:
+        return
+    for _ in range(_MOST_CALLBACK_PAUSES):
+        time.sleep(_CALLBACK_PAUSE_SECONDS)
+        started_by_python = {thread.ident for thread in threading.enumerate()}
+        if sys._current_frames().keys() <= started_by_python:
+            return
+
+
+os.register_at_fork(before=_let_xrootd_finish_callbacks)
 
 
 class FileState(NamedTuple):
